@@ -1,0 +1,77 @@
+"""A cluster scheduler that you import: hand it nodes and jobs, and get back a plan."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from fairpack._core import __version__
+from fairpack.config import (
+    Config,
+    FairShare,
+    Preemption,
+    Reclaim,
+    Reserved,
+    Retention,
+    Unchecked,
+    User,
+    Volatile,
+)
+from fairpack.errors import (
+    FairpackError,
+    FairpackWarning,
+    FileError,
+    InputError,
+    InternalError,
+    NotFoundError,
+    StoreError,
+)
+from fairpack.models import (
+    Adoption,
+    Affinity,
+    Constraint,
+    Device,
+    Group,
+    Job,
+    Node,
+    Port,
+    Reschedule,
+    Spread,
+)
+
+__all__ = [
+    "Adoption",
+    "Affinity",
+    "Config",
+    "Constraint",
+    "Device",
+    "FairShare",
+    "FairpackError",
+    "FairpackWarning",
+    "FileError",
+    "Group",
+    "InputError",
+    "InternalError",
+    "Job",
+    "Node",
+    "NotFoundError",
+    "Port",
+    "Preemption",
+    "Reclaim",
+    "Reschedule",
+    "Reserved",
+    "Retention",
+    "Spread",
+    "StoreError",
+    "Unchecked",
+    "User",
+    "Volatile",
+    "__version__",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> ModuleType:
+        # Loaded on first use, so that importing fairpack needs only NumPy and msgspec.
+        if name in ("formats", "host", "nomad", "sim"):
+            return import_module(f"fairpack.{name}")
+        raise AttributeError(f"module 'fairpack' has no attribute {name!r}")

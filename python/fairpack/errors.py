@@ -1,0 +1,58 @@
+"""Everything that fairpack raises or warns of."""
+
+
+class FairpackError(Exception):
+    """The base of every error in this package."""
+
+
+class InputError(FairpackError, ValueError):
+    """Bad input. The call that raised it changed nothing.
+
+    `field` is the path to the value at fault, such as `jobs[2].groups[0].count`.
+    """
+
+    def __init__(self, cause: str, field: str = "") -> None:
+        super().__init__(cause, field)
+        self.cause = cause
+        self.field = field
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.cause}" if self.field else self.cause
+
+
+class NotFoundError(InputError, LookupError):
+    """An id that the cluster does not know."""
+
+
+class FileError(InputError):
+    """Bad input in a file. `line` and `column` count from 1 and are None where unknown."""
+
+    def __init__(
+        self,
+        cause: str,
+        path: str,
+        line: int | None = None,
+        column: int | None = None,
+        field: str = "",
+    ) -> None:
+        super().__init__(cause, field)
+        self.args = (cause, path, line, column, field)
+        self.path = path
+        self.line = line
+        self.column = column
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.path, self.line, self.column) if part)
+        return f"{place}: {super().__str__()}"
+
+
+class StoreError(FairpackError):
+    """A state file or snapshot that cannot be read or written."""
+
+
+class InternalError(FairpackError):
+    """A bug in fairpack."""
+
+
+class FairpackWarning(UserWarning):
+    """Input that is accepted but probably does not mean what its author intended."""

@@ -1,0 +1,13 @@
+//! The native module `fairpack._core`: conversions to and from Python, and nothing else.
+
+mod errors;
+mod units;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    units::register(module)?;
+    Ok(())
+}

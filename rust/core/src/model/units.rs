@@ -1,0 +1,212 @@
+//! Amounts and durations as people write them.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::{Error, Result};
+
+/// The largest amount of one resource on one node or in one ask.
+pub const MAX_AMOUNT: i64 = i32::MAX as i64;
+/// The largest guarantee, quota or share, which may span many nodes.
+pub const MAX_TOTAL: i64 = 1 << 52;
+/// Devices are counted in thousandths, so that one can be shared.
+pub const WHOLE_DEVICE: i32 = 1000;
+/// The bound on times and durations, in seconds: some 30,000 years.
+pub const MAX_SECONDS: f64 = 1e12;
+
+const SIZED: [&str; 4] = ["memory", "memory_max", "swap", "disk"];
+const MIB: u128 = 1 << 20;
+
+/// A number, or text such as `32GiB`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Quantity {
+    Whole(i64),
+    Real(f64),
+    Text(Box<str>),
+}
+
+/// What to do with a size that is no whole number of MiB: asks go up, capacities down.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Round {
+    Up,
+    Down,
+}
+
+impl Quantity {
+    /// The amount in whole units of `resource`, at most `limit`.
+    pub fn whole(&self, resource: &str, round: Round, limit: i64) -> Result<i64> {
+        let thousandths = self.thousandths(resource, round, limit)?;
+        if thousandths % 1000 == 0 {
+            return Ok(thousandths / 1000);
+        }
+        let unit = match resource {
+            "cpu" => " of thousandths of a core",
+            _ if SIZED.contains(&resource) => " of MiB, or a size such as \"1.5GiB\"",
+            _ => "",
+        };
+        Err(Error::invalid(format_args!("must be a whole number{unit}, not {self}")))
+    }
+
+    /// The amount in thousandths of a unit of `resource`, at most `limit` units.
+    pub fn thousandths(&self, resource: &str, round: Round, limit: i64) -> Result<i64> {
+        let refuse = |cause: &str| Err(Error::invalid(format_args!("{cause}, not {self}")));
+        let units = match self {
+            Self::Whole(whole) if (0..=limit).contains(whole) => return Ok(whole * 1000),
+            Self::Whole(whole) => *whole as f64,
+            Self::Real(real) => *real,
+            Self::Text(text) => match parse_amount(text, resource, round) {
+                Some(units) => units,
+                None if SIZED.contains(&resource) => {
+                    return refuse("must be a number of MiB or a size such as \"32GiB\"");
+                }
+                None => return refuse("must be a number"),
+            },
+        };
+        if !units.is_finite() {
+            return refuse("must be a finite number");
+        }
+        if units < 0.0 {
+            return refuse("must be zero or more");
+        }
+        if units > limit as f64 {
+            return refuse(&format!("must be at most {limit}"));
+        }
+        // 0.07 is 70 thousandths whatever its last bit, even as a 32-bit float.
+        let fraction = units.fract() * 1000.0;
+        let nearest = fraction.round();
+        let fraction = match round {
+            _ if (fraction - nearest).abs() < 1e-4 && (nearest > 0.0 || units >= 1.0) => nearest,
+            Round::Up => fraction.ceil(),
+            Round::Down => fraction.floor(),
+        };
+        Ok(units as i64 * 1000 + fraction as i64)
+    }
+}
+
+fn parse_amount(text: &str, resource: &str, round: Round) -> Option<f64> {
+    let text = text.trim();
+    if let Ok(number) = text.parse() {
+        return Some(number);
+    }
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+    let (multiplier, divisor) = match (resource, unit.to_ascii_lowercase().as_str()) {
+        ("cpu", _) if unit == "m" => (1, 1),
+        ("cpu", "core" | "cores") => (1000, 1),
+        (_, unit) if SIZED.contains(&resource) => (bytes_in(unit)?, MIB),
+        _ => return None,
+    };
+    let number = number.trim_end();
+    if number.starts_with('-') {
+        return number.parse().ok();
+    }
+    // Exact decimal arithmetic, or 0.1 cores would round up to 101 thousandths.
+    let (whole, decimals) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u128 = format!("{whole}{decimals}").parse().ok()?;
+    let divisor = 10u128.checked_pow(decimals.len().try_into().ok()?)?.checked_mul(divisor)?;
+    let scaled = digits.checked_mul(multiplier)?;
+    Some(if round == Round::Up { scaled.div_ceil(divisor) } else { scaled / divisor } as f64)
+}
+
+/// The bytes in a lower-case unit such as `gib`, `gi`, `gb` or `g`.
+pub(crate) fn bytes_in(unit: &str) -> Option<u128> {
+    let prefix = unit.strip_suffix('b').unwrap_or(unit);
+    let (prefix, base) = prefix.strip_suffix('i').map_or((prefix, 1000u128), |p| (p, 1024));
+    let power = ["", "k", "m", "g", "t", "p", "e"].iter().position(|known| *known == prefix)?;
+    (power > 0 || unit == "b").then(|| base.pow(power as u32))
+}
+
+impl fmt::Display for Quantity {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Whole(whole) => write!(out, "{whole}"),
+            Self::Real(real) => write!(out, "{real:?}"),
+            Self::Text(text) => write!(out, "{text:?}"),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Quantity {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl de::Visitor<'_> for Visitor {
+            type Value = Quantity;
+
+            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.write_str("a number or a string")
+            }
+
+            fn visit_i64<E>(self, whole: i64) -> Result<Quantity, E> {
+                Ok(Quantity::Whole(whole))
+            }
+
+            fn visit_u64<E>(self, whole: u64) -> Result<Quantity, E> {
+                Ok(whole.try_into().map_or(Quantity::Real(whole as f64), Quantity::Whole))
+            }
+
+            fn visit_f64<E>(self, real: f64) -> Result<Quantity, E> {
+                Ok(Quantity::Real(real))
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Quantity, E> {
+                Ok(Quantity::Text(text.into()))
+            }
+        }
+        input.deserialize_any(Visitor)
+    }
+}
+
+/// A length of time: finite and not negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(try_from = "Quantity")]
+pub struct Seconds(pub f64);
+
+impl TryFrom<Quantity> for Seconds {
+    type Error = Error;
+
+    fn try_from(quantity: Quantity) -> Result<Self> {
+        let seconds = match &quantity {
+            Quantity::Whole(whole) => Some(*whole as f64),
+            Quantity::Real(real) => Some(*real),
+            Quantity::Text(text) => parse_duration(text.trim()),
+        };
+        seconds.filter(|seconds| (0.0..=MAX_SECONDS).contains(seconds)).map(Self).ok_or_else(|| {
+            Error::invalid(format_args!(
+                "must be seconds from 0 to {MAX_SECONDS:e} or a duration such as \"1h30m\", \
+                 not {quantity}"
+            ))
+        })
+    }
+}
+
+/// Reads `90`, `1h30m`, or `P1DT5400S`, which is how a `timedelta` arrives.
+fn parse_duration(text: &str) -> Option<f64> {
+    if let Ok(seconds) = text.parse() {
+        return Some(seconds);
+    }
+    let text = match text.strip_prefix('P') {
+        Some(iso) => iso.replace('T', "").to_ascii_lowercase(),
+        None => text.replace(' ', ""),
+    };
+    let (mut rest, mut total) = (text.as_str(), None);
+    while !rest.is_empty() {
+        let (number, tail) = rest.split_at(rest.find(char::is_alphabetic)?);
+        let (unit, tail) =
+            tail.split_at(tail.find(|c| !char::is_alphabetic(c)).unwrap_or(tail.len()));
+        let scale = match unit {
+            "ns" => 1e-9,
+            "us" | "µs" => 1e-6,
+            "ms" => 1e-3,
+            "s" => 1.0,
+            "m" | "min" => 60.0,
+            "h" => 3600.0,
+            "d" => 86_400.0,
+            "w" => 604_800.0,
+            _ => return None,
+        };
+        *total.get_or_insert(0.0) += number.parse::<f64>().ok().filter(|n| *n >= 0.0)? * scale;
+        rest = tail;
+    }
+    total
+}

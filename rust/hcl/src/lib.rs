@@ -1,0 +1,1 @@
+//! Evaluates HCL job files to plain data.
