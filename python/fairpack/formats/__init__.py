@@ -1,0 +1,1 @@
+"""Reads nodes, jobs and settings from TOML, JSON, YAML and CSV files."""

@@ -1,0 +1,99 @@
+"""Turns a file into text, however it was saved."""
+
+import codecs
+import gzip
+import io
+import os
+import zlib
+
+from fairpack.errors import FileError
+
+FilePath = str | os.PathLike[str]
+
+MIB = 1 << 20
+MAX_BYTES = 128 * MIB
+
+# UTF-32 comes first because its little-endian mark begins with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook or zip archive; save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
+    b"SQLite format 3\0": "an SQLite database, not text",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; only gzip is read",
+    b"\xfd7zXZ\0": "compressed with xz; only gzip is read",
+}
+
+
+def read_text(path: FilePath, limit: int = MAX_BYTES) -> str:
+    """The text of a file, gzipped or not, with "\\n" line ends and no byte-order mark.
+
+    Raises `FileError` if it cannot be read, is not text, or holds more than `limit` bytes.
+    """
+    name = os.fspath(path)
+    data = _read_bytes(name, limit)
+    for signature, what in _NOT_TEXT.items():
+        if data.startswith(signature):
+            raise FileError(f"the file is {what}", name)
+    text = _decode(data, name).lstrip("\ufeff")
+    if "\r" in text:
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if "\0" in text:
+        line = line_at(text, text.index("\0"))
+        raise FileError("the file is not text: it holds a NUL character", name, line)
+    return text
+
+
+def line_at(text: str, offset: int) -> int:
+    """The line, counted from 1, that holds the character at `offset`."""
+    return text.count("\n", 0, offset) + 1
+
+
+def _read_bytes(name: str, limit: int) -> bytes:
+    try:
+        with open(name, "rb") as file:  # noqa: PTH123 (Path("") would be the current folder)
+            data = _read_up_to(file, limit, name)
+        if data.startswith(b"\x1f\x8b"):
+            with gzip.open(io.BytesIO(data)) as unpacked:
+                return _read_up_to(unpacked, limit, name)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FileError(f"the gzip data is damaged or cut short ({error})", name) from None
+    except OSError as error:
+        raise FileError(f"cannot read the file: {error.strerror}", name) from None
+    return data
+
+
+def _read_up_to(file: io.BufferedIOBase, limit: int, name: str) -> bytes:
+    data = io.BytesIO()
+    while chunk := file.read(MIB):
+        data.write(chunk)
+        if data.tell() > limit:
+            raise FileError(f"the file holds more than the limit of {limit / MIB:g} MiB", name)
+    return data.getvalue()
+
+
+def _decode(data: bytes, name: str) -> str:
+    for encoding in _encodings(data):
+        try:
+            return data.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+    raise FileError("the file is not valid UTF-8, UTF-16 or Windows-1252 text", name, line)
+
+
+def _encodings(data: bytes) -> list[str]:
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return [encoding]
+    # Without a mark, UTF-16 shows in the zero half of its first ASCII character.
+    match data[:2].find(0):
+        case 0:
+            return ["utf-16-be"]
+        case 1:
+            return ["utf-16-le"]
+    return ["utf-8", "cp1252"]
