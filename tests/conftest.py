@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -12,3 +13,21 @@ def data():
         return Path(folder)
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip
     give_up("set FAIRPACK_DATA to the folder of public data sets")
+
+
+@pytest.fixture(scope="session")
+def start_nomad():
+    """`with start_nomad() as server:` runs a real Nomad server on loopback, with no client."""
+    if not shutil.which(os.environ.get("NOMAD_BIN") or "nomad"):
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("no Nomad binary: set NOMAD_BIN or put nomad on PATH")
+    from support.nomad_peer import NomadServer
+
+    return NomadServer
+
+
+@pytest.fixture(scope="module")
+def nomad(start_nomad):
+    """An empty Nomad server, shared by the tests of one file."""
+    with start_nomad() as server:
+        yield server
