@@ -1,0 +1,150 @@
+"""This machine as a node."""
+
+import os
+import platform
+import re
+import shutil
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from fairpack.errors import FairpackWarning, InputError
+from fairpack.host import cgroups, checks, nvidia
+from fairpack.host import plugins as fingerprinters
+from fairpack.host.cgroups import Confinement
+from fairpack.host.checks import MAX_AMOUNT, MIB, StrPath
+from fairpack.host.errors import HostError, attempt, require_psutil
+from fairpack.host.plugins import Plugin
+from fairpack.models import Node
+
+# Container images and Nomad jobs use Go's names.
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "386", "armv7l": "arm"}
+
+
+def fingerprint(
+    id: str | None = None,
+    *,
+    disk_path: StrPath = ".",
+    root: StrPath = "/",
+    plugins: Iterable[Plugin] = (),
+    installed_plugins: bool = True,
+    **overrides: Any,
+) -> Node:
+    """This machine within the limits of this process's cgroups, under its host name or `id`.
+
+    `overrides` are fields of `Node` and have the last word; `resources` and `attributes` are
+    overridden key by key. `disk` is the free space at `disk_path`. /proc, /sys and /etc are read
+    under `root`. A plugin that fails adds nothing and gives a `FairpackWarning`.
+    """
+    hostname = platform.node() or "localhost"
+    overrides["id"] = hostname if id is None else id
+    steps = [] if "devices" in overrides else [("nvidia", _nvidia)]
+    given = fingerprinters.named(plugins)
+    found = fingerprinters.installed() if installed_plugins else []
+
+    node = _inspect(hostname, checks.path(root, "root"), checks.path(disk_path, "disk_path"))
+    node = fingerprinters.amend(node, overrides)  # so that plugins see the figures that count
+    node, problems = fingerprinters.run(node, [*steps, *found, *given])
+    node = fingerprinters.amend(node, overrides)
+    _check(node)
+
+    unlimited_swap = node.attributes["swap.enforceable"] != "true" and node.resources["swap"]
+    if node.allow_swap and unlimited_swap:
+        problems.append("swap is allowed, but this machine cannot enforce a limit on it")
+    for problem in problems:
+        warnings.warn(problem, FairpackWarning, stacklevel=2)
+    return node
+
+
+def _check(node: Node) -> None:
+    """Catches here what would otherwise be refused far away, when the node is added."""
+    if not node.id:
+        raise InputError("must not be empty", "id")
+    for name, reserved in node.reserved.items():
+        if int(reserved) > int(total := node.resources.get(name, 0)):
+            raise InputError(f"{reserved} is more than the node's {total}", f"reserved.{name}")
+
+
+def _nvidia(node: Node) -> dict[str, Any]:
+    return {"devices": nvidia.gpus()}
+
+
+def _inspect(hostname: str, root: Path, disk_path: Path) -> Node:
+    if platform.system() == "Linux":
+        cores, (memory, swap) = _usable_cores(root), _memory_and_swap(root)
+        allowed, details = cgroups.confinement(root), _linux_attributes(root)
+    else:
+        psutil = require_psutil(f"fingerprinting {platform.system()}")
+        cores, memory = os.cpu_count() or 1, psutil.virtual_memory().total
+        swap, allowed = psutil.swap_memory().total, Confinement()
+        details = {"os.name": platform.system().lower(), "os.version": platform.mac_ver()[0]}
+    with attempt(f"measure the disk at {disk_path}"):
+        disk = shutil.disk_usage(disk_path).free
+
+    memory = _within(memory, allowed.memory)
+    resources = {
+        "cpu": _within(cores * 1000, allowed.cpu),
+        "memory": memory // MIB,
+        "swap": _within(swap, allowed.swap) // MIB,
+        "disk": min(disk // MIB, MAX_AMOUNT),  # network filesystems claim exabytes
+    }
+    architecture = platform.machine().lower()
+    attributes = {
+        "unique.hostname": hostname,
+        "kernel.name": platform.system().lower(),
+        "kernel.version": platform.release(),
+        "cpu.arch": _ARCHITECTURES.get(architecture, architecture),
+        "cpu.numcores": str(cores),
+        "memory.totalbytes": str(memory),
+        "os.cgroups.version": str(allowed.version or ""),
+        "swap.enforceable": str(allowed.swap_enforceable).lower(),
+        **details,
+    }
+    known = {name: _valid_text(value) for name, value in attributes.items() if value}
+    return Node(hostname, resources, attributes=known)
+
+
+def _within(amount: int, limit: int | None) -> int:
+    return amount if limit is None else min(amount, limit)
+
+
+def _valid_text(text: str) -> str:
+    return text.encode(errors="replace").decode()
+
+
+def _memory_and_swap(root: Path) -> tuple[int, int]:
+    file = root / "proc/meminfo"
+    kibibytes = cgroups.table(file)
+    if "MemTotal" not in kibibytes:
+        raise HostError(f"cannot find MemTotal in {file}")
+    return kibibytes["MemTotal"] * 1024, kibibytes.get("SwapTotal", 0) * 1024
+
+
+def _usable_cores(root: Path) -> int:
+    allowed = _cpu_set(_value(root / "proc/self/status", "Cpus_allowed_list"))
+    # The affinity mask also lists sockets that a virtual machine has yet to fill.
+    online = _cpu_set(cgroups.read(root / "sys/devices/system/cpu/online"))
+    return len(allowed & online or allowed or online) or os.cpu_count() or 1
+
+
+def _cpu_set(ranges: str) -> set[int]:
+    spans = re.findall(r"(\d{1,5})(?:-(\d{1,5}))?", ranges)
+    return {cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)}
+
+
+def _linux_attributes(root: Path) -> dict[str, str]:
+    release = root / "etc/os-release"
+    if not cgroups.read(release):
+        release = root / "usr/lib/os-release"
+    return {
+        "os.name": _value(release, "ID"),
+        "os.version": _value(release, "VERSION_ID"),
+        "cpu.modelname": _value(root / "proc/cpuinfo", "model name"),
+    }
+
+
+def _value(file: Path, key: str) -> str:
+    """What follows the first `key:` or `key=` that begins a line."""
+    match = re.search(rf"^{key}[ \t]*[:=](.*)", cgroups.read(file), re.MULTILINE)
+    return match[1].strip().strip("\"'") if match else ""
