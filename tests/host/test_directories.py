@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fairpack as fp
-from fairpack.host import Directories, Removal, directories
+from fairpack.host import Directories, Removal, directories, removal
 from support.kernel_files import read_tree, write_tree
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs a Unix")
@@ -192,6 +192,20 @@ def test_links_are_removed_and_never_followed(root, tmp_path):
         "folder/precious": "kept",
         "log": "output",
     }
+
+
+def test_a_folder_swapped_for_a_link_during_removal_is_not_followed(root, tmp_path, monkeypatch):
+    def swap_then_enter(name, folder, enter=removal._enter):
+        if name == "inner":
+            (root / "0/inner").rename(tmp_path / "moved")
+            (root / "0/inner").symlink_to(tmp_path / "moved")
+        return enter(name, folder)
+
+    collector = populate(root, finished=[0])
+    write_tree(root / "0/inner", {"precious": "kept"})
+    monkeypatch.setattr(removal, "_enter", swap_then_enter)
+    assert collector.collect()[0].error
+    assert read_tree(tmp_path / "moved") == {"precious": "kept"}
 
 
 def test_what_it_did_not_make_is_left_alone(root):

@@ -106,10 +106,11 @@ def test_a_process_tree_counts_shared_pages_once_and_children_that_have_exited(c
         fp.host.usage(worker.pid)
 
 
-def test_a_process_that_nobody_has_waited_for_has_exited():
+def test_zombies_and_reused_pids_are_left_out():
     with subprocess.Popen([sys.executable, "-S", "-c", ""]) as zombie:
         os.waitid(os.P_PID, zombie.pid, os.WEXITED | os.WNOWAIT)
-        ids, used = fp.host.usage({1: zombie, 2: os.getpid()}, interval=0.01)
+        reused = SimpleNamespace(pid=os.getpid(), returncode=0)
+        ids, used = fp.host.usage({1: zombie, 2: os.getpid(), 3: reused}, interval=0.01)
     assert ids.tolist() == [2]
     assert used["memory"][0] > 0
 

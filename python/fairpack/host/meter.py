@@ -46,6 +46,8 @@ class Meter:
         latest = {}
         for key, source in checks.mapping(sources, "sources").items():
             id, pid = checks.whole_number(key, "id"), getattr(source, "pid", source)
+            if getattr(source, "returncode", None) is not None:
+                continue  # its pid may be another process's by now
             if isinstance(pid, Number):
                 reading = processes().of_tree(checks.whole_number(pid, "pid", least=1))
             else:

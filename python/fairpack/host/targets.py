@@ -18,8 +18,8 @@ _LEAST_DOCKER_MEMORY = 6 * MIB
 def limits(resources: Resources, target: Target) -> dict[str, Any]:
     """The settings that hold work to its `cpu`, `memory`, `memory_max` and `swap` on `target`.
 
-    Other resources are ignored. CPU or memory that is not asked for is not limited, but swap
-    that is not asked for is forbidden.
+    Other resources are ignored. CPU or memory that is not asked for is not limited. Swap that
+    is not asked for is forbidden, which on "docker", "oci" and "cgroup1" takes a memory limit.
     """
     if not isinstance(target, str) or target not in _TARGETS:
         raise InputError(f"must be one of {', '.join(_TARGETS)}, not {target!r}", "target")
