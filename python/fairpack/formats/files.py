@@ -1,0 +1,84 @@
+"""Reads a file of any format, and keeps the way back from its models to its lines."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from fairpack.config import Config
+from fairpack.errors import FileError
+from fairpack.formats import documents, sheets
+from fairpack.formats.grid import warn
+from fairpack.formats.hints import closest, quote
+from fairpack.formats.shorthands import RESOURCES
+from fairpack.formats.source import Loaded
+from fairpack.formats.syntax import parse_document, syntax_of
+from fairpack.formats.table import Table
+from fairpack.formats.text import FilePath, read_text
+from fairpack.formats.tree import Steps
+from fairpack.models import Job, Node
+
+_MAX_WARNINGS = 10
+
+
+def read_nodes(path: FilePath, extras: Collection[str] = ()) -> Loaded[Node]:
+    """`extras` names numbers that each node may have beside its own fields, such as "price"."""
+    text, name = read_text(path), os.fspath(path)
+    if (syntax := syntax_of(text, name)) == "csv":
+        table = Table(text, name, (*sheets.NODE_TITLES, *extras), sheets.NODE_ALIASES)
+        loaded = sheets.nodes(table, extras)
+    else:
+        loaded = documents.records(parse_document(text, name, syntax), "nodes", Node, extras)
+    _check_resource_names(loaded)
+    return loaded
+
+
+def read_jobs(path: FilePath, text: str | None = None) -> Loaded[Job]:
+    """`text` is the file's, if it has been read already: a pipe can be read only once."""
+    text, name = read_text(path) if text is None else text, os.fspath(path)
+    if (syntax := syntax_of(text, name)) == "csv":
+        loaded = sheets.jobs(Table(text, name, sheets.JOB_TITLES, sheets.JOB_ALIASES))
+    else:
+        loaded = documents.records(parse_document(text, name, syntax), "jobs", Job)
+    _check_resource_names(loaded)
+    return loaded
+
+
+def read_config(path: FilePath) -> Loaded[Config]:
+    """The one item is the `Config`."""
+    text, name = read_text(path), os.fspath(path)
+    if (syntax := syntax_of(text, name)) == "csv":
+        raise FileError("settings must be TOML, YAML or JSON", name, 1)
+    loaded = documents.config(parse_document(text, name, syntax))
+    _check_resource_names(loaded)
+    return loaded
+
+
+def _check_resource_names(loaded: Loaded[Any]) -> None:
+    """Any name is a valid resource, so a misspelt one would otherwise pass unseen."""
+    custom: dict[str, tuple[int, Steps]] = {}
+    for index, item in enumerate(loaded.items):
+        for steps, names in _resource_names(item):
+            for name in names:
+                if name not in RESOURCES and name not in custom:
+                    custom[name] = index, (*steps, name)
+    suspects = ((name, meant) for name in custom if (meant := closest(name, RESOURCES)))
+    for name, meant in islice(suspects, _MAX_WARNINGS):
+        cause = f"{quote(name)} is taken for a custom resource; did you mean {quote(meant)}?"
+        warn(loaded.error(cause, *custom[name]))
+
+
+def _resource_names(item: Node | Job | Config) -> Iterator[tuple[Steps, Iterable[str]]]:
+    if isinstance(item, Node):
+        yield ("resources",), item.resources
+        yield ("reserved",), item.reserved
+    elif isinstance(item, Job):
+        for index, group in enumerate(item.groups):
+            yield ("groups", index, "resources"), group.resources
+    else:
+        yield ("admission",), item.admission
+        for pool, admission in item.pool_admission.items():
+            yield ("pool_admission", pool), admission
+        for index, user in enumerate(item.users):
+            for field in ("guarantee", "quota", "share"):
+                yield ("users", index, field), getattr(user, field) or ()

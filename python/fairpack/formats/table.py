@@ -1,0 +1,248 @@
+"""CSV files as named, typed columns, and CSV that is safe to open in a spreadsheet."""
+
+import csv
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from typing import TextIO, TypeVar
+
+from fairpack.errors import FileError, InputError
+from fairpack.formats import values
+from fairpack.formats.grid import parse_grid, warn
+from fairpack.formats.hints import closest, quote
+from fairpack.formats.text import FilePath, read_text
+
+T = TypeVar("T")
+
+_UNITS = {
+    **{unit: unit for unit in ("kib", "mib", "gib", "tib", "kb", "mb", "gb", "tb", "cores")},
+    **{"bytes": "b", "milli": "m", "millicores": "m"},
+}
+# A spreadsheet set to another delimiter begins a cell at a semicolon, a tab or a line break too.
+_CELL_START = r"(?:^|(?<=[;\t\r\n]))"
+_FORMULA = r"(?=['\" ]*+[-=+@\uff0b\uff0d\uff1d\uff20])"
+_UNGUARDED = re.compile(f"{_CELL_START}{_FORMULA}")
+_GUARD = re.compile(f"{_CELL_START}'{_FORMULA}")
+
+
+class Table:
+    """The columns of a CSV file, each read whole, with None for an empty cell or absent column.
+
+    `known` lists the columns that the caller understands, in lower case with underscores; an
+    entry such as "meta." stands for a family. `aliases` gives other titles for them. A title may
+    end in a unit, as "Memory (GiB)" does. Call `finish` once every column of use has been read.
+    """
+
+    def __init__(
+        self, text: str, path: str, known: Collection[str], aliases: Mapping[str, str] = {}
+    ) -> None:
+        self.path = path
+        self._known, self._aliases = known, aliases
+        self._families = tuple(name for name in known if name.endswith("."))
+        self._grid = parse_grid(text, path, lambda title: self._is_known(self._name(title)[0]))
+        self.lines = self._grid.lines
+        self._positions: dict[str, int] = {}
+        self._units: dict[str, str] = {}
+        for position, title in enumerate(self._grid.header):
+            name, unit = self._name(title) if title else (f"column {position + 1}", "")
+            if name in self._positions:
+                cause = f"{quote(self._title(name))} and {quote(title)} name the same column"
+                raise self.error(cause)
+            self._positions[name], self._units[name] = position, unit
+        self._unread = dict.fromkeys(self._positions)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._positions
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._positions)
+
+    def family(self, prefix: str) -> dict[str, str]:
+        """The columns that begin with `prefix`, by what follows it."""
+        return {name[len(prefix) :]: name for name in self._positions if name.startswith(prefix)}
+
+    def column(self, name: str, read: Callable[[str], T]) -> list[T | None]:
+        """Applies `read`, which may raise `InputError`, once to each distinct cell."""
+        if self._units.get(name):
+            raise self.error("this column takes no unit", name=name)
+        return self._read(name, read)
+
+    def texts(self, name: str) -> list[str | None]:
+        return self.column(name, _text)
+
+    def flags(self, name: str) -> list[bool | None]:
+        return self.column(name, values.flag)
+
+    def choices(self, name: str, options: Collection[str]) -> list[str | None]:
+        return self.column(name, partial(values.choice, options=options))
+
+    def lists(self, name: str, read: Callable[[str], T]) -> list[tuple[T, ...] | None]:
+        """Cells such as "T4|V100" or "a, b"."""
+
+        def split(cell: str) -> tuple[T, ...]:
+            return tuple(read(item) for item in re.split("[|,;]", cell) if item.strip())
+
+        return self.column(name, split)
+
+    def numbers(self, name: str) -> list[float | None]:
+        return self.column(name, self._respelling(name, values.number))
+
+    def wholes(self, name: str) -> list[int | None]:
+        return self.column(name, self._respelling(name, values.whole, whole=True))
+
+    def durations(self, name: str) -> list[float | str | None]:
+        """Seconds, or valid text such as "4h"."""
+        return self.column(name, self._respelling(name, values.duration))
+
+    def amounts(
+        self, name: str, resource: str = "", *, round_up: bool = True
+    ) -> list[int | float | None]:
+        """Amounts of the resource that the column is named after, or of `resource`."""
+        resource, unit = resource or name, self._units.get(name, "")
+        unit = "" if (resource, unit) in (("cpu", "m"), ("memory", "mib")) else unit
+
+        def read(cell: str) -> int | float:
+            return values.amount(cell + unit if cell[-1:].isdigit() else cell, resource, round_up)
+
+        whole = not unit and resource in ("cpu", "memory", "memory_max", "swap", "disk")
+        return self._read(name, self._respelling(name, read, whole=whole))
+
+    def required(self, name: str, cells: list[T | None]) -> list[T]:
+        """`cells`, which were read from column `name`, provided that none is empty."""
+        if name not in self:
+            self.finish(check_known=False)  # It may only be misspelt.
+            raise self.error(f"the header has no {quote(name)} column")
+        if None in cells:
+            raise self.error("is empty", cells.index(None), name)
+        return cells  # type: ignore[return-value]
+
+    def ignore(self, *names: str) -> None:
+        """Marks columns as understood but of no use."""
+        for name in names:
+            self._unread.pop(name, None)
+
+    def finish(self, advice: str = "", *, check_known: bool = True) -> None:
+        """Reports the columns that nobody read, but for those whose title begins with "_".
+
+        One that looks misspelt, or holds numbers and so may be a resource, is an error. Other
+        text gives a warning. `advice` says how to make a column count.
+        """
+        unread = [name for name in self._unread if not self._title(name).startswith("_")]
+        for name in unread:
+            if not self._is_known(name) and (meant := self._meant(name)):
+                raise self.error(f"unknown column {self._label(name)}; did you mean {meant}?")
+        if not check_known:
+            return
+        advice = f'{advice}{", or " if advice else ""}begin its title with "_" to leave it out'
+        unread = [name for name in unread if any(self._cells(name))]
+        for name in unread:
+            is_index = self._positions[name] == 0 and not self._title(name)
+            if not is_index and all(cell[0].isdigit() for cell in self._cells(name) if cell):
+                raise self.error(f"unknown column {self._label(name)}; {advice}")
+        if unread:
+            labels = ", ".join(map(self._label, unread[:20])) + ", ..." * (len(unread) > 20)
+            warn(self.error(f"left out unknown column {labels}; {advice}"))
+
+    def error(self, cause: str, row: int | None = None, name: str = "") -> FileError:
+        """An error about a cell, a row (counted from 0) or, without one, the header."""
+        line = self._grid.header_line if row is None else self.lines[row]
+        return FileError(cause, self.path, line, field=self._title(name) if name in self else name)
+
+    def _name(self, title: str) -> tuple[str, str]:
+        """The column that a title stands for, and its unit."""
+        title = values.text(title).removeprefix("#").strip()
+        prefix, _, key = (part.strip() for part in title.partition("."))
+        family = self._aliases.get(f"{prefix.lower()}.", f"{prefix.lower()}.")
+        if key and family in self._families:
+            is_camel_case = prefix.islower() and key[0].islower()
+            return family + (key if is_camel_case else key.lower()), ""
+        name = "_".join(re.findall(r"[^\W_]+", title.lower()))
+        if title.startswith("_") or not name:
+            return title, ""
+        name = self._aliases.get(name, name)
+        stem, _, unit = name.rpartition("_")
+        if name not in self._known and stem in self._known and unit in _UNITS:
+            return stem, _UNITS[unit]
+        return name, ""
+
+    def _is_known(self, name: str) -> bool:
+        return name in self._known or name.startswith(self._families)
+
+    def _meant(self, name: str) -> str | None:
+        prefix, _, key = name.partition("_")
+        if key and (family := closest(f"{prefix}.", self._families)):
+            return quote(family + key)
+        meant = closest(name, [other for other in self._known if other not in self._families])
+        if meant == "cpu":
+            return '"cpu", in thousandths of a core, or "cpu_cores"'
+        # Beside "id", a "name" is no slip; and so for any column that the file already has.
+        return quote(meant) if meant and meant not in self else None
+
+    def _title(self, name: str) -> str:
+        return self._grid.header[self._positions[name]]
+
+    def _label(self, name: str) -> str:
+        title = self._title(name)
+        return quote(title) if title else f"{self._positions[name] + 1}, which has no title"
+
+    def _cells(self, name: str) -> list[str]:
+        position = self._positions[name]
+        return [row[position].strip() for row in self._grid.rows]
+
+    def _read(self, name: str, read: Callable[[str], T]) -> list[T | None]:
+        if name not in self:
+            return [None] * len(self)
+        self.ignore(name)
+        cells = self._cells(name)
+        results: dict[str, T | None] = dict.fromkeys(cells)
+        try:
+            for cell in results:
+                if cell:
+                    results[cell] = read(cell)
+        except InputError as error:
+            raise self.error(error.cause, cells.index(cell), name) from None
+        return [results[cell] for cell in cells]
+
+    def _respelling(
+        self, name: str, read: Callable[[str], T], *, whole: bool = False
+    ) -> Callable[[str], T]:
+        """`read`, for numbers with the column's own marks for decimals and thousands."""
+        cells = set(self._cells(name)) if name in self else ()
+        point = values.decimal_mark(cell for cell in cells if not cell.isdigit())
+
+        def read_respelt(cell: str) -> T:
+            # Those who part cells with commas write decimal points, though not all of them.
+            is_plain = "," not in cell or (whole and cell[-1].isdigit())
+            usual = "." if self._grid.delimiter == "," and is_plain else None
+            return read(values.respell(cell, point or usual))
+
+        return read_respelt
+
+
+def read_table(path: FilePath, known: Collection[str], aliases: Mapping[str, str] = {}) -> Table:
+    return Table(read_text(path), os.fspath(path), known, aliases)
+
+
+def write_table(out: TextIO, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Writes CSV to a file opened with `newline=""`.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe, which `Table` takes off.
+    """
+    writer = csv.writer(out)
+    writer.writerow(map(_inert, header))
+    writer.writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: object) -> object:
+    if cell is None or (hasattr(cell, "__float__") and not isinstance(cell, str)):
+        return cell
+    return _UNGUARDED.sub("'", str(cell))
+
+
+def _text(cell: str) -> str:
+    return values.text(_GUARD.sub("", cell) if "'" in cell else cell)
