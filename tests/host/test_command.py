@@ -4,7 +4,7 @@ from click.testing import CliRunner
 
 import fairpack as fp
 from fairpack.cli import main
-from fairpack.host import plugins
+from fairpack.host import nvidia, plugins
 
 
 def run(*arguments):
@@ -57,3 +57,14 @@ def test_bad_input_writes_no_file(arguments, cause):
     result = run(*arguments)
     assert (result.exit_code, result.stdout) == (2, "")
     assert cause in result.stderr
+
+
+def test_the_output_is_a_nodes_file(tmp_path, monkeypatch):
+    card = fp.Device("gpu", 2, "Tesla T4", "nvidia", {"memory": "15360 MiB"}, unhealthy=[1])
+    monkeypatch.setattr(nvidia, "gpus", lambda: [card])
+    result = run("--id", "007", "--meta", "room=Zürich \x1b[1m", "--reserve", "memory=1MB")
+    (tmp_path / "nodes.json").write_bytes(result.stdout_bytes)
+    [node] = fp.formats.load_nodes(tmp_path / "nodes.json")
+    assert [node] == nodes(result)
+    assert (node.id, node.devices, node.meta) == ("007", [card], {"room": "Zürich \x1b[1m"})
+    assert not nodes(run("--no-devices"))[0].devices
