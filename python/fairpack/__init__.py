@@ -37,6 +37,7 @@ from fairpack.models import (
     Reschedule,
     Spread,
 )
+from fairpack.packing import Packing, pack
 
 __all__ = [
     "Adoption",
@@ -54,6 +55,7 @@ __all__ = [
     "Job",
     "Node",
     "NotFoundError",
+    "Packing",
     "Port",
     "Preemption",
     "Reclaim",
@@ -66,6 +68,7 @@ __all__ = [
     "User",
     "Volatile",
     "__version__",
+    "pack",
 ]
 
 if not TYPE_CHECKING:

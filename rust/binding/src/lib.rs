@@ -1,6 +1,7 @@
 //! The native module `fairpack._core`: conversions to and from Python, and nothing else.
 
 mod errors;
+mod pack;
 mod units;
 
 use pyo3::prelude::*;
@@ -8,6 +9,7 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    pack::register(module)?;
     units::register(module)?;
     Ok(())
 }
