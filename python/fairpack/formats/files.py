@@ -14,7 +14,7 @@ from fairpack.formats.shorthands import RESOURCES
 from fairpack.formats.source import Loaded
 from fairpack.formats.syntax import parse_document, syntax_of
 from fairpack.formats.table import Table
-from fairpack.formats.text import FilePath, read_text
+from fairpack.formats.text import FilePath, read_text, unfenced
 from fairpack.formats.tree import Steps
 from fairpack.models import Job, Node
 
@@ -23,8 +23,8 @@ _MAX_WARNINGS = 10
 
 def read_nodes(path: FilePath, extras: Collection[str] = ()) -> Loaded[Node]:
     """`extras` names numbers that each node may have beside its own fields, such as "price"."""
-    text, name = read_text(path), os.fspath(path)
-    if (syntax := syntax_of(text, name)) == "csv":
+    text, name, syntax = _open(path)
+    if syntax == "csv":
         table = Table(text, name, (*sheets.NODE_TITLES, *extras), sheets.NODE_ALIASES)
         loaded = sheets.nodes(table, extras)
     else:
@@ -35,8 +35,8 @@ def read_nodes(path: FilePath, extras: Collection[str] = ()) -> Loaded[Node]:
 
 def read_jobs(path: FilePath, text: str | None = None) -> Loaded[Job]:
     """`text` is the file's, if it has been read already: a pipe can be read only once."""
-    text, name = read_text(path) if text is None else text, os.fspath(path)
-    if (syntax := syntax_of(text, name)) == "csv":
+    text, name, syntax = _open(path, text)
+    if syntax == "csv":
         loaded = sheets.jobs(Table(text, name, sheets.JOB_TITLES, sheets.JOB_ALIASES))
     else:
         loaded = documents.records(parse_document(text, name, syntax), "jobs", Job)
@@ -46,12 +46,17 @@ def read_jobs(path: FilePath, text: str | None = None) -> Loaded[Job]:
 
 def read_config(path: FilePath) -> Loaded[Config]:
     """The one item is the `Config`."""
-    text, name = read_text(path), os.fspath(path)
-    if (syntax := syntax_of(text, name)) == "csv":
+    text, name, syntax = _open(path)
+    if syntax == "csv":
         raise FileError("settings must be TOML, YAML or JSON", name, 1)
     loaded = documents.config(parse_document(text, name, syntax))
     _check_resource_names(loaded)
     return loaded
+
+
+def _open(path: FilePath, text: str | None = None) -> tuple[str, str, str]:
+    text, name = unfenced(read_text(path) if text is None else text), os.fspath(path)
+    return text, name, syntax_of(text, name)
 
 
 def _check_resource_names(loaded: Loaded[Any]) -> None:

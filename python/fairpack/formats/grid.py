@@ -58,11 +58,12 @@ def _find_header(text: str, path: str, is_known: Callable[[str], bool]) -> tuple
     """The first line that is mostly known titles or, failing that, the one with the most."""
     head = text[:_HEAD_CHARACTERS].split("\n", _HEAD_LINES)[:_HEAD_LINES]
     best = (0, ",", 0)
-    for number, line in enumerate(head, 1):
+    # A comment may be the header, as NumPy writes it, but may also just list the columns.
+    for number, line in sorted(enumerate(head, 1), key=lambda entry: entry[1].startswith("#")):
         for delimiter in _DELIMITERS:
             cells = _filled(line, delimiter)
             known = sum(map(is_known, cells[:MAX_COLUMNS]))
-            if known > max(1, len(cells) / 2):
+            if known > max(1, len(cells) / 2, best[0] if line.startswith("#") else 0):
                 return delimiter, number
             if known > best[0]:
                 best = (known, delimiter, number)

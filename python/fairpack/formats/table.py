@@ -5,13 +5,14 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import TextIO, TypeVar
 
 from fairpack.errors import FileError, InputError
 from fairpack.formats import values
 from fairpack.formats.grid import parse_grid, warn
 from fairpack.formats.hints import closest, quote
-from fairpack.formats.text import FilePath, read_text
+from fairpack.formats.text import FilePath, read_text, unfenced
 
 T = TypeVar("T")
 
@@ -19,6 +20,7 @@ _UNITS = {
     **{unit: unit for unit in ("kib", "mib", "gib", "tib", "kb", "mb", "gb", "tb", "cores")},
     **{"bytes": "b", "milli": "m", "millicores": "m"},
 }
+_AMOUNT = re.compile(r"[0-9][0-9, ]*+\.?[0-9]*+ ?[A-Za-z]{0,5}")
 # A spreadsheet set to another delimiter begins a cell at a semicolon, a tab or a line break too.
 _CELL_START = r"(?:^|(?<=[;\t\r\n]))"
 _FORMULA = r"(?=['\" ]*+[-=+@\uff0b\uff0d\uff1d\uff20])"
@@ -50,7 +52,7 @@ class Table:
                 cause = f"{quote(self._title(name))} and {quote(title)} name the same column"
                 raise self.error(cause)
             self._positions[name], self._units[name] = position, unit
-        self._unread = dict.fromkeys(self._positions)
+        self._unread = {name: None for name in self._positions if not name.startswith("_")}
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -115,10 +117,12 @@ class Table:
     def required(self, name: str, cells: list[T | None]) -> list[T]:
         """`cells`, which were read from column `name`, provided that none is empty."""
         if name not in self:
-            self.finish(check_known=False)  # It may only be misspelt.
+            self._refuse_slips()
             raise self.error(f"the header has no {quote(name)} column")
         if None in cells:
-            raise self.error("is empty", cells.index(None), name)
+            row = cells.index(None)
+            written = quote(self._grid.delimiter.join(self._grid.rows[row]))
+            raise self.error(f"is empty in the row {written}", row, name)
         return cells  # type: ignore[return-value]
 
     def ignore(self, *names: str) -> None:
@@ -126,26 +130,24 @@ class Table:
         for name in names:
             self._unread.pop(name, None)
 
-    def finish(self, advice: str = "", *, check_known: bool = True) -> None:
+    def finish(self, advice: str = "") -> None:
         """Reports the columns that nobody read, but for those whose title begins with "_".
 
-        One that looks misspelt, or holds numbers and so may be a resource, is an error. Other
-        text gives a warning. `advice` says how to make a column count.
+        One that looks misspelt, or holds amounts and so may be a resource, is an error. Any other
+        gives a warning. `advice` says how to make a column count.
         """
-        unread = [name for name in self._unread if not self._title(name).startswith("_")]
-        for name in unread:
-            if not self._is_known(name) and (meant := self._meant(name)):
-                raise self.error(f"unknown column {self._label(name)}; did you mean {meant}?")
-        if not check_known:
-            return
+        self._refuse_slips()
         advice = f'{advice}{", or " if advice else ""}begin its title with "_" to leave it out'
-        unread = [name for name in unread if any(self._cells(name))]
-        for name in unread:
-            is_index = self._positions[name] == 0 and not self._title(name)
-            if not is_index and all(cell[0].isdigit() for cell in self._cells(name) if cell):
+        left_out = []
+        for name in self._unread:
+            cells, title = set(self._cells(name)) - {""}, self._title(name)
+            is_index = self._positions[name] == 0 and not title
+            if cells and not is_index and all(map(_AMOUNT.fullmatch, cells)):
                 raise self.error(f"unknown column {self._label(name)}; {advice}")
-        if unread:
-            labels = ", ".join(map(self._label, unread[:20])) + ", ..." * (len(unread) > 20)
+            if cells or title:
+                left_out.append(self._label(name))
+        if left_out:
+            labels = ", ".join(left_out[:20]) + ", ..." * (len(left_out) > 20)
             warn(self.error(f"left out unknown column {labels}; {advice}"))
 
     def error(self, cause: str, row: int | None = None, name: str = "") -> FileError:
@@ -173,6 +175,11 @@ class Table:
     def _is_known(self, name: str) -> bool:
         return name in self._known or name.startswith(self._families)
 
+    def _refuse_slips(self) -> None:
+        for name in islice(self._unread, 100):
+            if not self._is_known(name) and (meant := self._meant(name)):
+                raise self.error(f"unknown column {self._label(name)}; did you mean {meant}?")
+
     def _meant(self, name: str) -> str | None:
         prefix, _, key = name.partition("_")
         if key and (family := closest(f"{prefix}.", self._families)):
@@ -188,7 +195,7 @@ class Table:
 
     def _label(self, name: str) -> str:
         title = self._title(name)
-        return quote(title) if title else f"{self._positions[name] + 1}, which has no title"
+        return quote(title) if title else f"number {self._positions[name] + 1} (no title)"
 
     def _cells(self, name: str) -> list[str]:
         position = self._positions[name]
@@ -225,7 +232,7 @@ class Table:
 
 
 def read_table(path: FilePath, known: Collection[str], aliases: Mapping[str, str] = {}) -> Table:
-    return Table(read_text(path), os.fspath(path), known, aliases)
+    return Table(unfenced(read_text(path)), os.fspath(path), known, aliases)
 
 
 def write_table(out: TextIO, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:

@@ -49,6 +49,13 @@ def read_text(path: FilePath, limit: int = MAX_BYTES) -> str:
     return text
 
 
+def unfenced(text: str) -> str:
+    """Blanks a Markdown code fence that was copied along with the text inside it."""
+    if text.startswith("```") and (trimmed := text.rstrip()).endswith("\n```"):
+        return trimmed[trimmed.index("\n") : -3]
+    return text
+
+
 def line_at(text: str, offset: int) -> int:
     """The line, counted from 1, that holds the character at `offset`."""
     return text.count("\n", 0, offset) + 1

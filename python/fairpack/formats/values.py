@@ -91,9 +91,10 @@ def respell(value: str, point: str | None = ".") -> str:
     if (ambiguous := _AMBIGUOUS.fullmatch(digits)) and not _EXPONENT.match(unit):
         if point is None:
             as_whole, as_fraction = digits.replace(ambiguous[1], ""), digits.replace(",", ".")
+            as_fraction = as_fraction[:-1] if digits.endswith("0") else f"{as_fraction}0"
             raise InputError(
                 f"{quote(value)} is ambiguous, as {quote(ambiguous[1])} may mark thousands or "
-                f"decimals; write {as_whole} or {as_fraction}0"
+                f"decimals; write {as_whole} or {as_fraction}"
             )
         digits = digits.replace(_OTHER_MARK[point], "")
     elif not ambiguous and (grouped := _GROUPED.fullmatch(digits)):

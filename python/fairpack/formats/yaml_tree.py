@@ -15,6 +15,7 @@ from fairpack.formats.tree import MAX_DEPTH, TOO_DEEP, TWICE, Document, Spelt, S
 MAX_ALIASED = 5_000_000
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_MAX_DIRECTIVES = 100  # The parser compares each with all before it.
 _CHARACTERS_PER_VALUE = 32
 _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_TAG}str")
@@ -28,6 +29,8 @@ _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 
 def parse(text: str, path: str) -> Document:
+    if text.count("\n%TAG") > _MAX_DIRECTIVES:
+        raise FileError(f"there are more than the limit of {_MAX_DIRECTIVES} %TAG lines", path)
     try:
         roots = _Builder(yaml.parse(text, _LOADER), path).roots()
     except yaml.MarkedYAMLError as error:
@@ -139,12 +142,15 @@ def _plain(text: str) -> str | Spelt | None:
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: str) -> FileError:
-    cause = f"not valid YAML: {error.problem}"
+    # The scanner looks ahead, so it may reach its own limit on nesting before we reach ours.
+    is_deep = "nesting depth" in str(error.problem)
+    cause = TOO_DEEP if is_deep else f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
     if not (mark := error.problem_mark):
         return FileError(cause, path)
-    nearby = text.split("\n", mark.line + 1)[max(0, mark.line - 1) : mark.line + 1]
+    lines = text.split("\n", mark.line + 1)[max(0, mark.line - 1) : mark.line + 1]
+    nearby = [line[:500] for line in lines]
     if any(re.match(" *\t", line) for line in nearby):
         cause += "; indent with spaces, not tabs"
     elif any("\xa0" in line for line in nearby):
