@@ -1,3 +1,6 @@
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,3 +18,10 @@ def pack(
 def pack_lower_bound(
     sizes: NDArray[np.uint32], capacity: NDArray[np.uint32], time_limit: float
 ) -> int: ...
+def evaluate_hcl(
+    source: str,
+    environment: dict[str, Any],
+    variable_files: list[str],
+    variables: dict[str, Any],
+    host: Callable[[str, list[Any]], Any],
+) -> Any: ...

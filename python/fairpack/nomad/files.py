@@ -1,0 +1,113 @@
+"""Reads a job file, in HCL or as the JSON of Nomad's API."""
+
+import json
+import math
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+from functools import partial
+from numbers import Real
+from typing import Any
+
+from fairpack.errors import FairpackWarning, FileError, InputError
+from fairpack.formats import json_tree
+from fairpack.formats.text import MIB, FilePath, read_text
+from fairpack.formats.tree import MAX_DEPTH, Steps, too_deep
+from fairpack.models import Job
+from fairpack.nomad.asks import CpuScale
+from fairpack.nomad.fields import Fields, Origin
+from fairpack.nomad.hcl import HclFile
+from fairpack.nomad.jobs import to_job
+from fairpack.nomad.jobspec import Jobspec
+
+MAX_FILE_BYTES = 16 * MIB
+MAX_WARNINGS = 100
+
+# Finding a line takes a pass over the file, so a warning is worded only if it is shown.
+Notes = list[Callable[[], FileError]]
+
+
+def load_job(
+    path: FilePath,
+    variables: Mapping[str, Any] | None = None,
+    *,
+    var_files: Sequence[FilePath] | FilePath = (),
+    mhz_per_core: float | None = None,
+    keep_mhz: bool = False,
+) -> Job:
+    """Reads a Nomad job file, in HCL or API JSON. Each group's `resources` is its summed ask.
+
+    `variables` override `var_files`, which override `NOMAD_VAR_*` in the environment. CPU stays
+    in MHz unless `mhz_per_core` converts it to thousandths of a core. With `keep_mhz`, that figure
+    only turns `cores` into MHz, as an imported cluster needs.
+
+    Raises `FileError`, and gives a `FairpackWarning` for what bears on placement but is left out.
+    """
+    scale = _cpu_scale(mhz_per_core, keep_mhz)
+    name = os.fspath(path)
+    text = read_text(name, MAX_FILE_BYTES)
+    notes: Notes = []
+    if text.lstrip().startswith(("{", "[")):
+        fields = _from_json(name, text, notes)
+    else:
+        files = [var_files] if isinstance(var_files, str | os.PathLike) else var_files
+        fields = _from_hcl(HclFile(name, text, variables or {}, files), notes)
+    job = to_job(fields, scale)
+    for message in dict.fromkeys(str(note()) for note in notes[:MAX_WARNINGS]):
+        warnings.warn(message, FairpackWarning, stacklevel=2)
+    return job
+
+
+def _cpu_scale(mhz_per_core: object, keep_mhz: bool) -> CpuScale:
+    if mhz_per_core is None:
+        return CpuScale()
+    if not isinstance(mhz_per_core, Real) or not 0 < float(mhz_per_core) < math.inf:
+        raise InputError(f"must be a number above 0, not {mhz_per_core!r}", "mhz_per_core")
+    speed = Fraction(str(float(mhz_per_core)))
+    return CpuScale(core=speed) if keep_mhz else CpuScale(1000 / speed, Fraction(1000))
+
+
+def _origin(error: Callable[[str, Steps], FileError], notes: Notes) -> Origin:
+    return Origin(error, lambda cause, steps: notes.append(partial(error, cause, steps)))
+
+
+def _from_hcl(file: HclFile, notes: Notes) -> Fields:
+    unused = defaultdict(list)
+    for name, position in file.undeclared:
+        unused[position[0]].append((name, position))
+    for settings in unused.values():
+        names = ", ".join(name for name, _ in settings[:10]) + ", ..." * (len(settings) > 10)
+        cause = f"variables are set that the job does not declare: {names}"
+        notes.append(partial(file.error, cause, settings[0][1]))
+    spec = Jobspec(file, notes.append)
+    return Fields(spec.data, _origin(spec.error, notes))
+
+
+def _from_json(path: str, text: str, notes: Notes) -> Fields:
+    document = json_tree.parse(text, path)
+    if len(document.roots) > 1:
+        raise document.error("expected one job in the file", (1,))
+    data = json.loads(text)
+    if _is_too_deep(data):
+        raise too_deep(text, path)
+    root = Fields(data, _origin(document.error, notes), (0,))
+    job = root.child("Job") if root.get("Job") is not None else root
+    if "job" in root.data and job.get("TaskGroups") is None:
+        raise root.error(
+            "this is HCL's JSON syntax; use HCL, or what `nomad job run -output` prints"
+        )
+    if job.get("TaskGroups") is None:
+        raise job.error("expected a Nomad job, with an ID and TaskGroups")
+    if job.truth("Stop"):
+        job.warn("the job is stopped in Nomad, but is read as if it were to run", "Stop")
+    return job
+
+
+def _is_too_deep(data: Any) -> bool:
+    level = [data]
+    for _ in range(MAX_DEPTH):
+        holders = (x.values() if isinstance(x, dict) else x for x in level)
+        level = [item for holder in holders for item in holder if isinstance(item, dict | list)]
+    return bool(level)

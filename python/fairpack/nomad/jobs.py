@@ -1,0 +1,141 @@
+"""Turns a job in the shape of Nomad's API, with or without its defaults, into a `Job`."""
+
+from collections.abc import Sequence
+from typing import TypeVar, get_args
+
+from fairpack.formats.hints import quote, suggest
+from fairpack.models import Group, Job, JobType, Reschedule
+from fairpack.nomad import asks, rules
+from fairpack.nomad.asks import CpuScale
+from fairpack.nomad.fields import Fields
+from fairpack.nomad.payload import payload
+
+T = TypeVar("T", bound=str)
+
+SYSTEM_TYPES = ("system", "sysbatch")
+_HOUR = 3600.0
+
+
+def job_id(namespace: str, name: str) -> str:
+    return name if namespace == "default" else f"{namespace}/{name}"
+
+
+def to_job(job: Fields, scale: CpuScale) -> Job:
+    name = job.text("ID") or job.text("Name")
+    if not name:
+        raise job.error("expected a Nomad job, with an ID")
+    namespace = job.text("Namespace", "default")
+    kind: JobType = _choice(job, "Type", "service", get_args(JobType))
+    if job.child("Multiregion").present:
+        job.warn("multiregion is not modelled: the job is read as for one region", "Multiregion")
+    groups: dict[str, Group] = {}
+    for group in job.children("TaskGroups"):
+        if group.text("Name") in groups:
+            raise group.error(f"there are two groups called {quote(group.text('Name'))}")
+        groups[group.text("Name")] = _group(job, group, kind, scale)
+    if not groups:
+        job.warn("Nomad refuses a job without groups")
+    return Job(
+        job_id(namespace, name),
+        list(groups.values()),
+        type=kind,
+        user=namespace,
+        priority=job.whole("Priority") or 50,
+        constraints=rules.constraints(job),
+        spreads=rules.spreads(job),
+        affinities=rules.affinities(job),
+        datacenters=tuple(job.texts("Datacenters")) or ("*",),
+        pool=job.text("NodePool", "default"),
+        template=_is_template(job),
+    )
+
+
+def _is_template(job: Fields) -> bool:
+    # A dispatched child keeps its parent's parameterized block.
+    parameterized = job.child("ParameterizedJob").present and not job.truth("Dispatched")
+    return parameterized or job.child("Periodic").present
+
+
+def _group(job: Fields, group: Fields, kind: JobType, scale: CpuScale) -> Group:
+    tasks = group.children("Tasks")
+    amounts, takes_cores = asks.amounts(group, scale)
+    devices, device_rules = asks.devices(group)
+    drivers = {task.text("Driver") for task in tasks} | {name for _, name in asks.proxies(group)}
+    _warn_of_unmodelled(job, group)
+    return Group(
+        group.text("Name"),
+        count=_count(group, kind),
+        resources=amounts | devices,
+        constraints=[
+            *rules.constraints(group),
+            *(rule for task in tasks for rule in rules.task_constraints(task)),
+            *device_rules,
+            *(rules.needs_driver(name) for name in sorted(drivers) if name),
+            *rules.volume_constraints(group),
+        ],
+        spreads=rules.spreads(group),
+        affinities=[rule for owner in (group, *tasks) for rule in rules.affinities(owner)],
+        ports=asks.ports(group),
+        max_parallel=_max_parallel(job, group, kind),
+        payload=payload(job, group),
+        reschedule=None if kind in SYSTEM_TYPES else _reschedule(job, group, kind),
+        dedicated_cpu=takes_cores,
+    )
+
+
+def _count(group: Fields, kind: JobType) -> int:
+    count = group.whole("Count", group.child("Scaling").whole("Min", 1))
+    if kind in SYSTEM_TYPES and count > 1:
+        group.warn(f"a {kind} job runs one copy on each node, not {count}", "Count")
+        return 1
+    return count
+
+
+def _setting(key: str, *blocks: Fields) -> Fields:
+    """The first of the blocks that sets `key`: a group overrides its job field by field."""
+    return next((block for block in blocks if block.get(key) is not None), blocks[0])
+
+
+def _max_parallel(job: Fields, group: Fields, kind: JobType) -> int:
+    if kind in ("batch", "sysbatch"):
+        return 0
+    update = _setting("MaxParallel", group.child("Update"), job.child("Update"))
+    return update.whole("MaxParallel", 1)
+
+
+def _reschedule(job: Fields, group: Fields, kind: JobType) -> Reschedule:
+    def block(key: str) -> Fields:
+        return _setting(key, group.child("ReschedulePolicy"), job.child("Reschedule"))
+
+    service = kind == "service"
+    attempts = block("Attempts").whole("Attempts", 0 if service else 1)
+    unlimited = block("Unlimited").truth("Unlimited", service)
+    delay = block("Delay").seconds("Delay", 30.0 if service else 5.0)
+    backoffs = get_args(Reschedule.__annotations__["backoff"])
+    usual = "exponential" if service else "constant"
+    return Reschedule(
+        attempts=None if unlimited and not attempts else attempts,
+        interval=block("Interval").seconds("Interval", 0) or 24 * _HOUR,
+        delay=delay,
+        backoff=_choice(block("DelayFunction"), "DelayFunction", usual, backoffs),
+        max_delay=max(delay, block("MaxDelay").seconds("MaxDelay", _HOUR if service else 0)),
+    )
+
+
+def _warn_of_unmodelled(job: Fields, group: Fields) -> None:
+    disk = group.child("EphemeralDisk")
+    if disk.truth("Sticky") or disk.truth("Migrate"):
+        disk.warn("a sticky ephemeral_disk is not modelled: a replacement may go to any node")
+    update = _setting("Canary", group.child("Update"), job.child("Update"))
+    if update.whole("Canary"):
+        update.warn("canaries are not modelled: an update takes no extra room", "Canary")
+    if group.child("Disconnect").present:
+        group.warn("disconnect is not modelled: a disconnected node keeps its work", "Disconnect")
+
+
+def _choice(fields: Fields, key: str, default: str, choices: Sequence[T]) -> T:
+    text = fields.text(key, default)
+    for choice in choices:
+        if choice == text:
+            return choice
+    raise fields.error(f"{quote(text)} is not known; {suggest(text, choices)}", key)

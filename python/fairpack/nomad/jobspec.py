@@ -1,0 +1,176 @@
+"""Turns the blocks of an HCL job file into data in the shape of Nomad's API."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from fairpack.errors import FileError
+from fairpack.formats.hints import closest, quote
+from fairpack.formats.tree import Steps
+from fairpack.nomad.hcl import Attribute, Block, HclFile, Position
+from fairpack.nomad.shapes import IGNORED_SHORTHANDS, LOOSE_LISTS, SHAPES, SHORTHANDS, Shape
+
+Json = dict[str, Any]
+
+# A newer Nomad may add to these, so a name that resembles nothing known is only warned of.
+_GROWING = ("job", "group", "task", "network", "update", "volume")
+
+
+class Jobspec:
+    """`data` is the job. `error` finds the line and column that a part of it came from."""
+
+    def __init__(self, file: HclFile, warn: Callable[[Callable[[], FileError]], None]) -> None:
+        self._file = file
+        self._warn = warn
+        self._places: dict[Steps, tuple[Position, str]] = {}
+        self.data = self._decode(self._only_job(), ())
+
+    def error(self, cause: str, steps: Steps) -> FileError:
+        while steps not in self._places:
+            steps = steps[:-1]
+        return self._file.error(cause, *self._places[steps])
+
+    def _only_job(self) -> Block:
+        root = self._file.root
+        strays = [(a.name, a.position) for a in root.attributes]
+        strays += [(b.kind, b.position) for b in root.blocks if b.kind != "job"]
+        for name, position in strays:
+            cause = f"expected a job, variable or locals block, not {quote(name)}"
+            raise self._file.error(cause, position)
+        if len(root.blocks) != 1:
+            position = root.blocks[1].position if root.blocks else root.position
+            raise self._file.error(f"expected one job block, not {len(root.blocks)}", position)
+        return root.blocks[0]
+
+    def _decode(self, block: Block, steps: Steps) -> Json:
+        if block.failure:
+            raise self._file.error(*block.failure)
+        shape = SHAPES[block.kind]
+        self._places[steps] = (block.position, "")
+        data = self._label(block, shape)
+        inner: dict[str, list[Block]] = defaultdict(list)
+        for attribute in block.attributes:
+            name = attribute.name
+            if key := shape.arguments.get(name):
+                self._places[(*steps, key)] = (attribute.position, name)
+                if (value := self._value(attribute)) is not None:
+                    data[key] = value
+            elif name in shape.one or name in shape.many:
+                inner[name] += self._as_blocks(attribute)
+            elif name in shape.loose:
+                data[shape.loose[name]] = _loose_value(attribute)
+            else:
+                self._check_unread(name, attribute.position, block.kind)
+        for child in block.blocks:
+            inner[child.kind].append(child)
+        self._add_blocks(data, block.kind, inner, steps)
+        self._finish(block.kind, data, steps)
+        return data
+
+    def _label(self, block: Block, shape: Shape) -> Json:
+        if len(block.labels) != bool(shape.label):
+            needs = "needs one name" if shape.label else "takes no name"
+            raise self._file.error(f"the {block.kind} block {needs}", block.position)
+        return {shape.label: block.labels[0]} if shape.label else {}
+
+    def _value(self, attribute: Attribute) -> Any:
+        if attribute.failure:
+            raise self._file.error(*attribute.failure)
+        return attribute.value
+
+    def _as_blocks(self, attribute: Attribute) -> list[Block]:
+        """Reads `resources = { ... }` as `resources { ... }`."""
+        name, position, value = attribute.name, attribute.position, self._value(attribute)
+        blocks = []
+        for item in value if isinstance(value, list) else [] if value is None else [value]:
+            bodies: list[tuple[list[str], Any]] = [([], item)]
+            if SHAPES[name].label and isinstance(item, dict):
+                bodies = [([label], body) for label, body in item.items()]
+            for labels, body in bodies:
+                if not isinstance(body, dict):
+                    raise self._file.error("expected a block", position, name)
+                attributes = [Attribute(key, position, inner) for key, inner in body.items()]
+                blocks.append(Block(name, labels, position, attributes, []))
+        return blocks
+
+    def _add_blocks(
+        self, data: Json, kind: str, inner: dict[str, list[Block]], steps: Steps
+    ) -> None:
+        shape = SHAPES[kind]
+        # Nomad lists the tasks that stand directly under a job before its groups.
+        for name in sorted(inner, key=lambda name: name != "task"):
+            for child in inner[name]:
+                if key := shape.one.get(name):
+                    if key in data:
+                        cause = f"only one {name} block is allowed here"
+                        raise self._file.error(cause, child.position)
+                    data[key] = self._decode(child, (*steps, key))
+                elif key := shape.many.get(name):
+                    items = data.setdefault(key, [])
+                    items.append(self._item(kind, child, (*steps, key, len(items))))
+                elif key := shape.loose.get(name):
+                    _add_loose(data, key, child)
+                elif name in shape.arguments:
+                    cause = f"{name} is not a block: write {name} = ..."
+                    raise self._file.error(cause, child.position)
+                else:
+                    self._check_unread(name, child.position, kind)
+
+    def _item(self, parent: str, block: Block, steps: Steps) -> Json:
+        if (parent, block.kind) == ("job", "task"):
+            block = Block("group", block.labels[:1] or [""], block.position, [], [block])
+        elif block.kind == "volume" and block.labels:
+            steps = (*steps[:-1], block.labels[0])
+        return self._decode(block, steps)
+
+    def _check_unread(self, name: str, position: Position, kind: str) -> None:
+        shape = SHAPES[kind]
+        if shape.unread is None or name in shape.unread.split():
+            return
+        cause = f"the {kind} block takes no {quote(name)}"
+        homes = [other for other, known in SHAPES.items() if name in known.names()]
+        if meant := closest(name, shape.names()):
+            cause += f"; did you mean {quote(meant)}?"
+        elif homes:
+            cause += f"; it belongs in the {' or '.join(homes)} block"
+        elif kind in _GROWING:
+            return self._warn(lambda: self._file.error(f"{cause}, so it is ignored", position))
+        raise self._file.error(cause, position)
+
+    def _finish(self, kind: str, data: Json, steps: Steps) -> None:
+        for operator, target in SHORTHANDS.get(kind, {}).items():
+            if (value := data.pop(operator, "")) != "":
+                data["Operand"], data[target] = operator, value
+                self._places[(*steps, target)] = self._places[(*steps, operator)]
+        for name in IGNORED_SHORTHANDS:
+            if data.pop(name, None) is not None:
+                self._ignored_shorthand(name, (*steps, name))
+        if "Volumes" in data:
+            data["Volumes"] = {volume["Name"]: volume for volume in data["Volumes"]}
+
+    def _ignored_shorthand(self, name: str, steps: Steps) -> None:
+        cause = f'Nomad ignores this key; write operator = "{name}"'
+        self._warn(lambda: self.error(cause, steps))
+
+
+def _loose_value(attribute: Attribute) -> Any:
+    return f"({attribute.failure.cause})" if attribute.failure else attribute.value
+
+
+def _free_form(block: Block) -> Json:
+    data = {attribute.name: _loose_value(attribute) for attribute in block.attributes}
+    nested = defaultdict(list)
+    for child in block.blocks:
+        body = _free_form(child)
+        nested[child.kind].append({" ".join(child.labels): body} if child.labels else body)
+    return data | nested
+
+
+def _add_loose(data: Json, key: str, block: Block) -> None:
+    body, earlier = _free_form(block), data.get(key)
+    if keys := LOOSE_LISTS.get(block.kind):
+        data[key] = earlier if isinstance(earlier, list) else []
+        data[key].append({to: body.get(name) for name, to in keys.items()})
+    else:
+        data[key] = earlier if isinstance(earlier, dict) else {}
+        data[key].update(body)

@@ -1,0 +1,51 @@
+"""A digest of what a group runs, so that a new image replaces allocations as it does in Nomad.
+
+A digest rather than the text, because environments and templates often hold secrets.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+from fairpack.nomad.asks import is_proxy
+from fairpack.nomad.fields import Fields, as_text
+from fairpack.nomad.shapes import LOOSE_LISTS
+
+_LISTS = {"Artifacts": LOOSE_LISTS["artifact"], "Templates": LOOSE_LISTS["template"]}
+
+
+def payload(job: Fields, group: Fields) -> dict[str, str]:
+    inherited = _digest(_meta(job) | _meta(group))
+    tasks = {
+        task.text("Name"): _contents(task) for task in group.children("Tasks") if not is_proxy(task)
+    }
+    return {"digest": _digest([inherited, tasks])}
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(_normal(value), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _meta(owner: Fields) -> dict[str, Any]:
+    meta = owner.get("Meta")
+    return meta if isinstance(meta, dict) else {}
+
+
+def _contents(task: Fields) -> dict[str, Any]:
+    contents = {key: task.get(key) for key in ("Driver", "User", "Config", "Env", "Meta")}
+    for key, inner in _LISTS.items():
+        items = task.get(key) if isinstance(task.get(key), list) else []
+        kept = [item for item in items if isinstance(item, dict)]
+        contents[key] = [{name: item.get(name) for name in inner.values()} for item in kept]
+    return contents
+
+
+def _normal(value: Any) -> Any:
+    """Evens out the ways in which a file and the API spell the same thing."""
+    if isinstance(value, dict):
+        items = ((key, _normal(item)) for key, item in value.items())
+        return {key: item for key, item in items if item}
+    if isinstance(value, list):
+        is_block = len(value) == 1 and isinstance(value[0], dict)
+        return _normal(value[0]) if is_block else [_normal(item) for item in value]
+    return as_text(value)
