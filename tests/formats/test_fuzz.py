@@ -55,7 +55,7 @@ def test_a_damaged_file_is_read_or_refused_with_a_line(tmp_path, name):
         else:
             outcomes.add("read")
             errors = [loaded.error("", i, ("groups", 0, "count")) for i in range(len(loaded.items))]
-        assert all(1 <= error.line <= text.count("\n") + 1 for error in errors), text
+        assert all(1 <= error.line <= len(f"{text} ".splitlines()) for error in errors), text
     assert outcomes == {"read", "refused"}
 
 

@@ -1,4 +1,5 @@
 import csv
+import gc
 import gzip
 import io
 import unicodedata
@@ -235,3 +236,14 @@ def test_alibaba_pods(data, name, counts, demand):
     bound = sum(bool(job.groups[0].constraints) for job in jobs)
     assert (len(jobs), shared, several, bound) == counts
     assert round(100 * sum(asks) / 6212, 1) == demand
+
+
+def test_the_garbage_collector_is_left_as_it_was(refusal):
+    refusal("jobs.csv", "")
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        refusal("jobs.csv", "")
+        assert not gc.isenabled()
+    finally:
+        gc.enable()

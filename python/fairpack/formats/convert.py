@@ -190,6 +190,8 @@ def _text(value: Any, expected: str = "text") -> str:
 
 
 def _spelling(value: Any) -> str:
+    if type(value) is int and 0 <= value < 2**53:
+        return str(value)
     if isinstance(value, str):
         return values.respell(values.text(value), None if "," in value else ".")
     if isinstance(value, Spelt):

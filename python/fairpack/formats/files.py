@@ -1,7 +1,9 @@
 """Reads a file of any format, and keeps the way back from its models to its lines."""
 
+import gc
 import os
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -21,6 +23,20 @@ from fairpack.models import Job, Node
 _MAX_WARNINGS = 10
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Models hold no cycles, yet looking for some would take half the time of a large file."""
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_collector_paused()
 def read_nodes(path: FilePath, extras: Collection[str] = ()) -> Loaded[Node]:
     """`extras` names numbers that each node may have beside its own fields, such as "price"."""
     text, name, syntax = _open(path)
@@ -33,6 +49,7 @@ def read_nodes(path: FilePath, extras: Collection[str] = ()) -> Loaded[Node]:
     return loaded
 
 
+@_collector_paused()
 def read_jobs(path: FilePath, text: str | None = None) -> Loaded[Job]:
     """`text` is the file's, if it has been read already: a pipe can be read only once."""
     text, name, syntax = _open(path, text)

@@ -157,7 +157,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, path: str) -> FileErro
         cause += "; there is a no-break space nearby"
     elif any(re.search(r"[\[{].*\$\{", line) for line in nearby):
         cause += '; between brackets, "${...}" needs quotes'
-    return FileError(cause, path, mark.line + 1, mark.column + 1)
+    # The end of the file counts as a line of its own.
+    return FileError(cause, path, min(mark.line + 1, len(text.splitlines())), mark.column + 1)
 
 
 def _line(node: yaml.Node, steps: Steps) -> int:
