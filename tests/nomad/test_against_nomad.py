@@ -116,6 +116,7 @@ format("%5.1f|%03d|%-4s|%q|%v|%x|%t|%%|%+[2]d", 1.26, -7, "a", "b", [1, "a"], 25
 [format("%.2e %.2s", 1234.5, "abc"), formatlist("%s=%d", ["a", "b"], 1), chomp("a\n\n")]
 [indent(2, "a\nb"), join("-", [1, true], ["x"]), lower("AB"), title("ab cd_e-f"), strlen("é")]
 [regex_replace("ab", "(a)", "<$${1}>"), replace("a.b", ".", "/"), reverse("ab"), strrev("ab")]
+[regex_replace("é1 a\\d", "[\\w]{1,40}", "x"), regex_replace("a\\d1", "\\\\d", "")]
 [split(",", ""), split("", "ab"), split(",", "a,,b"), substr("hello", -3, -1), substr("hi", 1, 5)]
 [trim("?!a!", "!?"), trimprefix("ab", "a"), trimsuffix("ab", "b"), trimspace(" a\n")]
 [base64encode("é"), base64decode("w6k="), urlencode("a b/c"), md5("a"), sha1("a"), sha256("a")]

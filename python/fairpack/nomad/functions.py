@@ -26,7 +26,16 @@ MAX_DECODED_VALUES = 200_000
 MAX_LISTED_FILES = 10_000
 
 # Nomad has these, but their results are random or have no bearing on where work runs.
-_UNSUPPORTED = {"bcrypt", "formatdate", "rsadecrypt", "timeadd", "uuidv4", "uuidv5", "yamlencode"}
+_UNSUPPORTED = {
+    "bcrypt",
+    "cidrsubnets",
+    "formatdate",
+    "rsadecrypt",
+    "timeadd",
+    "uuidv4",
+    "uuidv5",
+    "yamlencode",
+}
 
 
 class Library:

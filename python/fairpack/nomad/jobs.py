@@ -8,7 +8,7 @@ from fairpack.models import Group, Job, JobType, Reschedule
 from fairpack.nomad import asks, rules
 from fairpack.nomad.asks import CpuScale
 from fairpack.nomad.fields import Fields
-from fairpack.nomad.payload import payload
+from fairpack.nomad.payload import job_digest, payload
 
 T = TypeVar("T", bound=str)
 
@@ -29,10 +29,11 @@ def to_job(job: Fields, scale: CpuScale) -> Job:
     if job.child("Multiregion").present:
         job.warn("multiregion is not modelled: the job is read as for one region", "Multiregion")
     groups: dict[str, Group] = {}
+    digest = job_digest(job)
     for group in job.children("TaskGroups"):
         if group.text("Name") in groups:
             raise group.error(f"there are two groups called {quote(group.text('Name'))}")
-        groups[group.text("Name")] = _group(job, group, kind, scale)
+        groups[group.text("Name")] = _group(job, group, kind, scale, digest)
     if not groups:
         job.warn("Nomad refuses a job without groups")
     return Job(
@@ -56,7 +57,7 @@ def _is_template(job: Fields) -> bool:
     return parameterized or job.child("Periodic").present
 
 
-def _group(job: Fields, group: Fields, kind: JobType, scale: CpuScale) -> Group:
+def _group(job: Fields, group: Fields, kind: JobType, scale: CpuScale, digest: str) -> Group:
     tasks = group.children("Tasks")
     amounts, takes_cores = asks.amounts(group, scale)
     devices, device_rules = asks.devices(group)
@@ -77,7 +78,7 @@ def _group(job: Fields, group: Fields, kind: JobType, scale: CpuScale) -> Group:
         affinities=[rule for owner in (group, *tasks) for rule in rules.affinities(owner)],
         ports=asks.ports(group),
         max_parallel=_max_parallel(job, group, kind),
-        payload=payload(job, group),
+        payload=payload(digest, group),
         reschedule=None if kind in SYSTEM_TYPES else _reschedule(job, group, kind),
         dedicated_cpu=takes_cores,
     )

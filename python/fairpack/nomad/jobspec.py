@@ -14,6 +14,7 @@ Json = dict[str, Any]
 
 # A newer Nomad may add to these, so a name that resembles nothing known is only warned of.
 _GROWING = ("job", "group", "task", "network", "update", "volume")
+_MAX_UNKNOWN = 100
 
 
 class Jobspec:
@@ -23,6 +24,7 @@ class Jobspec:
         self._file = file
         self._warn = warn
         self._places: dict[Steps, tuple[Position, str]] = {}
+        self._unknown: set[Position] = set()
         self.data = self._decode(self._only_job(), ())
 
     def error(self, cause: str, steps: Steps) -> FileError:
@@ -125,15 +127,16 @@ class Jobspec:
 
     def _check_unread(self, name: str, position: Position, kind: str) -> None:
         shape = SHAPES[kind]
-        if shape.unread is None or name in shape.unread.split():
+        if shape.unread is None or name in shape.unread.split() or position in self._unknown:
             return
+        self._unknown.add(position)
         cause = f"the {kind} block takes no {quote(name)}"
         homes = [other for other, known in SHAPES.items() if name in known.names()]
         if meant := closest(name, shape.names()):
             cause += f"; did you mean {quote(meant)}?"
         elif homes:
             cause += f"; it belongs in the {' or '.join(homes)} block"
-        elif kind in _GROWING:
+        elif kind in _GROWING and len(self._unknown) <= _MAX_UNKNOWN:
             return self._warn(lambda: self._file.error(f"{cause}, so it is ignored", position))
         raise self._file.error(cause, position)
 

@@ -14,21 +14,21 @@ from fairpack.nomad.shapes import LOOSE_LISTS
 _LISTS = {"Artifacts": LOOSE_LISTS["artifact"], "Templates": LOOSE_LISTS["template"]}
 
 
-def payload(job: Fields, group: Fields) -> dict[str, str]:
-    inherited = _digest(_meta(job) | _meta(group))
+def job_digest(job: Fields) -> str:
+    return _digest(job.get("Meta"))
+
+
+def payload(inherited: str, group: Fields) -> dict[str, str]:
     tasks = {
         task.text("Name"): _contents(task) for task in group.children("Tasks") if not is_proxy(task)
     }
-    return {"digest": _digest([inherited, tasks])}
+    return {"digest": _digest([inherited, _digest(group.get("Meta")), tasks])}
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(_normal(value), sort_keys=True).encode()).hexdigest()[:16]
-
-
-def _meta(owner: Fields) -> dict[str, Any]:
-    meta = owner.get("Meta")
-    return meta if isinstance(meta, dict) else {}
+    return hashlib.sha256(json.dumps(_normal(value) or None, sort_keys=True).encode()).hexdigest()[
+        :16
+    ]
 
 
 def _contents(task: Fields) -> dict[str, Any]:

@@ -86,7 +86,8 @@ fn replace(text: &str, old: &str, new: &str) -> Unplaced<Value> {
 fn replace_matches(text: &str, pattern: &str, new: &str) -> Unplaced<Value> {
     // Matching takes up to the product of the two lengths.
     affordable(text.len().saturating_mul(pattern.len()))?;
-    let compiled = RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
+    let compiled =
+        RegexBuilder::new(&with_ascii_classes(pattern)).size_limit(MAX_PATTERN_BYTES).build();
     let compiled = compiled.map_err(|_| "the pattern is invalid or too large")?;
     let references = new.matches('$').count();
     let (mut out, mut copied, mut cost) = (String::new(), 0, 0_usize);
@@ -99,6 +100,22 @@ fn replace_matches(text: &str, pattern: &str, new: &str) -> Unplaced<Value> {
         copied = found.end();
     }
     Ok((out + &text[copied..]).into())
+}
+
+/// In Go, `\d`, `\s` and `\w` match only ASCII.
+fn with_ascii_classes(pattern: &str) -> String {
+    let classes = [
+        ("\\d", "[[:digit:]]"),
+        ("\\s", "[[:space:]]"),
+        ("\\w", "[[:word:]]"),
+        ("\\D", "[[:^digit:]]"),
+        ("\\S", "[[:^space:]]"),
+        ("\\W", "[[:^word:]]"),
+    ];
+    let narrow = |part: &str| {
+        classes.iter().fold(part.to_owned(), |part, (wide, ascii)| part.replace(wide, ascii))
+    };
+    pattern.split("\\\\").map(narrow).collect::<Vec<_>>().join("\\\\")
 }
 
 fn split(text: &str, separator: &str) -> Unplaced<Value> {

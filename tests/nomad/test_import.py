@@ -1,0 +1,126 @@
+"""A real Nomad server with synthetic nodes and running jobs, imported."""
+
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import fairpack as fp
+from fairpack.nomad import client
+from fairpack.nomad.survey import Surveyor
+from support.nomad_peer import node_id
+
+JOBS = Path(__file__).parent / "jobs"
+GPUS = {
+    "Vendor": "nvidia",
+    "Type": "gpu",
+    "Name": "T4",
+    "Instances": [{"ID": f"GPU-{i}", "Healthy": i != 0} for i in range(4)],
+    "Attributes": {"memory": {"Int": 16, "Unit": "GiB"}},
+}
+RESERVED = {
+    "Cpu": {"CpuShares": 500},
+    "Memory": {"MemoryMB": 1024},
+    "Networks": {"ReservedHostPorts": "22,8000-8002"},
+}
+NODES = [
+    *({"id": f"n{i}", "meta": {"rack": f"r{i % 2}"}, "resources": {"cores": 4}} for i in range(4)),
+    {"id": "gpu", "devices": [GPUS], "record": {"ReservedResources": RESERVED}},
+    {
+        "id": "store",
+        "attributes": {"driver.docker": None},
+        "record": {"HostVolumes": {"pg": {"Name": "pg", "Path": "/pg"}}},
+    },
+]
+
+
+def hcl(name, job="", group="", resources="cpu = 100", driver="exec"):
+    task = f'task "t" {{\ndriver = "{driver}"\nresources {{\n{resources}\n}}\n}}'
+    return f'job "{name}" {{\n{job}\ngroup "g" {{\n{group}\n{task}\n}}\n}}\n'
+
+
+APART = "constraint { distinct_hosts = true }"
+VOLUME = 'volume "v" {\ntype = "host"\nsource = "pg"\n}'
+RUNNING = [
+    hcl("web", APART, 'count = 3\nnetwork {\nport "http" { static = 80 }\nport "x" {}\n}'),
+    hcl("web", APART + '\nnamespace = "staging"', "count = 2"),
+    hcl("db", group=VOLUME, resources="memory = 4096"),
+    hcl("train", resources='device "nvidia/gpu" { count = 2 }'),
+    hcl("agent", 'type = "system"', driver="docker"),
+    hcl("sweep", 'type = "sysbatch"'),
+    hcl("report", 'type = "batch"', "count = 4"),
+    hcl("nightly", 'type = "batch"\nperiodic { crons = ["0 0 29 2 *"] }'),
+    hcl("broken", group="count = 2\nreschedule {\nattempts = 0\nunlimited = false\n}"),
+    hcl("retired"),
+]
+
+
+@pytest.fixture(scope="module")
+def settled(nomad):
+    nomad.add_nodes(NODES)
+    nomad.request("POST", "/v1/namespace/staging", {"Name": "staging"})
+    texts = [(JOBS / "phases.nomad.hcl").read_text(), *RUNNING]
+    nomad.run(map(nomad.parse, texts))
+    allocations = nomad.allocations()
+    nomad.set_allocation_status(allocations, "running")
+    for job, count, status in [
+        ("report", 3, "complete"),
+        ("sweep", 2, "complete"),
+        ("broken", 1, "failed"),
+    ]:
+        nomad.set_allocation_status([a for a in allocations if a.job == job][:count], status)
+    nomad.stop("retired")
+    return nomad
+
+
+@pytest.fixture(scope="module")
+def survey(settled):
+    with pytest.MonkeyPatch.context() as patch, client.Client(settled.address, "", 30) as reader:
+        patch.setattr(client, "PAGE_SIZE", 4)
+        return Surveyor(reader).survey()
+
+
+def test_nodes(survey):
+    nodes = {node.name: node for node in survey.nodes}
+    assert {node.id for node in survey.nodes} == {node_id(node["id"]) for node in NODES}
+    gpu, store = nodes["gpu"], nodes["store"]
+    assert gpu.resources == {"cpu": 4000, "memory": 8192, "disk": 100_000}
+    assert (gpu.reserved, gpu.reserved_ports) == (
+        {"cpu": 500, "memory": 1024},
+        [22, 8000, 8001, 8002],
+    )
+    assert gpu.devices == [fp.Device("gpu", 4, "T4", "nvidia", {"memory": "16 GiB"}, [0])]
+    marks = [store.attributes[key] for key in ("driver.docker", "driver.exec", "host_volume.pg")]
+    assert marks == ["0", "1", "rw"]
+
+
+def test_every_copy_is_accounted_for(survey):
+    found = Counter((adoption.job, adoption.status) for adoption in survey.adoptions)
+    assert found == {
+        ("phases", "running"): 5,
+        ("web", "running"): 3,
+        ("staging/web", "running"): 2,
+        ("db", "running"): 1,
+        ("train", "running"): 1,
+        ("agent", "running"): 5,
+        ("sweep", "running"): 4,
+        ("sweep", "complete"): 2,
+        ("report", "running"): 1,
+        ("report", "complete"): 3,
+        ("broken", "running"): 1,
+        (None, "stopping"): 1,
+    }
+    jobs = {job.id: job for job in survey.jobs}
+    assert jobs["nightly"].template
+    assert jobs["broken"].groups[0].count == 1
+    assert survey.warnings == [
+        "job 'broken': copies that failed for good are taken off their group's count"
+    ]
+
+
+def test_a_file_asks_for_what_nomad_allocated(survey):
+    job = fp.nomad.load_job(JOBS / "phases.nomad.hcl", mhz_per_core=1000, keep_mhz=True)
+    held = {a.group: a.resources for a in survey.adoptions if a.job == "phases"}
+    assert held == {group.name: group.resources for group in job.groups}
+    (registered,) = (other for other in survey.jobs if other.id == "phases")
+    assert [group.payload for group in registered.groups] == [group.payload for group in job.groups]
