@@ -48,6 +48,7 @@ HOSTILE = {
     "loops under try": job(f"try({loops('can(1 / 0)')}, 1)"),
     "loops of library calls": job(loops('md5("")')),
     "loops of patterns": job(loops('regex_replace("a", "\\\\w+", "")')),
+    "rescanning pattern": job(f'regex_replace({BIG}, " *x| ", "")'),
     "dynamic blocks": 'job "j" {\n' + DYNAMIC * 4 + "}\n}\n" * 4 + "}",
     "range": job("range(1e12)"),
     "product": job("setproduct(" + "range(1000), " * 9 + ")"),

@@ -1,7 +1,6 @@
 """Reads a job file, in HCL or as the JSON of Nomad's API."""
 
 import json
-import math
 import os
 import warnings
 from collections import defaultdict
@@ -60,11 +59,12 @@ def load_job(
     return job
 
 
-def _cpu_scale(mhz_per_core: object, keep_mhz: bool) -> CpuScale:
+def _cpu_scale(mhz_per_core: float | None, keep_mhz: bool) -> CpuScale:
     if mhz_per_core is None:
         return CpuScale()
-    if not isinstance(mhz_per_core, Real) or not 0 < float(mhz_per_core) < math.inf:
-        raise InputError(f"must be a number above 0, not {mhz_per_core!r}", "mhz_per_core")
+    is_number = isinstance(mhz_per_core, Real) and not isinstance(mhz_per_core, bool)
+    if not is_number or not 0 < mhz_per_core < 1e9:
+        raise InputError(f"must be a speed in MHz above 0, not {mhz_per_core!r}", "mhz_per_core")
     speed = Fraction(str(float(mhz_per_core)))
     return CpuScale(core=speed) if keep_mhz else CpuScale(1000 / speed, Fraction(1000))
 

@@ -28,11 +28,11 @@ def to_node(node: Fields, drivers: Iterable[str]) -> Node:
         held |= _ports(address, "ReservedPorts")
     if node.whole("NodeMaxAllocs"):
         node.warn("node_max_allocs is not modelled")
-    attributes = node.text_map("Attributes")
+    attributes, size = node.text_map("Attributes"), _amounts(total)
     return Node(
         node.text("ID"),
-        resources=_amounts(total),
-        reserved={name: amount for name, amount in _amounts(reserved).items() if amount},
+        resources=size,
+        reserved={name: min(n, size[name]) for name, n in _amounts(reserved).items() if n},
         devices=[_device(device) for device in _device_groups(node)],
         datacenter=node.text("Datacenter"),
         pool=node.text("NodePool", "default"),

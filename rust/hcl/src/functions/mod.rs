@@ -12,7 +12,8 @@ use crate::value::Value;
 
 /// The fixed cost of a call that leaves this crate.
 pub const LIBRARY_COST: usize = 4096;
-const PATTERN_COST: usize = 16 * 1024;
+const PATTERN_COST: usize = 64 * 1024;
+const PATTERN_BYTE_COST: usize = 256;
 
 pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
     for family in [collections::call, strings::call, numbers::call] {
@@ -27,7 +28,11 @@ pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
 pub fn cost(name: &str, arguments: &[Value]) -> usize {
     let (fixed, unread) = match name {
         "element" | "index" | "length" | "lookup" => (0, 1),
-        "regex_replace" => (PATTERN_COST, 0),
+        "regex_replace" => (
+            PATTERN_COST
+                + arguments.first().map_or(0, Value::cost).saturating_mul(PATTERN_BYTE_COST),
+            0,
+        ),
         _ => (0, 0),
     };
     arguments.iter().skip(unread).map(Value::cost).fold(fixed, usize::saturating_add)

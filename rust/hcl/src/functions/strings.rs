@@ -93,7 +93,9 @@ fn replace_matches(text: &str, pattern: &str, new: &str) -> Unplaced<Value> {
     let (mut out, mut copied, mut cost) = (String::new(), 0, 0_usize);
     for captures in compiled.captures_iter(text) {
         let found = captures.get_match();
-        cost = cost.saturating_add(found.len().saturating_mul(references) + new.len() + VALUE_COST);
+        // Some patterns scan to the end of the text for every match.
+        let scan = (text.len() - found.end()) / 4;
+        cost = cost.saturating_add(found.len().saturating_mul(references) + new.len() + scan);
         affordable(cost)?;
         out.push_str(&text[copied..found.start()]);
         captures.expand(new, &mut out);
