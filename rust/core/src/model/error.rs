@@ -38,8 +38,20 @@ impl Error {
 
     /// Puts `parent` in front of the field's path.
     pub fn at(mut self, parent: impl Display) -> Self {
-        let dot = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
+        let parent = parent.to_string();
+        let is_joined =
+            !parent.is_empty() && !self.field.is_empty() && !self.field.starts_with('[');
+        let dot = if is_joined { "." } else { "" };
         self.field = format!("{parent}{dot}{}", self.field);
+        self
+    }
+
+    /// Adds the id of the row at fault, which is easier to find than its number.
+    pub fn about(mut self, kind: &str, id: &str) -> Self {
+        let id: String = id.chars().take(80).collect();
+        if !id.is_empty() && !self.cause.contains(&format!("{id:?}")) {
+            self.cause += &format!(" ({kind} {id:?})");
+        }
         self
     }
 }

@@ -35,6 +35,18 @@ pub enum Round {
 }
 
 impl Quantity {
+    /// The value of an amount that has been normalised.
+    pub fn as_whole(&self) -> i64 {
+        if let Self::Whole(whole) = self { *whole } else { 0 }
+    }
+
+    pub fn from_thousandths(thousandths: i64) -> Self {
+        match thousandths % 1000 {
+            0 => Self::Whole(thousandths / 1000),
+            _ => Self::Real(thousandths as f64 / 1000.0),
+        }
+    }
+
     /// The amount in whole units of `resource`, at most `limit`.
     pub fn whole(&self, resource: &str, round: Round, limit: i64) -> Result<i64> {
         let thousandths = self.thousandths(resource, round, limit)?;
@@ -94,6 +106,8 @@ fn parse_amount(text: &str, resource: &str, round: Round) -> Option<f64> {
     let (multiplier, divisor) = match (resource, unit.to_ascii_lowercase().as_str()) {
         ("cpu", _) if unit == "m" => (1, 1),
         ("cpu", "core" | "cores") => (1000, 1),
+        // Docker means MiB by it, and Kubernetes thousandths of a byte.
+        _ if unit == "m" => return None,
         (_, unit) if SIZED.contains(&resource) => (bytes_in(unit)?, MIB),
         _ => return None,
     };
@@ -102,7 +116,7 @@ fn parse_amount(text: &str, resource: &str, round: Round) -> Option<f64> {
         return number.parse().ok();
     }
     // Exact decimal arithmetic, or 0.1 cores would round up to 101 thousandths.
-    let (whole, decimals) = number.split_once('.').unwrap_or((number, ""));
+    let (whole, decimals) = unsigned(number)?.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{decimals}").parse().ok()?;
     let divisor = 10u128.checked_pow(decimals.len().try_into().ok()?)?.checked_mul(divisor)?;
     let scaled = digits.checked_mul(multiplier)?;
@@ -122,7 +136,7 @@ impl fmt::Display for Quantity {
         match self {
             Self::Whole(whole) => write!(out, "{whole}"),
             Self::Real(real) => write!(out, "{real:?}"),
-            Self::Text(text) => write!(out, "{text:?}"),
+            Self::Text(text) => write!(out, "{:?}", text.chars().take(80).collect::<String>()),
         }
     }
 }
@@ -180,15 +194,18 @@ impl TryFrom<Quantity> for Seconds {
     }
 }
 
-/// Reads `90`, `1h30m`, or `P1DT5400S`, which is how a `timedelta` arrives.
+/// Reads `90`, `1h30m`, `2 hours`, or `P1DT5400S`, which is how a `timedelta` arrives.
 fn parse_duration(text: &str) -> Option<f64> {
-    if let Ok(seconds) = text.parse() {
-        return Some(seconds);
+    if let Ok(seconds) = text.parse::<f64>() {
+        return Some(seconds + 0.0);
     }
     let text = match text.strip_prefix('P') {
-        Some(iso) => iso.replace('T', "").to_ascii_lowercase(),
-        None => text.replace(' ', ""),
+        // Before the T, an M would be months.
+        Some(iso) if iso.split('T').next()?.contains('M') => return None,
+        Some(iso) => iso.replace('T', ""),
+        None => text.into(),
     };
+    let text = text.to_lowercase();
     let (mut rest, mut total) = (text.as_str(), None);
     while !rest.is_empty() {
         let (number, tail) = rest.split_at(rest.find(char::is_alphabetic)?);
@@ -198,15 +215,20 @@ fn parse_duration(text: &str) -> Option<f64> {
             "ns" => 1e-9,
             "us" | "µs" => 1e-6,
             "ms" => 1e-3,
-            "s" => 1.0,
-            "m" | "min" => 60.0,
-            "h" => 3600.0,
-            "d" => 86_400.0,
-            "w" => 604_800.0,
+            "s" | "sec" | "second" | "seconds" => 1.0,
+            "m" | "min" | "minute" | "minutes" => 60.0,
+            "h" | "hour" | "hours" => 3600.0,
+            "d" | "day" | "days" => 86_400.0,
+            "w" | "week" | "weeks" => 604_800.0,
             _ => return None,
         };
-        *total.get_or_insert(0.0) += number.parse::<f64>().ok().filter(|n| *n >= 0.0)? * scale;
+        *total.get_or_insert(0.0) += unsigned(number)?.parse::<f64>().ok()? * scale;
         rest = tail;
     }
     total
+}
+
+/// The text of a number, if it is only digits and a point.
+fn unsigned(number: &str) -> Option<&str> {
+    Some(number.trim()).filter(|number| number.bytes().all(|b| b.is_ascii_digit() || b == b'.'))
 }

@@ -1,0 +1,187 @@
+//! Jobs are submitted and stopped, and their allocations reported on.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::{Cluster, Listing, Time};
+use crate::intake::mark_misplaced;
+use crate::model::{
+    AllocationId, At, JobId, JobSpec, JobType, LaneId, Name, Pulse, Result, require,
+};
+use crate::state::{Deployment, DeploymentStatus, Effect, Job, Phase, Seat, Status};
+
+impl Cluster {
+    /// Adds or updates jobs. One that is unchanged and was not stopped is left alone.
+    pub fn submit(&mut self, specs: Vec<JobSpec>, now: Time, pulse: &mut Pulse) -> Result<()> {
+        self.at_time(now, |cluster| {
+            cluster.state.wake_ledgers();
+            let mut seen = FxHashSet::default();
+            for (row, spec) in specs.into_iter().enumerate() {
+                pulse.beat(row as u64)?;
+                let name = spec.id.clone();
+                require!(
+                    seen.insert(name.clone()),
+                    format_args!("jobs[{row}].id"),
+                    "{name:?} is given twice"
+                );
+                cluster
+                    .submit_one(spec)
+                    .map_err(|error| error.about("job", &name))
+                    .at_row("jobs", row)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn submit_one(&mut self, mut spec: JobSpec) -> Result<()> {
+        spec.normalise()?;
+        let former = self.state.tallies().job_ids.get(&spec.id).copied();
+        if let Some(old) = former.map(|id| self.state.job(id)) {
+            require!(
+                old.spec.user == spec.user,
+                "user",
+                "the job belongs to {:?}, not to {:?}",
+                old.spec.user,
+                spec.user
+            );
+            require!(
+                old.spec.kind == spec.kind,
+                "type",
+                "cannot change; submit the job under a new id"
+            );
+            if old.spec == spec && !old.stopped {
+                return Ok(());
+            }
+        }
+        self.install(spec, former)
+    }
+
+    pub(crate) fn install(&mut self, spec: JobSpec, former: Option<JobId>) -> Result<()> {
+        let job = Arc::new(self.intake.job(&mut self.state, spec, former)?);
+        let vacant = || self.state.tallies().vacant_jobs.first().copied();
+        let id = former.or_else(vacant).unwrap_or(JobId::at(self.state.facts().jobs.len()));
+        if former.is_some() {
+            self.reset_seats(id, &job);
+            self.supersede(id);
+        }
+        self.state.apply(Effect::Job(id, Some(job.clone())));
+        if former.is_some() {
+            mark_misplaced(&mut self.state, &mut self.indexes.placer.filters, id);
+        }
+        let rolls = job.spec.groups.iter().any(|group| group.max_parallel > 0);
+        if job.spec.kind == JobType::Service && rolls && !job.spec.template {
+            let (record, changed_at) = (self.state.next_record(), self.state.now());
+            let deployment = Deployment {
+                id: record,
+                version: job.version,
+                status: DeploymentStatus::Running,
+                changed_at,
+            };
+            self.state.apply(Effect::Deployment(id, record, Some(Box::new(deployment))));
+        }
+        self.state.open_evaluation(id);
+        Ok(())
+    }
+
+    /// New work starts with a clean slate, but still waits for an evicted copy to exit.
+    fn reset_seats(&mut self, id: JobId, new: &Job) {
+        let record = self.state.facts().job(id);
+        let current = |job: &Job, lane: LaneId| {
+            let group = job.lanes[lane.index()].group.as_ref().filter(|_| !job.stopped)?;
+            Some(job.revision(lane, group.revision).clone())
+        };
+        let is_same = |lane| {
+            current(&record.job, lane).zip(current(new, lane)).is_some_and(|(a, b)| a.is_like(&b))
+        };
+        let kept: Vec<_> = record.job.lane_ids().map(is_same).collect();
+        let is_void = |lane: LaneId, number: u32, seat: &Seat| {
+            let is_dropped = !new.spec.kind.is_per_node() && number >= new.wanted(lane);
+            !kept[lane.index()] || (is_dropped && seat.phase != Phase::Done)
+        };
+        let void =
+            record.seats.iter().filter(|((lane, number), seat)| is_void(*lane, *number, seat));
+        for (lane, number) in void.map(|(place, _)| *place).collect::<Vec<_>>() {
+            self.state.edit_seat((id, lane, number), |seat| {
+                let phase =
+                    if matches!(seat.phase, Phase::Exiting(_)) { seat.phase } else { Phase::Open };
+                *seat = Seat { phase, ..Seat::default() };
+            });
+        }
+    }
+
+    fn supersede(&mut self, id: JobId) {
+        self.state.close_evaluation(id);
+        self.state.end_deployment(id, DeploymentStatus::Cancelled);
+    }
+
+    /// The next round tells their allocations to stop.
+    pub fn stop(&mut self, names: &[Name], now: Time) -> Result<()> {
+        self.at_time(now, |cluster| {
+            for name in names {
+                let id = cluster.job_id(name)?;
+                let job = cluster.state.job(id);
+                if !job.stopped {
+                    let job = Job { stopped: true, changed_at: cluster.state.now(), ..job.clone() };
+                    cluster.reset_seats(id, &job);
+                    cluster.supersede(id);
+                    cluster.state.apply(Effect::Job(id, Some(Arc::new(job))));
+                    cluster.state.open_evaluation(id);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Records exits, and returns the pending allocations that may now start.
+    pub fn finish(
+        &mut self,
+        ids: &[i64],
+        status: Status,
+        now: Time,
+        pulse: &mut Pulse,
+    ) -> Result<Option<Listing>> {
+        require!(
+            matches!(status, Status::Complete | Status::Failed),
+            "status",
+            "must be \"complete\" or \"failed\""
+        );
+        self.at_time(now, |cluster| {
+            let mut ready = Vec::new();
+            cluster
+                .each_live(ids, pulse, |cluster, id| cluster.state.end(id, status, &mut ready))?;
+            ready.retain(|&id| cluster.state.allocation(id).status == Status::Running);
+            ready.sort_unstable();
+            Ok((!ready.is_empty()).then(|| cluster.listing(ready)))
+        })
+    }
+
+    pub fn mark_healthy(&mut self, ids: &[i64], now: Time, pulse: &mut Pulse) -> Result<()> {
+        self.at_time(now, |cluster| {
+            cluster.each_live(ids, pulse, |Self { state, .. }, id| {
+                let allocation = state.allocation(id);
+                if allocation.status.is_active() && !allocation.healthy {
+                    let copy = allocation.copy();
+                    state.edit_allocation(id, |allocation| allocation.healthy = true);
+                    copy.inspect(|copy| state.edit_seat(copy.place(), |seat| seat.gated = false));
+                }
+            })
+        })
+    }
+
+    fn each_live(
+        &mut self,
+        ids: &[i64],
+        pulse: &mut Pulse,
+        mut change: impl FnMut(&mut Self, AllocationId),
+    ) -> Result<()> {
+        for (row, &id) in ids.iter().enumerate() {
+            pulse.beat(row as u64)?;
+            if let Some(allocation) = self.live_allocation(id).at_row("ids", row)? {
+                let id = allocation.id;
+                change(self, id);
+            }
+        }
+        Ok(())
+    }
+}

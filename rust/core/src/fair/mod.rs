@@ -1,0 +1,9 @@
+//! Fair share: each user's standing, the prices that weigh resources, and DRU.
+
+mod dru;
+mod prices;
+mod standing;
+
+pub use dru::{Scores, each_running, scores};
+pub use prices::{Prices, move_prices};
+pub use standing::{Standing, Standings, settings_of};

@@ -1,0 +1,142 @@
+//! One user's settings in one pool, worked out against the pool's capacity.
+
+use std::ops::Index;
+
+use super::Prices;
+use crate::model::{
+    ANY, AccountId, Catalog, MAX_TOTAL, Name, NameMap, Quantity, Resource, Round, Totals, UserSpec,
+};
+use crate::state::{Facts, State};
+
+#[derive(Clone, Debug)]
+pub struct Standing {
+    pub weight: f64,
+    pub safe_threshold: f64,
+    /// By resource, with those that it omits filled in.
+    pub guarantee: Option<Vec<f64>>,
+    pub quota: Vec<(Resource, i64)>,
+    /// Only the resources that count.
+    divisors: Vec<(Resource, f64)>,
+    /// A share is a fixed divisor, which prices leave alone.
+    follows_prices: bool,
+}
+
+/// A user's own settings, over the defaults for that user, for that pool, and for everyone.
+pub fn settings_of(facts: &Facts, user: &Name, pool: &Name) -> UserSpec {
+    let own = UserSpec { name: user.clone(), pool: pool.clone(), ..UserSpec::default() };
+    if facts.users.is_empty() {
+        return own;
+    }
+    let any = &Name::from(ANY);
+    let keys = [(user, pool), (user, any), (any, pool), (any, any)];
+    keys.iter()
+        .filter_map(|&(user, pool)| facts.users.get(&(user.clone(), pool.clone())))
+        .fold(own, UserSpec::or)
+}
+
+fn amounts(catalog: &Catalog, named: &NameMap<Quantity>) -> Vec<(Resource, i64)> {
+    let known = named.iter().filter_map(|(name, amount)| {
+        let (resource, thousandths) =
+            (catalog.find(name)?, amount.thousandths(name, Round::Down, MAX_TOTAL).ok()?);
+        Some((resource, thousandths / (1000 / catalog.unit(resource))))
+    });
+    known.collect()
+}
+
+impl Standing {
+    pub fn new(settings: &UserSpec, catalog: &Catalog, capacity: &Totals) -> Self {
+        let given = |named: &Option<NameMap<Quantity>>| {
+            named.as_ref().filter(|named| !named.is_empty()).map(|named| amounts(catalog, named))
+        };
+        let guarantee = given(&settings.guarantee).map(|named| {
+            let present = named.iter().filter(|&&(resource, _)| capacity.get(resource) > 0);
+            let fraction = present
+                .map(|&(r, amount)| amount as f64 / capacity.get(r) as f64)
+                .fold(0.0, f64::max);
+            let mut all: Vec<_> =
+                catalog.resources().map(|r| fraction * capacity.get(r) as f64).collect();
+            named.iter().for_each(|&(resource, amount)| all[resource.index()] = amount as f64);
+            all
+        });
+        let share = given(&settings.share);
+        let follows_prices = share.is_none();
+        let divisors = share.unwrap_or_else(|| capacity.iter().collect());
+        Self {
+            weight: settings.weight.unwrap_or(1.0),
+            safe_threshold: settings.safe_threshold.unwrap_or(1.0),
+            guarantee,
+            quota: given(&settings.quota).unwrap_or_default(),
+            divisors: divisors.into_iter().map(|(r, amount)| (r, amount.max(1) as f64)).collect(),
+            follows_prices,
+        }
+    }
+
+    /// The score of a cumulative request.
+    pub fn dru(&self, sum: &Totals, prices: &Prices) -> f64 {
+        let prices = if self.follows_prices { prices } else { &Prices::FLAT };
+        let shares =
+            self.divisors.iter().map(|&(r, divisor)| sum.get(r) as f64 / divisor * prices.get(r));
+        shares.fold(0.0, |most, share| if share > most { share } else { most }) / self.weight
+    }
+
+    /// Whether waiting work with this cumulative request is within the guarantee.
+    pub fn guarantees(&self, sum: &Totals) -> bool {
+        self.covers(sum, self.safe_threshold.min(1.0))
+    }
+
+    /// Whether running work with this cumulative request is safe from other users.
+    pub fn protects(&self, sum: &Totals) -> bool {
+        self.covers(sum, self.safe_threshold)
+    }
+
+    fn covers(&self, sum: &Totals, times: f64) -> bool {
+        // The slack is for a float's last bit: 0.7 of 1000 covers 700.
+        let within =
+            |(&sum, guaranteed): (&i64, &f64)| sum as f64 <= times * guaranteed * (1.0 + 1e-12);
+        self.guarantee
+            .as_ref()
+            .is_some_and(|guarantee| sum.as_slice().iter().zip(guarantee).all(within))
+    }
+
+    /// The first resource in which adding `more` to `active` would pass the quota.
+    pub fn over_quota(&self, active: &Totals, more: impl Fn(Resource) -> i64) -> Option<Resource> {
+        let passes = |&&(resource, quota): &&(Resource, i64)| {
+            more(resource) > 0 && active.get(resource) + more(resource) > quota
+        };
+        self.quota.iter().find(passes).map(|&(resource, _)| resource)
+    }
+}
+
+/// Every account's standing.
+#[derive(Default)]
+pub struct Standings {
+    all: Vec<Standing>,
+    epoch: u64,
+}
+
+impl Standings {
+    pub fn refresh(&mut self, state: &State) -> &Self {
+        let (facts, tallies) = (state.facts(), state.tallies());
+        if std::mem::replace(&mut self.epoch, tallies.terms_epoch) != tallies.terms_epoch {
+            self.all.clear();
+        }
+        for account in &facts.accounts[self.all.len()..] {
+            let settings =
+                settings_of(facts, &account.user, &facts.pools[account.pool.index()].name);
+            self.all.push(Standing::new(
+                &settings,
+                &facts.catalog,
+                &tallies.capacity(facts, account.pool),
+            ));
+        }
+        self
+    }
+}
+
+impl Index<AccountId> for Standings {
+    type Output = Standing;
+
+    fn index(&self, account: AccountId) -> &Standing {
+        &self.all[account.index()]
+    }
+}

@@ -1,0 +1,273 @@
+//! A cluster's settings.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    At, MAX_TOTAL, MEMORY_MAX, Name, NameMap, Quantity, Result, Round, Seconds, check_name,
+    default_name, require,
+};
+
+/// The user or pool name under which defaults are kept.
+pub const ANY: &str = "*";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a Config")]
+pub struct Config {
+    pub strategy: Strategy,
+    pub fair_share: FairShare,
+    pub preemption: Option<Preemption>,
+    /// Only on the way in and out: a cluster keeps its users apart from its other settings.
+    pub users: Vec<UserSpec>,
+    pub admission: NameMap<Policy>,
+    pub pool_admission: NameMap<NameMap<Policy>>,
+    pub stale_after: Seconds,
+    pub retention: Retention,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Strategy {
+    Binpack,
+    Spread,
+    Tight,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a FairShare")]
+pub struct FairShare {
+    pub half_life: Seconds,
+    pub min_price: f64,
+    pub hold_after: Option<Seconds>,
+    pub overtake: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a Preemption")]
+pub struct Preemption {
+    pub margin: f64,
+    pub min_runtime: Seconds,
+    pub max_victims: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a Retention")]
+pub struct Retention {
+    pub job: Seconds,
+    pub evaluation: Seconds,
+    pub batch_evaluation: Seconds,
+    pub deployment: Seconds,
+    pub node: Seconds,
+    pub allocation: Seconds,
+    pub interval: Option<Seconds>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a User")]
+pub struct UserSpec {
+    pub name: Name,
+    #[serde(default = "default_name")]
+    pub pool: Name,
+    pub weight: Option<f64>,
+    pub guarantee: Option<NameMap<Quantity>>,
+    pub quota: Option<NameMap<Quantity>>,
+    pub safe_threshold: Option<f64>,
+    pub share: Option<NameMap<Quantity>>,
+}
+
+/// What running work is charged for one resource.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "policy", rename_all = "lowercase", deny_unknown_fields)]
+#[serde(expecting = "Reserved, Unchecked, Volatile or Reclaim")]
+pub enum Policy {
+    #[default]
+    Reserved,
+    Unchecked(Unchecked),
+    Volatile(Volatile),
+    Reclaim(Reclaim),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Unchecked {
+    pub max_overcommit: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Volatile {
+    pub factor: f64,
+    pub max_overcommit: Option<f64>,
+    pub memory_per_disk: Option<f64>,
+    pub min_factor: f64,
+    pub max_factor: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reclaim {
+    pub factor: f64,
+    pub window: Seconds,
+    pub percentile: f64,
+    pub max_overcommit: Option<f64>,
+}
+
+const HOUR: f64 = 3600.0;
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::Binpack,
+            fair_share: FairShare::default(),
+            preemption: None,
+            users: Vec::new(),
+            admission: NameMap::default(),
+            pool_admission: NameMap::default(),
+            stale_after: Seconds(HOUR),
+            retention: Retention::default(),
+        }
+    }
+}
+
+impl Default for FairShare {
+    fn default() -> Self {
+        let hold_after = Some(Seconds(HOUR / 2.0));
+        Self { half_life: Seconds(6.0 * HOUR), min_price: 0.25, hold_after, overtake: true }
+    }
+}
+
+impl Default for Preemption {
+    fn default() -> Self {
+        Self { margin: 0.05, min_runtime: Seconds(0.0), max_victims: None }
+    }
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self {
+            job: Seconds(4.0 * HOUR),
+            evaluation: Seconds(HOUR),
+            batch_evaluation: Seconds(24.0 * HOUR),
+            deployment: Seconds(HOUR),
+            node: Seconds(24.0 * HOUR),
+            allocation: Seconds(HOUR),
+            interval: Some(Seconds(300.0)),
+        }
+    }
+}
+
+impl Default for Volatile {
+    fn default() -> Self {
+        Self {
+            factor: 0.8,
+            max_overcommit: None,
+            memory_per_disk: None,
+            min_factor: 0.5,
+            max_factor: 1.0,
+        }
+    }
+}
+
+impl Default for Reclaim {
+    fn default() -> Self {
+        Self { factor: 0.8, window: Seconds(168.0 * HOUR), percentile: 95.0, max_overcommit: None }
+    }
+}
+
+fn check_range(value: f64, low: f64, high: f64, field: &str) -> Result<()> {
+    require!((low..=high).contains(&value), field, "must be from {low} to {high}, not {value}");
+    Ok(())
+}
+
+impl Config {
+    pub fn check(&self) -> Result<()> {
+        let FairShare { half_life, min_price, .. } = self.fair_share;
+        require!(half_life.0 > 0.0, "fair_share.half_life", "must be more than zero");
+        check_range(min_price, 1e-6, 1.0, "fair_share.min_price")?;
+        if let Some(preemption) = self.preemption {
+            check_range(preemption.margin, 0.0, 1e6, "preemption.margin")?;
+        }
+        self.policies().try_for_each(|(field, _, policy)| policy.check().at(field))
+    }
+
+    /// Every admission policy, with its field and its resource's name.
+    pub fn policies(&self) -> impl Iterator<Item = (String, &Name, &Policy)> {
+        let pools =
+            self.pool_admission.iter().map(|(pool, map)| (format!("pool_admission.{pool}"), map));
+        std::iter::once(("admission".to_owned(), &self.admission)).chain(pools).flat_map(
+            |(field, map)| {
+                map.iter().map(move |(resource, policy)| {
+                    (format!("{field}.{resource}"), resource, policy)
+                })
+            },
+        )
+    }
+}
+
+impl Policy {
+    pub fn max_overcommit(&self) -> Option<f64> {
+        match self {
+            Self::Reserved => None,
+            Self::Unchecked(policy) => policy.max_overcommit,
+            Self::Volatile(policy) => policy.max_overcommit,
+            Self::Reclaim(policy) => policy.max_overcommit,
+        }
+    }
+
+    fn check(&self) -> Result<()> {
+        check_range(self.max_overcommit().unwrap_or(1.0), 1.0, 1e6, "max_overcommit")?;
+        match self {
+            Self::Reserved | Self::Unchecked(_) => Ok(()),
+            Self::Volatile(policy) => {
+                check_range(policy.factor, 0.0, 1.0, "factor")?;
+                check_range(policy.memory_per_disk.unwrap_or(1.0), 1e-9, 1e9, "memory_per_disk")?;
+                check_range(policy.min_factor, 0.0, 1.0, "min_factor")?;
+                check_range(policy.max_factor, policy.min_factor, 1.0, "max_factor")
+            }
+            Self::Reclaim(policy) => {
+                check_range(policy.factor, 0.0, 1.0, "factor")?;
+                require!(policy.window.0 >= 1.0, "window", "must be at least a second");
+                check_range(policy.percentile, 1.0, 100.0, "percentile")
+            }
+        }
+    }
+}
+
+impl UserSpec {
+    pub fn normalise(&mut self) -> Result<()> {
+        check_name(&self.name, "name")?;
+        check_name(&self.pool, "pool")?;
+        check_range(self.weight.unwrap_or(1.0), 1e-9, 1e9, "weight")?;
+        check_range(self.safe_threshold.unwrap_or(1.0), 0.0, 1e9, "safe_threshold")?;
+        let maps = [
+            ("guarantee", &mut self.guarantee),
+            ("quota", &mut self.quota),
+            ("share", &mut self.share),
+        ];
+        for (field, amounts) in maps {
+            for (name, amount) in amounts.iter_mut().flat_map(NameMap::iter_mut) {
+                let place = format!("{field}.{name}");
+                require!(
+                    &**name != MEMORY_MAX,
+                    place,
+                    "is a limit on an allocation, not a resource"
+                );
+                let thousandths = amount.thousandths(name, Round::Down, MAX_TOTAL).at(&place)?;
+                require!(thousandths > 0 || field != "share", place, "must be more than zero");
+                *amount = Quantity::from_thousandths(thousandths);
+            }
+        }
+        Ok(())
+    }
+
+    /// These settings, with `fallback`'s where there are none.
+    pub fn or(self, fallback: &Self) -> Self {
+        Self {
+            weight: self.weight.or(fallback.weight),
+            guarantee: self.guarantee.or_else(|| fallback.guarantee.clone()),
+            quota: self.quota.or_else(|| fallback.quota.clone()),
+            safe_threshold: self.safe_threshold.or(fallback.safe_threshold),
+            share: self.share.or_else(|| fallback.share.clone()),
+            ..self
+        }
+    }
+}

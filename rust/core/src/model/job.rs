@@ -1,0 +1,371 @@
+//! A job as its owner describes it.
+
+use rmpv::Value;
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    At, MAX_AMOUNT, Name, NameMap, Quantity, Result, Round, Seconds, Text, check_name,
+    default_name, require,
+};
+
+pub const MAX_COUNT: i64 = 10_000_000;
+pub const MAX_GROUPS: usize = 10_000;
+/// Constraints, affinities, spreads or ports, each, on one job or group.
+pub const MAX_RULES: usize = 1000;
+/// The summed weight of a group's affinities, so that a node's score fits in 32 bits.
+pub const MAX_AFFINITY_WEIGHT: i32 = 10_000;
+pub const MAX_PRIORITY: i32 = 1_000_000_000;
+pub const DEFAULT_PRIORITY: i32 = 50;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobType {
+    Service,
+    Batch,
+    System,
+    Sysbatch,
+}
+
+impl JobType {
+    /// Whether it runs one copy on every node, rather than a count.
+    pub fn is_per_node(self) -> bool {
+        matches!(self, Self::System | Self::Sysbatch)
+    }
+
+    /// Whether a copy that completes is done for good.
+    pub fn finishes(self) -> bool {
+        matches!(self, Self::Batch | Self::Sysbatch)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a Job")]
+pub struct JobSpec {
+    pub id: Name,
+    pub groups: Box<[GroupSpec]>,
+    #[serde(rename = "type")]
+    pub kind: JobType,
+    pub user: Name,
+    pub priority: i32,
+    pub gang: bool,
+    pub constraints: Box<[ConstraintSpec]>,
+    pub spreads: Box<[SpreadSpec]>,
+    pub affinities: Box<[AffinitySpec]>,
+    pub datacenters: Box<[Name]>,
+    pub pool: Name,
+    pub preemptible: bool,
+    pub expected_runtime: Option<Seconds>,
+    pub template: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a Group")]
+pub struct GroupSpec {
+    pub name: Name,
+    #[serde(default = "one")]
+    pub count: i64,
+    #[serde(default)]
+    pub resources: NameMap<Quantity>,
+    #[serde(default)]
+    pub constraints: Box<[ConstraintSpec]>,
+    #[serde(default)]
+    pub spreads: Box<[SpreadSpec]>,
+    #[serde(default)]
+    pub affinities: Box<[AffinitySpec]>,
+    #[serde(default)]
+    pub ports: Box<[PortSpec]>,
+    #[serde(default)]
+    pub prefer: Box<[Name]>,
+    #[serde(default)]
+    pub max_parallel: u32,
+    #[serde(default)]
+    pub payload: Option<Payload>,
+    #[serde(default)]
+    pub reschedule: Option<Box<Reschedule>>,
+    #[serde(default)]
+    pub dedicated_cpu: bool,
+    #[serde(default)]
+    pub avoid_swap: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a Constraint")]
+pub struct ConstraintSpec {
+    pub attribute: Name,
+    pub operator: Name,
+    pub value: Text,
+    pub device: Name,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an Affinity")]
+pub struct AffinitySpec {
+    pub attribute: Name,
+    #[serde(default = "equals")]
+    pub operator: Name,
+    #[serde(default)]
+    pub value: Text,
+    #[serde(default = "half_weight")]
+    pub weight: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a Spread")]
+pub struct SpreadSpec {
+    pub attribute: Name,
+    #[serde(default = "half_weight")]
+    pub weight: i32,
+    #[serde(default)]
+    pub targets: NameMap<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a Port")]
+pub struct PortSpec {
+    pub label: Name,
+    #[serde(default, rename = "static")]
+    pub number: Option<u16>,
+    #[serde(default = "default_name")]
+    pub network: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a Reschedule")]
+pub struct Reschedule {
+    pub attempts: Option<u16>,
+    pub interval: Seconds,
+    pub delay: Seconds,
+    pub backoff: Backoff,
+    pub max_delay: Seconds,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backoff {
+    Constant,
+    Exponential,
+    Fibonacci,
+}
+
+/// The caller's own data. Two are equal whatever the order of their maps' keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Payload(pub std::sync::Arc<Value>);
+
+impl PartialEq for Payload {
+    fn eq(&self, other: &Self) -> bool {
+        canonical(&self.0) == canonical(&other.0)
+    }
+}
+
+fn canonical(value: &Value) -> String {
+    match value {
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(canonical).collect::<Vec<_>>().join(","))
+        }
+        Value::Map(pairs) => {
+            let mut pairs: Vec<_> =
+                pairs.iter().map(|(k, v)| canonical(k) + &canonical(v)).collect();
+            pairs.sort_unstable();
+            format!("{{{}}}", pairs.join(","))
+        }
+        scalar => format!("{scalar:?}"),
+    }
+}
+
+fn one() -> i64 {
+    1
+}
+
+fn equals() -> Name {
+    "=".into()
+}
+
+fn half_weight() -> i32 {
+    50
+}
+
+impl Default for JobSpec {
+    fn default() -> Self {
+        Self {
+            id: Name::default(),
+            groups: Box::default(),
+            kind: JobType::Service,
+            user: default_name(),
+            priority: DEFAULT_PRIORITY,
+            gang: false,
+            constraints: Box::default(),
+            spreads: Box::default(),
+            affinities: Box::default(),
+            datacenters: ["*".into()].into(),
+            pool: default_name(),
+            preemptible: true,
+            expected_runtime: None,
+            template: false,
+        }
+    }
+}
+
+impl Default for ConstraintSpec {
+    fn default() -> Self {
+        let (attribute, value, device) = Default::default();
+        Self { attribute, operator: equals(), value, device }
+    }
+}
+
+impl Default for Reschedule {
+    fn default() -> Self {
+        Self {
+            attempts: None,
+            interval: Seconds(86_400.0),
+            delay: Seconds(30.0),
+            backoff: Backoff::Exponential,
+            max_delay: Seconds(3600.0),
+        }
+    }
+}
+
+impl Reschedule {
+    pub fn default_for(kind: JobType) -> Self {
+        let once = Self {
+            attempts: Some(1),
+            delay: Seconds(5.0),
+            backoff: Backoff::Constant,
+            ..Self::default()
+        };
+        if kind.finishes() { once } else { Self::default() }
+    }
+
+    /// The wait after a failure that follows `streak` others.
+    pub fn delay_after(&self, streak: u32) -> f64 {
+        let steps = 0..streak.min(64);
+        let factor = match self.backoff {
+            Backoff::Constant => return self.delay.0,
+            Backoff::Exponential => steps.fold(1.0, |factor, _| factor * 2.0),
+            Backoff::Fibonacci => steps.fold((1.0, 1.0), |(a, b), _| (b, a + b)).0,
+        };
+        (self.delay.0 * factor).min(self.max_delay.0.max(self.delay.0))
+    }
+}
+
+impl JobSpec {
+    /// Checks all but the operators, and writes every amount as a plain number.
+    pub fn normalise(&mut self) -> Result<()> {
+        check_name(&self.id, "id")?;
+        check_name(&self.user, "user")?;
+        check_name(&self.pool, "pool")?;
+        let priority = self.priority;
+        require!(
+            (0..=MAX_PRIORITY).contains(&priority),
+            "priority",
+            "must be from 0 to {MAX_PRIORITY}, not {priority}"
+        );
+        require!(!(self.gang && self.kind.is_per_node()), "gang", "a system job cannot be a gang");
+        check_datacenters(&self.datacenters)?;
+        check_soft_rules(&self.spreads, &self.affinities)?;
+        require!(
+            (1..=MAX_GROUPS).contains(&self.groups.len()),
+            "groups",
+            "a job needs from 1 to {MAX_GROUPS} groups"
+        );
+        let mut names = FxHashSet::default();
+        for (row, group) in self.groups.iter_mut().enumerate() {
+            group.normalise(self.kind).at_row("groups", row)?;
+            let name = &group.name;
+            require!(
+                names.insert(name.clone()),
+                format_args!("groups[{row}].name"),
+                "{name:?} is used twice"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl GroupSpec {
+    pub fn normalise(&mut self, kind: JobType) -> Result<()> {
+        check_name(&self.name, "name")?;
+        let count = self.count;
+        require!(
+            (0..=MAX_COUNT).contains(&count),
+            "count",
+            "must be from 0 to {MAX_COUNT}, not {count}"
+        );
+        require!(
+            count <= 1 || !kind.is_per_node(),
+            "count",
+            "must be 0 or 1, as a system job runs once on each node"
+        );
+        for (name, amount) in self.resources.iter_mut() {
+            let thousandths =
+                amount.thousandths(name, Round::Up, MAX_AMOUNT).at(name).at("resources")?;
+            *amount = Quantity::from_thousandths(thousandths);
+        }
+        require!(self.ports.len() <= MAX_RULES, "ports", "must be at most {MAX_RULES}");
+        for (row, port) in self.ports.iter().enumerate() {
+            port.check(&self.ports[..row]).at_row("ports", row)?;
+        }
+        check_soft_rules(&self.spreads, &self.affinities)
+    }
+}
+
+pub fn check_datacenters(patterns: &[Name]) -> Result<()> {
+    require!(!patterns.is_empty(), "datacenters", "must name at least one; \"*\" is any");
+    patterns.iter().try_for_each(|pattern| check_name(pattern, "datacenters"))
+}
+
+fn check_soft_rules(spreads: &[SpreadSpec], affinities: &[AffinitySpec]) -> Result<()> {
+    require!(spreads.len() <= MAX_RULES, "spreads", "must be at most {MAX_RULES}");
+    for (row, spread) in spreads.iter().enumerate() {
+        spread.check().at_row("spreads", row)?;
+    }
+    let mut room = MAX_AFFINITY_WEIGHT / 2;
+    for (row, &AffinitySpec { weight, .. }) in affinities.iter().enumerate() {
+        let field = format_args!("affinities[{row}].weight");
+        require!(
+            weight != 0 && (-100..=100).contains(&weight),
+            field,
+            "must be from -100 to 100 and not 0, but is {weight}"
+        );
+        room -= weight.abs();
+        require!(
+            room >= 0,
+            "affinities",
+            "weights must add up to at most {}",
+            MAX_AFFINITY_WEIGHT / 2
+        );
+    }
+    Ok(())
+}
+
+impl SpreadSpec {
+    fn check(&self) -> Result<()> {
+        let weight = self.weight;
+        require!((1..=100).contains(&weight), "weight", "must be from 1 to 100, not {weight}");
+        let percents = || self.targets.iter().map(|(_, percent)| *percent);
+        require!(percents().all(|percent| percent >= 0.0), "targets", "must be percentages from 0");
+        let total: f64 = percents().sum();
+        require!(total <= 100.0 + 1e-6, "targets", "add up to {total}%, which is more than 100%");
+        Ok(())
+    }
+}
+
+impl PortSpec {
+    fn check(&self, earlier: &[Self]) -> Result<()> {
+        let Self { label, number, network } = self;
+        check_name(label, "label")?;
+        check_name(network, "network")?;
+        require!(
+            *number != Some(0),
+            "static",
+            "must be from 1 to 65535; leave it out for a dynamic port"
+        );
+        for other in earlier {
+            require!(other.label != *label, "label", "{label:?} is used twice");
+            let clash = number.is_some() && other.number == *number && other.network == *network;
+            require!(!clash, "static", "is also the number of port {:?}", other.label);
+        }
+        Ok(())
+    }
+}

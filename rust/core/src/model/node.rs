@@ -1,0 +1,155 @@
+//! A node as its owner describes it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    At, MAX_AMOUNT, MEMORY_MAX, Name, NameMap, Quantity, Result, Round, Text, check_name, require,
+};
+
+pub const MAX_NODES: usize = 10_000_000;
+pub const MAX_DEVICES_PER_NODE: u32 = 4096;
+/// The pool that a job names to run on any node.
+pub const ALL_POOLS: &str = "all";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeStatus {
+    #[default]
+    Ready,
+    Down,
+    Disconnected,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeMode {
+    #[default]
+    Eligible,
+    Ineligible,
+    Draining,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a Node")]
+pub struct NodeSpec {
+    pub id: Name,
+    pub resources: NameMap<Quantity>,
+    pub reserved: NameMap<Quantity>,
+    pub devices: Box<[DeviceSpec]>,
+    pub allow_swap: bool,
+    pub datacenter: Name,
+    pub pool: Name,
+    pub node_class: Name,
+    pub attributes: NameMap<Text>,
+    pub meta: NameMap<Text>,
+    pub name: Name,
+    pub networks: Box<[Name]>,
+    pub reserved_ports: Box<[u16]>,
+    pub dynamic_ports: (u16, u16),
+    pub status: NodeStatus,
+    pub mode: NodeMode,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a Device")]
+pub struct DeviceSpec {
+    pub kind: Name,
+    pub count: u32,
+    pub model: Name,
+    pub vendor: Name,
+    pub attributes: NameMap<Text>,
+    pub unhealthy: Vec<u32>,
+}
+
+/// The name that users, pools and networks have unless told otherwise, allocated once.
+pub fn default_name() -> Name {
+    static DEFAULT: std::sync::LazyLock<Name> = std::sync::LazyLock::new(|| "default".into());
+    DEFAULT.clone()
+}
+
+impl Default for NodeSpec {
+    fn default() -> Self {
+        Self {
+            id: Name::default(),
+            resources: NameMap::default(),
+            reserved: NameMap::default(),
+            devices: Box::default(),
+            allow_swap: false,
+            datacenter: "dc1".into(),
+            pool: default_name(),
+            node_class: Name::default(),
+            attributes: NameMap::default(),
+            meta: NameMap::default(),
+            name: Name::default(),
+            networks: [default_name()].into(),
+            reserved_ports: Box::default(),
+            dynamic_ports: (20_000, 32_000),
+            status: NodeStatus::Ready,
+            mode: NodeMode::Eligible,
+        }
+    }
+}
+
+impl Default for DeviceSpec {
+    fn default() -> Self {
+        Self {
+            kind: "gpu".into(),
+            count: 1,
+            model: Name::default(),
+            vendor: Name::default(),
+            attributes: NameMap::default(),
+            unhealthy: Vec::new(),
+        }
+    }
+}
+
+impl NodeSpec {
+    /// Checks what can be checked without a cluster, and makes every amount a whole number.
+    pub fn normalise(&mut self) -> Result<()> {
+        check_name(&self.id, "id")?;
+        check_name(&self.datacenter, "datacenter")?;
+        check_name(&self.pool, "pool")?;
+        require!(&*self.pool != ALL_POOLS, "pool", "{ALL_POOLS:?} means every node, for jobs");
+        make_whole(&mut self.resources, Round::Down).at("resources")?;
+        make_whole(&mut self.reserved, Round::Up).at("reserved")?;
+        for (name, reserved) in self.reserved.iter() {
+            let total = self.resources.get(name).map_or(0, Quantity::as_whole);
+            let field = format_args!("reserved.{name}");
+            require!(
+                reserved.as_whole() <= total,
+                field,
+                "{reserved} is more than the {total} there is"
+            );
+        }
+        let (low, high) = self.dynamic_ports;
+        require!(0 < low && low <= high, "dynamic_ports", "must be a range within 1 to 65535");
+        self.reserved_ports.sort_unstable();
+        self.devices.iter().enumerate().try_for_each(|(i, d)| d.check().at_row("devices", i))
+    }
+
+    /// Each device in the order of its index: its entry, and whether it is healthy.
+    pub fn each_device(&self) -> impl Iterator<Item = (&DeviceSpec, bool)> {
+        let entries = self.devices.iter();
+        entries
+            .flat_map(|entry| (0..entry.count).map(move |i| (entry, !entry.unhealthy.contains(&i))))
+    }
+}
+
+fn make_whole(amounts: &mut NameMap<Quantity>, round: Round) -> Result<()> {
+    for (name, amount) in amounts.iter_mut() {
+        require!(&**name != MEMORY_MAX, name, "is a limit on an allocation, not a resource");
+        *amount = Quantity::Whole(amount.whole(name, round, MAX_AMOUNT).at(name)?);
+    }
+    Ok(())
+}
+
+impl DeviceSpec {
+    fn check(&self) -> Result<()> {
+        check_name(&self.kind, "kind")?;
+        let count = self.count;
+        require!(count <= MAX_DEVICES_PER_NODE, "count", "must be at most {MAX_DEVICES_PER_NODE}");
+        let known = self.unhealthy.iter().all(|&index| index < count);
+        require!(known, "unhealthy", "must count from 0 and stay below the entry's count, {count}");
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! The resources a cluster knows, what one allocation asks of them, and sums over many.
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Name, Resource, WHOLE_DEVICE};
+
+pub const CPU: Resource = Resource(0);
+pub const MEMORY: Resource = Resource(1);
+pub const DISK: Resource = Resource(2);
+pub const SWAP: Resource = Resource(3);
+pub const GPU: Resource = Resource(4);
+/// A key of an ask that is a burst limit and not a resource.
+pub const MEMORY_MAX: &str = "memory_max";
+pub const MAX_RESOURCES: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResourceKind {
+    pub name: Name,
+    /// Devices are tracked one by one, and their amounts are in thousandths.
+    pub is_device: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Catalog(pub Vec<ResourceKind>);
+
+impl Default for Catalog {
+    fn default() -> Self {
+        let kind = |name: &str| ResourceKind { name: name.into(), is_device: name == "gpu" };
+        Self(["cpu", "memory", "disk", "swap", "gpu"].map(kind).into())
+    }
+}
+
+impl Catalog {
+    pub fn find(&self, name: &str) -> Option<Resource> {
+        self.0.iter().position(|kind| *kind.name == *name).map(Resource::at)
+    }
+
+    pub fn name(&self, resource: Resource) -> &Name {
+        &self.0[resource.index()].name
+    }
+
+    pub fn is_device(&self, resource: Resource) -> bool {
+        self.0[resource.index()].is_device
+    }
+
+    /// How many of the engine's units make one of the caller's.
+    pub fn unit(&self, resource: Resource) -> i64 {
+        if self.is_device(resource) { WHOLE_DEVICE.into() } else { 1 }
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = Resource> + use<> {
+        (0..self.0.len()).map(Resource::at)
+    }
+}
+
+/// What one allocation requests.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Ask {
+    /// Sorted by resource, and without zeros.
+    pub amounts: SmallVec<[(Resource, i32); 4]>,
+    pub memory_max: i32,
+    pub dedicated_cpu: bool,
+}
+
+impl Ask {
+    pub fn get(&self, resource: Resource) -> i32 {
+        self.iter().find(|&(asked, _)| asked == resource).map_or(0, |(_, amount)| amount)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Resource, i32)> + Clone {
+        self.amounts.iter().copied()
+    }
+}
+
+/// A sum for each resource; zero where it has none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Totals(SmallVec<[i64; 5]>);
+
+impl Totals {
+    pub fn of(ask: &Ask, copies: i64) -> Self {
+        let mut totals = Self::default();
+        totals.add_ask(ask, copies);
+        totals
+    }
+
+    pub fn get(&self, resource: Resource) -> i64 {
+        self.0.get(resource.index()).copied().unwrap_or(0)
+    }
+
+    pub fn add(&mut self, resource: Resource, amount: i64) {
+        self.widen(resource.index() + 1)[resource.index()] += amount;
+    }
+
+    /// Adds `copies` of `ask`; a negative number takes them away.
+    pub fn add_ask(&mut self, ask: &Ask, copies: i64) {
+        let sums = self.widen(ask.amounts.last().map_or(0, |(last, _)| last.index() + 1));
+        for (resource, amount) in ask.iter() {
+            sums[resource.index()] += i64::from(amount) * copies;
+        }
+    }
+
+    pub fn add_all(&mut self, other: &Self, times: i64) {
+        for (sum, amount) in self.widen(other.0.len()).iter_mut().zip(&other.0) {
+            *sum += amount * times;
+        }
+    }
+
+    /// The resources whose sum is not zero.
+    pub fn iter(&self) -> impl Iterator<Item = (Resource, i64)> {
+        (0..).map(Resource).zip(self.0.iter().copied()).filter(|&(_, sum)| sum != 0)
+    }
+
+    pub fn as_slice(&self) -> &[i64] {
+        &self.0
+    }
+
+    fn widen(&mut self, width: usize) -> &mut [i64] {
+        if self.0.len() < width {
+            self.0.resize(width, 0);
+        }
+        &mut self.0
+    }
+}
+
+impl PartialEq for Totals {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}

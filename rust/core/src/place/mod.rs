@@ -1,0 +1,186 @@
+//! Where one more copy should go. Chooses, and changes nothing.
+
+mod anchor;
+mod capacity;
+mod run;
+mod terms;
+mod tournament;
+
+use rustc_hash::FxHashMap;
+
+use crate::filter::Filters;
+use crate::model::{AllocationId, Demand, JobId, LaneId, NodeId};
+use crate::score::PREFERRED;
+use crate::search::{Best, Query, Search, Tuning};
+use crate::state::{Grant, Room, State, ValueId, When};
+pub use capacity::{Limits, copies_on, count_copies};
+use run::{Partitions, Run};
+pub use terms::Terms;
+
+/// A run's memory is a few words per node.
+const MAX_RUNS: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub demand: &'a Demand,
+    /// Whose limits and spreads apply.
+    pub group: Option<(JobId, LaneId)>,
+    /// Sorted.
+    pub prefer: &'a [NodeId],
+    pub failed_on: &'a [NodeId],
+    /// Values of the group's `same_property` that have been tried without success.
+    pub spent_anchors: &'a [ValueId],
+    pub may_take_held: bool,
+    /// Whether room that is being vacated will do.
+    pub may_wait: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(demand: &'a Demand) -> Self {
+        Self {
+            demand,
+            group: None,
+            prefer: &[],
+            failed_on: &[],
+            spent_anchors: &[],
+            may_take_held: false,
+            may_wait: true,
+        }
+    }
+
+    /// The kinds of room that it may use, best first.
+    pub fn rooms(&self, state: &State) -> impl Iterator<Item = Room> + use<> {
+        let (waits, held) = (self.may_wait && state.tallies().stopping > 0, self.may_take_held);
+        let rooms = [When::Now, When::AfterExits]
+            .map(|when| [false, true].map(|ignores_hold| Room { when, ignores_hold }));
+        rooms
+            .into_iter()
+            .flatten()
+            .filter(move |room| (waits || room.when == When::Now) && (held || !room.ignores_hold))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Choice {
+    pub node: NodeId,
+    pub grant: Grant,
+    /// The allocations that must exit first.
+    pub after: Vec<AllocationId>,
+}
+
+impl Choice {
+    /// The choice of a node that is known to have the room.
+    fn of(query: Query, node: NodeId, when: When) -> Self {
+        let Query { state, demand, eligible } = query;
+        let grant =
+            state.grant_given_room(node, demand, eligible.mask(node), when).expect("it fits");
+        let after = if when == When::Now {
+            Vec::new()
+        } else {
+            state.exits_needed(node, &demand.ask, &grant)
+        };
+        Self { node, grant, after }
+    }
+}
+
+pub struct Placer {
+    pub filters: Filters,
+    free: Search,
+    vacated: Search,
+    /// For the groups placed in this round: the effort spent on each, and its run if it has one.
+    efforts: FxHashMap<(JobId, LaneId), usize>,
+    runs: Vec<Run>,
+    partitions: Partitions,
+    tuning: Tuning,
+}
+
+impl Placer {
+    pub fn new(tuning: Tuning) -> Self {
+        let (filters, efforts, runs, partitions) = Default::default();
+        let (free, vacated) =
+            (Search::new(When::Now, tuning), Search::new(When::AfterExits, tuning));
+        Self { filters, free, vacated, efforts, runs, partitions, tuning }
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        self.tuning
+    }
+
+    pub fn warm_up(&mut self, state: &State) {
+        self.free.sync(state);
+    }
+
+    /// Runs assume that no job or node is redescribed, so they must not outlive a round.
+    pub fn forget_runs(&mut self) {
+        self.efforts = FxHashMap::default();
+        self.runs.clear();
+    }
+
+    pub fn query<'a>(&'a mut self, state: &'a State, demand: &'a Demand) -> Query<'a> {
+        Query { state, demand, eligible: self.filters.eligible(state, &demand.selector) }
+    }
+
+    /// A request's limits and soft terms, with its `same_property` anchored if it has no copy yet.
+    pub fn terms<'a>(&mut self, state: &'a State, request: &Request<'a>, when: When) -> Terms<'a> {
+        let mut terms = Terms::new(state, request.group, request.failed_on);
+        anchor::choose(state, &mut self.filters, request, when, &mut terms);
+        terms
+    }
+
+    /// The best of all nodes, in the best kind of room that any has.
+    pub fn choose(&mut self, state: &State, request: &Request) -> Option<Choice> {
+        let terms = self.terms(state, request, When::AfterExits);
+        let Self { filters, free, vacated, efforts, runs, partitions, tuning } = self;
+        let eligible = filters.eligible(state, &request.demand.selector);
+        let query = Query { state, demand: request.demand, eligible };
+        for room in request.rooms(state) {
+            let run_for =
+                request.group.filter(|_| room == Room::NOW && terms.suit_a_run() && tuning.indexes);
+            if let Some(run) = runs.iter_mut().find(|run| Some(run.group) == run_for) {
+                match run.best(query, &terms, request.prefer, free) {
+                    Some(node) => return Some(Choice::of(query, node, room.when)),
+                    None => continue,
+                }
+            }
+            let mut best = Best::new(|node| terms.extra(node), terms.ceiling());
+            let bonus =
+                |node| if request.prefer.binary_search(&node).is_ok() { PREFERRED } else { 0 };
+            let mut judge =
+                |node| query.key(node, room).map(|key| best.judge(key, bonus(node).into()));
+            if room.ignores_hold {
+                held_nodes(state).for_each(|node| _ = judge(node));
+            } else {
+                request.prefer.iter().for_each(|&node| _ = judge(node));
+                if room.when == When::Now { &mut *free } else { &mut *vacated }
+                    .find(query, &mut best);
+            }
+            // Judging nodes one by one has now cost about what scoring them all once would.
+            if let Some(group) = run_for {
+                let effort = efforts.entry(group).or_default();
+                *effort += best.effort;
+                if *effort > state.facts().nodes.len() / 8 && terms.copies_to_come() > 1 {
+                    *effort = 0;
+                    runs.truncate(MAX_RUNS - 1);
+                    runs.insert(0, Run::new(group, partitions.for_terms(state, &terms)));
+                }
+            }
+            if let Some(node) = best.node() {
+                return Some(Choice::of(query, node, room.when));
+            }
+        }
+        None
+    }
+
+    /// As [`Self::choose`], with only one node to choose from.
+    pub fn choose_on(&mut self, state: &State, request: &Request, node: NodeId) -> Option<Choice> {
+        Terms::new(state, request.group, &[]).extra(node)?;
+        let query = self.query(state, request.demand);
+        let room = request.rooms(state).find(|&room| query.grant(node, room).is_some())?;
+        Some(Choice::of(query, node, room.when))
+    }
+}
+
+fn held_nodes(state: &State) -> impl Iterator<Item = NodeId> {
+    let holds = state.facts().pools.iter().filter_map(|pool| pool.hold.as_ref());
+    holds.flat_map(|hold| hold.amounts.iter().map(|(node, _)| *node))
+}

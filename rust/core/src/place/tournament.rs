@@ -1,0 +1,45 @@
+//! The largest of many values, kept up as single ones change.
+
+use std::ops::Range;
+
+/// A binary tree in an array: the leaves in the second half, each parent the larger of two.
+pub struct Tournament<T> {
+    tree: Vec<T>,
+    least: T,
+}
+
+impl<T: Copy + Ord> Tournament<T> {
+    pub fn new(leaves: impl ExactSizeIterator<Item = T>, least: T) -> Self {
+        let count = leaves.len();
+        let mut tree = Vec::with_capacity(2 * count);
+        tree.resize(count, least);
+        tree.extend(leaves);
+        for at in (1..count).rev() {
+            tree[at] = tree[2 * at].max(tree[2 * at + 1]);
+        }
+        Self { tree, least }
+    }
+
+    pub fn set(&mut self, leaf: usize, value: T) {
+        let mut at = self.tree.len() / 2 + leaf;
+        self.tree[at] = value;
+        while at > 1 {
+            self.tree[at / 2] = self.tree[at].max(self.tree[at ^ 1]);
+            at /= 2;
+        }
+    }
+
+    pub fn winner(&self) -> T {
+        self.tree.get(1).copied().unwrap_or(self.least)
+    }
+
+    pub fn winner_of(&self, leaves: Range<usize>) -> T {
+        let half = self.tree.len() / 2;
+        let (mut from, mut to, mut winner) = (leaves.start + half, leaves.end + half, self.least);
+        while from < to {
+            winner = winner.max(self.tree[from]).max(self.tree[to - 1]);
+            (from, to) = (from.div_ceil(2), to / 2);
+        }
+        winner
+    }
+}

@@ -1,0 +1,128 @@
+//! Who may evict whom.
+//!
+//! Rank all work by (outside its guarantee, DRU at prices of 1, its owner's order). Only input
+//! changes that rank, and these rules give every victim a lower one than its claimant. So with no
+//! new input, preemption comes to an end.
+
+use super::{Setting, Victim};
+use crate::fair::{Prices, Standing};
+use crate::model::{AccountId, AllocationId, JobId, LaneId, Preemption, Totals};
+use crate::state::{Ground, Ledger, Rank, State};
+
+/// Waiting work, as it stands against running work.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    pub job: JobId,
+    pub account: AccountId,
+    pub rank: Rank,
+    pub is_gang: bool,
+    pub is_guaranteed: bool,
+    pub dru: f64,
+    /// With every price at 1.
+    pub flat_dru: f64,
+}
+
+impl Claim {
+    /// `sum` is its cumulative request.
+    pub fn new(
+        state: &State,
+        job: JobId,
+        rank: Rank,
+        sum: &Totals,
+        standing: &Standing,
+        prices: &Prices,
+    ) -> Self {
+        Self {
+            job,
+            account: state.job(job).account,
+            rank,
+            is_gang: state.job(job).spec.gang,
+            is_guaranteed: standing.guarantees(sum),
+            dru: standing.dru(sum, prices),
+            flat_dru: standing.dru(sum, &Prices::FLAT),
+        }
+    }
+
+    pub(super) fn outranks_own_work(&self, state: &State) -> bool {
+        let last = state.tallies().accounts[self.account.index()].ledger.last_before(Rank::LAST);
+        last.is_some_and(|entry| entry.rank.priority > self.rank.priority)
+    }
+}
+
+/// The rank before which a user's running work is protected.
+pub(super) fn shelter(standing: &Standing, ledger: &Ledger) -> Rank {
+    if standing.guarantee.is_none() {
+        return Rank::FIRST;
+    }
+    match ledger.first_beyond(|sum| standing.protects(sum)) {
+        Some(entry) if entry.in_gang => {
+            Rank { lane: LaneId(0), allocation: AllocationId(0), ..entry.rank }
+        }
+        Some(entry) => entry.rank,
+        None => Rank::LAST,
+    }
+}
+
+/// The rules, for one claim.
+pub(super) struct Court<'a> {
+    pub settings: Preemption,
+    pub shelters: &'a [Rank],
+    pub first_new: AllocationId,
+    pub setting: Setting<'a>,
+}
+
+impl Court<'_> {
+    /// The ground on which running work with this cumulative request may be evicted, and its DRU.
+    ///
+    /// If there is none, there is none for anything that its owner ranks earlier.
+    pub fn judge(&self, account: AccountId, rank: Rank, sum: &Totals) -> Option<(Ground, f64)> {
+        let Setting { standings, prices, claim } = self.setting;
+        let standing = &standings[account];
+        let dru = standing.dru(sum, prices);
+        let ground = if account == claim.account {
+            (rank.priority > claim.rank.priority).then_some(Ground::Priority)
+        } else if rank < self.shelters[account.index()] || standing.protects(sum) {
+            None
+        } else if claim.is_guaranteed {
+            Some(Ground::Guarantee)
+        } else {
+            let is_behind = dru > (1.0 + self.settings.margin) * claim.dru
+                && standing.dru(sum, &Prices::FLAT) > claim.flat_dru;
+            is_behind.then_some(Ground::Dru)
+        };
+        Some((ground?, dru))
+    }
+
+    /// Until when a victim must be left alone, if it must.
+    pub fn exempt_until(&self, state: &State, victim: &Victim) -> Option<f64> {
+        let ends = victim.members.iter().map(|member| {
+            let allocation = state.allocation(member.id);
+            let spec = allocation.copy().map(|copy| &state.job(copy.job).spec);
+            // A system job's copy can go nowhere else, so evicting it would only start a fight.
+            if member.id >= self.first_new
+                || spec.is_some_and(|s| !s.preemptible || s.kind.is_per_node())
+            {
+                return f64::INFINITY;
+            }
+            let shield =
+                allocation.details().shielded_until.filter(|_| victim.ground == Ground::Dru);
+            (allocation.started_at + self.settings.min_runtime.0).max(shield.unwrap_or(0.0))
+        });
+        ends.reduce(f64::max).filter(|&until| until > state.now())
+    }
+
+    /// Whether everything that this claim could evict, `failed` could have too.
+    pub fn is_no_stronger_than(&self, state: &State, failed: &Claim) -> bool {
+        let claim = self.setting.claim;
+        let is_weaker = failed.is_guaranteed
+            || (!claim.is_guaranteed
+                && claim.dru >= failed.dru
+                && claim.flat_dru >= failed.flat_dru);
+        let theirs = &state.tallies().accounts[failed.account.index()];
+        let could_evict_them = theirs
+            .ledger
+            .last_before(Rank::LAST)
+            .is_some_and(|last| self.judge(failed.account, last.rank, &theirs.active).is_some());
+        is_weaker && !could_evict_them && !claim.outranks_own_work(state)
+    }
+}

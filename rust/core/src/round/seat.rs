@@ -1,0 +1,205 @@
+//! Puts one copy in its seat, or a whole gang in theirs, evicting others if the claim allows.
+
+use std::cmp::Reverse;
+
+use super::Round;
+use crate::fair::Prices;
+use crate::model::{AllocationId, JobId, LaneId, NodeId, Result};
+use crate::place::{Choice, Request, Terms};
+use crate::preempt::{Claim, Setting};
+use crate::queue::placeable;
+use crate::state::{CountRuleKind, Effect, Eviction, Reason, Status, ValueId};
+
+/// How many values of a `same_property` a gang tries in one round.
+const MAX_ANCHORS: usize = 8;
+
+/// On what terms a group's copies are placed.
+#[derive(Clone)]
+pub(super) struct Seating<'a> {
+    pub job: JobId,
+    pub lane: LaneId,
+    pub prefer: Vec<NodeId>,
+    pub only: Option<NodeId>,
+    pub may_take_held: bool,
+    /// Present if it may preempt.
+    pub claim: Option<(Claim, &'a Prices)>,
+    pub shielded_until: Option<f64>,
+    spent_anchors: Vec<ValueId>,
+}
+
+impl Seating<'_> {
+    pub fn new(job: JobId, lane: LaneId) -> Self {
+        let (prefer, only, may_take_held, claim, shielded_until, spent_anchors) =
+            Default::default();
+        Self { job, lane, prefer, only, may_take_held, claim, shielded_until, spent_anchors }
+    }
+}
+
+impl Round<'_, '_> {
+    pub(super) fn seating<'s>(&self, job: JobId, lane: LaneId) -> Seating<'s> {
+        let prefer = self.state.find_nodes(&self.state.job(job).group_spec(lane).prefer);
+        Seating { prefer, ..Seating::new(job, lane) }
+    }
+
+    /// Places a copy in an open seat, if the quota allows and there is room.
+    pub(super) fn seat(
+        &mut self,
+        seating: &Seating,
+        seat: u32,
+        reason: Reason,
+    ) -> Option<AllocationId> {
+        let (id, lane) = (seating.job, seating.lane);
+        let record = self.state.facts().job(id);
+        let (job, demand) = (&record.job, record.job.group(lane).demand.clone());
+        let active = &self.state.tallies().accounts[job.account.index()].active;
+        if self.standings[job.account].over_quota(active, |r| demand.ask.get(r).into()).is_some() {
+            return None;
+        }
+        let failed_on =
+            record.seats.get(&(lane, seat)).map_or(Vec::new(), |seat| seat.failed_on.clone());
+        let request = Request {
+            group: Some((id, lane)),
+            prefer: &seating.prefer,
+            failed_on: &failed_on,
+            spent_anchors: &seating.spent_anchors,
+            may_take_held: seating.may_take_held,
+            ..Request::new(&demand)
+        };
+        let choice = match seating.only {
+            Some(node) => self.placer.choose_on(self.state, &request, node),
+            None => self.placer.choose(self.state, &request),
+        };
+        let choice = choice.or_else(|| self.preempt(seating, &request))?;
+        let mut allocation = self.state.draft_copy((id, lane, seat), choice);
+        allocation.reason = if reason == Reason::Placed && !failed_on.is_empty() {
+            Reason::Rescheduled
+        } else {
+            reason
+        };
+        if seating.shielded_until.is_some() {
+            allocation.details.get_or_insert_default().shielded_until = seating.shielded_until;
+        }
+        let placed = allocation.id;
+        self.state.apply(Effect::Issue(allocation));
+        Some(placed)
+    }
+
+    fn preempt(&mut self, seating: &Seating, request: &Request) -> Option<Choice> {
+        let (claim, prices) = seating.claim.as_ref()?;
+        let setting = Setting { standings: self.standings, prices, claim };
+        let (node, victims) = self.preemptor.as_mut()?.find(
+            self.state,
+            self.placer,
+            setting,
+            request,
+            seating.only,
+        )?;
+        let spec = &self.state.job(claim.job).spec;
+        let (job, user) = (spec.id.clone(), spec.user.clone());
+        for victim in victims {
+            let (job, user) = (job.clone(), user.clone());
+            let eviction = Eviction {
+                job,
+                user,
+                ground: victim.ground,
+                victim_dru: victim.dru,
+                claimant_dru: claim.dru,
+            };
+            for member in victim.members {
+                self.stop(member.id, Reason::Preempted);
+                let eviction = Some(Box::new(eviction.clone()));
+                self.state.edit_allocation(member.id, |a| {
+                    a.details.get_or_insert_default().eviction = eviction
+                });
+            }
+        }
+        // The victims may leave more room than was needed.
+        self.queue.shapes.pass += 1;
+        Some(
+            self.placer
+                .choose_on(self.state, request, node)
+                .expect("the trial showed that it fits"),
+        )
+    }
+
+    /// Places all of a gang's open seats, or changes nothing. The lane of `terms` is not used.
+    pub(super) fn seat_gang(&mut self, terms: &Seating, reason: Reason) -> Result<bool> {
+        let peaceful = Seating { claim: None, ..terms.clone() };
+        let may_preempt = terms.claim.is_some() && self.preemptor.is_some();
+        for mut terms in std::iter::once(peaceful).chain(may_preempt.then(|| terms.clone())) {
+            while terms.spent_anchors.len() < MAX_ANCHORS {
+                let (start, first) =
+                    (self.state.savepoint(), self.state.facts().allocations.next_id());
+                let allowance = self.preemptor.as_ref().map(|preemptor| preemptor.allowance);
+                if self.seat_members(&terms, reason)? {
+                    self.start_together(first);
+                    return Ok(true);
+                }
+                let anchor = self.anchor_of(first);
+                self.state.roll_back(start);
+                self.preemptor
+                    .iter_mut()
+                    .zip(allowance)
+                    .for_each(|(p, allowance)| p.allowance = allowance);
+                match anchor.filter(|anchor| !terms.spent_anchors.contains(anchor)) {
+                    Some(anchor) => terms.spent_anchors.push(anchor),
+                    None => break,
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn seat_members(&mut self, terms: &Seating, reason: Reason) -> Result<bool> {
+        let (id, job) = (terms.job, self.state.job(terms.job));
+        let capacity =
+            self.state.tallies().capacity(self.state.facts(), self.state.account(job.account).pool);
+        let mut lanes: Vec<_> =
+            job.groups().map(|(lane, _)| (lane, placeable(self.state, id, lane))).collect();
+        // Largest first, while there is most to choose from.
+        lanes.sort_by_key(|&(lane, _)| {
+            let ask = job.group(lane).demand.ask.iter();
+            Reverse(
+                ask.map(|(r, amount)| (f64::from(amount) / capacity.get(r) as f64).to_bits()).max(),
+            )
+        });
+        for &(lane, copies) in &lanes {
+            let seating = Seating { lane, prefer: self.seating(id, lane).prefer, ..terms.clone() };
+            let mut seat = 0;
+            for _ in 0..copies {
+                self.beat()?;
+                seat = self.state.roster(id, lane).next_vacancy(seat);
+                if self.seat(&seating, seat, reason).is_none() {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(lanes.iter().any(|&(_, copies)| copies > 0))
+    }
+
+    /// If any member from `first` on must wait for an exit, then they all do.
+    fn start_together(&mut self, first: AllocationId) {
+        let members = (first.0..self.state.facts().allocations.next_id().0).map(AllocationId);
+        let mut after: Vec<_> = members
+            .clone()
+            .flat_map(|id| &self.state.allocation(id).details().after)
+            .copied()
+            .collect();
+        after.sort_unstable();
+        after.dedup();
+        for id in members.filter(|_| !after.is_empty()) {
+            self.state.edit_allocation(id, |member| {
+                member.status = Status::Pending;
+                member.details.get_or_insert_default().after.clone_from(&after);
+            });
+        }
+    }
+
+    /// The value of its `same_property` to which a gang's first member, if placed, tied it.
+    fn anchor_of(&self, first: AllocationId) -> Option<ValueId> {
+        let member = self.state.facts().allocations.get(first)?;
+        let terms = Terms::new(self.state, member.copy().map(|copy| (copy.job, copy.lane)), &[]);
+        let mut same = terms.each.iter().filter(|term| *term.rule == CountRuleKind::Same);
+        same.next().filter(|_| same.next().is_none())?.key(member.node)
+    }
+}

@@ -1,0 +1,122 @@
+//! The scale of scores, and the arithmetic of fit. Every CPU gets the same bits from it.
+
+use crate::model::{NodeId, Strategy};
+
+/// A perfect fit scores this, and the worst 0.
+pub const UNIT: i32 = 18 << 18;
+/// One point of an affinity's or a spread's weight. A weight of 25 outweighs any difference in fit.
+pub const PER_WEIGHT: i32 = UNIT / 25 + 1;
+pub const PREFERRED: i32 = 50 * PER_WEIGHT;
+pub const FAILED_HERE: i32 = -100 * PER_WEIGHT;
+/// The score of a node that the ask does not fit.
+pub const UNFIT: i32 = -1;
+
+/// A score and a node in one number. The higher is the better: by score, then by earlier node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(i64);
+
+/// A key with the terms added that depend on a job's other copies, which can be large.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Merit(i128);
+
+impl Key {
+    pub const NONE: Self = Self(i64::MIN);
+
+    pub fn new(score: i32, node: NodeId) -> Self {
+        Self(i64::from(score) << 32 | i64::from(!node.0))
+    }
+
+    pub fn score(self) -> i32 {
+        (self.0 >> 32) as i32
+    }
+
+    pub fn node(self) -> NodeId {
+        NodeId(!(self.0 as u32))
+    }
+
+    pub fn plus(self, extra: i64) -> Merit {
+        Merit(i128::from(self.0) + (i128::from(extra) << 32))
+    }
+}
+
+impl Merit {
+    pub const NONE: Self = Self(i128::MIN / 2);
+
+    pub fn node(self) -> Option<NodeId> {
+        (self != Self::NONE).then_some(NodeId(!(self.0 as u32)))
+    }
+
+    /// The key that a node must exceed to beat this, with at most `ceiling` added.
+    pub fn bar(self, ceiling: i64) -> Key {
+        let bar = self.0 - (i128::from(ceiling) << 32);
+        Key(bar.clamp(i64::MIN.into(), i64::MAX.into()) as i64)
+    }
+}
+
+/// What turns an amount into a fraction of `usable`.
+pub fn scale_of(usable: i64) -> f32 {
+    if usable > 0 { 1.0 / usable as f32 } else { 0.0 }
+}
+
+/// A strategy's score as a function of what would be left, without a branch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fit {
+    flip: i32,
+    offset: i32,
+}
+
+impl Fit {
+    pub fn new(strategy: Strategy) -> Self {
+        let bits = |sum: f32| (sum + 32.0).to_bits() as i32;
+        match strategy {
+            Strategy::Binpack | Strategy::Tight => Self { flip: -1, offset: bits(20.0) + 1 },
+            Strategy::Spread => Self { flip: 0, offset: -bits(2.0) },
+        }
+    }
+
+    /// Whether less left is better.
+    pub fn packs(self) -> bool {
+        self.flip != 0
+    }
+
+    /// Each argument is what would be left, and its scale.
+    #[inline(always)]
+    pub fn score(self, (cpu, cpu_scale): (i32, f32), (memory, memory_scale): (i32, f32)) -> i32 {
+        let sum = ten_to(cpu as f32 * cpu_scale) + ten_to(memory as f32 * memory_scale);
+        // From 32 to 64 floats are evenly spaced, so their bits are a fixed-point number.
+        let bits = (sum + 32.0).to_bits() as i32;
+        let score = (bits ^ self.flip).wrapping_add(self.offset).max(0);
+        if (cpu | memory) < 0 { UNFIT } else { score }
+    }
+}
+
+/// 10^x for x from 0, capped at 1: a fitted fourth root, squared twice.
+///
+/// All coefficients are positive, so the result never falls as x rises, even by rounding.
+/// The atlas's bounds rely on that.
+#[inline(always)]
+fn ten_to(x: f32) -> f32 {
+    let x = if x < 1.0 { x } else { 1.0 };
+    let root =
+        1.0 + x * (0.575_563_9 + x * (0.166_325_84 + x * (0.030_156_981 + x * 0.006_231_981_3)));
+    let square_root = root * root;
+    square_root * square_root
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scores_follow_the_formula() {
+        for (cpu, memory) in (0..=1000).flat_map(|cpu| (0..=40).map(move |m| (cpu, m))) {
+            let sum = 10f64.powf(f64::from(cpu) / 1000.0) + 10f64.powf(f64::from(memory) / 40.0);
+            for (strategy, exact) in
+                [(Strategy::Binpack, 20.0 - sum), (Strategy::Spread, sum - 2.0)]
+            {
+                let score = Fit::new(strategy).score((cpu, scale_of(1000)), (memory, scale_of(40)));
+                assert!((f64::from(score) / f64::from(UNIT) - exact / 18.0).abs() < 3e-6);
+            }
+        }
+    }
+}

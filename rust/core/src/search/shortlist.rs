@@ -1,0 +1,171 @@
+//! The index for demands that repeat: each keeps its few best nodes.
+//!
+//! A list holds every fitting node whose key is above its bar. To keep that true it has only to
+//! score the log's new rows, which lie side by side, so its upkeep does not grow with the cluster.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::atlas::Atlas;
+use super::seeker::{Seeker, Sink};
+use super::table::{Stamp, Table};
+use crate::model::Demand;
+use crate::score::Key;
+
+const MAX_LISTS: usize = 2048;
+const SIGHTINGS: usize = 4096;
+/// A demand repeats if it was seen within this many changes. Beyond, the atlas is cheaper.
+const REPEAT_WITHIN: Stamp = 2048;
+const MIN_DEPTH: usize = 8;
+const MAX_DEPTH: usize = 4096;
+
+#[derive(Default)]
+pub struct Shortlists {
+    lists: FxHashMap<u64, Shortlist>,
+    /// The hashes of recent demands, and when they were seen.
+    sightings: Vec<(u64, Stamp)>,
+    found: Vec<Key>,
+}
+
+struct Shortlist {
+    demand: Demand,
+    /// Best last, each with when it was scored. One whose node has changed since is void.
+    entries: Vec<(Key, Stamp)>,
+    bar: Key,
+    /// How many entries to keep. Doubles when the list runs dry, and shrinks while it does not.
+    depth: usize,
+    /// Entries added since the depth last changed.
+    added: usize,
+    as_of: Stamp,
+}
+
+impl Shortlists {
+    /// Returns false if the answer is not certain, or the demand is not worth a list.
+    pub fn find(&mut self, seeker: &Seeker, atlas: &mut Atlas, best: &mut impl Sink) -> bool {
+        let (table, demand) = (seeker.table, seeker.query.demand);
+        let hash = FxBuildHasher.hash_one(demand);
+        let is_recent =
+            |then: Stamp| table.now() - then <= REPEAT_WITHIN && table.log_offset(then).is_some();
+        let depth = match self.lists.get_mut(&hash) {
+            Some(list) if list.demand == *demand && is_recent(list.as_of) => {
+                list.refresh(seeker, &mut self.found);
+                if list.walk(table, best) {
+                    return true;
+                }
+                let deeper = (list.depth * 2).min((table.len() / 8).clamp(MIN_DEPTH, MAX_DEPTH));
+                if list.drop_void(table) >= deeper / 2 && deeper == list.depth {
+                    return false;
+                }
+                deeper
+            }
+            _ => {
+                self.sightings.resize(SIGHTINGS, (0, 0));
+                let slot = &mut self.sightings[hash as usize % SIGHTINGS];
+                let (seen, then) = std::mem::replace(slot, (hash, table.now()));
+                if seen != hash || !is_recent(then) {
+                    return false;
+                }
+                if self.lists.len() >= MAX_LISTS {
+                    self.lists.clear();
+                }
+                MIN_DEPTH
+            }
+        };
+        let list = Shortlist::fill(seeker, atlas, depth, &mut self.found);
+        self.lists.entry(hash).insert_entry(list).into_mut().walk(table, best)
+    }
+}
+
+impl Shortlist {
+    fn fill(seeker: &Seeker, atlas: &mut Atlas, depth: usize, found: &mut Vec<Key>) -> Self {
+        let mut gather = Gather::new(found, Key::NONE, depth);
+        atlas.explore(seeker, &mut gather);
+        let (bar, as_of) = (gather.bar, seeker.table.now());
+        found.sort_unstable();
+        let entries = found.iter().map(|&key| (key, as_of)).collect();
+        Self { demand: seeker.query.demand.clone(), entries, bar, depth, added: 0, as_of }
+    }
+
+    fn refresh(&mut self, seeker: &Seeker, found: &mut Vec<Key>) {
+        let table = seeker.table;
+        let mut gather = Gather::new(found, self.bar, self.depth);
+        seeker.scan_log(self.as_of, &mut gather);
+        self.as_of = table.now();
+        if gather.bar > self.bar {
+            self.raise_bar(gather.bar);
+        }
+        for &key in found.iter() {
+            let at = self.entries.partition_point(|&(other, _)| other < key);
+            self.entries.insert(at, (key, self.as_of));
+        }
+        self.added += found.len();
+        // By now the upkeep has cost more than filling the list again would.
+        if self.added > 16 * self.depth + 256 {
+            (self.depth, self.added) = ((self.depth * 3 / 4).max(MIN_DEPTH), 0);
+        }
+        if self.entries.len() > 2 * self.depth
+            && let Some(last_out) = self.drop_void(table).checked_sub(self.depth + 1)
+        {
+            self.raise_bar(self.entries[last_out].0);
+        }
+    }
+
+    fn raise_bar(&mut self, bar: Key) {
+        self.bar = bar;
+        self.entries.drain(..self.entries.partition_point(|&(key, _)| key <= bar));
+    }
+
+    /// Returns how many entries are left.
+    fn drop_void(&mut self, table: &Table) -> usize {
+        self.entries.retain(|&(key, then)| !table.changed_since(key.node(), then));
+        self.entries.len()
+    }
+
+    /// Offers entries from the best down. Returns whether no other node could win.
+    fn walk(&mut self, table: &Table, best: &mut impl Sink) -> bool {
+        let is_void = |&(key, then): &(Key, Stamp)| table.changed_since(key.node(), then);
+        while self.entries.pop_if(|entry| is_void(entry)).is_some() {}
+        for entry @ &(key, _) in self.entries.iter().rev() {
+            if key <= best.bar() {
+                return true;
+            }
+            if !is_void(entry) {
+                best.offer(key);
+            }
+        }
+        self.bar <= best.bar()
+    }
+}
+
+/// Keeps at least the best `depth` keys, and all that are above its bar.
+struct Gather<'a> {
+    keys: &'a mut Vec<Key>,
+    bar: Key,
+    depth: usize,
+}
+
+impl<'a> Gather<'a> {
+    fn new(keys: &'a mut Vec<Key>, bar: Key, depth: usize) -> Self {
+        keys.clear();
+        Self { keys, bar, depth }
+    }
+}
+
+impl Sink for Gather<'_> {
+    fn bar(&self) -> Key {
+        self.bar
+    }
+
+    fn offer(&mut self, key: Key) {
+        self.keys.push(key);
+        if self.keys.len() == 2 * self.depth {
+            self.bar = *self.keys.select_nth_unstable_by(self.depth, |a, b| b.cmp(a)).1;
+            self.keys.truncate(self.depth);
+        }
+    }
+
+    fn restart(&mut self) {
+        self.keys.clear();
+    }
+}

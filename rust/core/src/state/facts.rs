@@ -1,0 +1,146 @@
+//! Everything that is stored. Two clusters with equal facts behave alike.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Allocations, JobRecord};
+use crate::model::{
+    AccountId, AllocationId, Catalog, Config, JobId, Name, NodeId, NodeMode, NodeSpec, NodeStatus,
+    PoolId, Totals, UserSpec,
+};
+use crate::usage::Track;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub config: Config,
+    pub clock: Clock,
+    pub counters: Counters,
+    pub catalog: Catalog,
+    /// In order of addition.
+    pub nodes: Vec<Node>,
+    pub pools: Vec<Pool>,
+    pub accounts: Vec<Account>,
+    /// By user and pool.
+    pub users: BTreeMap<(Name, Name), UserSpec>,
+    pub jobs: Vec<Option<Box<JobRecord>>>,
+    pub allocations: Allocations,
+    #[serde(serialize_with = "in_key_order")]
+    pub usage: FxHashMap<AllocationId, Vec<Track>>,
+}
+
+/// So that equal facts give equal bytes.
+fn in_key_order<S: serde::Serializer>(
+    usage: &FxHashMap<AllocationId, Vec<Track>>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
+    usage.iter().collect::<BTreeMap<_, _>>().serialize(out)
+}
+
+impl Facts {
+    pub fn job(&self, id: JobId) -> &JobRecord {
+        self.jobs[id.index()].as_ref().expect("a job outlives what refers to it")
+    }
+
+    pub fn has_job(&self, id: JobId) -> bool {
+        self.jobs.get(id.index()).is_some_and(Option::is_some)
+    }
+
+    pub(super) fn job_mut(&mut self, id: JobId) -> &mut JobRecord {
+        self.jobs[id.index()].as_mut().expect("a job outlives what refers to it")
+    }
+
+    pub fn tracks(&self, id: AllocationId) -> &[Track] {
+        if self.usage.is_empty() { &[] } else { self.usage.get(&id).map_or(&[], Vec::as_slice) }
+    }
+
+    pub fn pool_of(&self, account: AccountId) -> PoolId {
+        self.accounts[account.index()].pool
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Clock {
+    pub now: f64,
+    pub source: ClockSource,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ClockSource {
+    #[default]
+    Unset,
+    Wall,
+    Caller,
+}
+
+/// The last of each number that was handed out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counters {
+    /// Orders submissions: of jobs, and of calls that place rows.
+    pub turn: u64,
+    pub record: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    /// Its `status` and `mode` are always the defaults; those below count.
+    pub spec: Arc<NodeSpec>,
+    pub pool: PoolId,
+    pub status: NodeStatus,
+    /// When the status last changed; `None` if that was before the cluster had a time.
+    pub status_since: Option<f64>,
+    pub mode: NodeMode,
+    /// When a drain stops what has not left by itself.
+    pub deadline: Option<f64>,
+    /// A removed node keeps its place, so that ids stay in order and old records can name it.
+    pub removed: bool,
+}
+
+impl Node {
+    pub fn takes_work(&self) -> bool {
+        self.status == NodeStatus::Ready && self.mode == NodeMode::Eligible && !self.removed
+    }
+
+    /// Whether it counts towards its pool's capacity.
+    pub fn is_present(&self) -> bool {
+        self.status != NodeStatus::Down && !self.removed
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    pub name: Name,
+    /// The logarithm of each resource's price; 0 where it has none yet.
+    pub log_prices: Vec<f64>,
+    pub priced_at: Option<f64>,
+    pub hold: Option<Arc<Hold>>,
+}
+
+/// Room that is kept for a job which has been blocked for too long.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    /// The job's turn, and the version that the room was measured for.
+    pub turn: u64,
+    pub version: u32,
+    pub made_at: f64,
+    /// When the room will be free, if everything in its way has a known run time.
+    pub start: Option<f64>,
+    pub amounts: Vec<(NodeId, Totals)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Account {
+    pub user: Name,
+    pub pool: PoolId,
+    pub blocked: Option<Blocked>,
+}
+
+/// A user's first blocked job, and since when it has been that.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Blocked {
+    /// The job's turn, which no other job will ever have.
+    pub turn: u64,
+    pub since: f64,
+}

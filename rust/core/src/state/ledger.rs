@@ -1,0 +1,264 @@
+//! One user's work in the user's own order, with the sum of all that precedes any point.
+
+use std::cmp::Reverse;
+
+use crate::model::{AllocationId, Ask, LaneId, NodeId, Shared, Totals};
+
+/// Priority descending, then submission.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Rank {
+    pub priority: Reverse<i32>,
+    pub turn: u64,
+    pub lane: LaneId,
+    pub allocation: AllocationId,
+}
+
+impl Rank {
+    pub const FIRST: Self = Self::new(i32::MAX, 0, LaneId(0), AllocationId(0));
+    pub const LAST: Self = Self::new(i32::MIN, 0, LaneId(0), AllocationId(0));
+
+    pub const fn new(priority: i32, turn: u64, lane: LaneId, allocation: AllocationId) -> Self {
+        Self { priority: Reverse(priority), turn, lane, allocation }
+    }
+
+    /// Just behind everything of the same submission.
+    pub fn end_of_turn(self) -> Self {
+        Self { lane: LaneId(u16::MAX), allocation: AllocationId(u64::MAX), ..self }
+    }
+}
+
+/// One running allocation, or all the waiting copies of one group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub rank: Rank,
+    pub ask: Shared<Ask>,
+    pub copies: u32,
+    pub node: Option<NodeId>,
+    pub in_gang: bool,
+}
+
+const FANOUT: usize = 32;
+
+/// A B-tree whose branches know their sums. Nodes are dropped when empty, and never merged.
+#[derive(Clone)]
+pub struct Ledger(Tree);
+
+#[derive(Clone)]
+enum Tree {
+    Leaf(Vec<Entry>),
+    Branch(Vec<Child>),
+}
+
+#[derive(Clone)]
+struct Child {
+    /// Nothing here ranks before this, unless it is the first child.
+    from: Rank,
+    sum: Totals,
+    tree: Tree,
+}
+
+impl Default for Ledger {
+    fn default() -> Self {
+        Self(Tree::Leaf(Vec::new()))
+    }
+}
+
+impl Ledger {
+    pub fn insert(&mut self, entry: Entry) {
+        if let Some(right) = self.0.insert(entry) {
+            let left = Child::of(std::mem::take(self).0);
+            self.0 = Tree::Branch(vec![left, right]);
+        }
+    }
+
+    pub fn remove(&mut self, rank: Rank) {
+        self.0.remove(rank);
+        while let Tree::Branch(children) = &mut self.0
+            && children.len() < 2
+        {
+            *self = children.pop().map(|only| Self(only.tree)).unwrap_or_default();
+        }
+    }
+
+    /// Adds everything that ranks before `rank` to `sum`.
+    pub fn add_before(&self, rank: Rank, sum: &mut Totals) {
+        let mut tree = &self.0;
+        while let Tree::Branch(children) = tree {
+            let at = child_for(children, rank);
+            children[..at].iter().for_each(|child| sum.add_all(&child.sum, 1));
+            tree = &children[at].tree;
+        }
+        let Tree::Leaf(entries) = tree else { return };
+        for entry in entries.iter().take_while(|entry| entry.rank < rank) {
+            sum.add_ask(&entry.ask, entry.copies.into());
+        }
+    }
+
+    pub fn last_before(&self, rank: Rank) -> Option<&Entry> {
+        self.0.last_before(rank)
+    }
+
+    /// The first entry at which the running sum is no longer `within`, which must be monotone.
+    pub fn first_beyond(&self, within: impl Fn(&Totals) -> bool) -> Option<&Entry> {
+        let (mut tree, mut sum) = (&self.0, Totals::default());
+        loop {
+            match tree {
+                Tree::Leaf(entries) => {
+                    return entries.iter().find(|entry| {
+                        sum.add_ask(&entry.ask, entry.copies.into());
+                        !within(&sum)
+                    });
+                }
+                Tree::Branch(children) => {
+                    let child = children.iter().find(|child| {
+                        sum.add_all(&child.sum, 1);
+                        !within(&sum)
+                    })?;
+                    sum.add_all(&child.sum, -1);
+                    tree = &child.tree;
+                }
+            }
+        }
+    }
+
+    /// Every entry, in order.
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        let mut stack = vec![&self.0];
+        let leaves = std::iter::from_fn(move || {
+            loop {
+                match stack.pop()? {
+                    Tree::Leaf(entries) => return Some(entries),
+                    Tree::Branch(children) => stack.extend(children.iter().rev().map(|c| &c.tree)),
+                }
+            }
+        });
+        leaves.flatten()
+    }
+}
+
+fn child_for(children: &[Child], rank: Rank) -> usize {
+    children[1..].partition_point(|child| child.from <= rank)
+}
+
+/// Splits a node that is over full. Most work arrives in order, and then leaves it full.
+fn split<T>(items: &mut Vec<T>, inserted_at: usize) -> Option<Vec<T>> {
+    (items.len() >= FANOUT).then(|| {
+        let appended = inserted_at + 1 == items.len();
+        items.split_off(if appended { inserted_at } else { FANOUT / 2 })
+    })
+}
+
+impl Tree {
+    /// Returns a new right sibling if this node had to split.
+    fn insert(&mut self, entry: Entry) -> Option<Child> {
+        let sibling = match self {
+            Self::Leaf(entries) => {
+                let at = entries.partition_point(|other| other.rank < entry.rank);
+                entries.insert(at, entry);
+                Self::Leaf(split(entries, at)?)
+            }
+            Self::Branch(children) => {
+                let at = child_for(children, entry.rank);
+                children[at].sum.add_ask(&entry.ask, entry.copies.into());
+                let right = children[at].tree.insert(entry)?;
+                children[at].sum.add_all(&right.sum, -1);
+                children.insert(at + 1, right);
+                Self::Branch(split(children, at + 1)?)
+            }
+        };
+        Some(Child::of(sibling))
+    }
+
+    fn remove(&mut self, rank: Rank) -> Entry {
+        match self {
+            Self::Leaf(entries) => {
+                let at = entries.binary_search_by_key(&rank, |entry| entry.rank);
+                entries.remove(at.expect("only entries that were inserted are removed"))
+            }
+            Self::Branch(children) => {
+                let at = child_for(children, rank);
+                let entry = children[at].tree.remove(rank);
+                children[at].sum.add_ask(&entry.ask, -i64::from(entry.copies));
+                if children[at].tree.is_empty() {
+                    children.remove(at);
+                }
+                entry
+            }
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Leaf(entries) => entries.is_empty(),
+            Self::Branch(children) => children.is_empty(),
+        }
+    }
+
+    fn last_before(&self, rank: Rank) -> Option<&Entry> {
+        match self {
+            Self::Leaf(entries) => entries[..entries.partition_point(|e| e.rank < rank)].last(),
+            Self::Branch(children) => {
+                let candidates = &children[..=child_for(children, rank)];
+                candidates.iter().rev().find_map(|child| child.tree.last_before(rank))
+            }
+        }
+    }
+}
+
+impl Child {
+    fn of(tree: Tree) -> Self {
+        let mut sum = Totals::default();
+        let from = match &tree {
+            Tree::Leaf(entries) => {
+                entries.iter().for_each(|entry| sum.add_ask(&entry.ask, entry.copies.into()));
+                entries[0].rank
+            }
+            Tree::Branch(children) => {
+                children.iter().for_each(|child| sum.add_all(&child.sum, 1));
+                children[0].from
+            }
+        };
+        Self { from, sum, tree }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::model::CPU;
+
+    #[test]
+    fn agrees_with_a_sorted_map() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut ledger, mut plain) = (Ledger::default(), BTreeMap::new());
+        for step in 0..30_000 {
+            let rank = Rank::new(random.i32(0..3), random.u64(0..1500), LaneId(0), AllocationId(1));
+            if plain.remove(&rank).is_some() {
+                ledger.remove(rank);
+            } else if step % 15_000 < 6000 {
+                let cpu = random.i32(1..100);
+                let ask = Shared::new(Ask {
+                    amounts: [(CPU, cpu)].into_iter().collect(),
+                    ..Ask::default()
+                });
+                ledger.insert(Entry { rank, ask, copies: 2, node: None, in_gang: false });
+                plain.insert(rank, 2 * i64::from(cpu));
+            }
+            if step % 16 == 0 {
+                let mut sum = Totals::default();
+                ledger.add_before(rank, &mut sum);
+                assert_eq!(sum.get(CPU), plain.range(..rank).map(|(_, cpu)| cpu).sum());
+                let before = ledger.last_before(rank).map(|entry| &entry.rank);
+                assert_eq!(before, plain.range(..rank).next_back().map(|(rank, _)| rank));
+                let beyond = ledger.first_beyond(|total| total.get(CPU) <= sum.get(CPU));
+                assert_eq!(
+                    beyond.map(|e| &e.rank),
+                    plain.range(rank..).next().map(|(rank, _)| rank)
+                );
+                assert!(ledger.iter().map(|entry| &entry.rank).eq(plain.keys()));
+            }
+        }
+    }
+}

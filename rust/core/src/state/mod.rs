@@ -1,0 +1,134 @@
+//! The cluster's facts, the one door through which they change, and the sums kept over them.
+//!
+//! [`Facts`] are what is stored. Everything else here is derived from them, and kept in step as
+//! each [`Effect`] is applied. Layers above read `State` freely and change it only by effects.
+
+mod allocation;
+mod effect;
+mod facts;
+mod feed;
+mod handover;
+mod job;
+mod journal;
+mod ledger;
+mod load;
+mod properties;
+mod room;
+mod roster;
+mod tallies;
+
+pub use allocation::*;
+pub use effect::Effect;
+pub use facts::*;
+pub use feed::{Cursor, Feed};
+pub use job::*;
+pub use journal::Savepoint;
+pub use ledger::{Entry, Ledger, Rank};
+pub use load::{Claim, Line, Load};
+pub use properties::{Column, ColumnId, Properties, ValueId};
+pub use room::{DeviceMask, Grant, Room, When};
+pub use roster::{Census, JobTally, Roster};
+pub use tallies::{AccountTally, PoolTally, Tallies};
+
+use crate::model::{AccountId, AllocationId, JobId, LaneId, Name, NodeId};
+use journal::Journal;
+
+pub struct State {
+    facts: Facts,
+    tallies: Tallies,
+    journal: Journal,
+}
+
+impl State {
+    pub fn new(facts: Facts) -> Self {
+        let tallies = Tallies::of(&facts, None);
+        Self { facts, tallies, journal: Journal::default() }
+    }
+
+    /// A copy with no history to undo.
+    pub fn fork(&self) -> Self {
+        Self {
+            facts: self.facts.clone(),
+            tallies: self.tallies.clone(),
+            journal: Journal::default(),
+        }
+    }
+
+    pub fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    pub fn tallies(&self) -> &Tallies {
+        &self.tallies
+    }
+
+    pub fn now(&self) -> f64 {
+        self.facts.clock.now
+    }
+
+    /// `None` until some call has given the cluster a time.
+    pub fn time(&self) -> Option<f64> {
+        (self.facts.clock.source != ClockSource::Unset).then_some(self.now())
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.facts.nodes[id.index()]
+    }
+
+    pub fn load(&self, id: NodeId) -> &Load {
+        &self.tallies.loads[id.index()]
+    }
+
+    /// Every node that has not been removed.
+    pub fn node_ids(&self) -> impl Iterator<Item = NodeId> {
+        (0..self.facts.nodes.len()).map(NodeId::at).filter(|&id| !self.node(id).removed)
+    }
+
+    /// The nodes of these names, in order of id. Unknown names are passed over.
+    pub fn find_nodes(&self, names: &[Name]) -> Vec<NodeId> {
+        let mut ids: Vec<_> =
+            names.iter().filter_map(|n| self.tallies.node_ids.get(n).copied()).collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    pub fn job(&self, id: JobId) -> &Job {
+        &self.facts.job(id).job
+    }
+
+    pub fn job_ids(&self) -> impl Iterator<Item = JobId> {
+        let slots = self.facts.jobs.iter().enumerate();
+        slots.filter(|(_, slot)| slot.is_some()).map(|(at, _)| JobId::at(at))
+    }
+
+    pub fn job_tally(&self, id: JobId) -> &JobTally {
+        &self.tallies.jobs[id.index()]
+    }
+
+    pub fn roster(&self, job: JobId, lane: LaneId) -> &Roster {
+        &self.job_tally(job).rosters[lane.index()]
+    }
+
+    pub fn allocation(&self, id: AllocationId) -> &Allocation {
+        self.facts.allocations.expect(id)
+    }
+
+    /// The allocations that hold room on a node, oldest first.
+    pub fn allocations_on(&self, node: NodeId) -> impl Iterator<Item = &Allocation> {
+        self.load(node).allocations.iter().map(|&id| self.allocation(id))
+    }
+
+    pub fn account(&self, id: AccountId) -> &Account {
+        &self.facts.accounts[id.index()]
+    }
+
+    /// The order of each user's running work is not kept until there is someone to be fair to.
+    pub fn wake_ledgers(&mut self) {
+        self.tallies.wake_ledgers(&self.facts);
+    }
+
+    /// Gives the first way in which the tallies differ from ones made afresh. For tests.
+    pub fn audit(&self) -> Result<(), String> {
+        self.tallies.compare(&self.facts)
+    }
+}

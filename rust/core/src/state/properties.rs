@@ -1,0 +1,79 @@
+//! Node properties as columns of small numbers, so that rules compare numbers and not strings.
+
+use rustc_hash::FxHashMap;
+
+use super::Node;
+use crate::model::{Name, NodeId, Target};
+
+pub type ValueId = u32;
+pub type ColumnId = usize;
+
+const MISSING: ValueId = ValueId::MAX;
+
+#[derive(Clone)]
+pub struct Column {
+    pub target: Target,
+    /// Ends at the last node that has the property.
+    by_node: Vec<ValueId>,
+    values: Vec<Name>,
+    ids: FxHashMap<Name, ValueId>,
+}
+
+impl Column {
+    pub fn of(&self, node: NodeId) -> Option<ValueId> {
+        self.by_node.get(node.index()).copied().filter(|&value| value != MISSING)
+    }
+
+    /// By id. Includes values that no node has any more.
+    pub fn values(&self) -> &[Name] {
+        &self.values
+    }
+
+    pub fn find(&self, value: &str) -> Option<ValueId> {
+        self.ids.get(value).copied()
+    }
+
+    fn update(&mut self, id: NodeId, node: Option<&Node>) {
+        let text = node.and_then(|node| self.target.of_node(&node.spec));
+        let value = text.map_or(MISSING, |text| {
+            self.ids.get(text).copied().unwrap_or_else(|| {
+                let (text, value) = (Name::from(text), self.values.len() as ValueId);
+                self.values.push(text.clone());
+                self.ids.insert(text, value);
+                value
+            })
+        });
+        if value != MISSING && self.by_node.len() <= id.index() {
+            self.by_node.resize(id.index() + 1, MISSING);
+        }
+        if let Some(slot) = self.by_node.get_mut(id.index()) {
+            *slot = value;
+        }
+    }
+}
+
+/// The columns that have been asked for so far.
+#[derive(Clone, Default)]
+pub struct Properties {
+    pub columns: Vec<Column>,
+    by_target: FxHashMap<Target, ColumnId>,
+}
+
+impl Properties {
+    pub fn column_for(&mut self, target: &Target, nodes: &[Node]) -> ColumnId {
+        self.by_target.get(target).copied().unwrap_or_else(|| {
+            let (by_node, values, ids) = Default::default();
+            let mut column = Column { target: target.clone(), by_node, values, ids };
+            for (at, node) in nodes.iter().enumerate() {
+                column.update(NodeId::at(at), Some(node));
+            }
+            self.by_target.insert(target.clone(), self.columns.len());
+            self.columns.push(column);
+            self.columns.len() - 1
+        })
+    }
+
+    pub fn update(&mut self, id: NodeId, nodes: &[Node]) {
+        self.columns.iter_mut().for_each(|column| column.update(id, nodes.get(id.index())));
+    }
+}

@@ -1,0 +1,85 @@
+//! A window of samples in fixed space: a ring of small histograms.
+
+use serde::{Deserialize, Serialize};
+
+/// One more than cover the window, because the newest is still filling.
+const SLICES: usize = 7;
+/// Bins are 4% of the request wide. The last takes everything above 168% of it.
+const BINS: usize = 44;
+const BINS_PER_REQUEST: i64 = 25;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ring {
+    pub window: f64,
+    since: f64,
+    slices: [Slice; SLICES],
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Slice {
+    /// Which stretch of time since the first sample this holds.
+    number: u32,
+    peak: i32,
+    /// In two halves, as serde stops at arrays of 32.
+    counts: [[u16; BINS / 2]; 2],
+}
+
+const _: () = assert!(size_of::<Ring>() <= 700);
+
+impl Ring {
+    pub fn new(window: f64, request: i32, used: i32, now: f64) -> Self {
+        let mut ring = Self { window, since: now, slices: Default::default() };
+        ring.record(request, used, now);
+        ring
+    }
+
+    fn slice_number(&self, now: f64) -> u32 {
+        ((now - self.since) / self.window * (SLICES - 1) as f64) as u32
+    }
+
+    /// Adds a sample, and returns the slice that it changed as it was before.
+    pub fn record(&mut self, request: i32, used: i32, now: f64) -> (usize, Slice) {
+        let number = self.slice_number(now);
+        let at = number as usize % SLICES;
+        let (before, slice) = (self.slices[at], &mut self.slices[at]);
+        if slice.number != number {
+            *slice = Slice { number, ..Slice::default() };
+        }
+        let width = u64::from(request.unsigned_abs()).max(1);
+        let bin = (u64::from(used.unsigned_abs()) * BINS_PER_REQUEST as u64).div_ceil(width);
+        let bin = (bin as usize).min(BINS - 1);
+        let counts = slice.counts.as_flattened_mut();
+        if counts[bin] == u16::MAX {
+            counts.iter_mut().for_each(|count| *count = count.div_ceil(2));
+        }
+        counts[bin] += 1;
+        slice.peak = slice.peak.max(used);
+        (at, before)
+    }
+
+    pub fn restore(&mut self, at: usize, slice: Slice) {
+        self.slices[at] = slice;
+    }
+
+    /// The upper edge of the bin that holds the percentile, once a full window has been seen.
+    pub fn percentile(&self, percentile: f64, request: i32, now: f64) -> Option<i32> {
+        if now - self.since < self.window {
+            return None;
+        }
+        let oldest = self.slice_number(now).saturating_sub(SLICES as u32 - 1);
+        let (mut counts, mut peak) = ([0u32; BINS], 0);
+        for slice in self.slices.iter().filter(|slice| slice.number >= oldest) {
+            peak = slice.peak.max(peak);
+            for (sum, count) in counts.iter_mut().zip(slice.counts.as_flattened()) {
+                *sum += u32::from(*count);
+            }
+        }
+        let mut below = (f64::from(counts.iter().sum::<u32>()) * percentile / 100.0).ceil() as u32;
+        let bin = counts.iter().position(|count| {
+            below = below.saturating_sub(*count);
+            below == 0
+        })?;
+        let edge = i64::from(request) * bin as i64 / BINS_PER_REQUEST;
+        Some(if bin == BINS - 1 { peak } else { edge.min(peak.into()) as i32 })
+    }
+}

@@ -1,0 +1,146 @@
+//! Measured use of one resource by one allocation, and the charge that follows from it.
+
+mod histogram;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Policy, Resource, Volatile};
+use histogram::{Ring, Slice};
+
+const PEAK_WINDOW: f64 = 3600.0;
+const MAX_PEAKS: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Track {
+    pub resource: Resource,
+    pub reading: Reading,
+    history: History,
+}
+
+/// What the history says, worked out when a sample arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub at: f64,
+    pub latest: i32,
+    /// The use that the policy goes by, once it has seen enough.
+    pub estimate: Option<i32>,
+    pub stale: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+enum History {
+    None,
+    /// The samples that may yet be the last hour's peak, oldest and highest first.
+    Peaks(Vec<(f64, i32)>),
+    Ring(Box<Ring>),
+}
+
+/// The little that one sample overwrote. Copying whole histories would double their memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rewind {
+    reading: Reading,
+    history: Overwritten,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Overwritten {
+    All(History),
+    Slice(usize, Slice),
+}
+
+impl Track {
+    pub fn new(resource: Resource, policy: &Policy, request: i32, used: i32, now: f64) -> Self {
+        let reading = Reading { at: now, latest: used, estimate: None, stale: false };
+        let mut track = Self { resource, reading, history: History::None };
+        track.record(policy, request, used, now);
+        track
+    }
+
+    pub fn record(&mut self, policy: &Policy, request: i32, used: i32, now: f64) -> Rewind {
+        let history = match (policy, &mut self.history) {
+            (Policy::Reclaim(policy), History::Ring(ring))
+                if ring.window == policy.window.0 && now - self.reading.at <= ring.window =>
+            {
+                let (at, slice) = ring.record(request, used, now);
+                Overwritten::Slice(at, slice)
+            }
+            (_, old) => {
+                let new = match policy {
+                    Policy::Reserved | Policy::Unchecked(_) => History::None,
+                    Policy::Volatile(_) => History::Peaks(old.peaks_with(used, now)),
+                    Policy::Reclaim(policy) => {
+                        History::Ring(Box::new(Ring::new(policy.window.0, request, used, now)))
+                    }
+                };
+                Overwritten::All(std::mem::replace(old, new))
+            }
+        };
+        let rewind = Rewind { reading: self.reading, history };
+        self.reading = Reading { at: now, latest: used, estimate: None, stale: false };
+        self.reading.estimate = self.estimate(policy, request);
+        rewind
+    }
+
+    pub fn rewind(&mut self, rewind: Rewind) {
+        self.reading = rewind.reading;
+        match (rewind.history, &mut self.history) {
+            (Overwritten::Slice(at, slice), History::Ring(ring)) => ring.restore(at, slice),
+            (Overwritten::Slice(..), _) => unreachable!("a slice is only taken from a ring"),
+            (Overwritten::All(history), own) => *own = history,
+        }
+    }
+
+    /// The use that `policy` would go by. A history kept for another policy says nothing.
+    pub fn estimate(&self, policy: &Policy, request: i32) -> Option<i32> {
+        match (policy, &self.history) {
+            (Policy::Volatile(_), History::Peaks(peaks)) => peaks.first().map(|&(_, peak)| peak),
+            (Policy::Reclaim(policy), History::Ring(ring)) if ring.window == policy.window.0 => {
+                ring.percentile(policy.percentile, request, self.reading.at)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl History {
+    fn peaks_with(&self, used: i32, now: f64) -> Vec<(f64, i32)> {
+        let mut peaks = if let Self::Peaks(peaks) = self { peaks.clone() } else { Vec::new() };
+        peaks.retain(|&(at, peak)| peak > used && now - at < PEAK_WINDOW);
+        peaks.push((now, used));
+        if peaks.len() > MAX_PEAKS {
+            // Merge the two closest in time, erring high: the larger lasts as long as the later.
+            let gap = |at: &usize| peaks[*at].0 - peaks[at - 1].0;
+            let later = (1..peaks.len()).min_by(|a, b| gap(a).total_cmp(&gap(b))).unwrap_or(1);
+            peaks[later - 1].0 = peaks.remove(later).0;
+        }
+        peaks
+    }
+}
+
+/// What `request` is charged, given the use to go by and the node's memory and disk.
+pub fn charge(policy: &Policy, request: i32, used: Option<i32>, (memory, disk): (i64, i64)) -> i64 {
+    // Rounds up, but not for a float's last bit: 0.8 of 1000 is 800.
+    let part = |factor: f64, of: i64| (factor * of as f64 - 1e-6).ceil() as i64;
+    let request = i64::from(request);
+    match (policy, used.map(i64::from)) {
+        (Policy::Unchecked(_), _) => 0,
+        (Policy::Reserved, _) | (_, None) => request,
+        (Policy::Volatile(policy), Some(used)) => {
+            used.max(part(node_factor(policy, memory, disk), request))
+        }
+        (Policy::Reclaim(policy), Some(used)) => {
+            used + part(1.0 - policy.factor, (request - used).max(0))
+        }
+    }
+}
+
+fn node_factor(policy: &Volatile, memory: i64, disk: i64) -> f64 {
+    match policy.memory_per_disk {
+        None => policy.factor,
+        Some(_) if disk == 0 => policy.max_factor,
+        Some(typical) => {
+            let ratio = memory as f64 / disk as f64 / typical;
+            (policy.factor * ratio).clamp(policy.min_factor, policy.max_factor)
+        }
+    }
+}
