@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from fairpack._core import __version__
+from fairpack.cluster import Cluster
 from fairpack.config import (
     Config,
     FairShare,
@@ -38,10 +39,14 @@ from fairpack.models import (
     Spread,
 )
 from fairpack.packing import Packing, pack
+from fairpack.results import Allocation, Allocations, Plan, Rows
 
 __all__ = [
     "Adoption",
     "Affinity",
+    "Allocation",
+    "Allocations",
+    "Cluster",
     "Config",
     "Constraint",
     "Device",
@@ -56,12 +61,14 @@ __all__ = [
     "Node",
     "NotFoundError",
     "Packing",
+    "Plan",
     "Port",
     "Preemption",
     "Reclaim",
     "Reschedule",
     "Reserved",
     "Retention",
+    "Rows",
     "Spread",
     "StoreError",
     "Unchecked",

@@ -66,7 +66,7 @@ class FairShare(Model, frozen=True):
 
     half_life: Duration = "6h"
     min_price: float = 0.25
-    hold_after: Duration | None = "10m"
+    hold_after: Duration | None = "30m"
     overtake: bool = True
 
 

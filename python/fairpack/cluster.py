@@ -1,0 +1,299 @@
+"""The scheduler's face."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, Self, TypeVar, TypeVarTuple
+
+import msgspec
+from numpy.typing import ArrayLike, NDArray
+
+from fairpack import _core
+from fairpack.config import Config, User
+from fairpack.errors import InputError
+from fairpack.models import (
+    Adoption,
+    Constraint,
+    Duration,
+    Job,
+    Node,
+    NodeMode,
+    NodeStatus,
+    Resources,
+)
+from fairpack.results import Allocations, Amounts, Plan, PoolShares, Rows, Status, Utilisation
+from fairpack.wire import build, pack, pack_each, unpack
+
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+Ids = ArrayLike | Iterable[int]
+Names = str | Iterable[str]
+
+_NO_ALLOCATIONS = Allocations(_core.Listing())
+
+
+class Cluster:
+    """Nodes, jobs and their allocations. It decides; the caller runs the processes.
+
+    A call that raises has changed nothing. Threads may share a cluster, and take turns.
+
+    `now` is seconds, and defaults to the wall clock. Once it has moved the cluster's time, it
+    must always be given. An earlier `now` counts as the latest seen.
+    """
+
+    def __init__(self, config: Config | None = None) -> None:
+        self._hold(_core.Engine())
+        if config is not None:
+            self.configure(config)
+
+    def _hold(self, engine: _core.Engine) -> Self:
+        self._engine = engine
+        self._lock = threading.RLock()
+        return self
+
+    def _change(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        with self._lock:
+            return call(*arguments)
+
+    def _ask(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        with self._lock:
+            return call(*arguments)
+
+    # Settings
+
+    @property
+    def config(self) -> Config:
+        """The settings in force, with every user that has been set."""
+        return build(Config, unpack(self._ask(self._engine.config)))
+
+    def configure(self, config: Config) -> None:
+        """Replace the settings. `config.users` are set as by `set_user`; other users stay."""
+        if not isinstance(config, Config):
+            raise InputError(f"must be a fairpack.Config, not {type(config).__name__}", "config")
+        self._change(self._engine.configure, pack(config))
+
+    def set_user(
+        self,
+        user: str,
+        *,
+        weight: float | None = None,
+        guarantee: Resources | None = None,
+        quota: Resources | None = None,
+        safe_threshold: float | None = None,
+        share: Resources | None = None,
+        pool: str = "default",
+    ) -> None:
+        """Change a user's settings in a pool. What is omitted stays as it was; `{}` clears it.
+
+        "*", for the user or the pool, sets defaults.
+        """
+        settings = User(user, pool, weight, guarantee, quota, safe_threshold, share)
+        self._change(self._engine.set_user, pack(settings))
+
+    # Nodes
+
+    def add_nodes(self, nodes: Node | Iterable[Node]) -> None:
+        """Add nodes. Adding one again, just as it is, does nothing."""
+        self._change(self._engine.add_nodes, pack_each(nodes, Node, "nodes"))
+
+    def update_nodes(self, nodes: Node | Iterable[Node]) -> None:
+        """Replace the descriptions of nodes. Their status and mode stay as they are."""
+        self._change(self._engine.update_nodes, pack_each(nodes, Node, "nodes"))
+
+    def remove_nodes(self, nodes: Names, now: float | None = None) -> Allocations:
+        """Forget nodes, and return the allocations that were lost with them."""
+        return Allocations(self._change(self._engine.remove_nodes, nodes, now))
+
+    def set_node_status(
+        self, node: Names, status: NodeStatus, now: float | None = None
+    ) -> Allocations:
+        """Record what was observed of one node or many, and return the allocations lost.
+
+        A node that is down loses its work. One that is disconnected keeps it, and takes no more.
+        """
+        return Allocations(self._change(self._engine.set_node_status, node, status, now))
+
+    def set_node_mode(
+        self,
+        node: Names,
+        mode: NodeMode,
+        now: float | None = None,
+        *,
+        deadline: Duration | None = "1h",
+    ) -> None:
+        """Record what the operator wants of one node or many.
+
+        A drain moves services, lets other work finish until `deadline` (None: for ever), and
+        stops system jobs last.
+        """
+        seconds = None if deadline is None else _core.seconds(deadline, "deadline")
+        self._change(self._engine.set_node_mode, node, mode, seconds, now)
+
+    # Work
+
+    def submit(self, jobs: Job | Iterable[Job], now: float | None = None) -> None:
+        """Add jobs or, where an id is known, update them. `schedule` acts on it."""
+        self._change(self._engine.submit, pack_each(jobs, Job, "jobs"), now)
+
+    def stop(self, job: Names, now: float | None = None) -> None:
+        """Stop one job or many. The next plan lists their allocations as stopped."""
+        self._change(self._engine.stop, job, now)
+
+    def schedule(
+        self,
+        now: float | None = None,
+        dry_run: bool = False,
+        *,
+        progress: Callable[[int], object] | None = None,
+    ) -> Plan:
+        """Run one round. `progress` hears, now and then, how many have been placed so far."""
+        answer = self._change(self._engine.schedule, now, bool(dry_run), progress)
+        placed, stopped, waiting, due = answer
+        return Plan(Allocations(placed), Allocations(stopped), waiting, due)
+
+    def place(
+        self,
+        resources: Mapping[str, ArrayLike],
+        constraints: Sequence[Constraint] = (),
+        user: str = "default",
+        now: float | None = None,
+        *,
+        pool: str = "default",
+        datacenters: Sequence[str] = ("*",),
+        prefer: Sequence[str] = (),
+    ) -> Rows:
+        """Place rows without the queue: each now, in order, or not at all.
+
+        Each resource has an array of amounts, or one amount for all rows.
+        """
+        rules = {
+            "constraints": constraints,
+            "user": user,
+            "pool": pool,
+            "datacenters": datacenters,
+            "prefer": prefer,
+        }
+        return Rows(self._change(self._engine.place, resources, pack(rules), now))
+
+    def adopt(self, work: Adoption | Iterable[Adoption], now: float | None = None) -> Allocations:
+        """Take over work that already runs, even where there is no room for it."""
+        packed = pack_each(work, Adoption, "work")
+        return Allocations(self._change(self._engine.adopt, packed, now))
+
+    def finish(
+        self,
+        ids: Ids,
+        status: Literal["complete", "failed"] = "complete",
+        now: float | None = None,
+    ) -> Allocations:
+        """Record that allocations have exited, and return the pending ones that may now start."""
+        ready = self._change(self._engine.finish, ids, status, now)
+        return _NO_ALLOCATIONS if ready is None else Allocations(ready)
+
+    def mark_healthy(self, ids: Ids, now: float | None = None) -> None:
+        """Record that allocations work, which lets a rolling update go on."""
+        self._change(self._engine.mark_healthy, ids, now)
+
+    def report_usage(
+        self, ids: Ids, used: Mapping[str, ArrayLike], now: float | None = None
+    ) -> None:
+        """Record measured use: for each resource, one amount per id."""
+        self._change(self._engine.report_usage, ids, used, now)
+
+    # Questions
+
+    @property
+    def now(self) -> float | None:
+        """The latest time that the cluster has seen."""
+        return self._ask(self._engine.now)
+
+    def allocations(
+        self,
+        node: str | None = None,
+        job: str | None = None,
+        status: Status | Iterable[Status] | None = None,
+    ) -> Allocations:
+        """By default, all that hold room: pending, running or stopping."""
+        return Allocations(self._ask(self._engine.allocations, node, job, status))
+
+    def nodes(self) -> list[Node]:
+        """In order of addition, each with its present status and mode."""
+        return [build(Node, node) for node in unpack(self._ask(self._engine.nodes))]
+
+    def node(self, node: str) -> Node:
+        return build(Node, unpack(self._ask(self._engine.node, node)))
+
+    def jobs(self, *, stopped: bool = False) -> list[Job]:
+        """The jobs that have not been stopped, or those that have, in order of submission."""
+        return [build(Job, job) for job in unpack(self._ask(self._engine.jobs, bool(stopped)))]
+
+    def job(self, job: str) -> Job:
+        """As last submitted, with amounts and durations as numbers."""
+        return build(Job, unpack(self._ask(self._engine.job, job)))
+
+    def free(self, node: str) -> Amounts:
+        """Usable less charged, which may be negative."""
+        free: Amounts = unpack(self._ask(self._engine.free, node))
+        return free
+
+    def utilisation(
+        self, node: str | None = None, pool: str | None = None
+    ) -> dict[str, Utilisation]:
+        """By resource: over one node, or over all that are not down (in one pool, if given)."""
+        packed = self._ask(self._engine.utilisation, node, pool)
+        return dict(msgspec.msgpack.decode(packed, type=list[tuple[str, Utilisation]]))
+
+    def overloaded(self) -> list[str]:
+        """The nodes whose measured use is past their capacity. They take nothing more."""
+        nodes: list[str] = unpack(self._ask(self._engine.overloaded))
+        return nodes
+
+    def dru(self) -> dict[str, NDArray[Any]]:
+        """Running and pending allocations as arrays: "id", "user", "dru" and "protected"."""
+        return self._ask(self._engine.dru)
+
+    def shares(self) -> dict[str, PoolShares]:
+        """By pool: its prices, and how each user stands."""
+        pools = msgspec.msgpack.decode(self._ask(self._engine.shares), type=list[PoolShares])
+        return {pool.pool: pool for pool in pools}
+
+    # State
+
+    @contextmanager
+    def transaction(self) -> Iterator[Self]:
+        """Make the block's calls one change: an exception undoes all of them."""
+        with self._lock:
+            self._engine.begin()
+            try:
+                yield self
+            except BaseException:
+                self._engine.roll_back()
+                raise
+            self._engine.commit()
+
+    @contextmanager
+    def trial(self) -> Iterator[Self]:
+        """Undo the block's calls at its end. The cost follows what they changed."""
+        with self._lock:
+            self._engine.begin()
+            try:
+                yield self
+            finally:
+                self._engine.roll_back()
+
+    def fork(self) -> Self:
+        """An independent copy, in memory."""
+        return object.__new__(type(self))._hold(self._ask(self._engine.fork))
+
+    def snapshot(self) -> bytes:
+        return self._ask(self._engine.snapshot)
+
+    @classmethod
+    def restore(cls, snapshot: bytes) -> Self:
+        """A cluster that makes the same plans as the one that gave `snapshot`."""
+        if not isinstance(snapshot, bytes | bytearray | memoryview):
+            raise InputError(f"must be bytes, not {type(snapshot).__name__}", "snapshot")
+        return object.__new__(cls)._hold(_core.Engine.restore(bytes(snapshot), []))
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Self], tuple[bytes]]:
+        return type(self).restore, (self.snapshot(),)

@@ -1,0 +1,248 @@
+//! Results stay in Rust until Python asks for them as columns or as rows.
+
+use fairpack_core::cluster::{self, Placement};
+use fairpack_core::model::{Catalog, MEMORY_MAX, Name, Quantity, Resource, WHOLE_DEVICE};
+use fairpack_core::state::Details;
+use numpy::{IntoPyArray, PyArray1};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyDict, PyList, PyString, PyTuple};
+use rustc_hash::FxHashMap;
+
+use crate::wire::{decode, encode};
+
+type Any<'py> = Bound<'py, PyAny>;
+
+pub fn objects<'py>(
+    py: Python<'py>,
+    items: impl Iterator<Item = Any<'py>>,
+) -> Bound<'py, PyArray1<Py<PyAny>>> {
+    items.map(Bound::unbind).collect::<Vec<_>>().into_pyarray(py)
+}
+
+/// Makes one Python string for each distinct name, known by its address.
+struct Strings<'py> {
+    py: Python<'py>,
+    made: FxHashMap<(*const u8, usize), Any<'py>>,
+}
+
+impl<'py> Strings<'py> {
+    fn new(py: Python<'py>) -> Self {
+        Self { py, made: FxHashMap::default() }
+    }
+
+    /// The text must outlive `self`.
+    fn get(&mut self, text: Option<&str>) -> Any<'py> {
+        let py = self.py;
+        let Some(text) = text else { return py.None().into_bound(py) };
+        self.made
+            .entry((text.as_ptr(), text.len()))
+            .or_insert_with(|| PyString::new(py, text).into_any())
+            .clone()
+    }
+
+    fn reason(&mut self, row: &Placement) -> Any<'py> {
+        match &details(row).eviction {
+            Some(eviction) => PyString::new(self.py, &eviction.to_string()).into_any(),
+            None => self.get(Some(row.reason.words())),
+        }
+    }
+}
+
+fn details(row: &Placement) -> &Details {
+    Details::of(&row.details)
+}
+
+fn job(row: &Placement) -> Option<&str> {
+    row.revision.as_ref().map(|revision| &*revision.job)
+}
+
+fn group(row: &Placement) -> Option<&str> {
+    row.revision.as_ref().map(|revision| &*revision.group)
+}
+
+fn after(row: &Placement) -> impl ExactSizeIterator<Item = u64> {
+    details(row).after.iter().map(|id| id.0)
+}
+
+fn ports<'py>(py: Python<'py>, row: &Placement) -> PyResult<Any<'py>> {
+    let ports = PyDict::new(py);
+    details(row).ports.iter().try_for_each(|port| ports.set_item(&*port.label, port.number))?;
+    Ok(ports.into_any())
+}
+
+/// `unpack` turns MessagePack into Python values.
+fn payload<'py>(row: &Placement, unpack: &Any<'py>) -> PyResult<Any<'py>> {
+    let py = unpack.py();
+    match row.revision.as_ref().and_then(|revision| revision.payload.as_ref()) {
+        Some(payload) => unpack.call1((encode(py, payload),)),
+        None => Ok(py.None().into_bound(py)),
+    }
+}
+
+#[pyclass(frozen, module = "fairpack._core")]
+pub struct Listing(pub cluster::Listing);
+
+#[pymethods]
+impl Listing {
+    /// From what `pack` gave, or empty.
+    #[new]
+    #[pyo3(signature = (packed = None))]
+    fn new(packed: Option<&[u8]>) -> PyResult<Self> {
+        Ok(Self(packed.map(|packed| decode(packed, "")).transpose()?.unwrap_or_default()))
+    }
+
+    fn pack<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        encode(py, &self.0)
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.rows.len()
+    }
+
+    fn ids<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<i64>> {
+        PyArray1::from_iter(py, self.0.rows.iter().map(|row| row.id.0 as i64))
+    }
+
+    /// The fields of `Allocation`, in its order, for some rows. An eviction is left packed.
+    fn rows<'py>(
+        &self,
+        start: usize,
+        count: usize,
+        unpack: &Any<'py>,
+    ) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+        let (py, mut strings) = (unpack.py(), Strings::new(unpack.py()));
+        let rows = self.0.rows.iter().skip(start).take(count).map(|row| {
+            let fields = [
+                row.id.0.into_bound_py_any(py)?,
+                strings.get(job(row)),
+                strings.get(group(row)),
+                row.index.into_bound_py_any(py)?,
+                strings.get(Some(&row.node)),
+                strings.get(Some(&row.user)),
+                strings.get(Some(row.status.word())),
+                strings.reason(row),
+                resources(&self.0.catalog, row, &mut strings)?,
+                PyList::new(py, &details(row).devices)?.into_any(),
+                ports(py, row)?,
+                payload(row, unpack)?,
+                PyList::new(py, after(row))?.into_any(),
+                row.healthy.into_bound_py_any(py)?,
+                row.started_at.into_bound_py_any(py)?,
+                strings.get(details(row).external_id.as_deref()),
+                details(row)
+                    .eviction
+                    .as_ref()
+                    .map(|eviction| encode(py, eviction))
+                    .into_bound_py_any(py)?,
+            ];
+            PyTuple::new(py, fields)
+        });
+        rows.collect()
+    }
+
+    fn columns<'py>(&self, unpack: &Any<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (py, rows) = (unpack.py(), &self.0.rows);
+        let (columns, mut strings) = (PyDict::new(py), Strings::new(py));
+        let put = |name: &str, cell: &mut dyn FnMut(&Placement) -> PyResult<Any<'py>>| {
+            let cells = rows
+                .iter()
+                .map(|row| cell(row).map(Bound::unbind))
+                .collect::<PyResult<Vec<_>>>()?;
+            columns.set_item(name, cells.into_pyarray(py))
+        };
+        columns.set_item("id", self.ids(py))?;
+        put("job", &mut |row| Ok(strings.get(job(row))))?;
+        put("group", &mut |row| Ok(strings.get(group(row))))?;
+        columns.set_item(
+            "index",
+            PyArray1::from_iter(py, rows.iter().map(|row| i64::from(row.index))),
+        )?;
+        put("node", &mut |row| Ok(strings.get(Some(&row.node))))?;
+        put("user", &mut |row| Ok(strings.get(Some(&row.user))))?;
+        put("status", &mut |row| Ok(strings.get(Some(row.status.word()))))?;
+        put("reason", &mut |row| Ok(strings.reason(row)))?;
+        self.add_amounts(&columns)?;
+        put("devices", &mut |row| Ok(PyTuple::new(py, &details(row).devices)?.into_any()))?;
+        put("ports", &mut |row| {
+            if details(row).ports.is_empty() { Ok(strings.get(None)) } else { ports(py, row) }
+        })?;
+        put("payload", &mut |row| payload(row, unpack))?;
+        put("after", &mut |row| Ok(PyTuple::new(py, after(row))?.into_any()))?;
+        Ok(columns)
+    }
+}
+
+impl Listing {
+    /// A column for CPU, for memory, and for each other resource that some row asks for.
+    fn add_amounts(&self, columns: &Bound<'_, PyDict>) -> PyResult<()> {
+        let (py, cluster::Listing { catalog, rows }) = (columns.py(), &self.0);
+        let mut is_asked: Vec<_> =
+            catalog.resources().map(|resource| resource.index() < 2).collect();
+        rows.iter()
+            .flat_map(|row| row.ask.iter())
+            .for_each(|(resource, _)| is_asked[resource.index()] = true);
+        for resource in catalog.resources().filter(|resource: &Resource| is_asked[resource.index()])
+        {
+            let (name, amounts) = (
+                format!("resources.{}", catalog.name(resource)),
+                rows.iter().map(|row| row.ask.get(resource)),
+            );
+            match catalog.is_device(resource) {
+                true => columns.set_item(
+                    name,
+                    PyArray1::from_iter(
+                        py,
+                        amounts.map(|a| f64::from(a) / f64::from(WHOLE_DEVICE)),
+                    ),
+                )?,
+                false => columns.set_item(name, PyArray1::from_iter(py, amounts.map(i64::from)))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn resources<'py>(
+    catalog: &Catalog,
+    row: &Placement,
+    strings: &mut Strings<'py>,
+) -> PyResult<Any<'py>> {
+    let amounts = PyDict::new(strings.py);
+    for (resource, amount) in row.ask.iter() {
+        let name = strings.get(Some(catalog.name(resource)));
+        match catalog.quantity(resource, amount.into()) {
+            Quantity::Real(share) => amounts.set_item(name, share)?,
+            whole => amounts.set_item(name, whole.as_whole())?,
+        }
+    }
+    if row.ask.memory_max > 0 {
+        amounts.set_item(MEMORY_MAX, row.ask.memory_max)?;
+    }
+    Ok(amounts.into_any())
+}
+
+#[pyclass(frozen, module = "fairpack._core")]
+pub struct Rows(pub cluster::Rows);
+
+#[pymethods]
+impl Rows {
+    fn ids<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<i64>> {
+        let mut ids = self.0.first_id.0 as i64..;
+        let id = |node: &Option<Name>| node.as_ref().and_then(|_| ids.next()).unwrap_or(-1);
+        PyArray1::from_iter(py, self.0.nodes.iter().map(id))
+    }
+
+    fn nodes<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<Py<PyAny>>> {
+        let mut strings = Strings::new(py);
+        objects(py, self.0.nodes.iter().map(|node| strings.get(node.as_deref())))
+    }
+
+    fn devices<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<Py<PyAny>>>> {
+        let mut cells = vec![PyTuple::empty(py).into_any(); self.0.nodes.len()];
+        for (row, devices) in &self.0.devices {
+            cells[*row] = PyTuple::new(py, devices)?.into_any();
+        }
+        Ok(objects(py, cells.into_iter()))
+    }
+}
