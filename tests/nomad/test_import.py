@@ -124,3 +124,68 @@ def test_a_file_asks_for_what_nomad_allocated(survey):
     assert held == {group.name: group.resources for group in job.groups}
     (registered,) = (other for other in survey.jobs if other.id == "phases")
     assert [group.payload for group in registered.groups] == [group.payload for group in job.groups]
+
+
+@pytest.fixture
+def cluster(settled):
+    with pytest.warns(fp.FairpackWarning, match="failed for good"):
+        return fp.nomad.load_cluster(settled.address, token="")
+
+
+@pytest.mark.parametrize("clock", [{}, {"now": 0}])
+def test_the_first_round_moves_nothing(cluster, settled, clock):
+    plan = cluster.schedule(**clock)
+    assert (len(plan.placed), len(plan.stopped), plan.waiting) == (0, 0, 0)
+    live = {(a.id, node_id(a.node)) for a in settled.allocations() if a.client_status == "running"}
+    assert {(a.external_id, a.node) for a in cluster.allocations()} == live
+
+
+@pytest.mark.parametrize("node", [node["id"] for node in NODES])
+def test_free_room_is_what_nomad_will_fill_and_no_more(cluster, settled, node):
+    free = cluster.free(node_id(node))
+    pin = f'constraint {{\nattribute = "${{node.unique.name}}"\nvalue = "{node}"\n}}'
+    for over in ("nothing", "cpu", "memory", "disk"):
+        cpu, memory, disk = (free[name] + (name == over) for name in ("cpu", "memory", "disk"))
+        text = hcl(
+            "probe", pin, f"ephemeral_disk {{ size = {disk} }}", f"cpu = {cpu}\nmemory = {memory}"
+        )
+        assert settled.plan(settled.parse(text)).placed == (over == "nothing"), over
+
+
+RACKS = 'constraint {\ndistinct_property = "${meta.rack}"\nvalue = 2\n}'
+BIG_GPU = 'constraint {\nattribute = "${device.attr.memory}"\noperator = ">"\nvalue = "%s"\n}'
+CANDIDATES = {
+    "memory": hcl("new", group="count = 20", resources="memory = 3000"),
+    "racks": hcl("new", RACKS, "count = 6"),
+    "hosts": hcl("new", APART, "count = 9", driver="docker"),
+    "driver": hcl("new", driver="java"),
+    "port": hcl("new", group='count = 6\nnetwork {\nport "p" { static = 80 }\n}'),
+    "reserved port": hcl("new", group='count = 6\nnetwork {\nport "p" { static = 22 }\n}'),
+    "volume": hcl("new", APART, "count = 2\n" + VOLUME),
+    "gpus": hcl("new", group="count = 3", resources='device "nvidia/gpu/T4" {}'),
+    "gpu memory": hcl("new", resources='device "gpu" {\n' + BIG_GPU % "8000 MiB" + "\n}"),
+    "no such gpu": hcl("new", resources='device "gpu" {\n' + BIG_GPU % "20 GiB" + "\n}"),
+    "system": hcl("new", 'type = "system"', driver="docker"),
+}
+
+
+@pytest.mark.parametrize("name", CANDIDATES)
+def test_a_new_job_fits_as_far_as_nomad_says(cluster, settled, name, tmp_path):
+    (tmp_path / "j").write_text(CANDIDATES[name])
+    cluster.submit(fp.nomad.load_job(tmp_path / "j"))
+    plan, theirs = cluster.schedule(), settled.plan(settled.parse(CANDIDATES[name]))
+    assert (len(plan.placed), plan.waiting) == (theirs.placed, theirs.failed)
+
+
+def test_a_database_does_not_move_from_its_volume(cluster):
+    cluster.set_node_status(node_id("store"), "down")
+    cluster.schedule()
+    assert len(cluster.allocations(job="db")) == 0
+
+
+def test_a_file_of_a_running_job_changes_nothing(cluster, tmp_path):
+    for text in RUNNING[:5]:
+        (tmp_path / "j").write_text(text)
+        cluster.submit(fp.nomad.load_job(tmp_path / "j"))
+    plan = cluster.schedule()
+    assert (len(plan.placed), len(plan.stopped)) == (0, 0)

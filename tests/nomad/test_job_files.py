@@ -217,3 +217,19 @@ def test_api_json(load):
     task["Resources"] = {"CPU": []}
     with pytest.raises(fp.FileError, match=r":11: Job.TaskGroups\[0\].Tasks\[0\].Resources.CPU"):
         load(json.dumps({"Job": data}, indent=1))
+
+
+def test_one_name_in_two_namespaces_is_two_jobs(load):
+    cluster = fp.Cluster()
+    cluster.add_nodes([fp.Node("n", {"cpu": 1000, "memory": 1000, "disk": 1000})])
+    for namespace in ("test", "staging"):
+        text = job("constraint { distinct_hosts = true }", 'driver = "docker"')
+        cluster.submit(load(text.replace("{", f'{{\nnamespace = "{namespace}"', 1)))
+    assert sorted(a.job for a in cluster.schedule().placed) == ["staging/j", "test/j"]
+
+
+@pytest.mark.filterwarnings("ignore::fairpack.errors.FairpackWarning")
+def test_a_cluster_takes_every_fixture():
+    cluster = fp.Cluster()
+    cluster.submit([fp.nomad.load_job(path) for path in sorted(JOBS.iterdir())])
+    assert cluster.schedule().waiting == 10  # the template's four copies are not load
