@@ -11,6 +11,7 @@ from fairpack.cli.failures import reported
 # Each is the `command` of the module of that name, with "_" for "-", imported only when needed.
 COMMANDS: list[str] = [
     # One a line, in the order of --help.
+    "plan",
     "fingerprint",
 ]
 

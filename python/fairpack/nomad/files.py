@@ -44,9 +44,23 @@ def load_job(
 
     Raises `FileError`, and gives a `FairpackWarning` for what bears on placement but is left out.
     """
-    scale = _cpu_scale(mhz_per_core, keep_mhz)
     name = os.fspath(path)
     text = read_text(name, MAX_FILE_BYTES)
+    return parse_job(name, text, variables, var_files, mhz_per_core, keep_mhz)
+
+
+def parse_job(
+    name: str,
+    text: str,
+    variables: Mapping[str, Any] | None,
+    var_files: Sequence[FilePath] | FilePath,
+    mhz_per_core: float | None,
+    keep_mhz: bool,
+) -> Job:
+    """As `load_job`, for a file that has been read already: a pipe can be read only once."""
+    scale = _cpu_scale(mhz_per_core, keep_mhz)
+    if len(text) > MAX_FILE_BYTES:
+        raise FileError(f"the file holds more than the limit of {MAX_FILE_BYTES // MIB} MiB", name)
     notes: Notes = []
     if text.lstrip().startswith(("{", "[")):
         fields = _from_json(name, text, notes)
@@ -55,7 +69,7 @@ def load_job(
         fields = _from_hcl(HclFile(name, text, variables or {}, files), notes)
     job = to_job(fields, scale)
     for message in dict.fromkeys(str(note()) for note in notes[:MAX_WARNINGS]):
-        warnings.warn(message, FairpackWarning, stacklevel=2)
+        warnings.warn(message, FairpackWarning, stacklevel=3)
     return job
 
 
