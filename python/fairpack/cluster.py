@@ -1,14 +1,15 @@
 """The scheduler's face."""
 
+import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Literal, Self, TypeVar, TypeVarTuple
 
 import msgspec
 from numpy.typing import ArrayLike, NDArray
 
-from fairpack import _core
+from fairpack import _core, store
 from fairpack.config import Config, User
 from fairpack.errors import InputError
 from fairpack.models import (
@@ -49,11 +50,22 @@ class Cluster:
     def _hold(self, engine: _core.Engine) -> Self:
         self._engine = engine
         self._lock = threading.RLock()
+        self._store: store.Store | None = None
+        self._news: list[Any] = []
         return self
 
     def _change(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         with self._lock:
-            return call(*arguments)
+            result = call(*arguments)
+            if not self._engine.has_chores():
+                return result
+        self._do_chores()
+        return result
+
+    def _do_chores(self) -> None:
+        with self._lock:
+            if self._store and self._engine.has_chores():
+                self._store.compact()
 
     def _ask(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         with self._lock:
@@ -259,27 +271,54 @@ class Cluster:
 
     # State
 
-    @contextmanager
-    def transaction(self) -> Iterator[Self]:
-        """Make the block's calls one change: an exception undoes all of them."""
-        with self._lock:
-            self._engine.begin()
-            try:
-                yield self
-            except BaseException:
-                self._engine.roll_back()
-                raise
-            self._engine.commit()
+    @classmethod
+    def open(
+        cls, path: str | os.PathLike[str], config: Config | None = None, *, sync: bool = True
+    ) -> Self:
+        """A cluster that lives in a state file, which is created if need be.
 
-    @contextmanager
-    def trial(self) -> Iterator[Self]:
-        """Undo the block's calls at its end. The cost follows what they changed."""
+        Each call is stored before it returns. Without `sync` it does not wait for the disk, so
+        the last calls survive a crash of the process but perhaps not of the machine.
+        """
+        file = store.Store(store.locate(path), sync=bool(sync))
+        cluster = object.__new__(cls)._hold(file.engine)
+        cluster._store = file
+        try:
+            if config is not None:
+                cluster.configure(config)
+        except BaseException:
+            cluster.close()
+            raise
+        return cluster
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """A copy in memory of a state file, which may be open elsewhere and is not changed."""
+        return object.__new__(cls)._hold(store.load(store.locate(path)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write this cluster to a new state file, for `open` or `load`."""
+        store.Store(store.locate(path), sync=True, first=self.snapshot()).close()
+
+    def close(self) -> None:
+        """Give up the state file, if there is one. Questions still work, and changes do not."""
         with self._lock:
-            self._engine.begin()
-            try:
-                yield self
-            finally:
-                self._engine.roll_back()
+            if self._store:
+                self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def transaction(self) -> AbstractContextManager[Self]:
+        """Make the block's calls one change, stored at its end. An exception undoes them all."""
+        return _core.Block(self, self._engine, self._lock, self._news, self._do_chores)
+
+    def trial(self) -> AbstractContextManager[Self]:
+        """Undo the block's calls at its end. The cost follows what they changed."""
+        return _core.Block(self, self._engine, self._lock, self._news, None)
 
     def fork(self) -> Self:
         """An independent copy, in memory."""

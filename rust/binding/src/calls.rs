@@ -52,36 +52,10 @@ impl Engine {
         self.read(py, |cluster| Ok(cluster.fork().into()))
     }
 
-    fn begin(&self) -> PyResult<()> {
-        self.with(|cluster| {
-            cluster.begin();
-            Ok(())
-        })
-    }
-
-    fn commit(&self) -> PyResult<()> {
-        self.with(|cluster| {
-            cluster.commit();
-            Ok(())
-        })
-    }
-
-    fn roll_back(&self, py: Python<'_>) -> PyResult<()> {
-        self.read(py, |cluster| {
-            cluster.roll_back();
-            Ok(())
-        })
-    }
-
-    fn start_logging(&self) -> PyResult<()> {
-        self.with(|cluster| {
-            cluster.start_logging();
-            Ok(())
-        })
-    }
-
-    fn log<'py>(&self, py: Python<'py>) -> Bytes<'py> {
-        self.with(|cluster| Ok(PyBytes::new(py, cluster.log())))
+    /// Whether there is housekeeping to do, now that no transaction is open.
+    fn has_chores(&self) -> bool {
+        self.lock()
+            .is_ok_and(|cluster| cluster.open_transactions() == 0 && self.store.wants_snapshot())
     }
 
     /// Fails if any sum or index differs from one made afresh. For tests.

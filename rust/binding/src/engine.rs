@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 
 use crate::calls::LastRules;
 use crate::errors::{InternalError, contain, raise};
+use crate::store::Store;
 
 import_exception!(fairpack.errors, FairpackError);
 import_exception!(fairpack.errors, FairpackWarning);
@@ -26,17 +27,18 @@ const WARNING_STACK_LEVEL: i32 = 3;
 pub struct Engine {
     cluster: Mutex<Cluster>,
     pub last_rules: Mutex<LastRules>,
+    pub store: Store,
 }
 
 impl From<Cluster> for Engine {
     fn from(cluster: Cluster) -> Self {
-        Self { cluster: Mutex::new(cluster), last_rules: Mutex::default() }
+        Self { cluster: Mutex::new(cluster), last_rules: Mutex::default(), store: Store::default() }
     }
 }
 
 impl Engine {
     /// The Python layer lets in one thread at a time, so only a callback can find this taken.
-    fn lock(&self) -> PyResult<MutexGuard<'_, Cluster>> {
+    pub fn lock(&self) -> PyResult<MutexGuard<'_, Cluster>> {
         self.cluster.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => FairpackError::new_err(
                 "the cluster cannot be used from inside one of its own calls",
@@ -87,7 +89,7 @@ impl Engine {
             };
             let result = result.and_then(|value| warn(py, cluster.take_warnings()).map(|()| value));
             if result.is_ok() {
-                cluster.commit()
+                self.store.commit(py, cluster)?
             } else {
                 cluster.roll_back()
             }

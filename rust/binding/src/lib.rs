@@ -7,6 +7,7 @@ mod errors;
 mod hcl;
 mod pack;
 mod results;
+mod store;
 mod units;
 mod wire;
 
@@ -22,6 +23,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(engine::simd_levels, module)?)?;
     pack::register(module)?;
     hcl::register(module)?;
+    store::register(module)?;
     units::register(module)?;
     Ok(())
 }

@@ -13,11 +13,15 @@ const MAGIC: &[u8; 8] = b"fairpack";
 pub const FORMAT_VERSION: u32 = 1;
 const HEADER_BYTES: usize = 16;
 
+pub fn checksum(bytes: &[u8]) -> u32 {
+    crc32fast::hash(bytes)
+}
+
 pub fn write(facts: &Facts) -> Vec<u8> {
     let mut bytes = [MAGIC.as_slice(), &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
     rmp_serde::encode::write(&mut bytes, facts).expect("facts are plain data");
     let (header, body) = bytes.split_at_mut(HEADER_BYTES);
-    header[12..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+    header[12..].copy_from_slice(&checksum(body).to_le_bytes());
     bytes
 }
 
@@ -29,9 +33,7 @@ pub fn read(bytes: &[u8]) -> Result<Facts> {
     };
     let word = |at: usize| u32::from_le_bytes(std::array::from_fn(|i| header[at + i]));
     match word(8) {
-        FORMAT_VERSION if word(12) != crc32fast::hash(body) => {
-            Err(damaged("its checksum is wrong"))
-        }
+        FORMAT_VERSION if word(12) != checksum(body) => Err(damaged("its checksum is wrong")),
         FORMAT_VERSION => rmp_serde::from_slice(body).map_err(damaged),
         0 => Err(damaged("it has no format version")),
         version => Err(unreadable(format_args!(

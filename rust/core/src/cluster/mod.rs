@@ -93,6 +93,10 @@ impl Cluster {
         self.transactions.push(self.state.savepoint());
     }
 
+    pub fn open_transactions(&self) -> usize {
+        self.transactions.len()
+    }
+
     pub fn commit(&mut self) {
         self.transactions.pop();
         if self.transactions.is_empty() {

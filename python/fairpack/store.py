@@ -1,0 +1,209 @@
+"""The state file: a snapshot, and the effects of every commit since, in SQLite."""
+
+import logging
+import os
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from fairpack import _core
+from fairpack.errors import InputError, StoreError
+
+_log = logging.getLogger(__name__)
+
+_APPLICATION_ID = int.from_bytes(b"fpak")
+_TABLES = (
+    "CREATE TABLE snapshot (part INTEGER PRIMARY KEY, bytes BLOB NOT NULL)",
+    "CREATE TABLE log (number INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, effects BLOB NOT NULL)",  # noqa: E501
+)
+_APPEND = "INSERT INTO log (checksum, effects) VALUES (?, ?)"
+_PART_BYTES = 4 << 20
+# The log may grow to the snapshot's size, so that writing snapshots at most doubles the work.
+_MIN_LOG_BYTES = 1 << 20
+
+_FOREIGN = "this is not a fairpack state file"
+_CAUSES = {
+    sqlite3.SQLITE_BUSY: "another program has it locked",
+    sqlite3.SQLITE_CANTOPEN: "it cannot be opened; check its folder and permissions",
+    sqlite3.SQLITE_CORRUPT: "the state is damaged: SQLite cannot read it",
+    sqlite3.SQLITE_FULL: "the disk is full",
+    sqlite3.SQLITE_IOERR: "the disk is full or failing, or the file is at a limit on its size",
+    sqlite3.SQLITE_NOTADB: _FOREIGN,
+    sqlite3.SQLITE_READONLY: "it cannot be written; check its permissions and its folder's",
+    sqlite3.SQLITE_TOOBIG: "one commit may hold at most 1 GB of changes",
+}
+
+
+class Store:
+    """A state file's one writer. `engine` holds its state, and commits to it."""
+
+    def __init__(self, path: Path, *, sync: bool, first: bytes | None = None) -> None:
+        """Open the file, or create it. With `first`, a snapshot, the file must be new."""
+        self._path = path
+        with _explained(path), ExitStack() as resources:
+            if _has_state(path) and first is not None:  # and leave no lock beside a foreign file
+                raise StoreError("it already holds a cluster")
+            resources.enter_context(_writer_lock(path))
+            if is_new := not _has_state(path):
+                self.engine = _core.Engine() if first is None else _core.Engine.restore(first, [])
+            elif first is None:
+                self.engine, allowance = _read(path)
+            else:
+                raise StoreError("it already holds a cluster")
+            self._file = resources.enter_context(closing(_connect(path, "mode=rwc")))
+            self._file.execute("PRAGMA journal_mode = WAL")
+            self._file.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self._file.execute(f"PRAGMA fullfsync = {int(sync)}")  # what fsync means on macOS
+            self._file.execute(f"PRAGMA journal_size_limit = {2 * _PART_BYTES}")
+            self._file.execute("PRAGMA secure_delete = FAST")
+            if is_new:
+                allowance = self._write_snapshot(create=True)
+            append = partial(self._file.execute, _APPEND)
+            _core.store_commits(self.engine, append, partial(_explain, path))
+            _core.allow_log(self.engine, allowance)
+            self._resources = resources.pop_all()
+
+    def compact(self) -> None:
+        """Replace the log with a snapshot. If that fails nothing is lost, so it is only logged."""
+        _core.allow_log(self.engine, _MIN_LOG_BYTES)
+        try:
+            allowance = self._write_snapshot()
+            _core.allow_log(self.engine, allowance)
+            free = _pragma(self._file, "freelist_count") * _pragma(self._file, "page_size")
+            if free > 4 * allowance:
+                self._file.execute("VACUUM")
+        except sqlite3.Error as error:
+            _log.warning("could not compact %s", _explain(self._path, error))
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _write_snapshot(self, *, create: bool = False) -> int:
+        """Return how many bytes of log may follow it."""
+        snapshot = memoryview(self.engine.snapshot())
+        parts = ((snapshot[at : at + _PART_BYTES],) for at in range(0, len(snapshot), _PART_BYTES))
+        with self._file as file:
+            file.execute("BEGIN IMMEDIATE")
+            if create:
+                file.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                file.execute(f"PRAGMA user_version = {_core.FORMAT_VERSION}")
+                for table in _TABLES:
+                    file.execute(table)
+            file.execute("DELETE FROM log")
+            file.execute("DELETE FROM snapshot")
+            file.executemany("INSERT INTO snapshot (bytes) VALUES (?)", parts)
+        return max(len(snapshot), _MIN_LOG_BYTES)
+
+
+def locate(path: str | os.PathLike[str]) -> Path:
+    """Links are followed, so that every name of a file leads to the same lock."""
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str) or not name or "\0" in name:
+        raise InputError(f"must be the name of a file, not {path!r:.80}", "path")
+    return Path(os.path.realpath(name))
+
+
+def load(path: Path) -> _core.Engine:
+    """The state as of the last commit. A writer neither stops this nor waits for it."""
+    with _explained(path):
+        if not _has_state(path):
+            raise StoreError("it is empty" if path.exists() else "there is no such file")
+        return _read(path)[0]
+
+
+def _has_state(path: Path) -> bool:
+    """False if the file is missing or empty, and an error if it is not one that we can read."""
+    if not path.exists():
+        return False
+    if not path.is_file():
+        raise StoreError(_FOREIGN)
+    with _reader(path) as file:
+        owner, version = _pragma(file, "application_id"), _pragma(file, "user_version")
+        # SQLite takes a file of one byte for an empty one.
+        if not (owner or version or _pragma(file, "schema_version") or path.stat().st_size == 1):
+            return False
+    if owner != _APPLICATION_ID:
+        raise StoreError(_FOREIGN)
+    if version > _core.FORMAT_VERSION:
+        raise StoreError(
+            f"the state has format version {version}, and this fairpack reads up to "
+            f"{_core.FORMAT_VERSION}; upgrade fairpack"
+        )
+    return True
+
+
+def _read(path: Path) -> tuple[_core.Engine, int]:
+    """The state, and how many more bytes of log may follow."""
+    with _reader(path) as file:
+        parts = [part for (part,) in file.execute("SELECT bytes FROM snapshot ORDER BY part")]
+        rows = file.execute("SELECT number, checksum, effects FROM log ORDER BY number").fetchall()
+    if not parts or not all(isinstance(part, bytes) for part in parts):
+        raise StoreError("the state is damaged: its snapshot is missing")
+    for expected, (number, checksum, effects) in enumerate(rows, 1):
+        if number != expected or not isinstance(effects, bytes) or zlib.crc32(effects) != checksum:
+            raise StoreError(f"the state is damaged: commit {expected} is missing or altered")
+    snapshot, logs = b"".join(parts), [effects for _, _, effects in rows]
+    allowance = max(len(snapshot), _MIN_LOG_BYTES) - sum(map(len, logs))
+    return _core.Engine.restore(snapshot, logs), max(allowance, 0)
+
+
+@contextmanager
+def _reader(path: Path) -> Iterator[sqlite3.Connection]:
+    """One consistent view, which leaves the file and its folder as they are."""
+    if Path(f"{path}-wal").exists():
+        mode = "mode=ro"
+    elif os.access(path, os.W_OK) and os.access(path.parent, os.W_OK):
+        mode = "mode=rw"  # only so that SQLite clears away the side files that it makes
+    else:
+        mode = "immutable=1"
+    with closing(_connect(path, mode)) as file:
+        file.execute("PRAGMA query_only = ON")
+        file.execute("BEGIN")
+        yield file
+
+
+@contextmanager
+def _writer_lock(path: Path) -> Iterator[None]:
+    """SQLite's lock on an empty side file: portable, and given up when the process dies."""
+    with closing(_connect(Path(f"{path}-lock"), "mode=rwc", patience=0)) as lock:
+        try:
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            raise StoreError("it is already open in another writer") from None
+        yield
+
+
+def _connect(path: Path, mode: str, patience: float = 5) -> sqlite3.Connection:
+    address = f"{path.as_uri()}?{mode}"
+    return sqlite3.connect(
+        address, patience, uri=True, isolation_level=None, check_same_thread=False
+    )
+
+
+def _pragma(file: sqlite3.Connection, name: str) -> int:
+    return int(file.execute(f"PRAGMA {name}").fetchone()[0])
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError, StoreError, UnicodeDecodeError) as error:
+        raise _explain(path, error) from None
+
+
+def _explain(path: Path, error: BaseException) -> StoreError:
+    if isinstance(error, sqlite3.ProgrammingError):
+        cause = "the cluster has been closed"
+    elif isinstance(error, sqlite3.Error | UnicodeDecodeError):
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        cause = _CAUSES.get(code, f"the state is damaged: {error}")
+    else:
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return StoreError(f"{path}: {cause}")
