@@ -5,11 +5,12 @@ but is valid, gives a `FairpackWarning`.
 """
 
 from fairpack.config import Config
-from fairpack.formats import files
+from fairpack.formats import files, traces
 from fairpack.formats.text import FilePath
+from fairpack.formats.trace import Trace, TraceJob
 from fairpack.models import Job, Node
 
-__all__ = ["load_config", "load_jobs", "load_nodes"]
+__all__ = ["Trace", "TraceJob", "load_config", "load_jobs", "load_nodes", "load_trace"]
 
 
 def load_nodes(path: FilePath) -> list[Node]:
@@ -25,3 +26,8 @@ def load_jobs(path: FilePath) -> list[Job]:
 def load_config(path: FilePath) -> Config:
     """The settings in a TOML, YAML or JSON file."""
     return files.read_config(path).items[0]
+
+
+def load_trace(path: FilePath) -> Trace:
+    """A log of jobs, for `fairpack.sim.replay`. Rows that cannot be used are counted, not fatal."""
+    return traces.read_trace(path)

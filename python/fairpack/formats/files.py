@@ -24,7 +24,7 @@ _MAX_WARNINGS = 10
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Models hold no cycles, yet looking for some would take half the time of a large file."""
     if not gc.isenabled():
         yield
@@ -36,7 +36,7 @@ def _collector_paused() -> Iterator[None]:
         gc.enable()
 
 
-@_collector_paused()
+@collector_paused()
 def read_nodes(path: FilePath, extras: Collection[str] = ()) -> Loaded[Node]:
     """`extras` names numbers that each node may have beside its own fields, such as "price"."""
     text, name, syntax = _open(path)
@@ -49,7 +49,7 @@ def read_nodes(path: FilePath, extras: Collection[str] = ()) -> Loaded[Node]:
     return loaded
 
 
-@_collector_paused()
+@collector_paused()
 def read_jobs(path: FilePath, text: str | None = None) -> Loaded[Job]:
     """`text` is the file's, if it has been read already: a pipe can be read only once."""
     text, name, syntax = _open(path, text)

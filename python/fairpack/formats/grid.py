@@ -22,16 +22,20 @@ _TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt
 
 
 class Grid(NamedTuple):
-    """Rows that are all as wide as the header, and the line on which each begins."""
+    """Rows that are all as wide as the header, and the line on which each begins.
+
+    `uneven` tells of the rows that were of another width, and so were left out.
+    """
 
     delimiter: str
     header: list[str]
     header_line: int
     rows: list[list[str]]
     lines: list[int]
+    uneven: list[FileError]
 
 
-def parse_grid(text: str, path: str, is_known: Callable[[str], bool]) -> Grid:
+def parse_grid(text: str, path: str, is_known: Callable[[str], bool], lenient: bool) -> Grid:
     """Splits `text` into cells. `is_known` tells a column's title from other text."""
     if text.count("\n") > MAX_LINES:
         raise FileError(f"the table has more than the limit of {MAX_LINES:,} lines", path)
@@ -40,11 +44,12 @@ def parse_grid(text: str, path: str, is_known: Callable[[str], bool]) -> Grid:
         raise FileError(f"the table has more than the limit of {MAX_CELLS:,} cells", path)
     lines = text.split("\n")
     try:
-        grid = _read(lines, delimiter, header_line, path)
+        grid = _read(lines, delimiter, header_line, path, lenient)
     except FileError:
         # The csv module can tell an unclosed quote or allow spaces after a closed one, not both.
         padding = re.compile(f'" ++(?={re.escape(delimiter)}|$)')
-        grid = _read([padding.sub('"', line) for line in lines], delimiter, header_line, path)
+        trimmed = [padding.sub('"', line) for line in lines]
+        grid = _read(trimmed, delimiter, header_line, path, lenient)
     _check_edges(grid, lines[: header_line - 1], path)
     return grid
 
@@ -95,7 +100,7 @@ def _records(
         raise FileError(cause, path, line) from None
 
 
-def _read(lines: list[str], delimiter: str, header_line: int, path: str) -> Grid:
+def _read(lines: list[str], delimiter: str, header_line: int, path: str, lenient: bool) -> Grid:
     records = _records(lines, delimiter, header_line, path)
     _, titles = next(records)
     width = len(titles)
@@ -106,14 +111,17 @@ def _read(lines: list[str], delimiter: str, header_line: int, path: str) -> Grid
     while header and not header[-1]:
         header.pop()
     width = len(header)
-    grid = Grid(delimiter, header, header_line, [], [])
+    grid = Grid(delimiter, header, header_line, [], [], [])
     for line, row in records:
         # A header comes again where files were joined.
         if not "".join(row).strip() or row == titles or _is_comment(row, width):
             continue
         if len(row) != width:
             if len(row) < width or "".join(row[width:]).strip():
-                raise FileError(_uneven(row, width, delimiter), path, line)
+                grid.uneven.append(FileError(_uneven(row, width, delimiter), path, line))
+                if not lenient:
+                    raise grid.uneven[0]
+                continue
             del row[width:]
         grid.rows.append(row)
         grid.lines.append(line)

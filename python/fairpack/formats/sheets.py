@@ -101,17 +101,12 @@ def nodes(table: Table, extras: Collection[str] = ()) -> Loaded[Node]:
 def jobs(table: Table) -> Loaded[Job]:
     """The table's jobs, each with one group."""
     _, ids = _ids(table)
-    amounts = _amounts(table, _resource_columns(table, shorthands.RESOURCES), round_up=True)
-    if "num_gpu" in table or "gpu_milli" in table:
-        if "gpu" in amounts:
-            raise table.error('give either "gpu" or "num_gpu" and "gpu_milli", not both')
-        amounts["gpu"] = _pod_gpus(table)
-        table.ignore(*_POD_HISTORY)
+    resources, constraints = asks(table)
     names = [name or shorthands.GROUP_NAME for name in table.texts("group")]
     group_fields = {
         **_read(table, _GROUP_COLUMNS),
-        "resources": _rows(table, amounts),
-        "constraints": _rules(table, amounts.get("gpu") or [None] * len(table)),
+        "resources": resources,
+        "constraints": constraints,
     }
     fields = _read(table, _JOB_COLUMNS)
     fields["type"] = [kind or "batch" for kind in fields.get("type") or [None] * len(table)]
@@ -119,6 +114,17 @@ def jobs(table: Table) -> Loaded[Job]:
     rows = zip(ids, names, _rows(table, group_fields), _rows(table, fields), strict=True)
     items = [Job(id, [Group(name, **group)], **job) for id, name, group, job in rows]
     return Loaded("jobs", items, partial(_error, table))
+
+
+def asks(table: Table) -> tuple[list[dict[str, int | float]], list[list[Constraint] | None]]:
+    """Each row's resources, and each row's constraints."""
+    amounts = _amounts(table, _resource_columns(table, shorthands.RESOURCES), round_up=True)
+    if "num_gpu" in table or "gpu_milli" in table:
+        if "gpu" in amounts:
+            raise table.error('give either "gpu" or "num_gpu" and "gpu_milli", not both')
+        amounts["gpu"] = _pod_gpus(table)
+        table.ignore(*_POD_HISTORY)
+    return _rows(table, amounts), _rules(table, amounts.get("gpu") or [None] * len(table))
 
 
 def _ids(table: Table) -> tuple[str, list[str]]:
@@ -196,7 +202,8 @@ def _pod_gpus(table: Table) -> list[int | float | None]:
             asks.append(share / 1000)
         else:
             cause = f"must be 1000, or from 1 to 999 of a single GPU, not {share} of {count}"
-            raise table.error(cause, row, "gpu_milli")
+            table.refuse(cause, row, "gpu_milli")
+            asks.append(None)
     return asks
 
 

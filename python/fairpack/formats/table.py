@@ -34,16 +34,29 @@ class Table:
     `known` lists the columns that the caller understands, in lower case with underscores; an
     entry such as "meta." stands for a family. `aliases` gives other titles for them. A title may
     end in a unit, as "Memory (GiB)" does. Call `finish` once every column of use has been read.
+
+    A `lenient` table does not raise for a bad row. It leaves the cell empty, and keeps the error
+    in `faults`, by line.
     """
 
     def __init__(
-        self, text: str, path: str, known: Collection[str], aliases: Mapping[str, str] = {}
+        self,
+        text: str,
+        path: str,
+        known: Collection[str],
+        aliases: Mapping[str, str] = {},
+        *,
+        lenient: bool = False,
     ) -> None:
         self.path = path
         self._known, self._aliases = known, aliases
         self._families = tuple(name for name in known if name.endswith("."))
-        self._grid = parse_grid(text, path, lambda title: self._is_known(self._name(title)[0]))
+        self._grid = parse_grid(
+            text, path, lambda title: self._is_known(self._name(title)[0]), lenient
+        )
         self.lines = self._grid.lines
+        self._is_lenient = lenient
+        self.faults = {error.line: error for error in self._grid.uneven}
         self._positions: dict[str, int] = {}
         self._units: dict[str, str] = {}
         for position, title in enumerate(self._grid.header):
@@ -91,6 +104,10 @@ class Table:
 
         return self.column(name, split)
 
+    def measures(self, name: str, read: Callable[[str], T]) -> list[T | None]:
+        """As `column`, but a cell that is a number reaches `read` with a plain decimal point."""
+        return self.column(name, self._respelling(name, read))
+
     def numbers(self, name: str) -> list[float | None]:
         return self.column(name, self._respelling(name, values.number))
 
@@ -119,10 +136,9 @@ class Table:
         if name not in self:
             self._refuse_slips()
             raise self.error(f"the header has no {quote(name)} column")
-        if None in cells:
-            row = cells.index(None)
+        for row in [row for row, cell in enumerate(cells) if cell is None]:
             written = quote(self._grid.delimiter.join(self._grid.rows[row]))
-            raise self.error(f"is empty in the row {written}", row, name)
+            self.refuse(f"is empty in the row {written}", row, name)
         return cells  # type: ignore[return-value]
 
     def ignore(self, *names: str) -> None:
@@ -154,6 +170,13 @@ class Table:
         """An error about a cell, a row (counted from 0) or, without one, the header."""
         line = self._grid.header_line if row is None else self.lines[row]
         return FileError(cause, self.path, line, field=self._title(name) if name in self else name)
+
+    def refuse(self, cause: str, row: int, name: str = "") -> None:
+        """Raises an error about a row or, in a lenient table, keeps it."""
+        error = self.error(cause, row, name)
+        if not self._is_lenient:
+            raise error from None
+        self.faults.setdefault(error.line, error)
 
     def _name(self, title: str) -> tuple[str, str]:
         """The column that a title stands for, and its unit."""
@@ -207,12 +230,17 @@ class Table:
         self.ignore(name)
         cells = self._cells(name)
         results: dict[str, T | None] = dict.fromkeys(cells)
-        try:
-            for cell in results:
-                if cell:
-                    results[cell] = read(cell)
-        except InputError as error:
-            raise self.error(error.cause, cells.index(cell), name) from None
+        causes = {}
+        for cell in filter(None, results):
+            try:
+                results[cell] = read(cell)
+            except InputError as error:
+                causes[cell] = error.cause
+                if not self._is_lenient:
+                    break
+        for row, cell in enumerate(cells if causes else ()):
+            if cell in causes:
+                self.refuse(causes[cell], row, name)
         return [results[cell] for cell in cells]
 
     def _respelling(
