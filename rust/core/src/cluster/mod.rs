@@ -4,6 +4,7 @@ mod adopt;
 mod jobs;
 mod measure;
 mod nodes;
+mod promises;
 mod rows;
 mod settings;
 mod shares;
@@ -34,6 +35,7 @@ pub struct Cluster {
     pub(crate) indexes: Indexes,
     pub(crate) intake: Intake,
     row_rules: Option<rows::ParsedRules>,
+    promises: promises::Promises,
     /// Where each open transaction began, outermost first.
     transactions: Vec<Savepoint>,
 }
@@ -48,12 +50,15 @@ impl Cluster {
             placer: Placer::new(tuning),
             standings: Default::default(),
             queue: Default::default(),
+            vacancies: Default::default(),
         };
+        let promises = promises::Promises::of(&state);
         Self {
             state,
             indexes,
             intake: Intake::default(),
             row_rules: None,
+            promises,
             transactions: Vec::new(),
         }
     }
@@ -166,6 +171,7 @@ impl Cluster {
         self.atomically(|cluster| {
             let start = cluster.state.savepoint();
             cluster.advance(now)?;
+            cluster.review_promises();
             let outcome = round::run(&mut cluster.state, &mut cluster.indexes, pulse)?;
             let plan = cluster.plan(outcome);
             if dry_run {

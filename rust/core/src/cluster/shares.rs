@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use super::Cluster;
+use super::promises::{overpromised, unknown_resources, users_of};
 use crate::fair::{Prices, Scores, Standing, each_running, scores, settings_of};
-use crate::model::{ANY, Name, NameMap, PoolId, Quantity, Resource, Totals};
+use crate::model::{Name, NameMap, PoolId, Quantity, Resource, Totals};
 
 #[derive(Serialize)]
 pub struct PoolShares {
@@ -56,7 +57,7 @@ impl Cluster {
             Prices::of(&self.state, id),
         );
         let catalog = &facts.catalog;
-        let users = self.users_of(id).into_iter().map(|user| {
+        let users = users_of(&self.state, id).into_iter().map(|user| {
             let standing = Standing::new(&settings_of(facts, user, pool), catalog, &capacity);
             let (mut running, mut at_risk) = <(Totals, Totals)>::default();
             if let Some(account) = tallies.account_ids.get(&(user.clone(), id)) {
@@ -94,24 +95,10 @@ impl Cluster {
                 .map(|(r, _)| (catalog.name(r).clone(), prices.get(r)))
                 .collect(),
             users: users.collect(),
-            warnings: self.overpromised(id).into_iter().collect(),
+            warnings: overpromised(&self.state, id)
+                .into_iter()
+                .chain(unknown_resources(&self.state, id))
+                .collect(),
         }
-    }
-
-    /// Those with work or with settings in a pool, in order of name.
-    pub(super) fn users_of(&self, pool: PoolId) -> Vec<&Name> {
-        let facts = self.state.facts();
-        let name = &*facts.pools[pool.index()].name;
-        let named =
-            facts.users.keys().filter(|(user, of)| &**user != ANY && [name, ANY].contains(&&**of));
-        let active = facts
-            .accounts
-            .iter()
-            .filter(|account| account.pool == pool)
-            .map(|account| &account.user);
-        let mut users: Vec<_> = named.map(|(user, _)| user).chain(active).collect();
-        users.sort_unstable();
-        users.dedup();
-        users
     }
 }

@@ -50,6 +50,13 @@ impl<'a, 't> Limits<'a, 't> {
         Self { terms, imagined: vec![FxHashMap::default(); terms.each.len()] }
     }
 
+    /// Imagines a copy of another group, which the rule at `term` also counts.
+    pub fn assume(&mut self, term: usize, node: NodeId) {
+        if let Some(key) = self.terms.each[term].key(node) {
+            *self.imagined[term].entry(key).or_default() += 1;
+        }
+    }
+
     /// Imagines as many of `wanted` copies on a node as the limits allow, and returns how many.
     pub fn take(&mut self, node: NodeId, wanted: u32) -> u32 {
         let allowed = self.terms.each.iter().zip(&self.imagined).map(|(term, imagined)| {

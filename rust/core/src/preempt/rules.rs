@@ -4,10 +4,27 @@
 //! changes that rank, and these rules give every victim a lower one than its claimant. So with no
 //! new input, preemption comes to an end.
 
-use super::{Setting, Victim};
+use super::Setting;
 use crate::fair::{Prices, Standing};
 use crate::model::{AccountId, AllocationId, JobId, LaneId, Preemption, Totals};
-use crate::state::{Ground, Ledger, Rank, State};
+use crate::state::{Allocation, Ground, Ledger, Rank, State};
+
+/// Two DRUs that differ only by rounding are equal.
+const CLEARLY: f64 = 1.0 + 1e-12;
+
+/// The order in which running work is taken, greatest first: by DRU, then the later in rank.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Exposure(u64, Rank);
+
+impl Exposure {
+    pub fn new(dru: f64, rank: Rank) -> Self {
+        Self(dru.to_bits(), rank)
+    }
+
+    pub fn dru(self) -> f64 {
+        f64::from_bits(self.0)
+    }
+}
 
 /// Waiting work, as it stands against running work.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +83,7 @@ pub(super) fn shelter(standing: &Standing, ledger: &Ledger) -> Rank {
 /// The rules, for one claim.
 pub(super) struct Court<'a> {
     pub settings: Preemption,
-    pub shelters: &'a [Rank],
+    pub shelters: &'a [Option<Rank>],
     pub first_new: AllocationId,
     pub setting: Setting<'a>,
 }
@@ -75,40 +92,45 @@ impl Court<'_> {
     /// The ground on which running work with this cumulative request may be evicted, and its DRU.
     ///
     /// If there is none, there is none for anything that its owner ranks earlier.
+    #[inline]
     pub fn judge(&self, account: AccountId, rank: Rank, sum: &Totals) -> Option<(Ground, f64)> {
         let Setting { standings, prices, claim } = self.setting;
         let standing = &standings[account];
         let dru = standing.dru(sum, prices);
         let ground = if account == claim.account {
             (rank.priority > claim.rank.priority).then_some(Ground::Priority)
-        } else if rank < self.shelters[account.index()] || standing.protects(sum) {
+        } else if Some(rank) < self.shelters[account.index()] || standing.protects(sum) {
             None
         } else if claim.is_guaranteed {
             Some(Ground::Guarantee)
         } else {
-            let is_behind = dru > (1.0 + self.settings.margin) * claim.dru
-                && standing.dru(sum, &Prices::FLAT) > claim.flat_dru;
+            // No price is above 1, so the second score is seldom needed.
+            let flat_bar = CLEARLY * claim.flat_dru;
+            let is_behind = dru > CLEARLY * (1.0 + self.settings.margin) * claim.dru
+                && (dru > flat_bar || standing.dru(sum, &Prices::FLAT) > flat_bar);
             is_behind.then_some(Ground::Dru)
         };
         Some((ground?, dru))
     }
 
-    /// Until when a victim must be left alone, if it must.
-    pub fn exempt_until(&self, state: &State, victim: &Victim) -> Option<f64> {
-        let ends = victim.members.iter().map(|member| {
-            let allocation = state.allocation(member.id);
-            let spec = allocation.copy().map(|copy| &state.job(copy.job).spec);
-            // A system job's copy can go nowhere else, so evicting it would only start a fight.
-            if member.id >= self.first_new
-                || spec.is_some_and(|s| !s.preemptible || s.kind.is_per_node())
-            {
-                return f64::INFINITY;
-            }
-            let shield =
-                allocation.details().shielded_until.filter(|_| victim.ground == Ground::Dru);
-            (allocation.started_at + self.settings.min_runtime.0).max(shield.unwrap_or(0.0))
-        });
-        ends.reduce(f64::max).filter(|&until| until > state.now())
+    /// Whether an allocation could be this claim's victim at some DRU and at some time.
+    pub fn may_try(&self, state: &State, allocation: &Allocation) -> bool {
+        let pool = |account| state.account(account).pool;
+        let spec = allocation.copy().map(|copy| &state.job(copy.job).spec);
+        // A system job's copy can go nowhere else, so evicting it would only start a fight.
+        allocation.status.is_active()
+            && allocation.id < self.first_new
+            && pool(allocation.account) == pool(self.setting.claim.account)
+            && spec.is_none_or(|spec| spec.preemptible && !spec.kind.is_per_node())
+    }
+
+    /// Until when an allocation must be left alone.
+    pub fn exempt_until(&self, allocation: &Allocation, ground: Ground) -> f64 {
+        if allocation.id >= self.first_new {
+            return f64::INFINITY;
+        }
+        let shield = allocation.details().shielded_until.filter(|_| ground == Ground::Dru);
+        (allocation.started_at + self.settings.min_runtime.0).max(shield.unwrap_or(0.0))
     }
 
     /// Whether everything that this claim could evict, `failed` could have too.

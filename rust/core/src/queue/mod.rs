@@ -143,12 +143,17 @@ impl Queue {
 
     /// The cumulative request of an entry's next copy, or of a whole gang.
     pub fn sum_through(&self, state: &State, head: Head) -> Totals {
-        let job = state.job(head.job);
+        self.sum_at(state, head.job, head.rank)
+    }
+
+    /// As [`Self::sum_through`], for the group that waits at `rank`.
+    pub fn sum_at(&self, state: &State, job: JobId, rank: Rank) -> Totals {
+        let job = state.job(job);
         if job.spec.gang {
-            return self.sum_before(state, job.account, head.rank.end_of_turn());
+            return self.sum_before(state, job.account, rank.end_of_turn());
         }
-        let mut sum = self.sum_before(state, job.account, head.rank);
-        sum.add_ask(&job.group(head.rank.lane).demand.ask, 1);
+        let mut sum = self.sum_before(state, job.account, rank);
+        sum.add_ask(&job.group(rank.lane).demand.ask, 1);
         sum
     }
 
@@ -162,7 +167,10 @@ impl Queue {
         for entry @ (shape, _, rank) in filing.entries {
             line.by_shape.remove(&entry);
             if line.heads.remove(&rank).is_some() {
-                line.heads.extend(line.first_of(shape).map(|(rank, job)| (rank, (shape, job))));
+                match line.first_of(shape) {
+                    Some((rank, job)) => _ = line.heads.insert(rank, (shape, job)),
+                    None => self.shapes.count_head(shape, -1),
+                }
             }
             self.shapes.release(shape);
         }
@@ -204,7 +212,10 @@ impl Queue {
             let is_live = counts && lanes.iter().all(|&lane| placeable(state, id, lane) > 0);
             let first = line.first_of(shape).map(|(first, _)| first);
             if is_live && first.is_none_or(|first| rank < first) {
-                first.inspect(|first| _ = line.heads.remove(first));
+                match first {
+                    Some(first) => _ = line.heads.remove(&first),
+                    None => self.shapes.count_head(shape, 1),
+                }
                 line.heads.insert(rank, (shape, id));
                 self.contenders.insert(owner);
             }

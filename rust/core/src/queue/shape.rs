@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::waiting;
-use crate::model::{Demand, JobId, LaneId, Totals};
+use crate::model::{Demand, JobId, LaneId, PoolId, Totals};
 use crate::place::{Placer, Request, count_copies};
 use crate::state::{CountRule, Room, State, When};
 
@@ -29,8 +29,11 @@ pub struct Shape {
     /// Whether it would fit if the pool were empty.
     pub could_fit: bool,
     /// The pass over the queue in which it was last found blocked.
-    pub blocked_in: u64,
+    blocked_in: u64,
+    pool: PoolId,
     entries: usize,
+    /// How many users have a head of this shape.
+    heads: usize,
 }
 
 #[derive(Default)]
@@ -39,12 +42,40 @@ pub struct Shapes {
     ids: FxHashMap<ShapeKey, ShapeId>,
     vacant: Vec<ShapeId>,
     /// Moves on whenever room may have appeared, which unblocks every shape.
-    pub pass: u64,
+    pass: u64,
+    /// Of the shapes that have a head: how many each pool has, and how many are blocked.
+    headed: FxHashMap<PoolId, usize>,
+    blocked: usize,
 }
 
 impl Shapes {
     pub fn is_blocked(&self, id: ShapeId) -> bool {
         self[id].blocked_in == self.pass
+    }
+
+    /// Whether nothing that waits in the pool that is being served is worth trying.
+    pub fn are_all_blocked(&self, pool: PoolId) -> bool {
+        self.headed.get(&pool).is_none_or(|&headed| headed == self.blocked)
+    }
+
+    pub fn block(&mut self, id: ShapeId) {
+        self.blocked += usize::from(!self.is_blocked(id) && self[id].heads > 0);
+        self[id].blocked_in = self.pass;
+    }
+
+    pub fn unblock_all(&mut self) {
+        (self.pass, self.blocked) = (self.pass + 1, 0);
+    }
+
+    pub(super) fn count_head(&mut self, id: ShapeId, sign: isize) {
+        let (had_one, pool) = (self[id].heads > 0, self[id].pool);
+        self[id].heads = self[id].heads.wrapping_add_signed(sign);
+        if had_one != (self[id].heads > 0) {
+            let headed = self.headed.entry(pool).or_default();
+            *headed = headed.wrapping_add_signed(sign);
+            self.blocked =
+                self.blocked.wrapping_add_signed(sign * isize::from(self.is_blocked(id)));
+        }
     }
 
     pub(super) fn acquire(
@@ -70,8 +101,16 @@ impl Shapes {
             });
             let (request, could_fit) = (key.request(), key.could_fit(state, placer));
             self.ids.insert(key.clone(), shape);
-            self.slots[shape as usize] =
-                Some(Shape { key, request, could_fit, blocked_in: u64::MAX, entries: 0 });
+            let pool = state.account(job.account).pool;
+            self.slots[shape as usize] = Some(Shape {
+                key,
+                request,
+                could_fit,
+                blocked_in: u64::MAX,
+                pool,
+                entries: 0,
+                heads: 0,
+            });
             shape
         });
         self[shape].entries += 1;

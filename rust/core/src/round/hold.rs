@@ -108,6 +108,7 @@ impl Round<'_, '_> {
             let pool =
                 Pool { hold: hold.map(Arc::new), ..self.state.facts().pools[id.index()].clone() };
             self.state.apply(Effect::Pool(id, Some(Box::new(pool))));
+            self.preemptor.iter_mut().for_each(|preemptor| preemptor.forget_failures());
         }
     }
 

@@ -3,19 +3,20 @@
 //! 1. Seats whose back-off is over open, and draining nodes are cleared.
 //! 2. Jobs that need attention stop what they no longer want, and replace what must move.
 //! 3. System jobs fill their nodes.
-//! 4. Each pool's queue is served, in fair order.
+//! 4. Each pool's queue is served, in fair order, and victims that fit after all are spared.
 //! 5. Evaluations and deployments are brought up to date.
 
 mod drain;
 mod hold;
 mod reconcile;
+mod reprieve;
 mod seat;
 mod serve;
 
 use crate::fair::Standings;
 use crate::model::{AllocationId, JobId, PoolId, Pulse, Result};
 use crate::place::Placer;
-use crate::preempt::Preemptor;
+use crate::preempt::{Preemptor, Vacancies};
 use crate::queue::{Queue, is_rolled_out, waiting};
 use crate::state::{DeploymentStatus, Phase, Reason, State};
 
@@ -24,6 +25,7 @@ pub struct Indexes {
     pub placer: Placer,
     pub standings: Standings,
     pub queue: Queue,
+    pub(crate) vacancies: Vacancies,
 }
 
 impl Indexes {
@@ -47,7 +49,7 @@ struct Round<'a, 'p> {
     standings: &'a Standings,
     queue: &'a mut Queue,
     pulse: &'a mut Pulse<'p>,
-    preemptor: Option<Preemptor>,
+    preemptor: Option<Preemptor<'a>>,
     first_new: AllocationId,
     /// May include stops that were undone.
     stopped: Vec<AllocationId>,
@@ -57,12 +59,12 @@ struct Round<'a, 'p> {
 }
 
 pub fn run(state: &mut State, indexes: &mut Indexes, pulse: &mut Pulse) -> Result<Outcome> {
-    let Indexes { placer, standings, queue } = indexes;
+    let Indexes { placer, standings, queue, vacancies } = indexes;
     state.wake_ledgers();
     placer.forget_runs();
     let standings = standings.refresh(state);
     let (preemptor, first_new) =
-        (Preemptor::new(state, standings), state.facts().allocations.next_id());
+        (Preemptor::new(state, vacancies), state.facts().allocations.next_id());
     let (stopped, unqueued, due) = Default::default();
     let mut round = Round {
         state,
@@ -95,6 +97,7 @@ impl Round<'_, '_> {
         let mut pools: Vec<_> = (0..self.state.facts().pools.len()).map(PoolId::at).collect();
         pools.sort_by_key(|pool| &self.state.facts().pools[pool.index()].name);
         pools.into_iter().try_for_each(|pool| self.serve(pool))?;
+        self.reprieve();
 
         self.unqueued.sort_unstable();
         for job in self.jobs_needing_attention() {
@@ -136,6 +139,7 @@ impl Round<'_, '_> {
     }
 
     fn stop(&mut self, id: AllocationId, reason: Reason) {
+        self.note_change(self.state.allocation(id).account);
         self.state.stop(id, reason);
         self.stopped.push(id);
     }

@@ -56,7 +56,7 @@ impl Round<'_, '_> {
             let (reason, start) = (self.why_moving(old), self.state.savepoint());
             self.stop(old, reason);
             seating.only = job.spec.kind.is_per_node().then_some(NodeId(seat));
-            let is_replaced = self.seat(&seating, seat, Reason::Replacement).is_some();
+            let is_replaced = self.reseat(&mut seating, seat, self.state.allocation(old).node);
             // An outdated copy is better than none. One that breaks a rule, or is drained, is not.
             if !is_replaced && reason == Reason::Updated {
                 self.state.roll_back(start);
@@ -73,9 +73,7 @@ impl Round<'_, '_> {
     fn replace_gang(&mut self, id: JobId) -> Result<()> {
         let (outdated, start) = (self.moving(id), self.state.savepoint());
         outdated.iter().for_each(|&member| self.stop(member, Reason::Updated));
-        if !outdated.is_empty()
-            && !self.seat_gang(&Seating::new(id, LaneId(0)), Reason::Replacement)?
-        {
+        if !outdated.is_empty() && !self.reseat_gang(id)? {
             self.state.roll_back(start);
             self.note_unqueued(id, outdated.len() as u32);
         }

@@ -1,10 +1,9 @@
 //! Puts one copy in its seat, or a whole gang in theirs, evicting others if the claim allows.
 
-use std::cmp::Reverse;
-
 use super::Round;
 use crate::fair::Prices;
-use crate::model::{AllocationId, JobId, LaneId, NodeId, Result};
+use crate::forecast::largest_first;
+use crate::model::{AccountId, AllocationId, JobId, LaneId, NodeId, Result};
 use crate::place::{Choice, Request, Terms};
 use crate::preempt::{Claim, Setting};
 use crate::queue::placeable;
@@ -24,14 +23,26 @@ pub(super) struct Seating<'a> {
     /// Present if it may preempt.
     pub claim: Option<(Claim, &'a Prices)>,
     pub shielded_until: Option<f64>,
+    /// Set once a replacement has searched the whole pool for victims in vain.
+    has_searched: bool,
     spent_anchors: Vec<ValueId>,
 }
 
 impl Seating<'_> {
     pub fn new(job: JobId, lane: LaneId) -> Self {
-        let (prefer, only, may_take_held, claim, shielded_until, spent_anchors) =
+        let (prefer, only, may_take_held, claim, shielded_until, has_searched, spent_anchors) =
             Default::default();
-        Self { job, lane, prefer, only, may_take_held, claim, shielded_until, spent_anchors }
+        Self {
+            job,
+            lane,
+            prefer,
+            only,
+            may_take_held,
+            claim,
+            shielded_until,
+            has_searched,
+            spent_anchors,
+        }
     }
 }
 
@@ -80,8 +91,55 @@ impl Round<'_, '_> {
             allocation.details.get_or_insert_default().shielded_until = seating.shielded_until;
         }
         let placed = allocation.id;
+        self.note_change(allocation.account);
         self.state.apply(Effect::Issue(allocation));
+        if let Some(preemptor) = &mut self.preemptor {
+            preemptor.note_placed(self.state, self.standings, placed);
+        }
         Some(placed)
+    }
+
+    /// Places the replacement of a copy that has just been told to stop on `node`.
+    pub(super) fn reseat(&mut self, seating: &mut Seating, seat: u32, node: NodeId) -> bool {
+        if self.seat(seating, seat, Reason::Replacement).is_some() {
+            return true;
+        }
+        let Some((claim, prices)) = self.claim_to_replace(seating.job, seating.lane) else {
+            return false;
+        };
+        // After one search in vain, only the node that this copy is leaving has anything new.
+        let only = seating.only.or(seating.has_searched.then_some(node));
+        let claiming = Seating { only, claim: Some((claim, &prices)), ..seating.clone() };
+        let is_placed = self.seat(&claiming, seat, Reason::Replacement).is_some();
+        seating.has_searched |= !is_placed;
+        is_placed
+    }
+
+    /// Places the replacements of a gang's members that have just been told to stop.
+    pub(super) fn reseat_gang(&mut self, job: JobId) -> Result<bool> {
+        let claim = self.claim_to_replace(job, LaneId(0));
+        let claim = claim.as_ref().map(|(claim, prices)| (*claim, prices));
+        self.seat_gang(&Seating { claim, ..Seating::new(job, LaneId(0)) }, Reason::Replacement)
+    }
+
+    /// The claim that a replacement would have if it were queued. `None` without preemption.
+    fn claim_to_replace(&mut self, id: JobId, lane: LaneId) -> Option<(Claim, Prices)> {
+        self.preemptor.as_mut()?.forget_failures();
+        self.sync_queue();
+        let job = self.state.job(id);
+        let (rank, prices) =
+            (job.waiting_rank(lane), Prices::of(self.state, self.state.account(job.account).pool));
+        let sum = self.queue.sum_at(self.state, id, rank);
+        Some((
+            Claim::new(self.state, id, rank, &sum, &self.standings[job.account], &prices),
+            prices,
+        ))
+    }
+
+    pub(super) fn note_change(&mut self, account: AccountId) {
+        if let Some(preemptor) = &mut self.preemptor {
+            preemptor.note_change(self.state, self.standings, account);
+        }
     }
 
     fn preempt(&mut self, seating: &Seating, request: &Request) -> Option<Choice> {
@@ -106,15 +164,15 @@ impl Round<'_, '_> {
                 claimant_dru: claim.dru,
             };
             for member in victim.members {
-                self.stop(member.id, Reason::Preempted);
+                self.stop(member, Reason::Preempted);
                 let eviction = Some(Box::new(eviction.clone()));
-                self.state.edit_allocation(member.id, |a| {
+                self.state.edit_allocation(member, |a| {
                     a.details.get_or_insert_default().eviction = eviction
                 });
             }
         }
         // The victims may leave more room than was needed.
-        self.queue.shapes.pass += 1;
+        self.queue.shapes.unblock_all();
         Some(
             self.placer
                 .choose_on(self.state, request, node)
@@ -151,18 +209,8 @@ impl Round<'_, '_> {
     }
 
     fn seat_members(&mut self, terms: &Seating, reason: Reason) -> Result<bool> {
-        let (id, job) = (terms.job, self.state.job(terms.job));
-        let capacity =
-            self.state.tallies().capacity(self.state.facts(), self.state.account(job.account).pool);
-        let mut lanes: Vec<_> =
-            job.groups().map(|(lane, _)| (lane, placeable(self.state, id, lane))).collect();
-        // Largest first, while there is most to choose from.
-        lanes.sort_by_key(|&(lane, _)| {
-            let ask = job.group(lane).demand.ask.iter();
-            Reverse(
-                ask.map(|(r, amount)| (f64::from(amount) / capacity.get(r) as f64).to_bits()).max(),
-            )
-        });
+        let (id, lanes) = (terms.job, largest_first(self.state, terms.job).into_iter());
+        let lanes: Vec<_> = lanes.map(|lane| (lane, placeable(self.state, id, lane))).collect();
         for &(lane, copies) in &lanes {
             let seating = Seating { lane, prefer: self.seating(id, lane).prefer, ..terms.clone() };
             let mut seat = 0;

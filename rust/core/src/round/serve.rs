@@ -51,14 +51,12 @@ impl Round<'_, '_> {
         }
         let prices = Prices::of(self.state, pool);
         if let Some(preemptor) = &mut self.preemptor {
-            let accounts = (0..).map(AccountId).zip(&self.state.facts().accounts);
-            let in_pool = accounts.filter(|(_, account)| account.pool == pool).map(|(id, _)| id);
-            preemptor.begin_pool(self.state, self.standings, &prices, in_pool);
+            preemptor.begin_pool(self.state, self.standings, pool);
         }
-        self.queue.shapes.pass += 1;
+        self.queue.shapes.unblock_all();
         if self.pass(pool, &prices, true)? {
             self.serve_holder(pool, &prices)?;
-            self.queue.shapes.pass += 1;
+            self.queue.shapes.unblock_all();
             self.pass(pool, &prices, false)?;
         }
         self.sync_queue();
@@ -110,8 +108,15 @@ impl Round<'_, '_> {
         prices: &Prices,
         may_preempt: bool,
     ) -> Option<Turn<'t>> {
+        let shapes = &self.queue.shapes;
+        if !may_preempt && shapes.are_all_blocked(self.state.account(account).pool) {
+            return None;
+        }
+        // Only an eviction could bring its owner back under the quota.
+        let is_capped = |head| self.preemptor.is_none() && self.is_over_quota(head);
         let mut heads = self.queue.heads(account, after);
-        let head = heads.find(|head| may_preempt || !self.queue.shapes.is_blocked(head.shape))?;
+        let head = heads
+            .find(|&head| (may_preempt || !shapes.is_blocked(head.shape)) && !is_capped(head))?;
         Some(Turn { may_preempt, ..self.turn_of(head, prices) })
     }
 
@@ -139,7 +144,7 @@ impl Round<'_, '_> {
         }
         let step = self.attempt(turn, prices, None)?;
         if step == Step::Blocked {
-            self.queue.shapes[shape].blocked_in = self.queue.shapes.pass;
+            self.queue.shapes.block(shape);
         }
         Ok(step)
     }

@@ -95,7 +95,12 @@ impl Ledger {
     }
 
     pub fn last_before(&self, rank: Rank) -> Option<&Entry> {
-        self.0.last_before(rank)
+        self.leaf_before(rank).last()
+    }
+
+    /// The entries just before `rank`, as many as lie together. Empty only if there are none.
+    pub fn leaf_before(&self, rank: Rank) -> &[Entry] {
+        self.0.leaf_before(rank).unwrap_or_default()
     }
 
     /// The first entry at which the running sum is no longer `within`, which must be monotone.
@@ -194,12 +199,13 @@ impl Tree {
         }
     }
 
-    fn last_before(&self, rank: Rank) -> Option<&Entry> {
+    fn leaf_before(&self, rank: Rank) -> Option<&[Entry]> {
         match self {
-            Self::Leaf(entries) => entries[..entries.partition_point(|e| e.rank < rank)].last(),
+            Self::Leaf(entries) => Some(&entries[..entries.partition_point(|e| e.rank < rank)])
+                .filter(|run| !run.is_empty()),
             Self::Branch(children) => {
                 let candidates = &children[..=child_for(children, rank)];
-                candidates.iter().rev().find_map(|child| child.tree.last_before(rank))
+                candidates.iter().rev().find_map(|child| child.tree.leaf_before(rank))
             }
         }
     }

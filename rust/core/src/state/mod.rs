@@ -16,6 +16,7 @@ mod properties;
 mod room;
 mod roster;
 mod tallies;
+mod trial;
 
 pub use allocation::*;
 pub use effect::Effect;
@@ -29,6 +30,7 @@ pub use properties::{Column, ColumnId, Properties, ValueId};
 pub use room::{DeviceMask, Grant, Room, When};
 pub use roster::{Census, JobTally, Roster};
 pub use tallies::{AccountTally, PoolTally, Tallies};
+pub use trial::Trial;
 
 use crate::model::{AccountId, AllocationId, JobId, LaneId, Name, NodeId};
 use journal::Journal;

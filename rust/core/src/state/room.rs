@@ -5,7 +5,7 @@ use fixedbitset::FixedBitSet;
 use super::load::{Use, per_device};
 use super::{BoundPort, Claim, Load, State};
 use crate::model::{
-    Ask, CPU, Demand, MEMORY, Name, NodeId, Policy, PortSpec, Resource, WHOLE_DEVICE,
+    Ask, CPU, Demand, MEMORY, Name, NodeId, NodeSpec, Policy, PortSpec, Resource, WHOLE_DEVICE,
 };
 
 /// Which of a node's allocations to count.
@@ -176,19 +176,7 @@ impl State {
         mask: DeviceMask,
         when: When,
     ) -> Option<Grant> {
-        let (load, ask) = (self.load(node), &*demand.ask);
-        if ask.dedicated_cpu && load.free(CPU, when) < ask.get(CPU).into() {
-            return None;
-        }
-        let mut grant = Grant::default();
-        for (kind, amount) in ask.iter().filter(|&(kind, _)| load.has_devices(kind)) {
-            grant.devices.extend(load.pick_devices(kind, amount, when, mask)?);
-        }
-        grant.devices.sort_unstable();
-        if !demand.selector.ports.is_empty() {
-            grant.ports = self.pick_ports(node, &demand.selector.ports, when).ok()?;
-        }
-        Some(grant)
+        self.load(node).grant(&self.node(node).spec, demand, mask, when)
     }
 
     pub fn free_dynamic_ports(&self, node: NodeId, network: &Name, when: When) -> usize {
@@ -208,13 +196,45 @@ impl State {
         wanted: &'a [PortSpec],
         when: When,
     ) -> Result<Vec<BoundPort>, &'a PortSpec> {
-        let (spec, load) = (&self.node(node).spec, self.load(node));
+        self.load(node).pick_ports(&self.node(node).spec, wanted, when)
+    }
+}
+
+impl Load {
+    pub(super) fn grant(
+        &self,
+        spec: &NodeSpec,
+        demand: &Demand,
+        mask: DeviceMask,
+        when: When,
+    ) -> Option<Grant> {
+        let ask = &*demand.ask;
+        if ask.dedicated_cpu && self.free(CPU, when) < ask.get(CPU).into() {
+            return None;
+        }
+        let mut grant = Grant::default();
+        for (kind, amount) in ask.iter().filter(|&(kind, _)| self.has_devices(kind)) {
+            grant.devices.extend(self.pick_devices(kind, amount, when, mask)?);
+        }
+        grant.devices.sort_unstable();
+        if !demand.selector.ports.is_empty() {
+            grant.ports = self.pick_ports(spec, &demand.selector.ports, when).ok()?;
+        }
+        Some(grant)
+    }
+
+    fn pick_ports<'a>(
+        &self,
+        spec: &NodeSpec,
+        wanted: &'a [PortSpec],
+        when: When,
+    ) -> Result<Vec<BoundPort>, &'a PortSpec> {
         let mut bound: Vec<BoundPort> = Vec::with_capacity(wanted.len());
         for port in wanted {
             let PortSpec { label, network, .. } = port;
             let is_free = |number: u16, when: When| {
                 spec.reserved_ports.binary_search(&number).is_err()
-                    && load
+                    && self
                         .ports
                         .get(&(network.clone(), number))
                         .is_none_or(|taken| taken.at(when) == 0)
