@@ -1,0 +1,88 @@
+"""The queue's heads, blocked shapes and ledgers, and the victim search, against the plain rules."""
+
+import random
+
+import pytest
+from support.builders import group, node
+from support.fair_model import Model
+
+import fairpack as fp
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*may go unmet")
+
+USERS = ["ana", "ben", "cy", "dee"]
+
+
+def random_cluster(rng, nodes):
+    cluster = fp.Cluster(fp.Config(fair_share=fp.FairShare(hold_after=None)))
+    cluster.add_nodes(
+        node(f"n{at}", rng.choice([6, 8, 12]), rng.choice([8, 16]), meta={"zone": "ab"[at % 2]})
+        for at in range(nodes)
+    )
+    for user in USERS:
+        settings = {
+            "weight": rng.choice([0.5, 2, 3]),
+            "guarantee": {rng.choice(["cpu", "memory"]): rng.randint(1, 4 * nodes)},
+            "quota": {"cpu": rng.randint(3, 6 * nodes)},
+            "safe_threshold": rng.choice([0.5, 1.5]),
+            "share": {"cpu": 6 * nodes, "memory": 9 * nodes},
+        }
+        cluster.set_user(user, **{k: v for k, v in settings.items() if rng.random() < 0.3})
+    return cluster
+
+
+def random_job(rng, name, users, **fields):
+    def random_group(at):
+        cpu, memory = rng.choice([(1, 1), (1, 4), (2, 2), (3, 1), (5, 6), (8, 2), (20, 1)])
+        zone = [fp.Constraint("${meta.zone}", "=", "a")] * (rng.random() < 0.2)
+        return group(f"g{at}", cpu, {"memory": memory}, count=rng.randint(1, 3), constraints=zone)
+
+    groups = [random_group(at) for at in range(1 if fields.get("gang") else rng.randint(1, 2))]
+    priority, preemptible = rng.choice([40, 50, 50, 60]), rng.random() < 0.9
+    user = rng.choice(users)
+    return fp.Job(name, groups, "batch", user, priority, preemptible=preemptible, **fields)
+
+
+def checked_round(cluster, now):
+    cluster.finish([], now=now)  # so that the model reads the round's prices
+    model = Model(cluster)
+    scores = cluster.dru()
+    running = sorted((w for w in model.work if w.node), key=lambda w: w.id)
+    assert scores["id"].tolist() == [w.id for w in running]
+    assert scores["user"].tolist() == [w.user for w in running]
+    assert scores["dru"].tolist() == pytest.approx([model.dru(w) for w in running])
+    assert scores["protected"].tolist() == [model.is_protected(w) for w in running]
+    plan = cluster.schedule(now=now)
+    model.check(plan)
+    cluster._engine.audit()
+    return plan
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_queue_is_served_in_the_documented_order(seed):
+    rng = random.Random(seed)
+    cluster = random_cluster(rng, nodes=4)
+    for step in range(4):
+        now = step * 9000
+        cluster.submit([random_job(rng, f"j{step}.{at}", USERS) for at in range(5)], now=now)
+        checked_round(cluster, now)
+        running = cluster.allocations().ids.tolist()
+        cluster.finish(rng.sample(running, len(running) // 3), now=now)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_preempting_rounds_take_the_victims_that_the_rules_give(seed):
+    rng = random.Random(seed)
+    cluster = random_cluster(rng, nodes=5)
+    early = [random_job(rng, f"e{at}", USERS[:2], gang=rng.random() < 0.3) for at in range(14)]
+    cluster.submit(early, now=0)
+    started = {a.job for a in cluster.schedule(now=0).placed}
+    cluster.stop([job.id for job in early if job.id not in started], now=0)
+    preemption = fp.Preemption(margin=rng.choice([0, 0.05, 0.5]))
+    cluster.configure(fp.Config(preemption=preemption, fair_share=cluster.config.fair_share))
+    for step in range(3):
+        now = step * 9000
+        cluster.submit([random_job(rng, f"j{step}.{at}", USERS) for at in range(3)], now=now)
+        stopped = checked_round(cluster, now).stopped
+        cluster.stop({a.job for a in stopped if cluster.job(a.job).gang}, now=now)
+        cluster.finish(stopped.ids, now=now)

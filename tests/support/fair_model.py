@@ -1,0 +1,204 @@
+"""Fair share done the plain way: every entry scored afresh, every node tried, nothing remembered.
+
+It knows CPU, memory and one kind of constraint, and leaves the choice among nodes with free room
+to the engine, whose search has a reference of its own.
+"""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+RESOURCES = ("cpu", "memory")
+
+
+def vector(amounts):
+    return np.array([amounts.get(name, 0) for name in RESOURCES])
+
+
+@dataclass(eq=False)
+class Work:
+    """One copy: running if it has a node."""
+
+    job: object
+    turn: int
+    group: int
+    ask: np.ndarray
+    node: str | None = None
+    id: float = float("inf")
+    is_new: bool = False
+    is_exiting: bool = False
+
+    @property
+    def user(self):
+        return self.job.user
+
+    @property
+    def order(self):
+        return (-self.job.priority, self.turn, self.group, self.id)
+
+
+class Model:
+    """A cluster's one pool, at a moment when nothing is stopping."""
+
+    def __init__(self, cluster):
+        config = cluster.config
+        self.nodes = {node.id: node for node in cluster.nodes()}
+        self.capacity = sum(vector(node.resources) for node in self.nodes.values())
+        prices = cluster.shares()["default"].prices
+        self.prices = np.array([prices[name] for name in RESOURCES])
+        self.users = {user.name: user for user in config.users}
+        self.margin = config.preemption.margin if config.preemption else None
+        self.work = []
+        for turn, job in enumerate(cluster.jobs()):
+            copies = list(cluster.allocations(job=job.id))
+            done = list(cluster.allocations(job=job.id, status="complete"))
+            for at, group in enumerate(job.groups):
+                ask = vector(group.resources)
+                live = [a for a in copies if a.group == group.name]
+                over = [a for a in done if a.group == group.name and a.eviction is None]
+                self.work += [Work(job, turn, at, ask, a.node, a.id) for a in live]
+                self.work += [
+                    Work(job, turn, at, ask) for _ in range(group.count - len(live) - len(over))
+                ]
+        self.sheltered = [w for w in self.work if w.node and self.is_protected(w)]
+
+    def setting(self, user, name, default=None):
+        value = getattr(self.users.get(user), name, None)
+        return default if value is None else value
+
+    def unit(self, work):
+        """What stands or falls with it."""
+        if not work.job.gang:
+            return [work]
+        return [w for w in self.work if w.turn == work.turn and bool(w.node) == bool(work.node)]
+
+    def allows(self, work, node):
+        rules = work.job.groups[work.group].constraints
+        return all(self.nodes[node].meta["zone"] == rule.value for rule in rules)
+
+    def free(self, node, without=()):
+        here = [w.ask for w in self.work if w.node == node and w not in without]
+        return vector(self.nodes[node].resources) - sum(here)
+
+    def fits(self, work, node, without=()):
+        return self.allows(work, node) and (self.free(node, without) >= work.ask).all()
+
+    def is_over_quota(self, user, more, running=True):
+        used = sum(w.ask for w in self.work if w.user == user and w.node and running) + more
+        quota = self.setting(user, "quota", {})
+        return any(used[RESOURCES.index(name)] > most for name, most in quota.items())
+
+    def is_left_out(self, work):
+        sizes = [vector(n.resources) for n in self.nodes.values() if self.allows(work, n.id)]
+        room = sum(min(size // work.ask) for size in sizes)
+        copies = len(self.unit(work))
+        return room < copies or self.is_over_quota(work.user, work.ask * copies, running=False)
+
+    def cumulative(self, work):
+        def counts(other):
+            if other.node is None and (work.node or self.is_left_out(other)):
+                return False
+            is_same_gang = work.job.gang and other.turn == work.turn
+            return other is work or is_same_gang or other.order < work.order
+
+        return sum(other.ask for other in self.work if other.user == work.user and counts(other))
+
+    def dru(self, work, prices=None):
+        used, weight = self.cumulative(work), self.setting(work.user, "weight", 1)
+        if share := self.setting(work.user, "share"):
+            return max(used[RESOURCES.index(name)] / part for name, part in share.items()) / weight
+        return max(used / self.capacity * (self.prices if prices is None else prices)) / weight
+
+    def is_covered(self, work, times):
+        named = self.setting(work.user, "guarantee")
+        if not named:
+            return False
+        totals = dict(zip(RESOURCES, self.capacity.tolist(), strict=True))
+        fraction = max(Fraction(amount, totals[name]) for name, amount in named.items())
+        guarantee = [named.get(name, fraction * total) for name, total in totals.items()]
+        pairs = zip(self.cumulative(work).tolist(), guarantee, strict=True)
+        return all(used <= Fraction(times) * amount for used, amount in pairs)
+
+    def is_protected(self, work):
+        return self.is_covered(work, self.setting(work.user, "safe_threshold", 1))
+
+    def is_guaranteed(self, work):
+        return self.is_covered(work, min(1, self.setting(work.user, "safe_threshold", 1)))
+
+    def victims_in_order(self, claimant):
+        """Each with its DRU, from the highest down."""
+        is_guaranteed = self.is_guaranteed(claimant)
+        dru, flat_dru = self.dru(claimant), self.dru(claimant, prices=1)
+
+        def may_evict(work):
+            if work.is_new or not work.job.preemptible:
+                return False
+            if work.user == claimant.user:
+                return work.job.priority < claimant.job.priority
+            if work in self.sheltered or self.is_protected(work):
+                return False
+            return is_guaranteed or (
+                self.dru(work) > (1 + self.margin) * dru + 1e-11
+                and self.dru(work, prices=1) > flat_dru + 1e-11
+            )
+
+        running = [w for w in self.work if w.node and w is self.unit(w)[0] and may_evict(w)]
+        scored = sorted(running, key=lambda w: (self.dru(w), w.order), reverse=True)
+        return [self.unit(work) for work in scored]
+
+    def evictions(self, work, victims):
+        """For each node that ties for the highest lowest victim: the victims that it needs."""
+        for count in range(1, len(victims) + 1):
+            gone = [member for victim in victims[:count] for member in victim]
+            if nodes := [node for node in self.nodes if self.fits(work, node, gone)]:
+                return {node: self.fewest(work, node, victims[:count]) for node in nodes}
+        return {}
+
+    def fewest(self, work, node, victims):
+        needed = [member for victim in victims for member in victim]
+        for victim in sorted(reversed(victims), key=len, reverse=True):
+            rest = [member for member in needed if member not in victim]
+            if self.fits(work, node, rest):
+                needed = rest
+        return needed
+
+    def next_entry(self, tried):
+        """The waiting copy whose turn it is."""
+        waiting = [w for w in self.work if not w.node and not w.is_exiting]
+        waiting = [w for w in waiting if (w.turn, w.group) not in tried]
+        firsts = {}
+        for work in sorted(waiting, key=lambda w: w.order):
+            if work.user not in firsts and not self.is_left_out(work):
+                firsts[work.user] = work
+        return min(
+            firsts.values(),
+            key=lambda w: (not self.is_guaranteed(w), self.dru(w), w.order),
+            default=None,
+        )
+
+    def check(self, plan):
+        """Assert that the plan is the one that the rules give. A waiting gang is not modelled."""
+        placed, evicted, tried = list(plan.placed), [], set()
+        while work := self.next_entry(tried):
+            options = {node: [] for node in self.nodes if self.fits(work, node)}
+            if not options and self.margin is not None:
+                options = self.evictions(work, self.victims_in_order(work))
+            if not options or self.is_over_quota(work.user, work.ask):
+                tried.add((work.turn, work.group))
+                continue
+            assert placed, f"{work.job.id} should have been placed on one of {list(options)}"
+            actual = placed.pop(0)
+            assert (actual.job, actual.group) == (work.job.id, work.job.groups[work.group].name)
+            assert actual.node in options
+            for victim in options[actual.node]:
+                evicted.append((victim, victim.id, victim.node))
+                victim.node, victim.id, victim.is_exiting = None, float("inf"), True
+            work.node, work.id, work.is_new = actual.node, actual.id, True
+        assert not placed
+        stopped = set(plan.stopped.ids.tolist())
+        assert stopped <= {id for _, id, _ in evicted}
+        for victim, id, node in evicted:
+            if id not in stopped:  # spared at the end of the round
+                assert self.fits(victim, node)
+                victim.node = node
