@@ -65,6 +65,8 @@ impl Cluster {
             self.reset_seats(id, &job);
             self.supersede(id);
         }
+        let earlier = former.map(|id| self.state.facts().job(id).job.clone());
+        self.state.learn_job(&job, earlier.as_deref());
         self.state.apply(Effect::Job(id, Some(job.clone())));
         if former.is_some() {
             mark_misplaced(&mut self.state, &mut self.indexes.placer.filters, id);

@@ -167,6 +167,7 @@ impl Cluster {
                         intake.selectors.intern(&Selector { device_kinds, ..(*selector).clone() });
                 }
                 let demand = Demand { ask: intake.asks.intern(&ask), selector };
+                state.learn(&demand, 1);
                 let active = &state.tallies().accounts[account.index()].active;
                 let is_allowed =
                     standing.over_quota(active, |resource| ask.get(resource).into()).is_none();

@@ -27,7 +27,11 @@ impl Cluster {
             }
             let users = std::mem::take(&mut config.users);
             if config != cluster.state.facts().config {
+                let is_new_strategy = config.strategy != cluster.state.facts().config.strategy;
                 cluster.state.apply(Effect::Config(Box::new(config)));
+                if is_new_strategy {
+                    cluster.state.relearn();
+                }
                 cluster.revise_estimates();
                 cluster.expire_readings();
             }

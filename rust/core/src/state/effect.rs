@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Account, Allocation, Clock, Counters, Deployment, Evaluation, Job, JobRecord, Node, Pool, Seat,
-    State, Tallies,
+    Account, Allocation, Clock, Counters, Deployment, Evaluation, Job, JobRecord, Mix, Node, Pool,
+    Seat, State, Tallies, Weighted,
 };
 use crate::model::{
     AccountId, AllocationId, Catalog, Config, JobId, LaneId, Name, NodeId, PoolId, RecordId,
@@ -43,6 +43,9 @@ pub enum Effect {
     /// Adds a sample, taken now, to a track that exists.
     Sample(AllocationId, Resource, i32),
     Unsample(AllocationId, Resource, Box<Rewind>),
+    /// Adds to the mix's recent offers, or takes the last one back.
+    Offer(Option<Box<Weighted>>),
+    Mix(Box<Mix>),
 }
 
 const _: () = assert!(size_of::<Effect>() <= 32);
@@ -129,6 +132,11 @@ impl State {
                 track.rewind(*rewind);
                 Effect::Sample(id, resource, used)
             }),
+            Effect::Offer(offer) => {
+                let end = facts.mix.recent.len();
+                Effect::Offer(put_last(&mut facts.mix.recent, end, offer))
+            }
+            Effect::Mix(mix) => Effect::Mix(Box::new(replace(&mut facts.mix, *mix))),
         }
     }
 

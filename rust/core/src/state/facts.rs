@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Allocations, JobRecord};
+use super::{Allocations, JobRecord, Mix};
 use crate::model::{
     AccountId, AllocationId, Catalog, Config, JobId, Name, NodeId, NodeMode, NodeSpec, NodeStatus,
     PoolId, Totals, UserSpec,
@@ -29,6 +29,7 @@ pub struct Facts {
     pub allocations: Allocations,
     #[serde(serialize_with = "in_key_order")]
     pub usage: FxHashMap<AllocationId, Vec<Track>>,
+    pub mix: Mix,
 }
 
 /// So that equal facts give equal bytes.
