@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from fairpack._core import __version__
 from fairpack.cluster import Cluster
 from fairpack.config import (
+    ADMISSION_PRESETS,
     Config,
     FairShare,
     Preemption,
@@ -42,6 +43,7 @@ from fairpack.packing import Packing, pack
 from fairpack.results import Allocation, Allocations, Plan, Rows
 
 __all__ = [
+    "ADMISSION_PRESETS",
     "Adoption",
     "Affinity",
     "Allocation",
@@ -82,6 +84,6 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> ModuleType:
         # Loaded on first use, so that importing fairpack needs only NumPy and msgspec.
-        if name in ("formats", "host", "nomad", "sim"):
+        if name in ("formats", "host", "metrics", "nomad", "sim"):
             return import_module(f"fairpack.{name}")
         raise AttributeError(f"module 'fairpack' has no attribute {name!r}")

@@ -1,7 +1,9 @@
 """The scheduler's face."""
 
+import logging
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Self, TypeVar, TypeVarTuple
@@ -31,6 +33,7 @@ Ids = ArrayLike | Iterable[int]
 Names = str | Iterable[str]
 
 _NO_ALLOCATIONS = Allocations(_core.Listing())
+_log = logging.getLogger("fairpack.cluster")
 
 
 class Cluster:
@@ -52,6 +55,7 @@ class Cluster:
         self._lock = threading.RLock()
         self._store: store.Store | None = None
         self._news: list[Any] = []
+        self._rounds = (0, 0.0)
         return self
 
     def _change(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
@@ -123,7 +127,10 @@ class Cluster:
 
         A node that is down loses its work. One that is disconnected keeps it, and takes no more.
         """
-        return Allocations(self._change(self._engine.set_node_status, node, status, now))
+        lost = Allocations(self._change(self._engine.set_node_status, node, status, now))
+        if lost:
+            _log.info("%d allocations were lost with nodes that went down", len(lost))
+        return lost
 
     def set_node_mode(
         self,
@@ -159,9 +166,14 @@ class Cluster:
         progress: Callable[[int], object] | None = None,
     ) -> Plan:
         """Run one round. `progress` hears, now and then, how many have been placed so far."""
+        began = time.perf_counter()
         answer = self._change(self._engine.schedule, now, bool(dry_run), progress)
+        with self._lock:
+            self._rounds = (self._rounds[0] + 1, self._rounds[1] + time.perf_counter() - began)
         placed, stopped, waiting, due = answer
-        return Plan(Allocations(placed), Allocations(stopped), waiting, due)
+        plan = Plan(Allocations(placed), Allocations(stopped), waiting, due)
+        _log.debug("%s: %r", "dry run" if dry_run else "round", plan)
+        return plan
 
     def place(
         self,
@@ -268,6 +280,12 @@ class Cluster:
         """By pool: its prices, and how each user stands."""
         pools = msgspec.msgpack.decode(self._ask(self._engine.shares), type=list[PoolShares])
         return {pool.pool: pool for pool in pools}
+
+    def metrics(self) -> dict[str, Any]:
+        """Counters and gauges as nested dicts. `fp.metrics.SERIES` describes each."""
+        from fairpack.metrics import read
+
+        return self._ask(read, self)
 
     # State
 

@@ -48,6 +48,14 @@ class Reclaim(_Policy, frozen=True):
 
 Admission = Mapping[str, Reserved | Unchecked | Volatile | Reclaim]
 
+# From cautious to bold. None overcommits disk.
+ADMISSION_PRESETS: Mapping[str, Admission] = {
+    "reserved": {},
+    "reclaim-cpu": {"cpu": Reclaim()},
+    "shared-cpu": {"cpu": Unchecked(max_overcommit=4)},
+    "dense": {"cpu": Reclaim(), "memory": Volatile()},
+}
+
 
 class Preemption(Model, frozen=True):
     """Lets waiting work evict running work. `max_victims` is per round."""

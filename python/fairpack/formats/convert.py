@@ -9,6 +9,7 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from msgspec import Struct, structs
 
+from fairpack.config import ADMISSION_PRESETS, Admission
 from fairpack.errors import InputError
 from fairpack.formats import shorthands, values
 from fairpack.formats.hints import quote, suggest
@@ -144,6 +145,12 @@ def _mapping(read: Reader, value: Any) -> dict[str, Any]:
     return result
 
 
+def _admission(value: Any) -> Admission:
+    if isinstance(value, str):
+        return dict(ADMISSION_PRESETS[values.choice(_text(value), ADMISSION_PRESETS)])
+    return _mapping(reader(get_args(Admission)[1]), value)
+
+
 def _resources(value: Any, round_up: bool = True) -> dict[str, int | float]:
     result = {}
     for key, spelling in _mapping(_spelling, value).items():
@@ -234,5 +241,6 @@ _SIMPLE: dict[Any, Reader] = {
     float: lambda value: values.number(_spelling(value)),
     Duration: lambda value: values.duration(_spelling(value)),
     Resources: _resources,
+    Admission: _admission,
     Any: _payload,
 }

@@ -5,6 +5,7 @@ mod calls;
 mod engine;
 mod errors;
 mod hcl;
+mod metrics;
 mod pack;
 mod results;
 mod store;
@@ -24,6 +25,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     pack::register(module)?;
     hcl::register(module)?;
     store::register(module)?;
+    metrics::register(module)?;
     units::register(module)?;
     Ok(())
 }

@@ -48,22 +48,14 @@ impl Cluster {
     }
 
     fn sample(&mut self, id: AllocationId, resource: Resource, used: i32) {
-        let (state, tracks) = (&self.state, self.state.facts().tracks(id));
-        if tracks.iter().any(|track| track.resource == resource) {
-            return self.state.apply(Effect::Sample(id, resource, used));
-        }
-        let allocation = state.allocation(id);
-        let request = allocation.ask.get(resource);
-        if request > 0 || used > 0 {
-            let track = Track::new(
-                resource,
-                state.load(allocation.node).policy(resource),
-                request,
-                used,
-                state.now(),
-            );
-            let tracks = tracks.iter().cloned().chain([track]).collect();
-            self.state.apply(Effect::Usage(id, Some(tracks)));
+        let state = &mut self.state;
+        let is_news = match state.facts().tracks(id).iter().find(|t| t.resource == resource) {
+            // A retry must not count twice.
+            Some(Track { reading, .. }) => (reading.at, reading.latest) != (state.now(), used),
+            None => used > 0 || state.allocation(id).ask.get(resource) > 0,
+        };
+        if is_news {
+            state.apply(Effect::Sample(id, resource, used));
         }
     }
 
@@ -79,7 +71,7 @@ impl Cluster {
         }
     }
 
-    /// After a change of policy.
+    /// After a change of policy, or of a node's pool.
     pub(super) fn revise_estimates(&mut self) {
         self.revise_readings(|state, id, track| {
             let allocation = state.allocation(id);

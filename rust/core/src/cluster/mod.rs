@@ -3,6 +3,7 @@
 mod adopt;
 mod jobs;
 mod measure;
+mod metrics;
 mod nodes;
 mod promises;
 mod rows;
@@ -19,6 +20,7 @@ use crate::search::Tuning;
 use crate::snapshot;
 use crate::state::{Allocation, Clock, ClockSource, Effect, Facts, Savepoint, State};
 pub use adopt::AdoptionSpec;
+pub use metrics::Metrics;
 pub use rows::{Amounts, RowRules, Rows};
 pub use shares::{PoolShares, UserShare};
 pub use views::{Listing, Placement, Plan, Utilisation};

@@ -48,7 +48,7 @@ impl Cluster {
     /// longer suit their node.
     pub fn update_nodes(&mut self, specs: Vec<NodeSpec>, pulse: &mut Pulse) -> Result<()> {
         self.atomically(|cluster| {
-            let mut system_jobs = Vec::new();
+            let (mut system_jobs, mut changed_pool) = (Vec::new(), false);
             cluster.each_spec(specs, pulse, |cluster, spec, _| {
                 let id = cluster.node_id(&spec.id).at("id")?;
                 let state = &mut cluster.state;
@@ -71,10 +71,14 @@ impl Cluster {
                     let jobs = state.allocations_on(id).filter_map(|a| Some(a.copy()?.job));
                     system_jobs.extend(jobs.filter(|&job| state.job(job).spec.kind.is_per_node()));
                     let pool = state.pool_for(&spec.pool);
+                    changed_pool |= pool != state.node(id).pool;
                     cluster.edit_node(id, |node| (node.spec, node.pool) = (Arc::new(spec), pool));
                 }
                 Ok(())
             })?;
+            if changed_pool {
+                cluster.revise_estimates();
+            }
             system_jobs.sort_unstable();
             system_jobs.dedup();
             for job in system_jobs {

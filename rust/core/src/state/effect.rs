@@ -40,9 +40,10 @@ pub enum Effect {
     Allocation(AllocationId, Option<Box<Allocation>>),
     Usage(AllocationId, Option<Box<[Track]>>),
     Reading(AllocationId, Resource, Box<Reading>),
-    /// Adds a sample, taken now, to a track that exists.
+    /// Adds a sample, taken now. The first begins a track.
     Sample(AllocationId, Resource, i32),
-    Unsample(AllocationId, Resource, Box<Rewind>),
+    /// `None` takes back the first sample, and the track with it.
+    Unsample(AllocationId, Resource, Option<Box<Rewind>>),
     /// Adds to the mix's recent offers, or takes the last one back.
     Offer(Option<Box<Weighted>>),
     Mix(Box<Mix>),
@@ -116,22 +117,9 @@ impl State {
                 tallies.usage(facts, id, 1);
                 Effect::Usage(id, old.map(Vec::into_boxed_slice))
             }
-            Effect::Reading(id, resource, reading) => self.edit_track(id, resource, |track| {
-                Effect::Reading(id, resource, Box::new(replace(&mut track.reading, *reading)))
-            }),
-            Effect::Sample(id, resource, used) => {
-                let (allocation, now) = (facts.allocations.expect(id), facts.clock.now);
-                let request = allocation.ask.get(resource);
-                let policy = *tallies.loads[allocation.node.index()].policy(resource);
-                let rewind =
-                    self.edit_track(id, resource, |t| t.record(&policy, request, used, now));
-                Effect::Unsample(id, resource, Box::new(rewind))
-            }
-            Effect::Unsample(id, resource, rewind) => self.edit_track(id, resource, |track| {
-                let used = track.reading.latest;
-                track.rewind(*rewind);
-                Effect::Sample(id, resource, used)
-            }),
+            Effect::Reading(id, resource, reading) => self.put_reading(id, resource, reading),
+            Effect::Sample(id, resource, used) => self.put_sample(id, resource, used),
+            Effect::Unsample(id, resource, rewind) => self.take_sample(id, resource, rewind),
             Effect::Offer(offer) => {
                 let end = facts.mix.recent.len();
                 Effect::Offer(put_last(&mut facts.mix.recent, end, offer))
@@ -239,29 +227,12 @@ impl State {
         new: Option<Box<Allocation>>,
     ) -> Option<Box<Allocation>> {
         let Self { facts, tallies, .. } = self;
-        facts.allocations.get(id).inspect(|old| tallies.allocation(facts, old, -1));
+        if let Some(old) = facts.allocations.get(id) {
+            tallies.allocation(facts, old, -1);
+            new.iter().for_each(|new| facts.fates.follow(old, new));
+        }
         new.iter().for_each(|new| tallies.allocation(facts, new, 1));
         facts.allocations.replace(id, new.map(|new| *new)).map(Box::new)
-    }
-
-    fn edit_track<T>(
-        &mut self,
-        id: AllocationId,
-        resource: Resource,
-        edit: impl FnOnce(&mut Track) -> T,
-    ) -> T {
-        let Self { facts, tallies, .. } = self;
-        tallies.usage(facts, id, -1);
-        let mut tracks = facts.usage.get_mut(&id).into_iter().flatten();
-        let result = edit(tracks.find(|t| t.resource == resource).expect("samples follow a track"));
-        tallies.usage(facts, id, 1);
-        result
-    }
-
-    /// Narrows the bound on fresh measurements, once those before it have been marked stale.
-    pub fn recount_readings(&mut self) {
-        self.tallies.oldest_reading = None;
-        self.facts.usage.keys().for_each(|&id| self.tallies.note_readings(&self.facts, id));
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Allocations, JobRecord, Mix};
+use super::{Allocation, Allocations, JobRecord, Mix, Reason, Status};
 use crate::model::{
     AccountId, AllocationId, Catalog, Config, JobId, Name, NodeId, NodeMode, NodeSpec, NodeStatus,
     PoolId, Totals, UserSpec,
@@ -30,6 +30,7 @@ pub struct Facts {
     #[serde(serialize_with = "in_key_order")]
     pub usage: FxHashMap<AllocationId, Vec<Track>>,
     pub mix: Mix,
+    pub fates: Fates,
 }
 
 /// So that equal facts give equal bytes.
@@ -82,6 +83,28 @@ pub struct Counters {
     /// Orders submissions: of jobs, and of calls that place rows.
     pub turn: u64,
     pub record: u64,
+}
+
+/// How many allocations have ever met each end. These outlast the records that they count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fates {
+    pub complete: u64,
+    pub failed: u64,
+    pub lost: u64,
+    pub preempted: u64,
+}
+
+impl Fates {
+    /// Counts a change to an allocation. The reverse change takes the count back.
+    pub(super) fn follow(&mut self, old: &Allocation, new: &Allocation) {
+        let step = |count: &mut u64, has: fn(&Allocation) -> bool| {
+            *count = count.wrapping_add_signed(i64::from(has(new)) - i64::from(has(old)));
+        };
+        step(&mut self.complete, |a| a.status == Status::Complete);
+        step(&mut self.failed, |a| a.status == Status::Failed);
+        step(&mut self.lost, |a| a.status == Status::Lost);
+        step(&mut self.preempted, |a| a.reason == Reason::Preempted);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

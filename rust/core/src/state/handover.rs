@@ -76,7 +76,9 @@ fn footprint(
     tracks: &[Track],
 ) -> Footprint {
     let mut footprint = Footprint::new();
-    for (resource, request) in ask.iter().filter(|&(resource, _)| !load.has_devices(resource)) {
+    // What was never requested may still be used, and charged.
+    let measured = tracks.iter().map(|track| (track.resource, ask.get(track.resource)));
+    for (resource, request) in ask.iter().chain(measured).filter(|&(r, _)| !load.has_devices(r)) {
         footprint.insert(Scarce::Charge(resource), load.charge(ask, resource, request, tracks));
         if load.request_cap(resource).is_some() {
             footprint.insert(Scarce::Request(resource), request.into());

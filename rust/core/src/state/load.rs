@@ -136,6 +136,9 @@ impl Load {
         if self.policies.is_none() || (resource == CPU && ask.dedicated_cpu) {
             return request.into();
         }
+        if request == 0 && self.line(resource).usable == 0 {
+            return 0;
+        }
         let fresh = tracks.iter().find(|track| track.resource == resource && !track.reading.stale);
         let size = (self.line(MEMORY).usable, self.line(DISK).usable);
         usage::charge(self.policy(resource), request, fresh.and_then(|t| t.reading.estimate), size)
@@ -148,7 +151,8 @@ impl Load {
 
     /// Counts an allocation that holds room in (`sign` 1) or out (-1).
     pub(super) fn tally(&mut self, allocation: &Allocation, tracks: &[Track], sign: i64) {
-        self.tally_amounts(allocation, tracks, sign);
+        self.tally_amounts(allocation, sign);
+        tracks.iter().for_each(|track| self.tally_track(allocation, track, sign));
         let leaving = allocation.status == Status::Stopping;
         if allocation.ask.memory_max > 0 {
             self.burst += sign * i64::from(allocation.ask.memory_max - allocation.ask.get(MEMORY));
@@ -178,19 +182,32 @@ impl Load {
         }
     }
 
-    /// The part of a tally that measurements can change.
-    pub(super) fn tally_amounts(&mut self, allocation: &Allocation, tracks: &[Track], sign: i64) {
+    /// Counts the request, charged as if it had never been measured.
+    fn tally_amounts(&mut self, allocation: &Allocation, sign: i64) {
         let ask = &*allocation.ask;
         for (resource, request) in ask.iter() {
-            let charged = sign * self.charge(ask, resource, request, tracks);
+            let charged = sign * self.charge(ask, resource, request, &[]);
             let line = self.line_mut(resource);
             line.all.add(sign * i64::from(request), charged);
             if allocation.status == Status::Stopping {
                 line.leaving.add(sign * i64::from(request), charged);
             }
         }
-        for track in tracks.iter().filter(|track| !track.reading.stale) {
-            self.line_mut(track.resource).used += sign * i64::from(track.reading.latest);
+    }
+
+    /// Counts the difference that a measurement makes.
+    pub(super) fn tally_track(&mut self, allocation: &Allocation, track: &Track, sign: i64) {
+        if track.reading.stale {
+            return;
+        }
+        let (ask, resource) = (&*allocation.ask, track.resource);
+        let charge = |tracks: &[Track]| self.charge(ask, resource, ask.get(resource), tracks);
+        let change = sign * (charge(std::slice::from_ref(track)) - charge(&[]));
+        let line = self.line_mut(resource);
+        line.used += sign * i64::from(track.reading.latest);
+        line.all.add(0, change);
+        if allocation.status == Status::Stopping {
+            line.leaving.add(0, change);
         }
     }
 }

@@ -16,6 +16,7 @@ mod mix;
 mod properties;
 mod room;
 mod roster;
+mod samples;
 mod tallies;
 mod trial;
 

@@ -13,6 +13,7 @@ use crate::model::{
     ALL_POOLS, AccountId, AllocationId, DEFAULT_PRIORITY, JobId, LaneId, Name, NodeId, NodeMode,
     Policy, PoolId, Totals,
 };
+use crate::usage::Track;
 
 #[derive(Clone, Default)]
 pub struct Tallies {
@@ -78,7 +79,7 @@ impl Tallies {
         (0..facts.pools.len()).for_each(|at| tallies.hold(facts, PoolId::at(at), 1));
         (0..facts.jobs.len()).for_each(|at| tallies.job(facts, JobId::at(at), 1));
         facts.allocations.iter().for_each(|allocation| tallies.allocation(facts, allocation, 1));
-        facts.usage.keys().for_each(|&id| tallies.note_readings(facts, id));
+        facts.usage.values().flatten().for_each(|track| tallies.note_reading(track));
         tallies
     }
 
@@ -237,20 +238,25 @@ impl Tallies {
 
     /// Counts the part of an allocation that depends on its measurements.
     pub(super) fn usage(&mut self, facts: &Facts, id: AllocationId, sign: i64) {
-        let Some(allocation) = facts.allocations.get(id).filter(|a| a.status.holds_room()) else {
-            return;
-        };
-        self.loads[allocation.node.index()].tally_amounts(allocation, facts.tracks(id), sign);
-        if sign > 0 {
-            self.touch_node(allocation.node);
-            self.note_readings(facts, id);
+        for track in facts.tracks(id) {
+            self.track(facts.allocations.expect(id), track, sign);
         }
     }
 
-    pub(super) fn note_readings(&mut self, facts: &Facts, id: AllocationId) {
-        let fresh = facts.tracks(id).iter().filter(|track| !track.reading.stale);
-        self.oldest_reading =
-            fresh.map(|t| t.reading.at).chain(self.oldest_reading).reduce(f64::min);
+    pub(super) fn track(&mut self, allocation: &Allocation, track: &Track, sign: i64) {
+        if allocation.status.holds_room() {
+            self.loads[allocation.node.index()].tally_track(allocation, track, sign);
+            self.touch_node(allocation.node);
+        }
+        if sign > 0 {
+            self.note_reading(track);
+        }
+    }
+
+    pub(super) fn note_reading(&mut self, Track { reading, .. }: &Track) {
+        if !reading.stale && self.oldest_reading.is_none_or(|oldest| reading.at < oldest) {
+            self.oldest_reading = Some(reading.at);
+        }
     }
 
     pub(super) fn wake_ledgers(&mut self, facts: &Facts) {
@@ -300,6 +306,8 @@ impl Tallies {
         check(self.account_ids == fresh.account_ids && self.pool_ids == fresh.pool_ids, "names")?;
         check(self.vacant_jobs == fresh.vacant_jobs && self.draining == fresh.draining, "sets")?;
         check((self.stopping, &self.heirs) == (fresh.stopping, &fresh.heirs), "handovers")?;
+        let oldest = |tallies: &Self| tallies.oldest_reading.unwrap_or(f64::INFINITY);
+        check(oldest(self) <= oldest(&fresh), "readings")?;
         check(self.timers == fresh.timers, "timers")
     }
 }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 /// One more than cover the window, because the newest is still filling.
 const SLICES: usize = 7;
-/// Bins are 4% of the request wide. The last takes everything above 168% of it.
-const BINS: usize = 44;
+/// Bins are 4% of the request wide. The last takes everything above 152% of it.
+const BINS: usize = 40;
 const BINS_PER_REQUEST: i64 = 25;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Slice {
     counts: [[u16; BINS / 2]; 2],
 }
 
-const _: () = assert!(size_of::<Ring>() <= 700);
+const _: () = assert!(size_of::<Ring>() <= 640);
 
 impl Ring {
     pub fn new(window: f64, request: i32, used: i32, now: f64) -> Self {
@@ -38,7 +38,7 @@ impl Ring {
     }
 
     /// Adds a sample, and returns the slice that it changed as it was before.
-    pub fn record(&mut self, request: i32, used: i32, now: f64) -> (usize, Slice) {
+    pub fn record(&mut self, request: i32, used: i32, now: f64) -> Slice {
         let number = self.slice_number(now);
         let at = number as usize % SLICES;
         let (before, slice) = (self.slices[at], &mut self.slices[at]);
@@ -54,11 +54,12 @@ impl Ring {
         }
         counts[bin] += 1;
         slice.peak = slice.peak.max(used);
-        (at, before)
+        before
     }
 
-    pub fn restore(&mut self, at: usize, slice: Slice) {
-        self.slices[at] = slice;
+    /// Undoes the sample taken at `then`.
+    pub fn restore(&mut self, slice: Slice, then: f64) {
+        self.slices[self.slice_number(then) as usize % SLICES] = slice;
     }
 
     /// The upper edge of the bin that holds the percentile, once a full window has been seen.
@@ -74,7 +75,9 @@ impl Ring {
                 *sum += u32::from(*count);
             }
         }
-        let mut below = (f64::from(counts.iter().sum::<u32>()) * percentile / 100.0).ceil() as u32;
+        // Between two samples, take the higher: no definition of a percentile gives more.
+        let last = counts.iter().sum::<u32>().checked_sub(1)?;
+        let mut below = (f64::from(last) * percentile / 100.0).ceil() as u32 + 1;
         let bin = counts.iter().position(|count| {
             below = below.saturating_sub(*count);
             below == 0

@@ -1,14 +1,13 @@
 //! Measured use of one resource by one allocation, and the charge that follows from it.
 
 mod histogram;
+mod peaks;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Policy, Resource, Volatile};
 use histogram::{Ring, Slice};
-
-const PEAK_WINDOW: f64 = 3600.0;
-const MAX_PEAKS: usize = 16;
+use peaks::{HOUR, Peaks};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Track {
@@ -30,8 +29,7 @@ pub struct Reading {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum History {
     None,
-    /// The samples that may yet be the last hour's peak, oldest and highest first.
-    Peaks(Vec<(f64, i32)>),
+    Peaks(Peaks),
     Ring(Box<Ring>),
 }
 
@@ -45,7 +43,7 @@ pub struct Rewind {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Overwritten {
     All(History),
-    Slice(usize, Slice),
+    Slice(Slice),
 }
 
 impl Track {
@@ -57,18 +55,23 @@ impl Track {
     }
 
     pub fn record(&mut self, policy: &Policy, request: i32, used: i32, now: f64) -> Rewind {
+        let (silence, was_stale) = (now - self.reading.at, self.reading.stale);
+        // A window that went mostly unreported has not been observed, so it begins again.
+        let goes_on = |ring: &Ring| !was_stale || silence <= ring.window / 2.0;
         let history = match (policy, &mut self.history) {
             (Policy::Reclaim(policy), History::Ring(ring))
-                if ring.window == policy.window.0 && now - self.reading.at <= ring.window =>
+                if ring.window == policy.window.0 && goes_on(ring) =>
             {
-                let (at, slice) = ring.record(request, used, now);
-                Overwritten::Slice(at, slice)
+                Overwritten::Slice(ring.record(request, used, now))
             }
             (_, old) => {
-                let new = match policy {
-                    Policy::Reserved | Policy::Unchecked(_) => History::None,
-                    Policy::Volatile(_) => History::Peaks(old.peaks_with(used, now)),
-                    Policy::Reclaim(policy) => {
+                let new = match (policy, &*old) {
+                    (Policy::Reserved | Policy::Unchecked(_), _) => History::None,
+                    (Policy::Volatile(_), History::Peaks(peaks)) if silence < HOUR.into() => {
+                        History::Peaks(peaks.with(used, now))
+                    }
+                    (Policy::Volatile(_), _) => History::Peaks(Peaks::default().with(used, now)),
+                    (Policy::Reclaim(policy), _) => {
                         History::Ring(Box::new(Ring::new(policy.window.0, request, used, now)))
                     }
                 };
@@ -81,39 +84,26 @@ impl Track {
         rewind
     }
 
-    pub fn rewind(&mut self, rewind: Rewind) {
-        self.reading = rewind.reading;
+    /// Undoes the last sample, and returns its reading.
+    pub fn rewind(&mut self, rewind: Rewind) -> Reading {
+        let undone = std::mem::replace(&mut self.reading, rewind.reading);
         match (rewind.history, &mut self.history) {
-            (Overwritten::Slice(at, slice), History::Ring(ring)) => ring.restore(at, slice),
-            (Overwritten::Slice(..), _) => unreachable!("a slice is only taken from a ring"),
+            (Overwritten::Slice(slice), History::Ring(ring)) => ring.restore(slice, undone.at),
+            (Overwritten::Slice(_), _) => unreachable!("a slice is only taken from a ring"),
             (Overwritten::All(history), own) => *own = history,
         }
+        undone
     }
 
     /// The use that `policy` would go by. A history kept for another policy says nothing.
     pub fn estimate(&self, policy: &Policy, request: i32) -> Option<i32> {
         match (policy, &self.history) {
-            (Policy::Volatile(_), History::Peaks(peaks)) => peaks.first().map(|&(_, peak)| peak),
+            (Policy::Volatile(_), History::Peaks(peaks)) => peaks.highest(),
             (Policy::Reclaim(policy), History::Ring(ring)) if ring.window == policy.window.0 => {
                 ring.percentile(policy.percentile, request, self.reading.at)
             }
             _ => None,
         }
-    }
-}
-
-impl History {
-    fn peaks_with(&self, used: i32, now: f64) -> Vec<(f64, i32)> {
-        let mut peaks = if let Self::Peaks(peaks) = self { peaks.clone() } else { Vec::new() };
-        peaks.retain(|&(at, peak)| peak > used && now - at < PEAK_WINDOW);
-        peaks.push((now, used));
-        if peaks.len() > MAX_PEAKS {
-            // Merge the two closest in time, erring high: the larger lasts as long as the later.
-            let gap = |at: &usize| peaks[*at].0 - peaks[at - 1].0;
-            let later = (1..peaks.len()).min_by(|a, b| gap(a).total_cmp(&gap(b))).unwrap_or(1);
-            peaks[later - 1].0 = peaks.remove(later).0;
-        }
-        peaks
     }
 }
 

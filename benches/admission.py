@@ -1,0 +1,193 @@
+"""What admission by measured use gains, risks and costs.
+
+    python benches/admission.py hosts     hosts needed against time over capacity, on real VMs
+    python benches/admission.py memory    the rise in peak RSS from a week of samples
+    python benches/admission.py speed     the yardstick's first case, with admission on
+
+Exits 1 if a target is missed. The VMs are the trace GWA-T-12 of the Grid Workloads Archive,
+graciously provided by Bitbrains IT Services Inc.
+"""
+
+import argparse
+import csv
+import gzip
+import os
+import resource
+import sys
+from pathlib import Path
+from time import process_time
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import fairpack as fp
+from peers import Ints
+from yardstick import CHURN, churn
+
+Policy = fp.Reserved | fp.Unchecked | fp.Volatile | fp.Reclaim
+Floats = NDArray[np.float64]
+
+SLOT = 300
+WEEK = 7 * 86_400
+LEARNING_SLOTS = WEEK // SLOT + 1
+ORDERS = 20
+
+MAX_HOST_SHARE, MAX_OVER = 0.5, 0.005
+MAX_MEGABYTES = 200
+
+FAMILIES: dict[str, dict[str, Policy]] = {
+    "Reserved": {"": fp.Reserved()},
+    "Unchecked, by cap": {f"{cap}x": fp.Unchecked(cap) for cap in (2, 3, 4)},
+    "Volatile, by factor": {f"{factor}": fp.Volatile(factor) for factor in (0.8, 0.5, 0.3, 0.2)},
+    "Reclaim(0.8), by percentile": {
+        f"p{p}": fp.Reclaim(percentile=p) for p in (100, 99, 95, 90, 50)
+    },
+    "Reclaim(1.0), by percentile": {f"p{p}": fp.Reclaim(1, percentile=p) for p in (100, 99, 95)},
+}
+
+
+class Outcome(NamedTuple):
+    """Means over the orders of arrival, and then the worst order's figures."""
+
+    hosts: float
+    over: float
+    most_hosts: int
+    most_over: float
+
+
+def read_vms(folder: Path) -> tuple[Ints, Floats]:
+    """Each VM's provisioned MHz, and its use by slot, with NaN where a sample is missing."""
+    with (folder / "vms.csv").open() as file:
+        requests = {row["vm"]: int(row["cpu_mhz"]) for row in csv.DictReader(file)}
+    with gzip.open(folder / "usage_cpu_mhz.csv.gz", "rt") as file:
+        _, *rows = csv.reader(file)
+    used = np.array([[float(cell or "nan") for cell in row[1:]] for row in rows])
+    return np.array([requests[row[0]] for row in rows]), used
+
+
+def learn(policy: Policy, requests: Ints, used: Floats) -> Ints:
+    """What the engine charges each VM after the samples. Each has a node of its own."""
+    cluster = fp.Cluster(fp.Config(admission={"cpu": policy}))
+    size, names = int(requests.max()), [str(vm) for vm in range(len(requests))]
+    cluster.add_nodes(fp.Node(name, {"cpu": size, "seat": 1}) for name in names)
+    rows = cluster.place({"cpu": requests, "seat": 1}, now=0)
+    for slot, samples in enumerate(used.T):
+        seen = ~np.isnan(samples)
+        cluster.report_usage(rows.ids[seen], {"cpu": samples[seen].astype(np.int64)}, slot * SLOT)
+    return np.array([size - cluster.free(node)["cpu"] for node in rows.nodes])
+
+
+def judge(policy: Policy, requests: Ints, used: Floats, host: int) -> Outcome:
+    """Learn from the first week, pack by what was learned, and watch the other weeks."""
+    if isinstance(policy, fp.Volatile | fp.Reclaim):
+        asks, policy = learn(policy, requests, used[:, :LEARNING_SLOTS]), fp.Reserved()
+    else:
+        asks = requests
+    cluster = fp.Cluster(fp.Config(admission={"cpu": policy}))
+    cluster.add_nodes(fp.Node(str(at), {"cpu": host}) for at in range(len(asks)))
+    later, rng, runs = np.nan_to_num(used[:, LEARNING_SLOTS:]), np.random.default_rng(1), []
+    for order in [np.arange(len(asks)), *(rng.permutation(len(asks)) for _ in range(ORDERS - 1))]:
+        with cluster.trial():
+            nodes = cluster.place({"cpu": asks[order]}, now=0).nodes.astype(np.int64)
+        load = np.array([later[order[nodes == node]].sum(axis=0) for node in np.unique(nodes)])
+        runs.append((len(load), (load > host).mean()))
+    hosts, over = np.array(runs).T
+    return Outcome(hosts.mean(), over.mean(), int(hosts.max()), over.max())
+
+
+def hosts(options: argparse.Namespace) -> bool:
+    if "FAIRPACK_DATA" not in os.environ:
+        sys.exit("set FAIRPACK_DATA to the folder of public data sets")
+    requests, used = read_vms(Path(os.environ["FAIRPACK_DATA"], "bitbrains"))
+    if options.host < requests.max():
+        sys.exit(f"--host must be at least {requests.max()}, the largest VM")
+    outcomes = {}
+    for family, policies in FAMILIES.items():
+        for label, policy in policies.items():
+            found = outcomes[policy] = judge(policy, requests, used, options.host)
+            print(
+                f"{family:28}{label:5} {found.hosts:5.1f} hosts, {found.over:7.3%} over capacity;"
+                f" at worst {found.most_hosts}, {found.most_over:.3%}",
+                flush=True,
+            )
+    if options.chart:
+        draw(options.chart, outcomes)
+    ours, reserved = outcomes[fp.Reclaim()], outcomes[fp.Reserved()]
+    print(f"Reclaim() needs {ours.hosts / reserved.hosts:.1%} of the hosts of Reserved()")
+    return ours.hosts <= MAX_HOST_SHARE * reserved.hosts and ours.over < MAX_OVER
+
+
+def draw(path: Path, outcomes: dict[Policy, Outcome]) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#333333", "#9aa5b1", "#d9822b", "#1769aa", "#7fb5df"]
+    for (family, policies), colour in zip(FAMILIES.items(), colours, strict=True):
+        points = [(outcomes[p].hosts, 100 * outcomes[p].over) for p in policies.values()]
+        axes.plot(*zip(*points, strict=True), "o-", color=colour, label=family, clip_on=False)
+        for label, point in zip(policies, points, strict=True):
+            axes.annotate(label, point, (4, 4), textcoords="offset points", color=colour, size=8)
+    axes.set_yscale("symlog", linthresh=0.1)
+    axes.yaxis.set_major_formatter("{x:g}%")
+    axes.set(xlabel="Hosts needed", ylabel="Host-slots over capacity", ylim=(0, None))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    with rc_context({"svg.hashsalt": "fairpack", "svg.fonttype": "none"}):
+        figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+
+def peak_megabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def memory(options: argparse.Namespace) -> bool:
+    count, rng = 100_000, np.random.default_rng(1)
+    cluster = fp.Cluster(fp.Config(admission={"cpu": fp.Reclaim(), "memory": fp.Reclaim()}))
+    cluster.add_nodes(fp.Node(str(at), {"cpu": 20_000, "memory": 20_000}) for at in range(5000))
+    ids = cluster.place({"cpu": np.full(count, 1000), "memory": 1000}, now=0).ids
+    before, began, times = peak_megabytes(), process_time(), range(0, WEEK + 1, options.step)
+    for now in times:
+        cpu, ram = rng.integers(0, 1000, (2, count))
+        cluster.report_usage(ids, {"cpu": cpu, "memory": ram}, now=now)
+    rise, seconds = peak_megabytes() - before, process_time() - began
+    print(f"{len(times)} reports of two resources for {count:,} allocations")
+    print(f"peak RSS rose {rise:.0f} MB; {seconds / len(times) * 1000:.0f} ms of CPU a report")
+    cpu = cluster.utilisation()["cpu"]
+    if not 0 < cpu.charged < cpu.requested == 1000 * count:
+        sys.exit("nothing was learned, so no history was kept")
+    return rise < MAX_MEGABYTES
+
+
+def speed(_: argparse.Namespace) -> bool:
+    case, ratios = CHURN[0], {}
+    for preset in ("reserved", "dense"):
+        config = fp.Config(admission=fp.ADMISSION_PRESETS[preset])
+        runs = [churn(case, seed, config) for seed in range(1, 6)]
+        ratios[preset] = np.median([run.ours / run.peer for run in runs])
+        print(f"{case.case}, {preset}: {ratios[preset]:.1f}x the NumPy placer", flush=True)
+    return bool(ratios["dense"] >= case.target / 2)
+
+
+def main() -> int:
+    parts = {"hosts": hosts, "memory": memory, "speed": speed}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--host", type=int, default=96_000, metavar="MHZ", help="a host's CPU")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the hosts' trade-off")
+    parser.add_argument(
+        "--step", type=int, default=SLOT, help="seconds between reports, for memory"
+    )
+    options = parser.parse_args()
+    is_met = parts[options.part](options)
+    print("Target met" if is_met else "Target missed")
+    return 0 if is_met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

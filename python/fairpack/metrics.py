@@ -1,0 +1,105 @@
+"""A cluster's counters and gauges, as plain data and for Prometheus."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fairpack import _core
+from fairpack.errors import FairpackError
+from fairpack.wire import unpack
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+    from fairpack.cluster import Cluster
+
+__all__ = ["SERIES", "Collector", "Series"]
+
+
+class Series(NamedTuple):
+    """One key of `Cluster.metrics()`. Its value is a number, under a level of dict per label."""
+
+    help: str
+    labels: tuple[str, ...] = ()
+
+
+_BY_RESOURCE = ("pool", "resource")
+_AMOUNTS = ("usable", "requested", "charged", "used")
+
+# A name that ends in "_total" is a counter.
+SERIES = {
+    "allocations_created_total": Series("Allocations ever placed or adopted."),
+    "allocations_ended_total": Series("Allocations that have given up their room.", ("status",)),
+    "preemptions_total": Series("Allocations told to stop in favour of other work."),
+    "rounds_total": Series("Calls of schedule in this process."),
+    "round_seconds_total": Series("Time spent in those calls."),
+    "allocations": Series("Allocations that hold room.", ("status",)),
+    "waiting": Series("Copies that should run and do not, system jobs aside."),
+    "jobs": Series("Jobs that have not been collected.", ("state",)),
+    "nodes": Series("Nodes, each in its gravest state.", ("pool", "state")),
+    "resource_usable": Series("Capacity of the nodes that are not down.", _BY_RESOURCE),
+    "resource_requested": Series("What the work on them asked for.", _BY_RESOURCE),
+    "resource_charged": Series("What admission counts of that.", _BY_RESOURCE),
+    "resource_used": Series("The latest measured use that is not stale.", _BY_RESOURCE),
+    "resource_price": Series("The resource's price in fair share.", _BY_RESOURCE),
+    "user_dru": Series("The DRU of the user's last running allocation.", ("pool", "user")),
+    "user_running": Series("What the user's work asked for.", ("pool", "user", "resource")),
+}
+
+
+def read(cluster: "Cluster") -> dict[str, Any]:
+    """For `Cluster.metrics`, which holds the lock so that all figures are of one moment."""
+    values = unpack(_core.metrics(cluster._engine))
+    values["rounds_total"], values["round_seconds_total"] = cluster._rounds
+    pools = {pool: cluster.utilisation(pool=pool) for pool in values["nodes"]}
+    for amount in _AMOUNTS:
+        values[f"resource_{amount}"] = {
+            pool: {resource: getattr(line, amount) for resource, line in lines.items()}
+            for pool, lines in pools.items()
+        }
+    shares = cluster.shares().values()
+    values["resource_price"] = {pool.pool: pool.prices for pool in shares}
+    for field in ("dru", "running"):
+        values[f"user_{field}"] = {
+            pool.pool: {user.user: getattr(user, field) for user in pool.users} for pool in shares
+        }
+    return {name: values[name] for name in SERIES}
+
+
+class Collector:
+    """Reads a cluster at each scrape: `prometheus_client.REGISTRY.register(Collector(cluster))`.
+
+    Without `users`, the series that have one value per user are left out.
+    """
+
+    def __init__(self, cluster: "Cluster", *, prefix: str = "fairpack", users: bool = True) -> None:
+        try:
+            from prometheus_client import core
+        except ImportError as error:
+            raise FairpackError(
+                'the Prometheus collector needs: pip install "fairpack[prometheus]"'
+            ) from error
+        self._cluster, self._prefix = cluster, prefix
+        self._counter, self._gauge = core.CounterMetricFamily, core.GaugeMetricFamily
+        self._series = {n: s for n, s in SERIES.items() if users or "user" not in s.labels}
+
+    def describe(self) -> Iterator["Metric"]:
+        return self._families({})
+
+    def collect(self) -> Iterator["Metric"]:
+        return self._families(self._cluster.metrics())
+
+    def _families(self, values: dict[str, Any]) -> Iterator["Metric"]:
+        for name, series in self._series.items():
+            kind = self._counter if name.endswith("_total") else self._gauge
+            family = kind(f"{self._prefix}_{name}", series.help, labels=series.labels)
+            for labels, value in _samples(values.get(name, {})):
+                family.add_metric(labels, value)
+            yield family
+
+
+def _samples(value: Any, labels: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], float]]:
+    if isinstance(value, dict):
+        for label, inner in value.items():
+            yield from _samples(inner, (*labels, label))
+    else:
+        yield labels, value
