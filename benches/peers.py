@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float32]
 
 RESOURCES = ("cpu", "memory", "disk")
 NODE_SIZES = [(32_000, 65_536), (64_000, 262_144), (96_000, 393_216), (128_000, 262_144)]
@@ -23,7 +24,7 @@ class NumpyPlacer:
         self.least = np.empty_like(self.free[0])
         self.unfit = np.empty(len(free), dtype=bool)
 
-    def place(self, ask: NDArray[np.float32]) -> int:
+    def place(self, ask: Floats) -> int:
         np.subtract(self.free, ask[:, None], out=self.left)
         np.less(self.left.min(axis=0, out=self.least), 0, out=self.unfit)
         cost = self.left[:2]

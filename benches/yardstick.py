@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fairpack as fp
-from nomad_workloads import TUNING, make_jobs, make_nodes
-from peers import RESOURCES, Ints, NumpyPlacer, draw_asks, draw_capacity
+from nomad_workloads import TUNING, Json, make_jobs, make_nodes
+from peers import RESOURCES, Floats, Ints, NumpyPlacer, draw_asks, draw_capacity
 
 
 class Row(NamedTuple):
@@ -64,8 +64,22 @@ def chooses_best(cluster: fp.Cluster, capacity: Ints, free: Ints, asks: Ints) ->
     return True
 
 
-def churn(spec: Churn, seed: int, config: fp.Config | None = None) -> Row:
-    """Offer a cluster 85% of its CPU, then time finishing old work and placing new work."""
+class Workload(NamedTuple):
+    cluster: fp.Cluster
+    calls: list[tuple[Ints, dict[str, Any]]]
+    peer: NumpyPlacer
+    peer_calls: list[tuple[Ints, Floats, Floats]]
+
+    def run(self) -> list[fp.Rows]:
+        results = []
+        for ids, ask in self.calls:
+            self.cluster.finish(ids, now=1)
+            results.append(self.cluster.place(ask, now=1))
+        return results
+
+
+def prepare(spec: Churn, seed: int, config: fp.Config | None = None) -> Workload:
+    """Offer a cluster 85% of its CPU, and list the calls that finish old work and place new."""
     rng = np.random.default_rng(seed)
     capacity = draw_capacity(rng, spec.nodes)
     shapes = draw_asks(rng, spec.shapes)
@@ -95,23 +109,26 @@ def churn(spec: Churn, seed: int, config: fp.Config | None = None) -> Row:
         sys.exit(f"{spec.case}: a placement missed the best node")
     steps = [slice(i, i + spec.batch) for i in range(0, spec.placements, spec.batch)]
     calls = [(old_ids[step], columns(new[step])) for step in steps]
-    results = []
+    old_floats, new_floats = old_asks.astype(np.float32), new.astype(np.float32)
+    peer_calls = [(old_nodes[step], old_floats[step], new_floats[step]) for step in steps]
+    return Workload(cluster, calls, NumpyPlacer(capacity, free), peer_calls)
+
+
+def churn(spec: Churn, seed: int, config: fp.Config | None = None) -> Row:
+    work = prepare(spec, seed, config)
     start = perf_counter()
-    for ids, ask in calls:
-        cluster.finish(ids, now=1)
-        results.append(cluster.place(ask, now=1))
+    results = work.run()
     ours = spec.placements / (perf_counter() - start)
     if sum(int((result.ids >= 0).sum()) for result in results) < 0.98 * spec.placements:
         sys.exit(f"{spec.case}: work was left unplaced in a cluster with room")
 
-    peer, done = NumpyPlacer(capacity, free), 0
-    new_floats, old_floats = new.astype(np.float32), old_asks.astype(np.float32)
+    peer, done = work.peer, 0
     start = perf_counter()
-    for step in steps:
-        for node, ask_row in zip(old_nodes[step], old_floats[step], strict=True):
-            peer.free[:, node] += ask_row
-        for ask_row in new_floats[step]:
-            peer.place(ask_row)
+    for nodes, old, new in work.peer_calls:
+        for node, ask in zip(nodes, old, strict=True):
+            peer.free[:, node] += ask
+        for ask in new:
+            peer.place(ask)
         done += spec.batch
         if perf_counter() - start > 1:
             break
@@ -124,27 +141,39 @@ def against_numpy(seed: int) -> Iterator[Row]:
         yield runs[1]
 
 
-def time_jobs(nodes: list[dict[str, Any]], workload: str, jobs: list[dict[str, Any]]) -> float:
-    """Placements per second from `submit` to the plan's columns, on a fresh cluster."""
+def prepare_jobs(
+    nodes: list[Json], workload: str, jobs: list[Json]
+) -> tuple[fp.Cluster, list[fp.Job]]:
+    """A fresh cluster, and the jobs that Nomad is given as fairpack's."""
     rack = "${meta.rack}"
     rules: dict[str, dict[str, Any]] = {
         "distinct": {"constraints": [fp.Constraint(rack, "distinct_property", "2")]},
         "spread": {"spreads": [fp.Spread(rack, weight=100)]},
     }
-    ours, asked = [], 0
+    ours = []
     for job in jobs:
         group = job["TaskGroups"][0]
         size = group["Tasks"][0]["Resources"]
         ask = {"cpu": size["CPU"], "memory": size["MemoryMB"], "disk": 300}
         same = fp.Group("g", count=group["Count"], resources=ask, **rules.get(workload, {}))
         ours.append(fp.Job(job["ID"], type=job["Type"], groups=[same]))
-        asked += group["Count"]
     cluster = fp.Cluster()
     cluster.add_nodes(fp.Node(n["id"], resources=n["resources"], meta=n["meta"]) for n in nodes)
+    return cluster, ours
+
+
+def place_jobs(cluster: fp.Cluster, jobs: list[fp.Job]) -> int:
+    cluster.submit(jobs, now=0)
+    return len(cluster.schedule(now=0).placed.columns()["node"])
+
+
+def time_jobs(nodes: list[Json], workload: str, jobs: list[Json]) -> float:
+    """Placements per second from `submit` to the plan's columns."""
+    cluster, ours = prepare_jobs(nodes, workload, jobs)
     start = perf_counter()
-    cluster.submit(ours, now=0)
-    placed = len(cluster.schedule(now=0).placed.columns()["node"])
+    placed = place_jobs(cluster, ours)
     elapsed = perf_counter() - start
+    asked = sum(job.groups[0].count for job in ours)
     if placed != asked:
         sys.exit(f"{workload}: placed {placed} of {asked}")
     return placed / elapsed

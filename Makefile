@@ -1,0 +1,67 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
+
+# One interpreter and one profile for every cargo command, so that they share what they build.
+export VIRTUAL_ENV := $(CURDIR)/.venv
+export PATH := $(VIRTUAL_ENV)/bin:$(PATH):$(HOME)/.cargo/bin
+export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
+
+.PHONY: demo test lint format build bench installs clean toolchain
+.NOTPARALLEL:
+
+demo: build
+	@$(BIN)/fairpack plan --nodes examples/demo/nodes.csv examples/demo/jobs.yaml
+
+test: lint
+	cargo test --quiet --locked --release --workspace --exclude fairpack-binding
+	$(BIN)/pytest -q -n 2
+
+lint: build .venv/.test
+	@cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1 || \
+		{ echo "The checks need rustfmt and clippy: rustup component add rustfmt clippy" >&2; exit 1; }
+	cargo fmt --check
+	cargo clippy --quiet --locked --workspace --all-targets -- -D warnings
+	$(BIN)/ruff format --check --quiet
+	$(BIN)/ruff check --quiet
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest fairpack._core
+
+format: .venv/.test
+	cargo fmt
+	$(BIN)/ruff check --quiet --fix-only
+	$(BIN)/ruff format --quiet
+
+bench: build .venv/.test .venv/.bench
+	$(BIN)/python benches/run_all.py
+
+installs: build
+	$(BIN)/python benches/installs.py
+
+build: .venv/.built
+
+.venv/.built: $(SOURCES) .venv/.created
+	@echo "Building fairpack. The first build takes a few minutes." >&2
+	@$(BIN)/maturin develop --quiet --release
+	@touch $@
+
+.venv/.test .venv/.bench: .venv/.%: .venv/.created
+	@$(BIN)/python -m pip install --quiet --group $*
+	@touch $@
+
+.venv/.created: pyproject.toml | toolchain
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv || \
+		{ echo "Python's venv module is missing. On Debian or Ubuntu: apt install python3-venv" >&2; exit 1; }
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check 'pip>=25.1' 'maturin>=1.9.4,<2'
+	@touch $@
+
+toolchain:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || \
+		{ echo "fairpack needs Python 3.11 or later: install it from https://www.python.org, or set PYTHON=" >&2; exit 1; }
+	@cargo --version >/dev/null 2>&1 || \
+		{ echo "fairpack needs Rust 1.89 or later (cargo was not found): install it from https://rustup.rs" >&2; exit 1; }
+	@cc --version >/dev/null 2>&1 || \
+		{ echo "Rust needs a C linker (cc was not found). On Debian or Ubuntu: apt install build-essential" >&2; exit 1; }
+
+clean:
+	rm -rf .venv .tools target dist python/fairpack/_core*.so
