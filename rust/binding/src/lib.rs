@@ -7,6 +7,7 @@ mod errors;
 mod hcl;
 mod metrics;
 mod pack;
+mod rehearsal;
 mod results;
 mod store;
 mod units;
@@ -23,6 +24,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(engine::simd_level, module)?)?;
     module.add_function(wrap_pyfunction!(engine::simd_levels, module)?)?;
     pack::register(module)?;
+    rehearsal::register(module)?;
     hcl::register(module)?;
     store::register(module)?;
     metrics::register(module)?;

@@ -6,6 +6,7 @@ mod measure;
 mod metrics;
 mod nodes;
 mod promises;
+mod rehearsal;
 mod rows;
 mod settings;
 mod shares;
