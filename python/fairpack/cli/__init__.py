@@ -12,6 +12,8 @@ from fairpack.cli.failures import reported
 COMMANDS: list[str] = [
     # One a line, in the order of --help.
     "plan",
+    "replay",
+    "sweep",
     "fingerprint",
     "bench",
 ]

@@ -1,10 +1,13 @@
 """Takes a trace and a fleet in any of the forms in which they may be given."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import cast
+
+from msgspec.structs import replace
 
 from fairpack import formats
 from fairpack.cluster import Cluster
@@ -16,6 +19,7 @@ from fairpack.formats.trace import Trace, TraceJob
 from fairpack.models import Node
 from fairpack.sim import fleet
 from fairpack.sim.synthetic import synthetic_nodes, synthetic_trace
+from fairpack.wire import pack
 
 TraceSource = Trace | FilePath | Iterable[TraceJob]
 NodeSource = Iterable[Node] | FilePath | None
@@ -31,21 +35,24 @@ class Workload:
 
     def on(self, nodes: list[Node] | None, seed: int) -> tuple[Trace, list[Node]]:
         """The trace, and the nodes to replay it on."""
+        if nodes is None:
+            self.settle_nodes()
         trace = self._trace
         if isinstance(trace, int):
             trace = synthetic_trace(trace, nodes, seed=seed)
-        return trace, list(trace.nodes) or self._assumed if nodes is None else nodes
+        return trace, list(trace.nodes) if nodes is None else nodes
 
-    @property
-    def identity(self) -> object:
-        """Plain data that differs between workloads."""
-        trace = self._trace
-        return trace if isinstance(trace, int) else (trace.jobs, trace.nodes)
+    def settle_nodes(self) -> None:
+        """Gives a trace that describes no machine an assumed one."""
+        if isinstance(self._trace, Trace) and not self._trace.nodes:
+            self._trace = replace(self._trace, nodes=fleet.assumed(self._trace))
 
     @cached_property
-    def _assumed(self) -> list[Node]:
-        assert isinstance(self._trace, Trace)
-        return fleet.assumed(self._trace)
+    def digest(self) -> str:
+        """Differs between workloads, but not with the name of the file."""
+        trace = self._trace
+        content = trace if isinstance(trace, int) else replace(trace, name="")
+        return hashlib.sha256(pack(content, "trace")).hexdigest()
 
 
 def read_nodes(source: NodeSource) -> list[Node] | None:

@@ -1,0 +1,98 @@
+"""What `fairpack replay` and `fairpack sweep` share: options, and tables as CSV."""
+
+import io
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fairpack.cli import terminal
+from fairpack.cluster import Cluster
+from fairpack.config import Config
+from fairpack.formats import files
+from fairpack.formats.source import blaming
+from fairpack.formats.table import write_table
+
+Command = Callable[..., Any]
+
+_OPTIONS = (
+    click.option(
+        "--nodes",
+        metavar="FILE|COUNTxCORES",
+        help="A nodes file, 250x8, 250x8x32GiB or synthetic:250.  [default: as the log says]",
+    ),
+    click.option("--load", metavar="FACTOR", help="Make jobs arrive so many times as fast."),
+    click.option("--start-delay", metavar="TIME", help="From getting room to starting work."),
+    click.option("--stop-delay", metavar="TIME", help="From being told to stop to exiting."),
+    click.option("--mtbf", metavar="TIME", help="Make each node fail this often, on average."),
+    click.option("--repair", metavar="TIME", help="How long a node stays down.  [default: 1h]"),
+    click.option("--checkpoint", metavar="TIME", help="Jobs save their work this often."),
+    click.option("--json", "as_json", is_flag=True, help="Print the results as JSON."),
+)
+
+
+def options(command: Command) -> Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def given(settings: Mapping[str, str | None]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def assignments(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
+    found = {}
+    for text in texts:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals):
+            raise click.BadParameter(f"expected NAME=VALUE, not {text!r}")
+        name = name if "." in name else name.replace("-", "_")
+        if name in found:
+            raise click.BadParameter(f"{name!r} is given twice")
+        found[name] = value
+    return found
+
+
+def check_report(path: str | None, inputs: Iterable[str | None]) -> None:
+    """Refuses at once what would fail after a long run, or would write over an input."""
+    if path is None:
+        return
+    target = Path(path)
+    if target.is_dir() or not target.parent.is_dir():
+        raise click.UsageError(f"--report {path!r} is not a file in a folder that exists")
+    if target.exists() and any(
+        each and Path(each).exists() and target.samefile(each) for each in inputs
+    ):
+        raise click.UsageError(f"--report {path!r} is one of the inputs")
+
+
+def read_config(path: str | None) -> Config | None:
+    if path is None:
+        return None
+    loaded = files.read_config(path)
+    with blaming(loaded):
+        Cluster(loaded.items[0])
+    return loaded.items[0]
+
+
+def show_csv(rows: Sequence[Mapping[str, object]]) -> None:
+    header = list(dict.fromkeys(name for row in rows for name in row))
+    show_rows(header, ([row.get(name) for name in header] for row in rows))
+
+
+def show_rows(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Prints CSV in UTF-8. NaN is an empty cell. On a terminal, text is cleaned as well."""
+    is_seen = sys.stdout.isatty()
+
+    def cell(value: object) -> object:
+        if isinstance(value, float):
+            return None if value != value else int(value) if value.is_integer() else value
+        return terminal.clean(value) if is_seen and isinstance(value, str) else value
+
+    text = io.StringIO(newline="")
+    write_table(text, [str(cell(name)) for name in header], (map(cell, row) for row in rows))
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.getvalue().encode(errors="backslashreplace"))

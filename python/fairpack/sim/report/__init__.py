@@ -1,0 +1,1 @@
+"""Pages of HTML that stand alone: no scripts, and nothing to fetch."""

@@ -1,0 +1,80 @@
+"""Builds HTML in which every string is text, unless it was itself built here."""
+
+import html
+import os
+import re
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+from fairpack import _core
+from fairpack.errors import FileError
+from fairpack.formats.text import FilePath
+
+# Control characters, overrides of the writing direction, and lone surrogates.
+_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+class Markup(str):
+    """HTML that is known to be safe."""
+
+
+Content = str | Iterable["Content"] | None
+
+
+def tag(selector: str, /, *content: Content, **attributes: object) -> Markup:
+    """An element such as "div.plot.wide". An underscore in an attribute's name is a hyphen."""
+    name, *classes = selector.split(".")
+    if classes:
+        attributes["class"] = " ".join(classes)
+    spelt = (f' {key.replace("_", "-")}="{_text(str(value))}"' for key, value in attributes.items())
+    return Markup(f"<{name}{''.join(spelt)}>{_joined(content)}</{name}>")
+
+
+def section(title: str, note: str, *content: Content) -> Markup:
+    return tag("section", tag("h2", title), tag("p.note", note), content)
+
+
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[Content]], kind: str = "figures"
+) -> Markup:
+    """The first cell of a row is its heading."""
+    head = tag("thead", tag("tr", (tag("th", heading, scope="col") for heading in headings)))
+    body = (
+        tag("tr", tag("th", row[0], scope="row"), (tag("td", cell) for cell in row[1:]))
+        for row in rows
+    )
+    return tag("div.scroll", tag(f"table.{kind}", head, tag("tbody", body)))
+
+
+def tiles(facts: Iterable[tuple[str, str]]) -> Markup:
+    """Large figures, each over its label."""
+    return tag("div.tiles", (tag("div", tag("b", value), label) for label, value in facts))
+
+
+def write_page(path: FilePath, kind: str, title: str, *content: Content) -> None:
+    style = Markup(files(__package__).joinpath("style.css").read_text(encoding="utf-8"))
+    head = Markup(
+        '<meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<link rel="icon" href="data:,">'
+    )
+    header = tag("header", tag("p.kind", f"fairpack {kind}"), tag("h1", title))
+    body = tag("body", tag("main", header, content, tag("footer", f"fairpack {_core.__version__}")))
+    page = tag("html", tag("head", head, tag("title", title), tag("style", style)), body, lang="en")
+    try:
+        Path(path).write_text(f"<!doctype html>\n{page}\n", encoding="utf-8")
+    except OSError as error:
+        raise FileError(f"cannot write the file: {error.strerror}", os.fspath(path)) from None
+
+
+def _joined(content: Content) -> str:
+    if isinstance(content, str):
+        return content if isinstance(content, Markup) else _text(content)
+    return "".join(map(_joined, content or ()))
+
+
+def _text(text: str) -> str:
+    return html.escape(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text))

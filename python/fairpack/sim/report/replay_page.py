@@ -1,0 +1,210 @@
+"""The report on one or more replays. They stand side by side, on the same scales."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from fairpack.errors import InputError
+from fairpack.formats.text import FilePath
+from fairpack.sim import figures
+from fairpack.sim.replays import Replay
+from fairpack.sim.report import charts
+from fairpack.sim.report.charts import Axis
+from fairpack.sim.report.markup import Content, Markup, section, table, tag, tiles, write_page
+from fairpack.sim.summary import is_heavy
+from fairpack.sim.timeline import MAX_NODE_ROWS, node_map
+
+_CHARTED_USERS = 5
+_LISTED_USERS = 200
+_LIGHT, _HEAVY = 2, 1  # colours
+_WAIT_TICKS = {"1 s": 1, "1 min": 60, "1 h": 3600, "1 d": 86_400, "30 d": 30 * 86_400}
+
+
+def write_report(path: FilePath, replays: Replay | Iterable[Replay]) -> None:
+    """Writes one page of HTML that works offline."""
+    runs = list(replays) if isinstance(replays, Iterable) else [replays]
+    if not runs or not all(isinstance(run, Replay) for run in runs):
+        raise InputError("must be one or more results of replay", "replays")
+    page = _Page(runs)
+    title = ", ".join(dict.fromkeys(run.trace for run in runs))
+    parts = (page.facts, page.who_waits, page.distribution, page.utilisation, page.queue)
+    more = (page.shares, page.prices, page.nodes, page.figures, page.cohorts)
+    write_page(path, "replay", title, [part() for part in (*parts, *more)])
+
+
+class _Page:
+    def __init__(self, runs: Sequence[Replay]) -> None:
+        self.runs = runs
+        self.time = charts.time_axis(max(1.0, *(run.summary.duration for run in runs)))
+
+    def facts(self) -> Content:
+        summaries = [run.summary for run in self.runs]
+        counts = {
+            "jobs": [summary.jobs for summary in summaries],
+            "users": [len(summary.by_user) for summary in summaries],
+            "nodes": [summary.nodes for summary in summaries],
+        }
+        facts = [
+            (label, " to ".join(dict.fromkeys((f"{min(each):,}", f"{max(each):,}"))))
+            for label, each in counts.items()
+        ]
+        reasons = dict.fromkeys(str(reason) for each in summaries for reason in each.skipped)
+        skipped = tag("p.note", f"Rows left out: {'; '.join(reasons)}.") if reasons else None
+        return tiles([*facts, ("simulated", figures.duration(self.time.top))]), skipped
+
+    def who_waits(self) -> Markup:
+        sides = {
+            "Light users": ([run.summary.light for run in self.runs], _LIGHT),
+            "Heavy users": ([run.summary.heavy for run in self.runs], _HEAVY),
+        }
+        means = (each.wait.mean for cohorts, _ in sides.values() for each in cohorts if each)
+        longest, cards = max(means, default=0) or 1, []
+        for title, (cohorts, colour) in sides.items():
+            present = [(run, each) for run, each in zip(self.runs, cohorts, strict=True) if each]
+            rows = [
+                [
+                    *(run.name, charts.bar(each.wait.mean / longest, colour)),
+                    tag("b", figures.duration(each.wait.mean)),
+                    *map(figures.duration, (each.wait.p50, each.wait.p90)),
+                ]
+                for run, each in present
+            ]
+            if present:
+                size = f"{present[0][1].users:,}, with {present[0][1].jobs:,} jobs"
+                heading = tag("h3", title, tag("small", size))
+                cards.append(
+                    tag("div.card", heading, table(["", "", "mean", "p50", "p90"], rows, "bars"))
+                )
+        note = "Heavy users are the fewest who account for half of the work. The rest are light."
+        return section("Who waits", note, tag("div.cards.pair", cards))
+
+    def distribution(self) -> Markup:
+        longest = max(run.summary.all.wait.max if run.summary.all else 0 for run in self.runs)
+        top = float(np.log1p(max(longest, 100))) * 1.04
+        ticks = [(float(np.log1p(seconds)), label) for label, seconds in _WAIT_TICKS.items()]
+        x, y = Axis(top, [tick for tick in ticks if tick[0] < 0.97 * top]), charts.percent_axis()
+        xs = np.linspace(0, top, 160)
+
+        def draw(run: Replay) -> Markup:
+            history, heavy, lines = run._history, is_heavy(run._history), []
+            for chosen, colour in ((heavy, _HEAVY), (~heavy, _LIGHT)):
+                if len(waits := np.sort(history.wait[chosen & history.is_done])):
+                    started = np.searchsorted(waits, np.expm1(xs), side="right") / len(waits)
+                    lines.append(charts.line(x, y, xs, started, colour, "bold"))
+            return charts.plot("distribution of waits", x, y, lines)
+
+        legend = charts.legend([("light users", _LIGHT), ("heavy users", _HEAVY)])
+        note = "The part of the jobs that waited no longer than each time. Higher is better."
+        return section("Wait distribution", note, legend, self._cards(draw))
+
+    def utilisation(self) -> Markup:
+        note = "What running jobs have asked for, as a part of the whole fleet."
+        return self._by_resource("Utilisation", note, lambda run: run.timeline.utilisation, None)
+
+    def prices(self) -> Markup:
+        note = "How much each resource counts in a user's share. The scarcest tends to 1."
+        y = charts.axis(1, "{:g}".format, 2)
+        return self._by_resource("Prices", note, lambda run: run.timeline.prices, y)
+
+    def queue(self) -> Markup:
+        y = charts.axis(max(4, *(max(run.timeline.waiting) for run in self.runs)), "{:,.0f}".format)
+
+        def draw(run: Replay) -> Markup:
+            area = self._series(run, y, run.timeline.waiting, 3, "area")
+            return charts.plot("jobs waiting over time", self.time, y, area)
+
+        return section("Queue", "Jobs that wait, over time.", self._cards(draw))
+
+    def shares(self) -> Markup:
+        timelines = [run.timeline for run in self.runs]
+        guaranteed = {user for each in timelines for user in each.guarantees}
+        heaviest = list(timelines[0].shares)
+        users = [user for user in heaviest if user in guaranteed][:_CHARTED_USERS]
+        users = sorted({*users, *heaviest[:_CHARTED_USERS]}, key=heaviest.index)
+        peaks = (
+            max(*each.shares.get(user, [0]), each.guarantees.get(user, 0))
+            for each in timelines
+            for user in users
+        )
+        y = charts.percent_axis(max(0.01, *peaks), ticks=4)
+        y = Axis(y.top, y.ticks[-1:])
+
+        def strip(run: Replay, at: int, user: str) -> Markup:
+            share, guarantee = run.timeline.shares.get(user), run.timeline.guarantees.get(user)
+            x = self.time if user == users[-1] else Axis(self.time.top)
+            marks = [self._series(run, y, share, at, "area")] if share else []
+            if guarantee:
+                marks.append(charts.line(x, y, [0, x.top], [guarantee] * 2, at, "dashed"))
+            strip = charts.plot(f"share of {user}", x, y, marks, kind="strip")
+            return tag("div.user", tag("span", f"user {user}"), strip)
+
+        note = "The heaviest users' dominant shares of the fleet. "
+        note += "A dashed line is a guarantee." if guaranteed else "Nobody has a guarantee."
+        cards = self._cards(lambda run: [strip(run, *user) for user in enumerate(users)])
+        return section("Shares against guarantees", note, cards)
+
+    def nodes(self) -> Markup:
+        def draw(run: Replay) -> Markup:
+            cells = charts.heat(
+                node_map(run._history), max(run.summary.duration, 1) / self.time.top
+            )
+            y = Axis(1, [(1, "1"), (0, f"{run.summary.nodes:,}")])
+            return charts.plot("how full each node is over time", self.time, y, cells, kind="map")
+
+        note = "How full each node's fullest resource is, with the first node at the top."
+        if any(run.summary.nodes > MAX_NODE_ROWS for run in self.runs):
+            note += f" Neighbours are averaged into {MAX_NODE_ROWS} bands."
+        return section("Nodes", note, charts.shade_legend(), self._cards(draw))
+
+    def figures(self) -> Markup:
+        rows = figures.comparison([run.summary for run in self.runs])
+        note = (
+            "Slowdown is the time from submission to end, over the run time. Fragmentation is room "
+            "that is free on nodes where a typical job does not fit."
+        )
+        return section(
+            "Figures", note, tag("div.card", table(["", *(run.name for run in self.runs)], rows))
+        )
+
+    def cohorts(self) -> Markup:
+        def tables(run: Replay) -> Markup:
+            by_size = figures.cohort_rows(run.summary.by_size)
+            by_user = figures.cohort_rows(run.summary.by_user, _LISTED_USERS)
+            return tag(
+                "details.card",
+                tag("summary", run.name),
+                table(["size", *figures.COHORT_HEADINGS], by_size),
+                table(["user", *figures.COHORT_HEADINGS], by_user),
+            )
+
+        note = f"Heaviest users first, and no more than {_LISTED_USERS}."
+        return section("By size and by user", note, map(tables, self.runs))
+
+    def _by_resource(
+        self,
+        title: str,
+        note: str,
+        pick: Callable[[Replay], dict[str, list[float]]],
+        y: Axis | None,
+    ) -> Markup:
+        names = list(dict.fromkeys(name for run in self.runs for name in pick(run)))
+        names = names[: charts.COLOURS]
+        peak = max((max(each) for run in self.runs for each in pick(run).values()), default=1)
+        scale = y or charts.percent_axis(max(peak, 1), ticks=2 if peak <= 1 else 4)
+        kind = "bold" if y else "area" if len(names) == 1 else "line"
+
+        def draw(run: Replay) -> Markup:
+            series = [(at, pick(run)[name]) for at, name in enumerate(names) if name in pick(run)]
+            lines = [self._series(run, scale, values, at, kind) for at, values in reversed(series)]
+            return charts.plot(f"{title} over time", self.time, scale, lines)
+
+        legend = charts.legend((name, at) for at, name in enumerate(names))
+        return section(title, note, legend, self._cards(draw))
+
+    def _series(self, run: Replay, y: Axis, values: list[float], colour: int, kind: str) -> Markup:
+        since_start = np.subtract(run.timeline.times, run._history.start_time)
+        return charts.line(self.time, y, since_start, values, colour, kind)
+
+    def _cards(self, draw: Callable[[Replay], Content]) -> Markup:
+        cards = (tag("div.card", tag("h3", run.name), draw(run)) for run in self.runs)
+        return tag("div.cards", cards)

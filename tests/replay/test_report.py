@@ -1,0 +1,123 @@
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+import fairpack as fp
+
+HOSTILE = "<img src=x onerror=alert(1)>\"'&</title></style>" + "w" * 200
+# Frames the page at a phone's width and at a desk's, and writes down what the browser made of it.
+PROBE = """<!doctype html><pre id=out></pre><script>
+for (const width of [360, 1400]) {
+  const frame = Object.assign(document.createElement("iframe"), {width, src: "report.html"});
+  frame.onload = () => {
+    const page = frame.contentDocument, root = page.documentElement;
+    const drawn = [...page.querySelectorAll("svg polyline, svg path, .node")]
+      .filter(mark => mark.getBoundingClientRect().width > 0).length;
+    out.append(`overflow=${root.scrollWidth - root.clientWidth} drawn=${drawn > 3}\\n`);
+  };
+  document.body.append(frame);
+}
+</script>"""
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], [], []
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+    def assert_inert(self):
+        assert not {"script", "img", "iframe"} & set(self.tags)
+        assert [value for name, value in self.attributes if name in ("src", "href")] == ["data:,"]
+        assert not any(name.startswith("on") for name, _ in self.attributes)
+
+
+@pytest.fixture
+def replay_report(tmp_path):
+    trace = fp.sim.synthetic_trace(200, users=6)
+    jobs = [replace(job, user=HOSTILE) if job.user == "u1" else job for job in trace.jobs]
+    trace = replace(trace, jobs=jobs, name=HOSTILE)
+    config = fp.Config(users=[fp.User(HOSTILE, guarantee={"cpu": 16_000})])
+    runs = [fp.sim.replay(trace, policy="fcfs"), fp.sim.replay(trace, config=config, name=HOSTILE)]
+    fp.sim.write_report(tmp_path / "report.html", runs)
+    return tmp_path / "report.html"
+
+
+@pytest.fixture
+def chromium(tmp_path):
+    program = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
+    options = [
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--allow-file-access-from-files",
+        "--enable-logging=stderr",
+        "--dump-dom",
+    ]
+    options += [f"--user-data-dir={tmp_path / 'profile'}", "--host-resolver-rules=MAP * ~NOTFOUND"]
+
+    def load(path):
+        """The page as loaded, and what it wrote to the console."""
+        done = subprocess.run(
+            [program, *options, path.as_uri()],
+            capture_output=True,
+            text=True,
+            timeout=120,
+            check=True,
+        )
+        return done.stdout, [line for line in done.stderr.splitlines() if ":CONSOLE" in line]
+
+    return load
+
+
+def test_replays_stand_side_by_side_and_names_stay_text(replay_report):
+    page = Page(replay_report)
+    page.assert_inert()
+    titles = {
+        "Utilisation",
+        "Queue",
+        "Shares against guarantees",
+        "Prices",
+        "Wait distribution",
+        "Nodes",
+    }
+    assert titles | {"fcfs", HOSTILE, f"user {HOSTILE}"} <= set(page.texts)
+    assert page.attributes.count(("aria-label", "jobs waiting over time")) == 2
+    assert sum("dashed" in value for name, value in page.attributes if name == "class") == 1
+
+
+@pytest.mark.parametrize("report", ["replay_report"])
+def test_a_browser_loads_it_without_errors_wide_and_narrow(report, request, chromium):
+    probe = request.getfixturevalue(report).with_name("probe.html")
+    probe.write_text(PROBE)
+    page, console = chromium(probe)
+    assert console == []
+    assert re.findall(r"overflow=\d+ drawn=\w+", page) == ["overflow=0 drawn=true"] * 2
+
+
+def test_the_browser_would_tell_of_an_error(replay_report, chromium):
+    broken = replay_report.read_text().replace('points="', 'points="nan,', 1)
+    replay_report.write_text(broken)
+    probe = replay_report.with_name("probe.html")
+    probe.write_text(PROBE)
+    assert "attribute points" in chromium(probe)[1][0]
