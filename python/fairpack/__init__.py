@@ -40,6 +40,7 @@ from fairpack.models import (
     Spread,
 )
 from fairpack.packing import Packing, pack
+from fairpack.records import Collection, Finished
 from fairpack.results import Allocation, Allocations, Plan, Rows
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "Allocation",
     "Allocations",
     "Cluster",
+    "Collection",
     "Config",
     "Constraint",
     "Device",
@@ -56,6 +58,7 @@ __all__ = [
     "FairpackError",
     "FairpackWarning",
     "FileError",
+    "Finished",
     "Group",
     "InputError",
     "InternalError",

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from fairpack import _core, store
 from fairpack.config import Config, User
 from fairpack.errors import InputError
+from fairpack.gc import Review
 from fairpack.models import (
     Adoption,
     Constraint,
@@ -24,6 +25,7 @@ from fairpack.models import (
     NodeStatus,
     Resources,
 )
+from fairpack.records import Collection, Finished, Kept, Kind, Policy
 from fairpack.results import Allocations, Amounts, Plan, PoolShares, Rows, Status, Utilisation
 from fairpack.wire import build, pack, pack_each, unpack
 
@@ -31,6 +33,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 Ids = ArrayLike | Iterable[int]
 Names = str | Iterable[str]
+
 
 _NO_ALLOCATIONS = Allocations(_core.Listing())
 _log = logging.getLogger("fairpack.cluster")
@@ -43,10 +46,20 @@ class Cluster:
 
     `now` is seconds, and defaults to the wall clock. Once it has moved the cluster's time, it
     must always be given. An earlier `now` counts as the latest seen.
+
+    `on_collect` hears of each deletion once it is final, and `gc_policy` has the last word on when
+    records may go. Both can be set later as attributes. They are not stored, forked or pickled.
     """
 
-    def __init__(self, config: Config | None = None) -> None:
+    def __init__(
+        self,
+        config: Config | None = None,
+        *,
+        on_collect: Callable[[Collection], object] | None = None,
+        gc_policy: Policy | None = None,
+    ) -> None:
         self._hold(_core.Engine())
+        self._hook(on_collect, gc_policy)
         if config is not None:
             self.configure(config)
 
@@ -54,9 +67,17 @@ class Cluster:
         self._engine = engine
         self._lock = threading.RLock()
         self._store: store.Store | None = None
-        self._news: list[Any] = []
         self._rounds = (0, 0.0)
+        self._news: list[Collection] = []
+        self.on_collect: Callable[[Collection], object] | None = None
+        self.gc_policy: Policy | None = None
         return self
+
+    def _hook(self, listener: Callable[[Collection], object] | None, policy: Policy | None) -> None:
+        for field, hook in (("on_collect", listener), ("gc_policy", policy)):
+            if hook is not None and not callable(hook):
+                raise InputError(f"must be a function, not {type(hook).__name__}", field)
+        self.on_collect, self.gc_policy = listener, policy
 
     def _change(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         with self._lock:
@@ -67,9 +88,25 @@ class Cluster:
         return result
 
     def _do_chores(self) -> None:
+        """Follows a change that is already final, so it logs its failures and raises none."""
         with self._lock:
-            if self._store and self._engine.has_chores():
+            if _core.in_transaction(self._engine):
+                return
+            if _core.take_due_collection(self._engine):
+                try:
+                    self._sweep(self._review())
+                except Exception:
+                    _log.exception("garbage collection failed, and waits for the next interval")
+            if self._store and _core.wants_snapshot(self._engine):
                 self._store.compact()
+            news, self._news[:] = self._news[:], []
+        # Without the lock, so that the listener may wait for other threads that use the cluster.
+        for collection in news:
+            try:
+                if self.on_collect is not None:
+                    self.on_collect(collection)
+            except Exception:
+                _log.exception("on_collect failed")
 
     def _ask(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         with self._lock:
@@ -287,11 +324,66 @@ class Cluster:
 
         return self._ask(read, self)
 
+    # Garbage collection
+
+    def gc(
+        self, now: float | None = None, force: bool = False, dry_run: bool = False
+    ) -> Collection:
+        """Delete the finished records that are old enough or, with `force`, whatever their age."""
+        with self._lock:
+            with self._block(None if dry_run else lambda: None):
+                _core.pass_time(self._engine, now)
+                review = self._review(force=bool(force))
+                gone = review.report()
+                if not dry_run:
+                    self._sweep(review, gone)
+            if dry_run:
+                return gone
+            _core.take_due_collection(self._engine)  # this was it
+        self._do_chores()
+        return gone
+
+    def finished(self) -> Finished:
+        """The records that collection looks at."""
+        with self._lock:
+            return self._review().records()
+
+    def why_kept(self, kind: Kind, id: str | int) -> Kept:
+        """Why a record has not been collected, and until when."""
+        with self._lock:
+            return self._review().why_kept(kind, id)
+
+    def pin(self, kind: Kind, ids: Names | Ids) -> None:
+        """Keep records, even from a forced collection. A job's pin covers all of its records."""
+        self._change(_core.set_pins, self._engine, kind, ids, True)
+
+    def unpin(self, kind: Kind, ids: Names | Ids) -> None:
+        self._change(_core.set_pins, self._engine, kind, ids, False)
+
+    def pins(self) -> list[tuple[Kind, str | int]]:
+        return self._ask(_core.pins, self._engine)
+
+    def _review(self, *, force: bool = False) -> Review:
+        return Review(self._engine, self.gc_policy, self.trial, force=force)
+
+    def _sweep(self, review: Review, gone: Collection | None = None) -> None:
+        if gone is None and self.on_collect is not None:
+            gone = review.report()
+        review.sweep()
+        if gone:
+            self._news.append(gone)
+
     # State
 
     @classmethod
     def open(
-        cls, path: str | os.PathLike[str], config: Config | None = None, *, sync: bool = True
+        cls,
+        path: str | os.PathLike[str],
+        config: Config | None = None,
+        *,
+        sync: bool = True,
+        on_collect: Callable[[Collection], object] | None = None,
+        gc_policy: Policy | None = None,
     ) -> Self:
         """A cluster that lives in a state file, which is created if need be.
 
@@ -302,6 +394,7 @@ class Cluster:
         cluster = object.__new__(cls)._hold(file.engine)
         cluster._store = file
         try:
+            cluster._hook(on_collect, gc_policy)
             if config is not None:
                 cluster.configure(config)
         except BaseException:
@@ -332,11 +425,14 @@ class Cluster:
 
     def transaction(self) -> AbstractContextManager[Self]:
         """Make the block's calls one change, stored at its end. An exception undoes them all."""
-        return _core.Block(self, self._engine, self._lock, self._news, self._do_chores)
+        return self._block(self._do_chores)
 
     def trial(self) -> AbstractContextManager[Self]:
         """Undo the block's calls at its end. The cost follows what they changed."""
-        return _core.Block(self, self._engine, self._lock, self._news, None)
+        return self._block(None)
+
+    def _block(self, after: Callable[[], None] | None) -> AbstractContextManager[Self]:
+        return _core.Block(self, self._engine, self._lock, self._news, after)
 
     def fork(self) -> Self:
         """An independent copy, in memory."""

@@ -54,8 +54,10 @@ impl Engine {
 
     /// Whether there is housekeeping to do, now that no transaction is open.
     fn has_chores(&self) -> bool {
-        self.lock()
-            .is_ok_and(|cluster| cluster.open_transactions() == 0 && self.store.wants_snapshot())
+        self.lock().is_ok_and(|cluster| {
+            cluster.open_transactions() == 0
+                && (cluster.is_collection_due() || self.store.wants_snapshot())
+        })
     }
 
     /// Fails if any sum or index differs from one made afresh. For tests.

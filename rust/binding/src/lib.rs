@@ -2,6 +2,7 @@
 
 mod arguments;
 mod calls;
+mod collect;
 mod engine;
 mod errors;
 mod hcl;
@@ -26,6 +27,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     pack::register(module)?;
     rehearsal::register(module)?;
     hcl::register(module)?;
+    collect::register(module)?;
     store::register(module)?;
     metrics::register(module)?;
     units::register(module)?;

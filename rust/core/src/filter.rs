@@ -47,6 +47,9 @@ impl Filters {
     pub fn eligible(&mut self, state: &State, selector: &Shared<Selector>) -> &Eligible {
         let (nodes, feed) = (&state.facts().nodes, &state.tallies().described_nodes);
         match feed.follow(&mut self.cursor) {
+            Some([_, ..]) if self.properties.is_bloated(nodes.len()) => {
+                self.properties = Properties::default();
+            }
             Some(changed) if self.properties.columns.len() <= MAX_COLUMNS => {
                 changed.iter().for_each(|&node| self.properties.update(node, nodes));
             }

@@ -6,6 +6,7 @@
 //! ```text
 //! cluster                       the face
 //! round  intake  snapshot       one scheduling round; specs to facts; versioned bytes
+//! collect                       what is finished, and when it may go
 //! preempt  forecast  lifecycle  who makes room; when room will come; an allocation's transitions
 //! queue                         what waits
 //! place                         where one copy goes
@@ -17,6 +18,7 @@
 //! ```
 
 pub mod cluster;
+pub mod collect;
 pub mod fair;
 pub mod filter;
 pub mod forecast;

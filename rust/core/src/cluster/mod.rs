@@ -10,6 +10,7 @@ mod rehearsal;
 mod rows;
 mod settings;
 mod shares;
+mod sweep;
 mod views;
 
 use crate::fair::move_prices;
@@ -41,6 +42,8 @@ pub struct Cluster {
     promises: promises::Promises,
     /// Where each open transaction began, outermost first.
     transactions: Vec<Savepoint>,
+    /// Not a fact: passes fall on multiples of the interval, so any time since the last will do.
+    collected_at: f64,
 }
 
 impl Cluster {
@@ -57,6 +60,7 @@ impl Cluster {
         };
         let promises = promises::Promises::of(&state);
         Self {
+            collected_at: state.now(),
             state,
             indexes,
             intake: Intake::default(),
@@ -84,7 +88,7 @@ impl Cluster {
 
     /// Applies what [`Self::log`] gave for one commit.
     pub fn replay(&mut self, log: &[u8]) -> Result<()> {
-        snapshot::replay(&mut self.state, log)
+        snapshot::replay(&mut self.state, log).map(|()| self.note_collection())
     }
 
     /// From now on, keeps the effects of the open transaction for a store.
@@ -164,6 +168,9 @@ impl Cluster {
         );
         if now > clock.now || clock.source == ClockSource::Unset {
             self.state.apply(Effect::Clock(Clock { now: now.abs(), source }));
+            if clock.source == ClockSource::Unset {
+                self.date_down_nodes();
+            }
             move_prices(&mut self.state);
             self.expire_readings();
         }

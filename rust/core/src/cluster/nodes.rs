@@ -10,7 +10,7 @@ use crate::model::{
     AllocationId, At, DeviceSpec, Error, MAX_DEVICES_PER_NODE, MAX_NODES, Name, NodeId, NodeMode,
     NodeSpec, NodeStatus, Pulse, Resource, Result, SWAP, require,
 };
-use crate::state::{Effect, Node, Status};
+use crate::state::{Effect, Key, Node, Status};
 
 impl Cluster {
     /// Adding a node again, just as it is, does nothing.
@@ -135,6 +135,10 @@ impl Cluster {
 
     /// Leaves only what old records need. Nothing may hold room on the node.
     pub(crate) fn remove_node(&mut self, id: NodeId) {
+        let key = Key::Node(self.state.node(id).spec.id.clone());
+        if self.state.facts().pins.contains(&key) {
+            self.state.apply(Effect::Pin(Box::new(key), false));
+        }
         self.edit_node(id, |node| {
             node.spec = Arc::new(NodeSpec { id: node.spec.id.clone(), ..NodeSpec::default() });
             node.removed = true;

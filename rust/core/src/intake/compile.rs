@@ -11,6 +11,9 @@ use crate::model::{
 };
 use crate::state::{CountRule, CountRuleKind, Counter, Group, Job, Lane, Revision, State};
 
+/// Lanes order a job's groups, and which are spare depends on collection. So reuse waits till this.
+const KEPT_LANES: usize = 256;
+
 impl Intake {
     /// `spec` must be normalised. `former` is the job that it updates.
     pub fn job(&mut self, state: &mut State, spec: JobSpec, former: Option<JobId>) -> Result<Job> {
@@ -18,7 +21,9 @@ impl Intake {
         let mut by_name: FxHashMap<_, _> =
             (0..).map(LaneId).zip(&lanes).map(|(id, l)| (l.name.clone(), id)).collect();
         let names: FxHashSet<_> = spec.groups.iter().map(|group| &group.name).collect();
-        let is_spare = |lane: &Lane| lane.revisions.is_empty() && !names.contains(&lane.name);
+        let reuses = lanes.len() >= KEPT_LANES;
+        let is_spare =
+            |lane: &Lane| reuses && lane.revisions.is_empty() && !names.contains(&lane.name);
         let mut spare: Vec<_> = (0..lanes.len()).rev().filter(|&at| is_spare(&lanes[at])).collect();
 
         let shared = Rules::parse(&spec.constraints, &spec.affinities, &spec.spreads)?;

@@ -207,6 +207,10 @@ pub struct Allocations {
 }
 
 impl Allocations {
+    pub fn last_id(&self) -> u64 {
+        self.last_id
+    }
+
     pub fn next_id(&self) -> AllocationId {
         AllocationId(self.last_id + 1)
     }
@@ -234,6 +238,11 @@ impl Allocations {
         pages.sort_unstable_by_key(|(number, _)| **number);
         let slots = pages.into_iter().flat_map(|(_, page)| page.iter());
         slots.filter_map(|&slot| self.slots.get(slot as usize)?.as_ref())
+    }
+
+    /// In no particular order.
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Allocation> {
+        self.slots.iter_mut().flatten()
     }
 
     /// Stores, overwrites or deletes a record, and returns the one that was there.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Account, Allocation, Clock, Counters, Deployment, Evaluation, Job, JobRecord, Mix, Node, Pool,
-    Seat, State, Tallies, Weighted,
+    Account, Allocation, Clock, Counters, Deployment, Evaluation, Job, JobRecord, Key, Mix, Node,
+    Pool, Renumbering, Seat, State, Tallies, Weighted,
 };
 use crate::model::{
     AccountId, AllocationId, Catalog, Config, JobId, LaneId, Name, NodeId, PoolId, RecordId,
@@ -15,8 +15,8 @@ use crate::model::{
 };
 use crate::usage::{Reading, Rewind, Track};
 
-/// Most set one fact, where `None` deletes it. Nodes, pools and accounts come and go only at the
-/// end of their tables. Large values are boxed, because a call may hold millions of effects.
+/// Most set one fact, where `None` deletes it. Nodes, pools and accounts come and go at the end of
+/// their tables, unless renumbered. Large values are boxed: a call may hold millions of effects.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Effect {
     Clock(Clock),
@@ -27,6 +27,8 @@ pub enum Effect {
     Pool(PoolId, Option<Box<Pool>>),
     Account(AccountId, Option<Box<Account>>),
     Node(NodeId, Option<Box<Node>>),
+    Renumber(Box<Renumbering>),
+    Pin(Box<Key>, bool),
     /// A job can be deleted only after its seats, evaluations, deployments and allocations.
     Job(JobId, Option<Arc<Job>>),
     GangBroken(JobId, bool),
@@ -78,6 +80,16 @@ impl State {
             Effect::Pool(id, pool) => Effect::Pool(id, self.put_pool(id, pool)),
             Effect::Account(id, account) => Effect::Account(id, self.put_account(id, account)),
             Effect::Node(id, node) => Effect::Node(id, self.put_node(id, node)),
+            Effect::Renumber(change) => {
+                let inverse = facts.renumber(*change);
+                *tallies = Tallies::of(facts, Some(tallies));
+                Effect::Renumber(Box::new(inverse))
+            }
+            Effect::Pin(key, pinned) => {
+                let was = facts.pins.remove(&key);
+                facts.pins.extend(pinned.then(|| (*key).clone()));
+                Effect::Pin(key, was)
+            }
             Effect::Job(id, job) => Effect::Job(id, self.put_job(id, job)),
             Effect::GangBroken(id, broken) => {
                 tallies.touch_job(id);

@@ -1,6 +1,6 @@
 //! Everything that is stored. Two clusters with equal facts behave alike.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Allocation, Allocations, JobRecord, Mix, Reason, Status};
 use crate::model::{
     AccountId, AllocationId, Catalog, Config, JobId, Name, NodeId, NodeMode, NodeSpec, NodeStatus,
-    PoolId, Totals, UserSpec,
+    PoolId, RecordId, Totals, UserSpec,
 };
 use crate::usage::Track;
 
@@ -25,6 +25,8 @@ pub struct Facts {
     pub accounts: Vec<Account>,
     /// By user and pool.
     pub users: BTreeMap<(Name, Name), UserSpec>,
+    /// The records that collection must leave.
+    pub pins: BTreeSet<Key>,
     pub jobs: Vec<Option<Box<JobRecord>>>,
     pub allocations: Allocations,
     #[serde(serialize_with = "in_key_order")]
@@ -60,6 +62,28 @@ impl Facts {
 
     pub fn pool_of(&self, account: AccountId) -> PoolId {
         self.accounts[account.index()].pool
+    }
+}
+
+/// A record, as callers know it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Key {
+    Job(Name),
+    Evaluation(RecordId),
+    Deployment(RecordId),
+    Allocation(AllocationId),
+    Node(Name),
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Job(name) => write!(out, "job {name:?}"),
+            Self::Evaluation(id) => write!(out, "evaluation {id}"),
+            Self::Deployment(id) => write!(out, "deployment {id}"),
+            Self::Allocation(id) => write!(out, "allocation {id}"),
+            Self::Node(name) => write!(out, "node {name:?}"),
+        }
     }
 }
 

@@ -14,6 +14,7 @@ mod ledger;
 mod load;
 mod mix;
 mod properties;
+mod renumbering;
 mod room;
 mod roster;
 mod samples;
@@ -30,6 +31,7 @@ pub use ledger::{Entry, Ledger, Rank};
 pub use load::{Claim, Line, Load};
 pub use mix::{Mix, Weighted};
 pub use properties::{Column, ColumnId, Properties, ValueId};
+pub use renumbering::{Renumbering, Splice};
 pub use room::{DeviceMask, Grant, Room, When};
 pub use roster::{Census, JobTally, Roster};
 pub use tallies::{AccountTally, PoolTally, Tallies};
@@ -130,6 +132,16 @@ impl State {
     /// The order of each user's running work is not kept until there is someone to be fair to.
     pub fn wake_ledgers(&mut self) {
         self.tallies.wake_ledgers(&self.facts);
+    }
+
+    /// Forgets property values that no node has and columns that no job uses, once they are many.
+    pub fn shed_stale_properties(&mut self) {
+        let properties = &self.tallies.properties;
+        let counters = self.facts.jobs.iter().flatten().flat_map(|record| &record.job.counters);
+        let used = counters.filter(|counter| counter.property.is_some()).count();
+        if properties.is_bloated(self.facts.nodes.len()) || properties.columns.len() > used + 32 {
+            self.tallies = Tallies::of(&self.facts, Some(&self.tallies));
+        }
     }
 
     /// Gives the first way in which the tallies differ from ones made afresh. For tests.

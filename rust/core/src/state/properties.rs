@@ -73,6 +73,11 @@ impl Properties {
         })
     }
 
+    /// Whether most of some column's values are ones that no node has any more.
+    pub fn is_bloated(&self, nodes: usize) -> bool {
+        self.columns.iter().any(|column| column.values.len() > 2 * nodes + 1024)
+    }
+
     pub fn update(&mut self, id: NodeId, nodes: &[Node]) {
         self.columns.iter_mut().for_each(|column| column.update(id, nodes.get(id.index())));
     }

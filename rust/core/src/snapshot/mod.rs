@@ -3,6 +3,8 @@
 //! A snapshot is the magic, the format's version and a CRC-32 of the body (both four bytes, least
 //! significant first), and then the facts as MessagePack.
 
+mod soundness;
+
 use serde::Deserialize;
 
 use crate::model::{Error, ErrorKind, Result};
@@ -12,6 +14,8 @@ const MAGIC: &[u8; 8] = b"fairpack";
 /// Covers the log too. Any change to a fact or an effect needs a new version and a migration.
 pub const FORMAT_VERSION: u32 = 1;
 const HEADER_BYTES: usize = 16;
+/// Deeper than any payload that a caller can give, and far from the end of the stack.
+const MAX_DEPTH: usize = 128;
 
 pub fn checksum(bytes: &[u8]) -> u32 {
     crc32fast::hash(bytes)
@@ -34,11 +38,21 @@ pub fn read(bytes: &[u8]) -> Result<Facts> {
     let word = |at: usize| u32::from_le_bytes(std::array::from_fn(|i| header[at + i]));
     match word(8) {
         FORMAT_VERSION if word(12) != checksum(body) => Err(damaged("its checksum is wrong")),
-        FORMAT_VERSION => rmp_serde::from_slice(body).map_err(damaged),
+        FORMAT_VERSION => decode(body),
         0 => Err(damaged("it has no format version")),
         version => Err(unreadable(format_args!(
             "the state has format version {version}, and this fairpack reads up to {FORMAT_VERSION}; upgrade fairpack"
         ))),
+    }
+}
+
+fn decode(body: &[u8]) -> Result<Facts> {
+    let mut reader = rmp_serde::Deserializer::from_read_ref(body);
+    reader.set_max_depth(MAX_DEPTH);
+    let facts = Facts::deserialize(&mut reader).map_err(damaged)?;
+    match soundness::fault_in(&facts) {
+        Some(part) => Err(damaged(format_args!("{part} is unsound"))),
+        None => Ok(facts),
     }
 }
 

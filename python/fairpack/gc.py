@@ -1,0 +1,136 @@
+"""When finished records may go. The engine finds and deletes them, and guards what must stay."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from fairpack import _core
+from fairpack.errors import InputError
+from fairpack.records import Collection, Columns, Finished, Kept, Kind, Policy, span
+
+_EVALUATION, _DEPLOYMENT, _ALLOCATION = map(
+    _core.RECORD_KINDS.index, ("evaluation", "deployment", "allocation")
+)
+_NONE = -1
+
+
+class _Settings(msgspec.Struct):
+    """The part of the configuration that is needed here, in seconds."""
+
+    retention: dict[str, float | None]
+
+
+def by_age(ages: dict[str, float], records: Columns) -> NDArray[np.float64]:
+    """The policy that `Retention` describes."""
+    kind, since, batch = records["kind"], records["since"], records["batch"]
+    expiry: NDArray[np.float64] = since + np.array([ages[k] for k in _core.RECORD_KINDS])[kind]
+    evaluation_age = np.where(batch, ages["batch_evaluation"], ages["evaluation"])
+    np.copyto(expiry, since + evaluation_age, where=kind == _EVALUATION)
+    expiry[(kind == _ALLOCATION) & (batch | records["sysbatch"])] = np.inf
+
+    # An old evaluation takes those of its allocations that are as old.
+    (rows,) = np.nonzero(records["evaluation_row"] != _NONE)
+    with_evaluation = np.maximum(
+        expiry[records["evaluation_row"][rows]], (since + evaluation_age)[rows]
+    )
+    expiry[rows] = np.minimum(expiry[rows], with_evaluation)
+
+    # A job takes everything at once, when all that is left of it is old by the job's own age.
+    (rows,) = np.nonzero(records["job_row"] != _NONE)
+    jobs = records["job_row"][rows]
+    is_old = np.minimum(expiry[rows], since[rows] + ages["job"])
+    ages_job = kind[rows] != _DEPLOYMENT
+    np.maximum.at(expiry, jobs[ages_job], is_old[ages_job])
+    expiry[rows] = np.minimum(expiry[rows], expiry[jobs])
+    return expiry
+
+
+class Review:
+    """One look at the finished records. It holds until the cluster next changes."""
+
+    def __init__(
+        self,
+        engine: _core.Engine,
+        policy: Policy | None,
+        trial: Callable[[], AbstractContextManager[object]],
+        *,
+        force: bool = False,
+    ) -> None:
+        self._engine, self._force, self._now = engine, force, engine.now() or 0.0
+        self._survey = _core.Survey(engine)
+        self._numbers = self._survey.numbers()
+        if force or not self._survey:
+            self._expiry = np.zeros(len(self._survey))
+            return
+        settings = msgspec.msgpack.decode(engine.config(), type=_Settings).retention
+        self._expiry = by_age({name: age or 0.0 for name, age in settings.items()}, self._numbers)
+        if policy is not None:
+            with trial():  # so that it can ask the cluster anything, and not spoil the survey
+                self._expiry = _times(policy(self.records()), len(self._survey))
+
+    def records(self) -> Finished:
+        return Finished(self._survey, self._numbers, self._expiry)
+
+    def sweep(self) -> None:
+        self._survey.sweep(self._engine, self._expiry, self._force)
+
+    def report(self) -> Collection:
+        """What `sweep` deletes."""
+        goes = self._survey.deadlines(self._expiry) <= self._now
+        rows = np.flatnonzero(goes).astype(np.int64)
+        # The extra last place is where _NONE leads.
+        places = np.append(np.where(goes, np.cumsum(goes) - 1, _NONE), _NONE)
+        job, evaluation = (places[self._numbers[of][rows]] for of in ("job_row", "evaluation_row"))
+        columns = self._survey.labels(rows) | {
+            "kind": self._numbers["kind"][rows],
+            "age": self._now - self._numbers["since"][rows],
+            "taker": np.where(job == _NONE, evaluation, job),
+        }
+        return Collection(columns, self._force)
+
+    def why_kept(self, kind: Kind, id: str | int) -> Kept:
+        row = self._survey.find(self._engine, kind, id)
+        if isinstance(row, str):
+            return Kept(row, None)
+        deadlines = self._survey.deadlines(self._expiry)
+        return Kept(self._reason(row, deadlines), _finite(max(deadlines[row], self._now)))
+
+    def _reason(self, row: int, deadlines: NDArray[np.float64]) -> str:
+        label = self._label(row)
+        if deadlines[row] <= self._now:
+            return "it will go in the next pass"
+        if label["bond"]:
+            return str(label["bond"])
+        if deadlines[row] > self._expiry[row]:
+            is_part = (self._numbers["job_row"] == row) | (self._numbers["evaluation_row"] == row)
+            parts = np.flatnonzero(is_part & (deadlines == deadlines[row]))
+            part = int(parts[-1])
+            kind = _core.RECORD_KINDS[self._numbers["kind"][part]]
+            return f"it holds {kind} {self._label(part)['id']}: {self._reason(part, deadlines)}"
+        age = f"it has been {label['status']} for {span(self._now - self._numbers['since'][row])}"
+        if _finite(deadlines[row]) is None:
+            is_open = label["job"] and self._numbers["evaluation_row"][row] == _NONE
+            waits = is_open and self._numbers["kind"][row] == _ALLOCATION
+            return f"{age}, and {'its evaluation is open' if waits else 'the policy keeps it'}"
+        return f"{age}, and stays for {span(deadlines[row] - self._now)} more"
+
+    def _label(self, row: int) -> dict[str, object]:
+        columns = self._survey.labels(np.array([row], dtype=np.int64))
+        return {name: column[0] for name, column in columns.items()}
+
+
+def _finite(time: float) -> float | None:
+    return float(time) if time < np.inf else None
+
+
+def _times(answer: object, count: int) -> NDArray[np.float64]:
+    try:
+        times = np.asarray(answer)
+    except ValueError:  # ragged
+        times = np.array(None)
+    if times.shape not in ((), (count,)) or times.dtype.kind not in "iuf" or np.isnan(times).any():
+        raise InputError(f"must return a time for each of the {count} records", "gc_policy")
+    return np.full(count, times, dtype=np.float64)

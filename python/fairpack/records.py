@@ -1,0 +1,150 @@
+"""What collection looks at, and what it reports."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import ArrayLike, NDArray
+
+from fairpack import _core
+
+Kind = Literal["job", "evaluation", "deployment", "allocation", "node"]
+Columns = dict[str, NDArray[Any]]
+
+_KINDS = np.array(_core.RECORD_KINDS, dtype=object)
+
+
+class Finished:
+    """Every finished record, as columns: `kind`, `id`, `status`, `job`, `user` and `node`.
+
+    `since` is when each last changed, and `expiry` when the cluster's `Retention` would let it go.
+    """
+
+    def __init__(self, survey: _core.Survey, numbers: Columns, expiry: NDArray[np.float64]) -> None:
+        self._survey = survey
+        self.kind: NDArray[np.object_] = _KINDS[numbers["kind"]]
+        self.since: NDArray[np.float64] = numbers["since"].copy()
+        self.expiry = expiry
+
+    @cached_property
+    def _labels(self) -> Columns:
+        return self._survey.labels(np.arange(len(self), dtype=np.int64))
+
+    @property
+    def id(self) -> NDArray[np.object_]:
+        return self._labels["id"]
+
+    @property
+    def status(self) -> NDArray[np.object_]:
+        return self._labels["status"]
+
+    @property
+    def job(self) -> NDArray[np.object_]:
+        return self._labels["job"]
+
+    @property
+    def user(self) -> NDArray[np.object_]:
+        return self._labels["user"]
+
+    @property
+    def node(self) -> NDArray[np.object_]:
+        return self._labels["node"]
+
+    def __len__(self) -> int:
+        return len(self._survey)
+
+    def __repr__(self) -> str:
+        return f"<Finished: {len(self)} records>"
+
+
+# Gives each record the time from which it may go.
+Policy = Callable[[Finished], ArrayLike]
+
+
+class Gone(Struct, frozen=True, repr_omit_defaults=True):
+    """One collected record. `taken_by` is the kind and id of the one that took it along."""
+
+    kind: Kind
+    id: str | int
+    reason: str
+    taken_by: tuple[Kind, str | int] | None = None
+    job: str | None = None
+    node: str | None = None
+
+
+class Kept(Struct, frozen=True):
+    """Why a record is still there. `until` is None if time alone will not release it."""
+
+    reason: str
+    until: float | None
+
+
+class Collection:
+    """What one pass deleted, or would. Iterating gives each record as a `Gone`."""
+
+    def __init__(self, columns: Columns, forced: bool) -> None:
+        self._columns = columns
+        self.forced = forced
+
+    @property
+    def jobs(self) -> list[str]:
+        return self._ids("job")
+
+    @property
+    def evaluations(self) -> list[int]:
+        return self._ids("evaluation")
+
+    @property
+    def deployments(self) -> list[int]:
+        return self._ids("deployment")
+
+    @property
+    def allocations(self) -> list[int]:
+        return self._ids("allocation")
+
+    @property
+    def nodes(self) -> list[str]:
+        return self._ids("node")
+
+    def by_node(self) -> dict[str, list[int]]:
+        """The allocations, under the node that each was on."""
+        groups: dict[str, list[int]] = {}
+        chosen = self._is("allocation")
+        for node, id in zip(*(self._columns[name][chosen] for name in ("node", "id")), strict=True):
+            groups.setdefault(node, []).append(id)
+        return groups
+
+    def __iter__(self) -> Iterator[Gone]:
+        kinds, ids = _KINDS[self._columns["kind"]], self._columns["id"]
+        rest = (self._columns[name].tolist() for name in ("status", "age", "taker", "job", "node"))
+        for kind, id, status, age, taker, job, node in zip(kinds, ids, *rest, strict=True):
+            reason = f"{status} for {span(age)}{', forced' if self.forced else ''}"
+            taken_by = None if taker < 0 else (kinds[taker], ids[taker])
+            yield Gone(kind, id, reason, taken_by, job, node)
+
+    def __len__(self) -> int:
+        return len(self._columns["id"])
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == list(other) if isinstance(other, Collection) else NotImplemented
+
+    def __repr__(self) -> str:
+        counts = ((kind, np.count_nonzero(self._is(kind))) for kind in _KINDS)
+        parts = [f"{count} {kind}{'s' * int(count > 1)}" for kind, count in counts if count]
+        return f"<Collection: {', '.join(parts) or 'nothing'}>"
+
+    def _is(self, kind: Kind) -> NDArray[np.bool_]:
+        return np.asarray(self._columns["kind"] == _core.RECORD_KINDS.index(kind))
+
+    def _ids(self, kind: Kind) -> list[Any]:
+        return sorted(self._columns["id"][self._is(kind)].tolist())
+
+
+def span(seconds: float) -> str:
+    """Such as "1h30m": the largest unit and the next."""
+    minutes, rest = divmod(int(seconds), 60)
+    parts = [(minutes // 1440, "d"), (minutes // 60 % 24, "h"), (minutes % 60, "m"), (rest, "s")]
+    first = next((at for at, (count, _) in enumerate(parts) if count), 3)
+    return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count) or "0s"

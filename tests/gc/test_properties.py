@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+import fairpack as fp
+from support.builders import cluster_of, job, node, run
+from support.history import History, config
+
+SHORT = {"job": 200, "evaluation": 60, "batch_evaluation": 300, "deployment": 30, "node": 100}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_collection_changes_no_decision_and_no_standing(seed):
+    history = History(seed)
+    keeper, forced = fp.Cluster(config(interval=None)), fp.Cluster(config(interval=None))
+    timed = fp.Cluster(config(**SHORT, allocation=90, interval=30))
+    for step in range(400):
+        expected, *others = history.step(keeper, forced, timed)
+        assert others == [expected, expected], step
+        if forced.now is not None:
+            forced.gc(now=forced.now, force=True)
+        if step % 20 == 0:
+            forced._engine.audit()
+            np.testing.assert_equal(forced.dru(), keeper.dru())
+    assert len(forced.snapshot()) < len(keeper.snapshot()) / 2
+    assert len(timed.finished()) < len(keeper.finished()) / 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_collection_can_be_undone(seed):
+    history = History(seed)
+    tried, twin = fp.Cluster(config(interval=None)), fp.Cluster(config(interval=None))
+    for step in range(300):
+        ours, theirs = history.step(tried, twin)
+        assert ours == theirs
+        if step % 25 == 24:
+            with tried.trial():
+                tried.gc(now=history.now, force=True)
+                tried.schedule(now=history.now)
+            assert tried.snapshot() == twin.snapshot()
+            tried._engine.audit()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_records_go_exactly_when_they_were_said_to(seed):
+    ages = {name: 10 * age for name, age in SHORT.items()}
+    history, cluster = History(seed), fp.Cluster(config(**ages, allocation=900, interval=None))
+    for _ in range(120):
+        history.step(cluster)
+    cluster.gc(now=history.now)
+    records = cluster.finished()
+    until = {
+        key: cluster.why_kept(*key).until for key in zip(records.kind, records.id, strict=True)
+    }
+    times = sorted({time for time in until.values() if time is not None})
+    assert len(times) > 3
+    for time in times:
+        assert not cluster.gc(now=time - 0.5)
+        gone = {(record.kind, record.id) for record in cluster.gc(now=time)}
+        assert gone == {key for key in until if until[key] == time}
+    assert not cluster.gc(now=1e9)
+
+
+def test_nodes_and_users_that_have_left_leave_nothing_behind():
+    cluster = cluster_of(
+        node("stays"), retention=fp.Retention(evaluation=0, node=0, interval=1, allocation=0)
+    )
+    run(cluster, job("agent", type="system"))
+    sizes = []
+    for now in range(1, 400, 2):
+        cluster.add_nodes(node(f"n{now}"))
+        cluster.finish(cluster.place({"cpu": 1}, user=f"u{now}", now=now).ids, now=now)
+        assert [a.node for a in cluster.schedule(now=now).placed] == [f"n{now}"]
+        cluster.set_node_status(f"n{now}", "down", now=now + 1)
+        sizes.append(len(cluster.snapshot()))
+    assert max(sizes[100:]) < 1.1 * max(sizes[:50])
+    cluster._engine.audit()
