@@ -10,6 +10,7 @@
 //! preempt  forecast  lifecycle  who makes room; when room will come; an allocation's transitions
 //! queue                         what waits
 //! place                         where one copy goes
+//! tight                         what a placement leaves for the work that tends to arrive
 //! search  fair                  kernels and indexes; standing, prices and DRU
 //! filter                        rules to sets of nodes
 //! state                         facts, effects and undo, and the sums kept over them
@@ -34,4 +35,5 @@ pub mod score;
 pub mod search;
 pub mod snapshot;
 pub mod state;
+mod tight;
 pub mod usage;

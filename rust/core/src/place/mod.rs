@@ -12,7 +12,8 @@ use crate::filter::Filters;
 use crate::model::{AllocationId, Demand, JobId, LaneId, NodeId};
 use crate::score::PREFERRED;
 use crate::search::{Best, Query, Search, Tuning};
-use crate::state::{Grant, Room, State, ValueId, When};
+use crate::state::{DeviceMask, Grant, Room, State, ValueId, When};
+use crate::tight::{Extras, Tight};
 pub use capacity::{Limits, copies_on, count_copies};
 use run::{Partitions, Run};
 pub use terms::Terms;
@@ -71,9 +72,12 @@ pub struct Choice {
 impl Choice {
     /// The choice of a node that is known to have the room.
     fn of(query: Query, node: NodeId, when: When) -> Self {
-        let Query { state, demand, eligible } = query;
-        let grant =
-            state.grant_given_room(node, demand, eligible.mask(node), when).expect("it fits");
+        Self::among(query, node, query.eligible.mask(node), when)
+    }
+
+    fn among(query: Query, node: NodeId, devices: DeviceMask, when: When) -> Self {
+        let Query { state, demand, .. } = query;
+        let grant = state.grant_given_room(node, demand, devices, when).expect("it fits");
         let after = if when == When::Now {
             Vec::new()
         } else {
@@ -91,6 +95,7 @@ pub struct Placer {
     efforts: FxHashMap<(JobId, LaneId), usize>,
     runs: Vec<Run>,
     partitions: Partitions,
+    tight: Option<Box<Tight>>,
     tuning: Tuning,
 }
 
@@ -99,7 +104,7 @@ impl Placer {
         let (filters, efforts, runs, partitions) = Default::default();
         let (free, vacated) =
             (Search::new(When::Now, tuning), Search::new(When::AfterExits, tuning));
-        Self { filters, free, vacated, efforts, runs, partitions, tuning }
+        Self { filters, free, vacated, efforts, runs, partitions, tight: None, tuning }
     }
 
     pub fn tuning(&self) -> Tuning {
@@ -130,9 +135,13 @@ impl Placer {
     /// The best of all nodes, in the best kind of room that any has.
     pub fn choose(&mut self, state: &State, request: &Request) -> Option<Choice> {
         let terms = self.terms(state, request, When::AfterExits);
-        let Self { filters, free, vacated, efforts, runs, partitions, tuning } = self;
+        let Self { filters, free, vacated, efforts, runs, partitions, tight, tuning } = self;
+        let tight = Tight::refresh(tight, state, filters, tuning.indexes);
         let eligible = filters.eligible(state, &request.demand.selector);
         let query = Query { state, demand: request.demand, eligible };
+        if let Some(tight) = tight.filter(|tight| tight.cares_about(query)) {
+            return choose_tightly(tight, query, request, &terms);
+        }
         for room in request.rooms(state) {
             let run_for =
                 request.group.filter(|_| room == Room::NOW && terms.suit_a_run() && tuning.indexes);
@@ -178,6 +187,21 @@ impl Placer {
         let room = request.rooms(state).find(|&room| query.grant(node, room).is_some())?;
         Some(Choice::of(query, node, room.when))
     }
+}
+
+#[inline(never)]
+fn choose_tightly(
+    tight: &mut Tight,
+    query: Query,
+    request: &Request,
+    terms: &Terms,
+) -> Option<Choice> {
+    let extras =
+        Extras { of: |node| terms.extra(node), ceiling: terms.ceiling(), prefer: request.prefer };
+    request.rooms(query.state).find_map(|room| {
+        let (node, devices) = tight.choose(query, room, &extras)?;
+        Some(Choice::among(query, node, Some(&devices), room.when))
+    })
 }
 
 fn held_nodes(state: &State) -> impl Iterator<Item = NodeId> {

@@ -1,0 +1,173 @@
+//! The learned mix set against the nodes: what is scarce, and who would use which node.
+
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
+
+use super::prices::Prices;
+use super::remainder::Sort;
+use super::worth::Interest;
+use crate::filter::{Eligible, Filters};
+use crate::model::{CPU, GPU, MEMORY, NodeId, Resource, WHOLE_DEVICE};
+use crate::state::{State, Weighted, When};
+
+pub struct Market {
+    /// CPU, memory, and all else that the mix asks for, sorted.
+    pub columns: Vec<Resource>,
+    shapes: Vec<Shape>,
+    /// By node: the selectors that accept it.
+    accepted_by: Vec<FixedBitSet>,
+    /// By node and device, where a selector accepts only some of a node's devices.
+    refused_by: FxHashMap<(NodeId, usize), Vec<usize>>,
+}
+
+struct Shape {
+    /// Its place among the mix's distinct selectors.
+    selector: usize,
+    /// By column.
+    amounts: Vec<i32>,
+    /// The scarce columns that it asks for, and what a unit of each is worth to it.
+    weights: Vec<(usize, f64)>,
+}
+
+/// Nodes that the mix does not tell apart, whatever their size.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Appeal {
+    accepted_by: FixedBitSet,
+    /// Sorted.
+    pub sorts: Vec<Sort>,
+}
+
+impl Market {
+    pub fn new(state: &State, filters: &mut Filters) -> Self {
+        let mix = &*state.facts().mix.shapes;
+        let asked = mix.iter().flat_map(|shape| shape.demand.ask.iter().map(|(r, _)| r));
+        let mut columns: Vec<_> = asked.chain([CPU, MEMORY]).collect();
+        columns.sort_unstable();
+        columns.dedup();
+        let scarce: Vec<_> = (0..columns.len())
+            .filter_map(|column| Some((column, scarce_unit(state, columns[column])?)))
+            .collect();
+        let nodes = || state.node_ids();
+        let in_units =
+            |&(column, unit): &(usize, f64)| supply(state, nodes(), columns[column], None) / unit;
+        let units: f64 = scarce.iter().map(in_units).sum();
+        let copies: f64 = mix.iter().map(|shape| shape.weight as f64).sum();
+
+        let (accepted_by, refused_by) =
+            (vec![FixedBitSet::new(); state.facts().nodes.len()], FxHashMap::default());
+        let mut market = Self { columns, shapes: Vec::new(), accepted_by, refused_by };
+        let mut selectors = FxHashMap::default();
+        for Weighted { demand, weight } in mix {
+            let next = selectors.len();
+            let (selector, supplies) = selectors.entry(&demand.selector).or_insert_with(|| {
+                let eligible = filters.eligible(state, &demand.selector);
+                market.note(state, next, eligible);
+                let of =
+                    |column| supply(state, eligible.iter(), market.columns[column], Some(eligible));
+                (next, scarce.iter().map(|&(column, _)| (column, of(column))).collect::<Vec<_>>())
+            });
+            let amounts: Vec<_> = market.columns.iter().map(|&r| demand.ask.get(r)).collect();
+            let wanted =
+                supplies.iter().filter(|&&(column, supply)| amounts[column] > 0 && supply > 0.0);
+            // So scaled that the scarce units of an idle cluster are worth about 1 each.
+            let weigh = |&(column, supply)| (column, *weight as f64 / copies * units / supply);
+            market.shapes.push(Shape {
+                selector: *selector,
+                weights: wanted.map(weigh).collect(),
+                amounts,
+            });
+        }
+        market
+    }
+
+    fn note(&mut self, state: &State, selector: usize, eligible: &Eligible) {
+        for node in eligible.iter() {
+            self.accepted_by[node.index()].grow_and_insert(selector);
+            let Some(mask) = eligible.mask(node) else { continue };
+            for device in (0..state.load(node).devices.len()).filter(|&at| !mask.contains(at)) {
+                self.refused_by.entry((node, device)).or_default().push(selector);
+            }
+        }
+    }
+
+    /// A node's appeal, and the place of each of its devices among the sorts.
+    pub fn appeal(&self, state: &State, node: NodeId) -> (Appeal, Vec<u16>) {
+        let devices = state.load(node).devices.iter().enumerate();
+        let each: Vec<_> = devices
+            .map(|(at, device)| Sort {
+                resource: device.kind,
+                refused_by: self.refused_by.get(&(node, at)).cloned().unwrap_or_default(),
+            })
+            .collect();
+        let mut sorts = each.clone();
+        sorts.sort_unstable();
+        sorts.dedup();
+        let places = each.iter().map(|own| sorts.partition_point(|s| s < own) as u16).collect();
+        (Appeal { accepted_by: self.accepted_by[node.index()].clone(), sorts }, places)
+    }
+
+    pub fn interests(&self, appeal: &Appeal) -> Vec<Interest<'_>> {
+        let mut interests = Vec::new();
+        for shape in self.shapes.iter().filter(|shape| appeal.accepted_by.contains(shape.selector))
+        {
+            for &(column, weight) in &shape.weights {
+                let is_asked = |sort: &Sort| sort.resource == self.columns[column];
+                let accepts = |sort| is_asked(sort) && !sort.refused_by.contains(&shape.selector);
+                let is_device = appeal.sorts.iter().any(is_asked);
+                let sorts = is_device.then(|| appeal.sorts.iter().map(accepts).collect());
+                interests.push(Interest { column, sorts, amounts: &shape.amounts, weight });
+            }
+        }
+        interests
+    }
+
+    /// The resources that some shape values.
+    pub fn scarce(&self) -> Vec<Resource> {
+        let valued = |column| self.shapes.iter().any(|s| s.weights.iter().any(|w| w.0 == column));
+        (0..self.columns.len()).filter(|&c| valued(c)).map(|c| self.columns[c]).collect()
+    }
+}
+
+/// The prices of the free parts of one kind of device.
+pub fn prices_for(state: &State, device: Resource) -> Prices {
+    let shapes = state.facts().mix.shapes.iter();
+    let asks = shapes.map(|shape| (shape.demand.ask.get(device), shape.weight as f64));
+    Prices::new(&asks.filter(|(amount, _)| (1..WHOLE_DEVICE).contains(amount)).collect::<Vec<_>>())
+}
+
+/// What these nodes would have of a resource if they were idle.
+fn supply(
+    state: &State,
+    nodes: impl Iterator<Item = NodeId>,
+    resource: Resource,
+    eligible: Option<&Eligible>,
+) -> f64 {
+    let of = |node| match (state.load(node), eligible.and_then(|eligible| eligible.mask(node))) {
+        (load, _) if !load.takes_work => 0,
+        (load, mask @ Some(_)) if load.has_devices(resource) => {
+            load.free_devices(resource, When::Empty, mask).map(|(_, free)| free).sum()
+        }
+        (load, _) => load.line(resource).usable,
+    };
+    nodes.map(of).sum::<i64>() as f64
+}
+
+/// If a resource is scarce, the amount that counts as one: a device, or else the mean ask.
+///
+/// Devices always are. A custom resource is if most nodes lack it, or if the work that asks for
+/// it uses it up at least half as fast as the CPU and memory of the nodes that have it.
+fn scarce_unit(state: &State, resource: Resource) -> Option<f64> {
+    if resource < GPU {
+        return None;
+    }
+    if state.facts().catalog.is_device(resource) {
+        return Some(WHOLE_DEVICE.into());
+    }
+    let shapes = || state.facts().mix.shapes.iter().filter(|s| s.demand.ask.get(resource) > 0);
+    let asked = |r| shapes().map(|s| s.weight as f64 * f64::from(s.demand.ask.get(r))).sum::<f64>();
+    let owners = || state.node_ids().filter(|&node| state.load(node).line(resource).usable > 0);
+    let pace = |r| asked(r) / supply(state, owners(), r, None).max(1.0);
+    let is_rare = 2 * owners().count() <= state.node_ids().count();
+    (is_rare || 2.0 * pace(resource) >= pace(CPU).max(pace(MEMORY)))
+        .then(|| asked(resource) / shapes().map(|shape| shape.weight as f64).sum::<f64>())
+}
