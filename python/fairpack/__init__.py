@@ -27,6 +27,7 @@ from fairpack.errors import (
     NotFoundError,
     StoreError,
 )
+from fairpack.explanations import Explanation, Headroom, QueueEntry
 from fairpack.models import (
     Adoption,
     Affinity,
@@ -54,12 +55,14 @@ __all__ = [
     "Config",
     "Constraint",
     "Device",
+    "Explanation",
     "FairShare",
     "FairpackError",
     "FairpackWarning",
     "FileError",
     "Finished",
     "Group",
+    "Headroom",
     "InputError",
     "InternalError",
     "Job",
@@ -69,6 +72,7 @@ __all__ = [
     "Plan",
     "Port",
     "Preemption",
+    "QueueEntry",
     "Reclaim",
     "Reschedule",
     "Reserved",

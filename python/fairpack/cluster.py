@@ -14,11 +14,13 @@ from numpy.typing import ArrayLike, NDArray
 from fairpack import _core, store
 from fairpack.config import Config, User
 from fairpack.errors import InputError
+from fairpack.explanations import Explanation, Headroom, QueueEntry
 from fairpack.gc import Review
 from fairpack.models import (
     Adoption,
     Constraint,
     Duration,
+    Group,
     Job,
     Node,
     NodeMode,
@@ -296,6 +298,36 @@ class Cluster:
         """Usable less charged, which may be negative."""
         free: Amounts = unpack(self._ask(self._engine.free, node))
         return free
+
+    def explain(self, job: str, node: str | None = None) -> Explanation:
+        """Why a job waits, or why it runs where it does: over all nodes, or on one."""
+        packed = self._ask(_core.explain, self._engine, job, node)
+        return msgspec.msgpack.decode(packed, type=Explanation)
+
+    def headroom(
+        self,
+        group: Group,
+        *,
+        user: str = "default",
+        pool: str = "default",
+        datacenters: Sequence[str] = ("*",),
+    ) -> Headroom:
+        """How many copies of `group` a new job could place without evicting, and what runs out.
+
+        The group's own `count` is not used, and work that waits is not considered.
+        """
+        if not isinstance(group, Group):
+            raise InputError(f"must be a fairpack.Group, not {type(group).__name__}", "group")
+        job = Job("headroom", [group], user=user, pool=pool, datacenters=datacenters)
+        try:
+            packed = self._ask(_core.headroom, self._engine, pack(job))
+        except InputError as error:
+            raise InputError(error.cause, error.field.replace("groups[0]", "group", 1)) from None
+        return msgspec.msgpack.decode(packed, type=Headroom)
+
+    def queue(self) -> list[QueueEntry]:
+        """An entry for each group that has copies waiting, in the order that a round tries them."""
+        return msgspec.msgpack.decode(self._ask(_core.queue, self._engine), type=list[QueueEntry])
 
     def utilisation(
         self, node: str | None = None, pool: str | None = None

@@ -14,6 +14,8 @@ COMMANDS: list[str] = [
     "plan",
     "replay",
     "sweep",
+    "validate",
+    "shares",
     "fingerprint",
     "bench",
 ]

@@ -14,6 +14,7 @@ import click
 from msgspec.structs import replace
 
 from fairpack import _core
+from fairpack.cli import terminal
 from fairpack.cluster import Cluster
 from fairpack.errors import FairpackWarning
 from fairpack.formats import files
@@ -21,6 +22,7 @@ from fairpack.formats.source import Loaded, blaming, without_lines
 from fairpack.formats.syntax import syntax_of
 from fairpack.formats.text import read_text, unfenced
 from fairpack.models import Job, Node, Resources
+from fairpack.results import Plan
 
 Command = Callable[..., Any]
 M = TypeVar("M", Job, Node)
@@ -65,6 +67,12 @@ class Inputs:
             cluster.submit([], now=0)
         return cluster
 
+    def cluster_with(self, paths: Iterable[str]) -> tuple[Cluster, list[Job]]:
+        """The cluster with the jobs of these files submitted, and those jobs."""
+        with terminal.progress("Reading"):
+            cluster = self.cluster()
+            return cluster, self.submit(cluster, paths)
+
     def configure(self, cluster: Cluster) -> None:
         """Applies --config, and then --strategy."""
         if self.config is not None:
@@ -107,9 +115,7 @@ class Inputs:
             from fairpack import nomad
 
             return nomad.load_cluster(self.nomad or None)
-        if self.state is not None:
-            raise click.UsageError("state files cannot be read yet")
-        return Cluster()
+        return Cluster() if self.state is None else Cluster.load(self.state)
 
     def _in_cluster_unit(self, loaded: Loaded[M], path: str) -> Loaded[M]:
         if self.counts_mhz:
@@ -123,6 +129,19 @@ class Inputs:
         if self.mhz_per_core is None:
             advice = "a core is taken for 1000 MHz unless you give --mhz-per-core"
             warnings.warn(f"{clash}; {advice}", FairpackWarning, stacklevel=1)
+
+
+def schedule(cluster: Cluster, jobs: Sequence[Job]) -> Plan:
+    """One round at the cluster's own time, with progress towards the copies of `jobs`."""
+    total, seen = sum(group.count for job in jobs for group in job.groups), 0
+
+    def show(placed: int) -> None:
+        nonlocal seen
+        advance(placed - seen)
+        seen = placed
+
+    with terminal.progress("Placing", total or None) as advance:
+        return cluster.schedule(now=cluster.now, progress=show)
 
 
 def is_nomad_job(path: str, text: str) -> bool:

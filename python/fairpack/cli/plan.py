@@ -4,17 +4,32 @@ import sys
 
 import click
 
+from fairpack import wording
 from fairpack.cli import inputs as shared
-from fairpack.cli import terminal
+from fairpack.cli import summary, terminal
 from fairpack.cluster import Cluster
+from fairpack.models import Job
 from fairpack.results import Plan
 
 
 @click.command("plan")
 @click.argument("jobs", nargs=-1)
 @shared.options()
+@click.option(
+    "--explain",
+    multiple=True,
+    metavar="JOB",
+    help="Show only why this job waits, or why it runs where it does.",
+)
+@click.option("--on", "node", metavar="NODE", help="With --explain: judge this one node.")
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
-def command(inputs: shared.Inputs, jobs: tuple[str, ...], as_json: bool) -> None:
+def command(
+    inputs: shared.Inputs,
+    jobs: tuple[str, ...],
+    explain: tuple[str, ...],
+    node: str | None,
+    as_json: bool,
+) -> None:
     """Show where JOBS would run, and why the rest would wait.
 
     JOBS are files: CSV, JSON, YAML or TOML, or Nomad jobs in HCL or API JSON. Nothing is started.
@@ -27,20 +42,21 @@ def command(inputs: shared.Inputs, jobs: tuple[str, ...], as_json: bool) -> None
     """
     if not jobs and inputs.state is None and inputs.nomad is None:
         raise click.UsageError("name at least one file of jobs")
-    with terminal.progress("Reading"):
-        cluster = inputs.cluster()
-        inputs.submit(cluster, jobs)
-    plan = schedule(cluster)
-    if as_json:
+    if node is not None and not explain:
+        raise click.UsageError("--on needs --explain")
+    cluster, submitted = inputs.cluster_with(jobs)
+    plan = shared.schedule(cluster, submitted)
+    answers = [cluster.explain(job, node) for job in explain]
+    if answers and as_json:
+        terminal.show_json({"explanations": answers})
+    elif answers:
+        summary.show_lines(line for answer in answers for line in wording.explanation(answer))
+    elif as_json:
         terminal.show_json(_as_json(plan))
     else:
-        terminal.show(f"{len(plan.placed):,} placed, {plan.waiting:,} waiting")
+        summary.show_plan(cluster, plan, counts_mhz=inputs.counts_mhz)
+    _mention_idle(cluster, submitted)
     sys.exit(1 if plan.waiting else 0)
-
-
-def schedule(cluster: Cluster) -> Plan:
-    with terminal.progress("Placing"):
-        return cluster.schedule(now=cluster.now)
 
 
 def _as_json(plan: Plan) -> dict[str, object]:
@@ -49,3 +65,15 @@ def _as_json(plan: Plan) -> dict[str, object]:
         for a in plan.placed
     ]
     return {"placed": placed, "waiting": plan.waiting}
+
+
+def _mention_idle(cluster: Cluster, jobs: list[Job]) -> None:
+    """Such jobs neither run nor wait, so the plan itself is silent about them."""
+    if templates := [job.id for job in jobs if job.template]:
+        terminal.tell("note", f"templates are not run: {wording.some(templates)}")
+    per_node = (job for job in jobs if job.type in ("system", "sysbatch") and not job.template)
+    for job in per_node:
+        for group in cluster.explain(job.id).groups:
+            if group.verdict == "never_fits" and not group.copies.waiting:
+                cause = f": {group.reasons[0]}" if group.reasons else ""
+                terminal.tell("note", f"no node suits {job.id}.{group.group}{cause}")

@@ -37,9 +37,11 @@ def collector_paused() -> Iterator[None]:
 
 
 @collector_paused()
-def read_nodes(path: FilePath, extras: Collection[str] = ()) -> Loaded[Node]:
+def read_nodes(
+    path: FilePath, extras: Collection[str] = (), text: str | None = None
+) -> Loaded[Node]:
     """`extras` names numbers that each node may have beside its own fields, such as "price"."""
-    text, name, syntax = _open(path)
+    text, name, syntax = _open(path, text)
     if syntax == "csv":
         table = Table(text, name, (*sheets.NODE_TITLES, *extras), sheets.NODE_ALIASES)
         loaded = sheets.nodes(table, extras)
@@ -61,9 +63,9 @@ def read_jobs(path: FilePath, text: str | None = None) -> Loaded[Job]:
     return loaded
 
 
-def read_config(path: FilePath) -> Loaded[Config]:
+def read_config(path: FilePath, text: str | None = None) -> Loaded[Config]:
     """The one item is the `Config`."""
-    text, name, syntax = _open(path)
+    text, name, syntax = _open(path, text)
     if syntax == "csv":
         raise FileError("settings must be TOML, YAML or JSON", name, 1)
     loaded = documents.config(parse_document(text, name, syntax))

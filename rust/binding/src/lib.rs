@@ -5,6 +5,7 @@ mod calls;
 mod collect;
 mod engine;
 mod errors;
+mod explain;
 mod hcl;
 mod metrics;
 mod pack;
@@ -26,6 +27,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(engine::simd_levels, module)?)?;
     pack::register(module)?;
     rehearsal::register(module)?;
+    explain::register(module)?;
     hcl::register(module)?;
     collect::register(module)?;
     store::register(module)?;

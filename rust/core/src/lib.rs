@@ -4,6 +4,7 @@
 //! [`cluster::Cluster`]. Each line below imports only from itself and the lines under it.
 //!
 //! ```text
+//! explain                       why not, how many more, and who is next
 //! cluster                       the face
 //! round  intake  snapshot       one scheduling round; specs to facts; versioned bytes
 //! collect                       what is finished, and when it may go
@@ -20,6 +21,7 @@
 
 pub mod cluster;
 pub mod collect;
+pub mod explain;
 pub mod fair;
 pub mod filter;
 pub mod forecast;

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Terms;
-use crate::model::{CPU, NodeId, WHOLE_DEVICE};
+use crate::model::{CPU, NodeId, Policy, PortSpec, Resource, WHOLE_DEVICE};
 use crate::search::Query;
 use crate::state::{CountRuleKind, Room};
 
@@ -12,10 +12,29 @@ pub fn copies_on(query: Query, node: NodeId, room: Room) -> u32 {
     if query.grant(node, room).is_none() {
         return 0;
     }
+    let least = bounds_on(query, node, room).map(|(_, copies)| copies).min();
+    least.and_then(|copies| copies.try_into().ok()).unwrap_or(u32::MAX)
+}
+
+/// Something on a node that can run out.
+pub enum Bound<'a> {
+    Amount(Resource),
+    Port(&'a PortSpec),
+}
+
+/// How many copies each thing that they ask for would allow, on a node where one fits.
+pub fn bounds_on(
+    query: Query<'_>,
+    node: NodeId,
+    room: Room,
+) -> impl Iterator<Item = (Bound<'_>, i64)> {
     let (load, ask) = (query.state.load(node), &*query.demand.ask);
-    let by_amount = ask.iter().map(|(resource, amount)| {
+    let by_amount = ask.iter().map(move |(resource, amount)| {
         let (amount, whole) = (i64::from(amount), i64::from(WHOLE_DEVICE));
-        let by_room = load.room(resource, room) / amount;
+        let is_endless = matches!(load.policy(resource), Policy::Unchecked(_))
+            && load.request_cap(resource).is_none()
+            && !load.has_devices(resource);
+        let by_room = if is_endless { i64::MAX } else { load.room(resource, room) / amount };
         let devices = load.free_devices(resource, room.when, query.eligible.mask(node));
         match load.has_devices(resource) {
             true if amount < whole => devices.map(|(_, free)| free / amount).sum(),
@@ -28,14 +47,15 @@ pub fn copies_on(query: Query, node: NodeId, room: Room) -> u32 {
         }
     });
     let ports = &query.demand.selector.ports;
-    let by_ports = ports.iter().map(|port| match port.number {
+    let by_ports = ports.iter().map(move |port| match port.number {
         Some(_) => 1,
         None => {
             let sharing = ports.iter().filter(|other| other.network == port.network).count();
             (query.state.free_dynamic_ports(node, &port.network, room.when) / sharing).max(1) as i64
         }
     });
-    by_amount.chain(by_ports).min().and_then(|copies| copies.try_into().ok()).unwrap_or(u32::MAX)
+    let amounts = ask.iter().map(|(resource, _)| Bound::Amount(resource));
+    amounts.chain(ports.iter().map(Bound::Port)).zip(by_amount.chain(by_ports))
 }
 
 /// Keeps a group's limits while copies are only imagined.
@@ -57,9 +77,9 @@ impl<'a, 't> Limits<'a, 't> {
         }
     }
 
-    /// Imagines as many of `wanted` copies on a node as the limits allow, and returns how many.
-    pub fn take(&mut self, node: NodeId, wanted: u32) -> u32 {
-        let allowed = self.terms.each.iter().zip(&self.imagined).map(|(term, imagined)| {
+    /// How many more copies each term would allow on a node.
+    pub fn allowances(&self, node: NodeId) -> impl Iterator<Item = u32> {
+        self.terms.each.iter().zip(&self.imagined).map(move |(term, imagined)| {
             let here =
                 term.key(node).map(|key| term.census.count(key) + imagined.get(&key).unwrap_or(&0));
             match term.rule {
@@ -68,8 +88,12 @@ impl<'a, 't> Limits<'a, 't> {
                 CountRuleKind::Same if here == Some(0) && !imagined.is_empty() => 0,
                 _ => u32::MAX,
             }
-        });
-        let taken = allowed.fold(wanted, u32::min);
+        })
+    }
+
+    /// Imagines as many of `wanted` copies on a node as the limits allow, and returns how many.
+    pub fn take(&mut self, node: NodeId, wanted: u32) -> u32 {
+        let taken = self.allowances(node).fold(wanted, u32::min);
         for (term, imagined) in self.terms.each.iter().zip(&mut self.imagined) {
             if let Some(key) = term.key(node).filter(|_| taken > 0) {
                 *imagined.entry(key).or_default() += taken;

@@ -14,9 +14,9 @@ use crate::score::PREFERRED;
 use crate::search::{Best, Query, Search, Tuning};
 use crate::state::{DeviceMask, Grant, Room, State, ValueId, When};
 use crate::tight::{Extras, Tight};
-pub use capacity::{Limits, copies_on, count_copies};
+pub use capacity::{Bound, Limits, bounds_on, copies_on, count_copies};
 use run::{Partitions, Run};
-pub use terms::Terms;
+pub use terms::{Term, Terms};
 
 /// A run's memory is a few words per node.
 const MAX_RUNS: usize = 16;

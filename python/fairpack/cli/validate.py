@@ -1,0 +1,112 @@
+"""`fairpack validate`: checks files without planning."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+import click
+
+from fairpack import wording
+from fairpack.cli import inputs as shared
+from fairpack.cli import terminal
+from fairpack.cli.failures import BAD_INPUT
+from fairpack.cluster import Cluster
+from fairpack.config import Config
+from fairpack.errors import FairpackError
+from fairpack.formats import files, sheets
+from fairpack.formats.source import blaming
+from fairpack.formats.syntax import parse_document, syntax_of
+from fairpack.formats.text import read_text, unfenced
+from fairpack.models import Group, Job, Node
+
+_KEYS = {
+    "jobs": {*Job.__struct_fields__, *Group.__struct_fields__, *sheets.JOB_TITLES, "gpu_spec"},
+    "nodes": {*Node.__struct_fields__, *sheets.NODE_TITLES, *sheets.NODE_ALIASES, "attr"},
+    "config": set(Config.__struct_fields__),
+}
+_SHARED_KEYS = (_KEYS["jobs"] & _KEYS["nodes"]) | {"datacenter", "gpu_model"}
+_SAMPLE = 50
+
+
+@click.command("validate")
+@click.argument("paths", metavar="FILES...", nargs=-1)
+@click.option("--nodes", multiple=True, metavar="FILE", help="Check this as a file of nodes.")
+@click.option("--jobs", multiple=True, metavar="FILE", help="Check this as a file of jobs.")
+@click.option("--config", multiple=True, metavar="FILE", help="Check this as settings.")
+@shared.options(without=("nodes", "nomad", "state", "config", "strategy"))
+def command(inputs: shared.Inputs, paths: tuple[str, ...], **named: tuple[str, ...]) -> None:
+    """Check files of jobs, nodes or settings, without planning.
+
+    What a file holds is told from its keys or columns. All are checked, each by itself.
+
+    \b
+    Example:
+      fairpack validate nodes.csv jobs.yaml web.nomad.hcl
+
+    Exits with 0 if all are valid, with or without warnings, and 2 if not.
+    """
+    given = [(path, kind) for kind in ("config", "nodes", "jobs") for path in named[kind]]
+    if not given and not paths:
+        raise click.UsageError("name at least one file")
+    checks = [partial(_check, inputs, path, kind) for path, kind in given]
+    checks += (partial(_check, inputs, path, None) for path in paths)
+    results = [_passes(check) for check in checks]
+    sys.exit(0 if all(results) else BAD_INPUT)
+
+
+def _passes(check: Callable[[], str]) -> bool:
+    try:
+        terminal.show(check())
+    except FairpackError as error:
+        terminal.tell("error", error)
+        return False
+    return True
+
+
+def _check(inputs: shared.Inputs, path: str, kind: str | None) -> str:
+    cluster, text, found = Cluster(), read_text(path), []
+    kinds = [kind] if kind else _kinds_in(path, text)
+    if "config" in kinds:
+        with blaming(settings := files.read_config(path, text)):
+            cluster.configure(settings.items[0])
+        found.append("settings")
+    if "nodes" in kinds:
+        with blaming(nodes := files.read_nodes(path, text=text)):
+            cluster.add_nodes(nodes.items)
+        found.append(wording.counted(len(nodes.items), "node"))
+    if "jobs" in kinds:
+        with blaming(jobs := inputs.read_jobs(path, text)):
+            cluster.submit(jobs.items, now=0)
+        found.append(wording.counted(len(jobs.items), "job"))
+    return f"{path}: valid ({', '.join(found)})"
+
+
+def _kinds_in(path: str, text: str) -> list[str]:
+    """The sections that a file names or, without any, the kind that most of its keys belong to."""
+    if shared.is_nomad_job(path, text):
+        return ["jobs"]
+    text = unfenced(text)
+    if (syntax := syntax_of(text, path)) == "csv":
+        lines = (
+            re.findall(r"\w+\.?", line.lower()) for line in text.split("\n", _SAMPLE)[:_SAMPLE]
+        )
+        keys = set(next((words for words in lines if {"id", "name", "sn"} & set(words)), []))
+    else:
+        roots = parse_document(text, path, syntax).roots
+        if sections := [k for k in _KEYS if any(isinstance(r, dict) and k in r for r in roots)]:
+            return sections
+        keys = set(_keys_in(roots, depth=3))
+    likely = "nodes" if "node" in PurePath(path).name.lower() else "jobs"
+    return [max(_KEYS, key=lambda kind: (len(keys & _KEYS[kind] - _SHARED_KEYS), kind == likely))]
+
+
+def _keys_in(value: Any, depth: int) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value
+        value = [] if value.keys() & _KEYS["config"] else list(value.values())
+    if isinstance(value, list) and depth > 1:
+        for item in value[:_SAMPLE]:
+            yield from _keys_in(item, depth - 1)

@@ -1,0 +1,36 @@
+//! Explanations, headroom and the queue. They undo what they try, but may be long.
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::arguments::{optional_text, text};
+use crate::engine::Engine;
+use crate::wire::{decode, encode};
+
+type Bytes<'py> = PyResult<Bound<'py, PyBytes>>;
+
+#[pyfunction]
+fn explain<'py>(engine: &Engine, job: &Bound<'py, PyAny>, node: &Bound<'py, PyAny>) -> Bytes<'py> {
+    let (py, job, node) = (job.py(), text(job, "job")?, optional_text(node, "node")?);
+    Ok(encode(
+        py,
+        &engine.change(py, usize::MAX, |cluster, pulse| cluster.explain(job, node, pulse))?,
+    ))
+}
+
+#[pyfunction]
+fn headroom<'py>(py: Python<'py>, engine: &Engine, job: &[u8]) -> Bytes<'py> {
+    let job = decode(job, "")?;
+    Ok(encode(py, &engine.change(py, usize::MAX, |cluster, pulse| cluster.headroom(job, pulse))?))
+}
+
+#[pyfunction]
+fn queue<'py>(py: Python<'py>, engine: &Engine) -> Bytes<'py> {
+    Ok(encode(py, &engine.change(py, usize::MAX, |cluster, pulse| cluster.queue(pulse))?))
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(explain, module)?)?;
+    module.add_function(wrap_pyfunction!(headroom, module)?)?;
+    module.add_function(wrap_pyfunction!(queue, module)?)
+}

@@ -1,0 +1,106 @@
+"""On random clusters, every answer must be what placing really does."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+import fairpack as fp
+from support.builders import cluster_of, run
+
+RULES = [
+    fp.Constraint("${meta.rack}", "!=", "r0"),
+    fp.Constraint("${meta.rack}", "distinct_property", 3),
+    fp.Constraint("${meta.zone}", "distinct_property", 4),
+    fp.Constraint("${meta.rack}", "same_property"),
+    fp.Constraint(operator="distinct_hosts"),
+]
+POLICIES = [fp.Reserved(), fp.Unchecked(), fp.Unchecked(1.5), fp.Volatile(0.5, max_overcommit=2)]
+
+
+def some_node(rng, name):
+    devices = [fp.Device("gpu", 2, model, unhealthy=[0] * (rng.random() < 0.2)) for model in "AB"]
+    return fp.Node(
+        name,
+        {"cpu": rng.choice([2000, 8000]), "memory": rng.choice([2048, 8192]), "swap": 2048},
+        devices=rng.sample(devices, rng.randrange(3)),
+        allow_swap=rng.random() < 0.6,
+        meta={key: f"{key[0]}{rng.randrange(3)}" for key in ("rack", "zone") if rng.random() < 0.9},
+        dynamic_ports=(100, 100 + rng.randrange(8)),
+    )
+
+
+def some_group(rng):
+    resources = {"cpu": rng.choice([0, 300, 1100, 3000]), "memory": rng.choice([200, 900, 2500])}
+    resources |= rng.choice([{}, {}, {"swap": 700}, {"gpu": 0.3}, {"gpu": 1}, {"gpu": 2}])
+    rules = rng.sample(RULES, rng.choice([0, 0, 1, 1, 2, 3]))
+    if "gpu" in resources and rng.random() < 0.5:
+        rules.append(fp.Constraint("${device.model}", "=", "A"))
+    ports = [fp.Port("a"), fp.Port("b"), fp.Port("c", 80), fp.Port("d", 101)]
+    return fp.Group(
+        "g",
+        rng.randrange(1, 5),
+        resources,
+        rules,
+        spreads=[fp.Spread("${meta.zone}")] * (rng.random() < 0.2),
+        ports=rng.sample(ports, rng.choice([0, 0, 0, 1, 2])),
+        dedicated_cpu=rng.random() < 0.2,
+    )
+
+
+def some_cluster(rng):
+    names = [f"n{at}" for at in range(rng.randrange(2, 9))]
+    cluster = cluster_of(
+        *(some_node(rng, name) for name in names),
+        strategy=rng.choice(["binpack", "spread", "tight"]),
+        admission={"cpu": rng.choice(POLICIES)},
+    )
+    jobs = [fp.Job(f"j{at}", [some_group(rng)], gang=rng.random() < 0.2) for at in range(6)]
+    placed = run(cluster, *jobs).placed
+    cluster.report_usage(placed.ids, {"cpu": [rng.randrange(1500) for _ in placed]}, now=1)
+    cluster.set_node_mode(rng.sample(names, rng.randrange(2)), "ineligible", now=1)
+    cluster.stop("j0", now=1)
+    return cluster, cluster.schedule(now=1)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_headroom_is_what_gets_placed(seed):
+    rng = random.Random(seed)
+    for _ in range(30):
+        cluster, _ = some_cluster(rng)
+        group, before = some_group(rng), cluster.snapshot()
+        room = cluster.headroom(group)
+        assert cluster.snapshot() == before
+        is_ordered = sum(rule in RULES[1:] for rule in group.constraints) > 1
+        for count in [room.count] if is_ordered else [room.count, room.count + 3]:
+            plan = run(
+                cluster.fork(), fp.Job("new", [replace(group, count=count)], priority=99), now=1
+            )
+            assert sum(a.job == "new" for a in plan.placed) == room.count
+        assert room.runs_out
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_node_has_reasons_exactly_when_it_would_not_take_a_copy(seed):
+    rng = random.Random(seed)
+    for _ in range(15):
+        cluster, plan = some_cluster(rng)
+        assert sum(entry.count for entry in cluster.queue()) == plan.waiting
+        group = replace(some_group(rng), count=1)
+        trial = cluster.fork()
+        trial.submit(fp.Job("new", [group], priority=99), now=1)
+        before = trial.snapshot()
+        texts = [str(trial.explain(job.id)) for job in trial.jobs()]
+        (answer,) = trial.explain("new").groups
+        assert all(texts)
+        assert trial.snapshot() == before
+        refused = {node for why in answer.reasons for node in why.nodes}
+        for node in cluster.nodes():
+            pin = fp.Constraint("${node.unique.id}", "=", node.id)
+            pinned = fp.Job("new", [group], priority=99, constraints=[pin])
+            is_placed = any(a.job == "new" for a in run(cluster.fork(), pinned, now=1).placed)
+            assert is_placed == (node.id not in refused)
+        chosen = [a.node for a in run(trial, now=1).placed if a.job == "new"]
+        assert bool(chosen) == (answer.verdict == "fits")
+        if RULES[3] not in group.constraints:
+            assert chosen == [fit.node for fit in answer.best[:1]]
