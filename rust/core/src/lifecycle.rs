@@ -115,8 +115,9 @@ impl State {
         }
         let Some(copy) = copy else { return };
         let job = self.job(copy.job);
-        let is_current =
-            job.wanted(copy.lane) > 0 && job.group(copy.lane).revision == copy.revision;
+        let group = job.lanes[copy.lane.index()].group.as_ref().filter(|_| !job.stopped);
+        let is_current = group.is_some_and(|group| group.revision == copy.revision);
+        let is_wanted = job.wants_seat(copy.lane, copy.seat);
         let is_done = status == Status::Complete && job.spec.kind.finishes();
         if was.is_active() && job.spec.gang && !is_done {
             self.break_gang(copy.job);
@@ -128,7 +129,7 @@ impl State {
                 }
             }),
             Status::Lost => self.leave_node(copy),
-            Status::Failed if is_current => {
+            Status::Failed if is_current && is_wanted => {
                 let (policy, now) = (self.job(copy.job).reschedule(copy.lane), self.now());
                 self.edit_seat(copy.place(), |seat| {
                     seat.failed_on.retain(|&other| other != node);
@@ -165,19 +166,24 @@ impl State {
         }
     }
 
+    /// The pending allocations that wait for this one to exit.
+    pub(crate) fn heirs_of(&self, id: AllocationId) -> impl Iterator<Item = AllocationId> {
+        let pairs =
+            self.tallies().heirs.range((id, AllocationId(0))..=(id, AllocationId(u64::MAX)));
+        pairs.map(|&(_, heir)| heir)
+    }
+
     fn release_heirs(&mut self, exited: AllocationId, ready: &mut Vec<AllocationId>) {
-        let waiting = self
-            .tallies()
-            .heirs
-            .range((exited, AllocationId(0))..=(exited, AllocationId(u64::MAX)));
         let has_exited = |id: &AllocationId| {
             self.facts().allocations.get(*id).is_none_or(|a| !a.status.holds_room())
         };
         let is_clear = |heir: &AllocationId| {
-            self.allocation(*heir).details().after.iter().rev().all(has_exited)
+            let heir = self.allocation(*heir);
+            let is_doomed = heir.copy().is_some_and(|copy| self.facts().job(copy.job).broken);
+            !is_doomed && heir.details().after.iter().rev().all(has_exited)
         };
         let (first, now) = (ready.len(), self.now());
-        ready.extend(waiting.map(|&(_, heir)| heir).filter(is_clear));
+        ready.extend(self.heirs_of(exited).filter(is_clear));
         for &heir in &ready[first..] {
             self.edit_allocation(heir, |a| {
                 (a.status, a.started_at, a.changed_at) = (Status::Running, now, now)

@@ -184,7 +184,7 @@ impl Cluster {
         if spec.status == Status::Stopping {
             allocation.status = Status::Stopping;
         } else if let Some(place) = place {
-            self.state.edit_seat(place, |seat| seat.phase = Phase::Open);
+            self.state.edit_seat(place, |seat| (seat.phase, seat.gated) = (Phase::Open, false));
         }
         let id = allocation.id;
         self.state.apply(Effect::Issue(allocation));

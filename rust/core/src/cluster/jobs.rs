@@ -86,7 +86,8 @@ impl Cluster {
         Ok(())
     }
 
-    /// New work starts with a clean slate, but still waits for an evicted copy to exit.
+    /// New work starts with a clean slate, but still waits for an evicted copy to exit. A seat that
+    /// is on trial stays so, or each update would put `max_parallel` more at risk.
     fn reset_seats(&mut self, id: JobId, new: &Job) {
         let record = self.state.facts().job(id);
         let current = |job: &Job, lane: LaneId| {
@@ -97,18 +98,18 @@ impl Cluster {
             current(&record.job, lane).zip(current(new, lane)).is_some_and(|(a, b)| a.is_like(&b))
         };
         let kept: Vec<_> = record.job.lane_ids().map(is_same).collect();
-        let is_void = |lane: LaneId, number: u32, seat: &Seat| {
-            let is_dropped = !new.spec.kind.is_per_node() && number >= new.wanted(lane);
-            !kept[lane.index()] || (is_dropped && seat.phase != Phase::Done)
-        };
-        let void =
-            record.seats.iter().filter(|((lane, number), seat)| is_void(*lane, *number, seat));
-        for (lane, number) in void.map(|(place, _)| *place).collect::<Vec<_>>() {
-            self.state.edit_seat((id, lane, number), |seat| {
+        let mut fresh = Vec::new();
+        for (&(lane, number), seat) in &record.seats {
+            let is_wanted = new.wants_seat(lane, number);
+            if !kept[lane.index()] || !(is_wanted || seat.phase == Phase::Done) {
                 let phase =
                     if matches!(seat.phase, Phase::Exiting(_)) { seat.phase } else { Phase::Open };
-                *seat = Seat { phase, ..Seat::default() };
-            });
+                let gated = seat.gated && is_wanted;
+                fresh.push(((id, lane, number), Seat { phase, gated, ..Seat::default() }));
+            }
+        }
+        for (place, fresh) in fresh {
+            self.state.edit_seat(place, |seat| *seat = fresh);
         }
     }
 

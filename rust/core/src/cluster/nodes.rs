@@ -270,11 +270,17 @@ impl Cluster {
         asking.into_iter().try_for_each(|(_, id, spec)| self.install(spec, Some(id)))
     }
 
-    /// Pending work goes first, so that none is started by the loss of what it waits for.
+    /// Nothing is started by a loss, as the caller would not hear of it. So pending work goes first,
+    /// and a gang that waits elsewhere for an exit here is placed afresh.
     fn lose_work(&mut self, node: NodeId, lost: &mut Vec<AllocationId>) {
-        let mut residents = self.state.load(node).allocations.clone();
-        residents.sort_by_key(|&id| self.state.allocation(id).status != Status::Pending);
-        residents.iter().for_each(|&id| self.state.end(id, Status::Lost, &mut Vec::new()));
+        let state = &mut self.state;
+        let mut residents = state.load(node).allocations.clone();
+        residents.sort_by_key(|&id| state.allocation(id).status != Status::Pending);
+        for &id in &residents {
+            let heirs = state.heirs_of(id).filter_map(|heir| state.allocation(heir).copy());
+            heirs.collect::<Vec<_>>().iter().for_each(|copy| state.break_gang(copy.job));
+            state.end(id, Status::Lost, &mut Vec::new());
+        }
         lost.extend(residents);
     }
 

@@ -15,7 +15,7 @@ use crate::fair::Standings;
 use crate::model::{AccountId, JobId, LaneId, PoolId, Resource, Totals};
 use crate::place::Placer;
 use crate::state::{Cursor, Entry, Ledger, Rank, State};
-pub use need::{is_rolled_out, needs_attention, placeable, waiting};
+pub use need::{has_yet_to_run, is_rolled_out, needs_attention, placeable, waiting};
 pub use shape::{Shape, ShapeId, Shapes};
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! What a job needs, read from its rosters.
 
-use crate::model::{JobId, LaneId};
+use crate::model::{JobId, JobType, LaneId};
 use crate::state::State;
 
 /// Copies that should run and do not, whether or not they can be placed yet.
@@ -36,6 +36,13 @@ pub fn is_rolled_out(state: &State, id: JobId) -> bool {
     })
 }
 
+/// A sysbatch job that is not running and has ended nowhere, and so still looks for nodes.
+pub fn has_yet_to_run(state: &State, id: JobId) -> bool {
+    let job = state.job(id);
+    job.spec.kind == JobType::Sysbatch
+        && job.lane_ids().any(|lane| job.wanted(lane) > 0 && state.roster(id, lane).settled == 0)
+}
+
 /// Whether a round may have anything to do for the job, other than place what is queued.
 pub fn needs_attention(state: &State, id: JobId) -> bool {
     let (record, rosters) = (state.facts().job(id), &state.job_tally(id).rosters);
@@ -45,6 +52,7 @@ pub fn needs_attention(state: &State, id: JobId) -> bool {
     let watches_nodes =
         job.spec.kind.is_per_node() && !job.stopped && (!job.spec.kind.finishes() || is_busy());
     watches_nodes
+        || has_yet_to_run(state, id)
         || record.broken
         || rosters.iter().any(|roster| roster.surplus > 0 || !roster.moving.is_empty())
         || is_open != job.lane_ids().any(|lane| waiting(state, id, lane) > 0)

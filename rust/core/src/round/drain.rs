@@ -1,11 +1,11 @@
 //! Clears draining nodes. Services move with their jobs' other replacements, at their pace.
 
 use super::Round;
-use crate::model::NodeId;
+use crate::model::{JobType, NodeId};
 use crate::state::{Allocation, Reason, State};
 
-fn is_per_node(state: &State, allocation: &Allocation) -> bool {
-    allocation.copy().is_some_and(|copy| state.job(copy.job).spec.kind.is_per_node())
+fn is_system(state: &State, allocation: &Allocation) -> bool {
+    allocation.copy().is_some_and(|copy| state.job(copy.job).spec.kind == JobType::System)
 }
 
 impl Round<'_, '_> {
@@ -22,7 +22,7 @@ impl Round<'_, '_> {
     pub(super) fn finish_draining(&mut self) {
         for node in self.state.tallies().draining.clone() {
             let mut active = self.state.allocations_on(node).filter(|a| a.status.is_active());
-            let is_only_system = active.all(|allocation| is_per_node(self.state, allocation));
+            let is_only_system = active.all(|allocation| is_system(self.state, allocation));
             drop(active);
             if is_only_system {
                 self.clear(node);

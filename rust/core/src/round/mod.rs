@@ -17,7 +17,7 @@ use crate::fair::Standings;
 use crate::model::{AllocationId, JobId, PoolId, Pulse, Result};
 use crate::place::Placer;
 use crate::preempt::{Preemptor, Vacancies};
-use crate::queue::{Queue, is_rolled_out, waiting};
+use crate::queue::{Queue, has_yet_to_run, is_rolled_out, waiting};
 use crate::state::{DeploymentStatus, Phase, Reason, State};
 
 /// Everything that is derived and lasts from round to round.
@@ -89,7 +89,7 @@ impl Round<'_, '_> {
         self.drain();
         let jobs = self.jobs_needing_attention();
         jobs.iter().for_each(|&job| self.stop_unwanted(job));
-        jobs.iter().try_for_each(|&job| self.replace_moving(job))?;
+        self.replace_moving(&jobs)?;
         self.finish_draining();
         self.sync_queue();
         jobs.iter().try_for_each(|&job| self.fill_nodes(job))?;
@@ -99,10 +99,10 @@ impl Round<'_, '_> {
         pools.into_iter().try_for_each(|pool| self.serve(pool))?;
         self.reprieve();
 
+        let jobs = self.jobs_needing_attention();
+        jobs.iter().for_each(|&job| self.note_unqueued(job, self.blocked_replacements(job)));
         self.unqueued.sort_unstable();
-        for job in self.jobs_needing_attention() {
-            self.update_records(job);
-        }
+        jobs.iter().for_each(|&job| self.update_records(job));
         self.sync_queue();
         Ok(())
     }
@@ -112,6 +112,7 @@ impl Round<'_, '_> {
             && f64::from_bits(until) <= self.state.now()
         {
             self.state.edit_seat((job, lane, seat), |seat| seat.phase = Phase::Open);
+            self.state.open_evaluation(job);
         }
     }
 
@@ -127,6 +128,7 @@ impl Round<'_, '_> {
     fn update_records(&mut self, id: JobId) {
         let is_unqueued = self.unqueued.binary_search_by_key(&id, |&(job, _)| job).is_ok();
         if is_unqueued
+            || has_yet_to_run(self.state, id)
             || self.state.job(id).lane_ids().any(|lane| waiting(self.state, id, lane) > 0)
         {
             self.state.open_evaluation(id);

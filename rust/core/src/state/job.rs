@@ -213,6 +213,10 @@ impl Job {
         if is_live { self.group_spec(lane).count as u32 } else { 0 }
     }
 
+    pub fn wants_seat(&self, lane: LaneId, seat: u32) -> bool {
+        self.wanted(lane) > if self.spec.kind.is_per_node() { 0 } else { seat }
+    }
+
     pub fn reschedule(&self, lane: LaneId) -> Reschedule {
         let own = self.group_spec(lane).reschedule.as_deref().copied();
         own.unwrap_or_else(|| Reschedule::default_for(self.spec.kind))

@@ -83,10 +83,6 @@ impl Roster {
     }
 }
 
-fn is_wanted(job: &Job, lane: LaneId, seat: u32) -> bool {
-    job.wanted(lane) > if job.spec.kind.is_per_node() { 0 } else { seat }
-}
-
 impl JobTally {
     /// Forgets all but the records, to be counted again under this version of the job.
     pub(super) fn reset(&mut self, job: &Job, facts: &Facts, properties: &mut Properties) {
@@ -108,7 +104,7 @@ impl JobTally {
     ) {
         let job = &*facts.job(copy.job).job;
         let (roster, seat) = (&mut self.rosters[copy.lane.index()], copy.seat);
-        let wanted = is_wanted(job, copy.lane, seat);
+        let wanted = job.wants_seat(copy.lane, seat);
         if roster.occupants.len() <= seat as usize {
             roster.occupants.resize(seat as usize + 1, None);
         }
@@ -141,7 +137,7 @@ impl JobTally {
         seat: &Seat,
         sign: i64,
     ) {
-        let (roster, wanted) = (&mut self.rosters[lane.index()], is_wanted(job, lane, number));
+        let (roster, wanted) = (&mut self.rosters[lane.index()], job.wants_seat(lane, number));
         if seat.phase != Phase::Open {
             roster.fill(number, wanted, sign);
         }
