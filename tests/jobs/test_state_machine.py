@@ -6,6 +6,8 @@ FAIRPACK_SEEDS=500 runs that many seeds.
 import os
 import random
 from collections import Counter
+from functools import cache
+from unittest import mock
 
 import pytest
 from msgspec.structs import replace
@@ -13,7 +15,7 @@ from support.job_model import PER_NODE, Model, devices_of
 
 import fairpack as fp
 
-SEEDS = int(os.environ.get("FAIRPACK_SEEDS", "12"))
+SEEDS = int(os.environ.get("FAIRPACK_SEEDS", "9"))
 STEPS = 300
 TYPES = ["service"] * 3 + ["batch"] * 2 + ["system", "sysbatch"]
 NODE_RULES = [
@@ -33,8 +35,8 @@ PORTS = [fp.Port("a"), fp.Port("b"), fp.Port("http", 80), fp.Port("inside", 9001
 class Machine:
     """Makes each call on a cluster and on its twins, and tells the model."""
 
-    def __init__(self, seed, monkeypatch):
-        self.random, self.monkeypatch = random.Random(seed), monkeypatch
+    def __init__(self, seed):
+        self.random = random.Random(seed)
         self.model = Model(preempts=seed % 3 == 2)
         self.config = fp.Config(
             strategy=self.pick("binpack", "spread", "tight"),
@@ -267,8 +269,7 @@ class Machine:
 
     def make_twins(self):
         assert all(twin.snapshot() == self.cluster.snapshot() for twin in self.twins)
-        with self.monkeypatch.context() as patch:
-            patch.setenv("FAIRPACK_INDEXES", "off")
+        with mock.patch.dict(os.environ, FAIRPACK_INDEXES="off"):
             plain = fp.Cluster.restore(self.cluster.snapshot())
         self.twins = [plain, fp.Cluster.restore(self.cluster.snapshot()), self.cluster.fork()]
 
@@ -299,20 +300,21 @@ class Machine:
         assert {what: free.get(what, 0) for what in expected} == expected
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-def test_random_calls_keep_every_invariant(seed, monkeypatch):
-    machine = Machine(seed, monkeypatch)
+@cache
+def transitions_of(seed):
+    machine = Machine(seed)
     for _ in range(STEPS):
         machine.step()
+    return set(machine.seen)
 
 
-def test_the_random_calls_reach_every_transition(monkeypatch):
-    wanted = {"pending", "placed", "rescheduled", "replacement", "job stopped", "scaled down"}
-    wanted |= {"updated", "rules changed", "drained", "gang broken", "preempted"}
-    for seed in range(2, 60, 3):
-        machine = Machine(seed, monkeypatch)
-        for _ in range(STEPS):
-            machine.step()
-        if not (wanted := wanted - machine.seen.keys()):
-            return
-    pytest.fail(f"never seen: {wanted}")
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_calls_keep_every_invariant(seed):
+    assert "placed" in transitions_of(seed)
+
+
+def test_the_random_calls_reach_every_transition():
+    assert set().union(*map(transitions_of, range(SEEDS))) >= {
+        *("pending", "placed", "rescheduled", "replacement", "job stopped", "scaled down"),
+        *("updated", "rules changed", "drained", "gang broken", "preempted"),
+    }

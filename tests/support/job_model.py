@@ -6,14 +6,12 @@ It does not choose nodes. It knows what must hold of any choice, and asserts tha
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from itertools import combinations
 
 from msgspec.structs import replace
 
 PER_NODE = ("system", "sysbatch")
 FINISHING = ("batch", "sysbatch")
 COUNTING = ("distinct_hosts", "distinct_property", "same_property")
-MAX_EXITS_TO_PERMUTE = 7
 
 
 @dataclass
@@ -68,7 +66,7 @@ def usable(node):
     return amounts if node.allow_swap else amounts | {"swap": 0}
 
 
-def footprint(allocations, node):
+def footprint(allocations):
     """What is taken of each plain resource, each device (in thousandths) and each port."""
     taken = Counter()
     for a in allocations:
@@ -78,13 +76,12 @@ def footprint(allocations, node):
     return taken
 
 
+def capacity(node, what):
+    return usable(node).get(what, 0) if isinstance(what, str) else {"gpu": 1000, "port": 1}[what[0]]
+
+
 def fits(allocations, node):
-    room = usable(node)
-    return all(
-        amount
-        <= (room.get(what, 0) if isinstance(what, str) else {"gpu": 1000, "port": 1}[what[0]])
-        for what, amount in footprint(allocations, node).items()
-    )
+    return all(taken <= capacity(node, what) for what, taken in footprint(allocations).items())
 
 
 class Model:
@@ -311,20 +308,10 @@ class Model:
         assert len(set(a.devices)) == -(-a.resources.get("gpu", 0) // 1), a
         assert all(devices_of(node)[at][1] for at in a.devices), a
         staying = [b for b in self.on(a.node) if b.status != "stopping"]
-        taken, own = footprint(staying, node), footprint([a], node)
+        taken, own = footprint(staying), footprint([a])
         # Adoption may have doubled up a device or a port that this one does not use.
-        others = {what for what in taken if not isinstance(what, str) and what not in own}
-        assert fits([], node) and all(
-            amount <= self._capacity(node, what)
-            for what, amount in taken.items()
-            if what not in others
-        ), a
-
-    @staticmethod
-    def _capacity(node, what):
-        if isinstance(what, str):
-            return usable(node).get(what, 0)
-        return {"gpu": 1000, "port": 1}[what[0]]
+        relevant = [what for what in taken if isinstance(what, str) or what in own]
+        assert all(taken[what] <= capacity(node, what) for what in relevant), a
 
     def _check_job(self, work, plan):
         active, spec = self.active(work), work.spec
@@ -410,21 +397,20 @@ class Model:
 
     def is_sound(self, name):
         """Whether what runs on a node fits it, in whatever order the stopping ones exit."""
-        here = self.on(name)
-        stopping = [a.id for a in here if a.status == "stopping"]
-        sizes = range(len(stopping) + 1)
-        if len(stopping) > MAX_EXITS_TO_PERMUTE:
-            sizes = (0, 1, len(stopping) - 1, len(stopping))
-        for gone in (set(gone) for size in sizes for gone in combinations(stopping, size)):
-            left = set(stopping) - gone
-            running = [a for a in here if a.id not in gone and not left & set(a.after)]
-            if not fits(running, self.nodes[name]):
-                return False
-        return True
+        here, node = self.on(name), self.nodes[name]
+        # The fullest moments are when some pending ones have only just been let in.
+        stopping = {a.id for a in here if a.status == "stopping"}
+        moments = {frozenset()}
+        for a in (a for a in here if a.status == "pending"):
+            moments |= {gone | (stopping & set(a.after)) for gone in moments}
+        return all(
+            fits([a for a in here if a.id not in gone and stopping & set(a.after) <= gone], node)
+            for gone in moments
+        )
 
     def free(self, name):
         node = self.nodes[name]
-        taken = footprint(self.on(name), node)
+        taken = footprint(self.on(name))
         free = {what: amount - taken[what] for what, amount in usable(node).items()}
         healthy = [at for at, (_, is_healthy) in enumerate(devices_of(node)) if is_healthy]
         return free | {"gpu": sum(1000 - taken["gpu", at] for at in healthy) / 1000}
@@ -503,7 +489,7 @@ class Model:
                 is_allowed = alike < int(rule.value or 1)
             if value is None or not is_allowed:
                 return False
-        taken, gpus = footprint(staying, node), group.resources.get("gpu", 0)
+        taken, gpus = footprint(staying), group.resources.get("gpu", 0)
         devices = [
             at
             for at in self._allowed_devices(work, group, node)

@@ -54,21 +54,35 @@ impl Cluster {
         pulse: &mut Pulse,
     ) -> Result<Listing> {
         self.at_time(now, |cluster| {
-            let first = cluster.state.facts().allocations.next_id();
-            let (places, turn) = (cluster.places_for(specs)?, cluster.state.next_turn());
-            for (row, (spec, place)) in specs.iter().zip(places).enumerate() {
+            let wishes = (0..).zip(specs).map(|(row, spec)| cluster.wish(spec).at_row("work", row));
+            let mut places = wishes.collect::<Result<Vec<_>>>()?;
+            let known: Vec<_> = specs.iter().map(|spec| cluster.adopted_before(spec)).collect();
+            places
+                .iter_mut()
+                .zip(&known)
+                .for_each(|(place, known)| _ = place.take_if(|_| known.is_some()));
+            cluster.share_out_seats(specs, &mut places)?;
+            let (turn, mut ids) = (cluster.state.next_turn(), Vec::with_capacity(specs.len()));
+            for (row, spec) in specs.iter().enumerate() {
                 pulse.beat(row as u64)?;
-                cluster.adopt_one(spec, place, turn).at_row("work", row)?;
+                ids.push(match known[row] {
+                    Some(id) => id,
+                    None => cluster.adopt_one(spec, places[row], turn).at_row("work", row)?,
+                });
             }
-            Ok(cluster.listing((first.0..first.0 + specs.len() as u64).map(AllocationId)))
+            Ok(cluster.listing(ids))
         })
     }
 
+    /// An external id makes a retry safe.
+    fn adopted_before(&self, spec: &AdoptionSpec) -> Option<AllocationId> {
+        spec.external_id.as_ref()?;
+        let mut residents = self.state.allocations_on(self.node_id(&spec.node).ok()?);
+        residents.find(|a| a.details().external_id == spec.external_id).map(|a| a.id)
+    }
+
     /// A copy keeps its index if that is free and wanted. Otherwise it takes the first vacancy.
-    fn places_for(&self, specs: &[AdoptionSpec]) -> Result<Vec<Option<Place>>> {
-        let wishes =
-            specs.iter().enumerate().map(|(row, spec)| self.wish(spec).at_row("work", row));
-        let mut places = wishes.collect::<Result<Vec<_>>>()?;
+    fn share_out_seats(&self, specs: &[AdoptionSpec], places: &mut [Option<Place>]) -> Result<()> {
         let (mut taken, mut displaced) = (FxHashSet::default(), Vec::new());
         for (row, place) in
             places.iter().enumerate().filter(|&(row, _)| specs[row].status != Status::Stopping)
@@ -99,7 +113,7 @@ impl Cluster {
             }
             *seat = *next;
         }
-        Ok(places)
+        Ok(())
     }
 
     fn wish(&self, spec: &AdoptionSpec) -> Result<Option<Place>> {
@@ -132,7 +146,12 @@ impl Cluster {
         Ok(Some((id, lane, seat)))
     }
 
-    fn adopt_one(&mut self, spec: &AdoptionSpec, place: Option<Place>, turn: u64) -> Result<()> {
+    fn adopt_one(
+        &mut self,
+        spec: &AdoptionSpec,
+        place: Option<Place>,
+        turn: u64,
+    ) -> Result<AllocationId> {
         let node = self.node_id(&spec.node)?;
         let is_known = matches!(spec.status, Status::Running | Status::Stopping | Status::Complete);
         require!(is_known, "status", "must be \"running\", \"stopping\" or \"complete\"");
@@ -191,7 +210,7 @@ impl Cluster {
         if spec.status == Status::Complete {
             self.state.end(id, Status::Complete, &mut Vec::new());
         }
-        Ok(())
+        Ok(id)
     }
 
     /// The devices that were listed and, for the rest of the ask, those that fit it best.

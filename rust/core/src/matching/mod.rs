@@ -56,9 +56,7 @@ impl Rule {
     pub fn parse(spec: &ConstraintSpec) -> Result<Self> {
         let value = &*spec.value;
         Ok(match &*spec.operator {
-            "distinct_hosts" => {
-                Self::DistinctHosts(!["0", "f", "F", "false", "FALSE", "False"].contains(&value))
-            }
+            "distinct_hosts" => Self::DistinctHosts(order::go_bool(value).unwrap_or(true)),
             "distinct_property" => Self::DistinctProperty(
                 Target::property(&spec.attribute)?,
                 parse_limit(value).at("value")?,
@@ -107,10 +105,9 @@ impl Test {
                 require!(!value.is_empty(), "value", "{name} needs a value");
             }
         }
-        let operand = match right {
-            Target::Literal(_) => Some(operator.prepare(value).at("value")?),
-            _ => None,
-        };
+        // As in Nomad, a target must itself pass for a pattern or a range.
+        let operand = operator.prepare(value).at("value")?;
+        let operand = matches!(right, Target::Literal(_)).then_some(operand);
         Ok(Self { left, right, operator, operand })
     }
 
@@ -132,7 +129,8 @@ impl Test {
 
     /// The answer for these values of the two sides, where `None` is a missing one.
     pub fn holds(&self, left: Option<&str>, right: Option<&str>) -> bool {
-        let typed = self.is_about_devices();
+        let is_typed = |side: &Target| matches!(side, Target::DeviceAttribute(_));
+        let typed = is_typed(&self.left) || is_typed(&self.right);
         let (left, right) = match (self.operator, left, right) {
             (Operator::IsSet(wanted), ..) => return left.is_some() == wanted,
             (_, Some(left), Some(right)) => (left, right),
@@ -140,8 +138,7 @@ impl Test {
             (Operator::NotEqual, ..) => return left.unwrap_or("") != right.unwrap_or(""),
             _ => return false,
         };
-        let order =
-            || if typed { order::with_units(left, right) } else { order::plain(left, right) };
+        let order = || if typed { order::typed(left, right) } else { order::plain(left, right) };
         match self.operator {
             Operator::Equal if typed => order() == Some(Ordering::Equal),
             Operator::NotEqual if typed => order().is_some_and(Ordering::is_ne),

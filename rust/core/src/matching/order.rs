@@ -2,8 +2,6 @@
 
 use std::cmp::Ordering;
 
-use crate::model::bytes_in;
-
 /// As integers if both are, else as floats if both are, else as text.
 pub fn plain(left: &str, right: &str) -> Option<Ordering> {
     if let (Ok(left), Ok(right)) = (left.parse::<i64>(), right.parse::<i64>()) {
@@ -43,29 +41,69 @@ fn go_float(text: &str) -> Option<f64> {
 fn hex_float(text: &str) -> Option<f64> {
     let (mantissa, exponent) = text.split_once('p')?;
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let mut digits = whole.chars().chain(fraction.chars()).map(|c| c.to_digit(16).map(f64::from));
-    let first = digits.next()??;
-    let value = digits.try_fold(first, |value, digit| Some(value * 16.0 + digit?))?;
-    let shift = i32::try_from(fraction.len()).ok()?.checked_mul(4)?;
-    Some(libm::ldexp(value, exponent.parse::<i32>().ok()?.checked_sub(shift)?))
+    let unsigned = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
+    if whole.len() + fraction.len() == 0 || !unsigned.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let (mut bits, mut shift) = (0u64, exponent.parse::<f64>().ok()? - 4.0 * fraction.len() as f64);
+    for digit in whole.chars().chain(fraction.chars()) {
+        let digit = u64::from(digit.to_digit(16)?);
+        // Digits past the precision matter only in that they may break a tie.
+        (bits, shift) = match bits >> 60 {
+            0 => (bits << 4 | digit, shift),
+            _ => (bits | u64::from(digit > 0), shift + 4.0),
+        };
+    }
+    Some(libm::ldexp(bits as f64, shift as i32))
 }
 
-/// Device attributes may have units: "16 GiB" is more than "900 MiB", and no match for "5 W".
-pub fn with_units(left: &str, right: &str) -> Option<Ordering> {
-    match (measure(left), measure(right)) {
-        (Some((left, a)), Some((right, b))) if a == b => left.partial_cmp(&right),
-        (None, None) => Some(left.cmp(right)),
+/// Device attributes have types: "16 GiB" is more than "900 MiB", and no match for "5 W" or "big".
+pub fn typed(left: &str, right: &str) -> Option<Ordering> {
+    match (Typed::parse(left), Typed::parse(right)) {
+        (Typed::Measure(left, a), Typed::Measure(right, b)) if a == b => left.partial_cmp(&right),
+        (Typed::Switch(left), Typed::Switch(right)) => Some((left != right).cmp(&false)),
+        (Typed::Text, Typed::Text) => Some(left.cmp(right)),
         _ => None,
     }
 }
 
-/// A number in its base unit, and that unit.
-fn measure(text: &str) -> Option<(f64, &'static str)> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let bytes =
-        |unit: &str| Some(bytes_in(&unit.strip_suffix('B').map(|_| unit.to_lowercase())?)? as f64);
-    let (scale, base) = match unit {
-        "" => (1.0, ""),
+enum Typed {
+    /// A number in its base unit, and that unit.
+    Measure(f64, &'static str),
+    Switch(bool),
+    Text,
+}
+
+impl Typed {
+    fn parse(text: &str) -> Self {
+        let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic() || c == '/');
+        let measure = match unit(&text[number.len()..]) {
+            Some((scale, base)) => go_float(number.trim()).map(|number| (number * scale, base)),
+            None => go_float(text).map(|number| (number, "")),
+        };
+        let measure = measure.map(|(amount, base)| Self::Measure(amount, base));
+        measure.or(go_bool(text).map(Self::Switch)).unwrap_or(Self::Text)
+    }
+}
+
+pub fn go_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
+        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
+        _ => None,
+    }
+}
+
+/// How many of its base unit a unit is, and that base.
+fn unit(name: &str) -> Option<(f64, &'static str)> {
+    let bytes = |name: &str| {
+        let prefix = name.strip_suffix('B')?;
+        let (letter, step) = prefix.strip_suffix('i').map_or((prefix, 1000u64), |p| (p, 1024));
+        let letter = if prefix == "k" { "K" } else { letter };
+        let power = ["K", "M", "G", "T", "P", "E"].iter().position(|known| *known == letter)?;
+        Some(step.pow(power as u32 + 1) as f64)
+    };
+    Some(match name {
         "MHz" => (1e6, "Hz"),
         "GHz" => (1e9, "Hz"),
         "mW" => (1.0, "mW"),
@@ -73,10 +111,9 @@ fn measure(text: &str) -> Option<(f64, &'static str)> {
         "kW" => (1e6, "mW"),
         "MW" => (1e9, "mW"),
         "GW" => (1e12, "mW"),
-        _ => match unit.strip_suffix("/s") {
-            Some(unit) => (bytes(unit)?, "B/s"),
-            None => (bytes(unit)?, "B"),
+        _ => match name.strip_suffix("/s") {
+            Some(name) => (bytes(name)?, "B/s"),
+            None => (bytes(name)?, "B"),
         },
-    };
-    Some((number.trim_end().parse::<f64>().ok()? * scale, base))
+    })
 }

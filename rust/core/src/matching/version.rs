@@ -47,7 +47,8 @@ impl Range {
 
     fn admits(&self, version: &Version, sign: &str, bound: &Version) -> bool {
         let order = version.compare(bound);
-        let same_release = || version.compare_release(bound).is_eq();
+        let same_release =
+            || version.width() == bound.width() && version.compare_release(bound).is_eq();
         let gated = self.dialect == Dialect::Version
             && version.is_prerelease()
             && !(bound.is_prerelease() && same_release());
@@ -63,7 +64,7 @@ impl Range {
                 let written = bound.segments.len();
                 order.is_ge()
                     && version.is_prerelease() == bound.is_prerelease()
-                    && version.segments.len().max(3) >= written
+                    && version.width() >= written
                     && (0..written - 1).all(|at| version.segment(at) == bound.segment(at))
             }
         }
@@ -94,6 +95,10 @@ impl Version {
         !self.prerelease.is_empty()
     }
 
+    fn width(&self) -> usize {
+        self.segments.len().max(3)
+    }
+
     fn segment(&self, at: usize) -> i64 {
         self.segments.get(at).copied().unwrap_or(0)
     }
@@ -106,6 +111,8 @@ impl Version {
     fn compare(&self, other: &Self) -> Ordering {
         self.compare_release(other).then_with(|| {
             match (self.is_prerelease(), other.is_prerelease()) {
+                // To Nomad, 1.2.0.0-beta and 1.2.0 are equal.
+                _ if self.width() != other.width() => Ordering::Equal,
                 (true, true) => compare_labels(&self.prerelease, &other.prerelease),
                 (mine, theirs) => theirs.cmp(&mine),
             }

@@ -124,7 +124,7 @@ fn parse_amount(text: &str, resource: &str, round: Round) -> Option<f64> {
 }
 
 /// The bytes in a lower-case unit such as `gib`, `gi`, `gb` or `g`.
-pub(crate) fn bytes_in(unit: &str) -> Option<u128> {
+fn bytes_in(unit: &str) -> Option<u128> {
     let prefix = unit.strip_suffix('b').unwrap_or(unit);
     let (prefix, base) = prefix.strip_suffix('i').map_or((prefix, 1000u128), |p| (p, 1024));
     let power = ["", "k", "m", "g", "t", "p", "e"].iter().position(|known| *known == prefix)?;

@@ -26,10 +26,16 @@ impl Round<'_, '_> {
             drop(active);
             if is_only_system {
                 self.clear(node);
-            } else if let Some(deadline) = self.state.node(node).deadline {
-                self.wake_at(deadline);
             }
         }
+    }
+
+    /// The first deadline at which a drain would have something to stop.
+    pub(super) fn next_deadline(&self) -> Option<f64> {
+        let is_busy =
+            |&&node: &&NodeId| self.state.allocations_on(node).any(|a| a.status.is_active());
+        let busy = self.state.tallies().draining.iter().filter(is_busy);
+        busy.filter_map(|&node| self.state.node(node).deadline).reduce(f64::min)
     }
 
     fn clear(&mut self, node: NodeId) {

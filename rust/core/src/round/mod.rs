@@ -90,7 +90,6 @@ impl Round<'_, '_> {
         let jobs = self.jobs_needing_attention();
         jobs.iter().for_each(|&job| self.stop_unwanted(job));
         self.replace_moving(&jobs)?;
-        self.finish_draining();
         self.sync_queue();
         jobs.iter().try_for_each(|&job| self.fill_nodes(job))?;
 
@@ -157,7 +156,11 @@ impl Round<'_, '_> {
     fn outcome(&mut self) -> Outcome {
         let timer = self.state.tallies().timers.first().map(|timer| f64::from_bits(timer.0));
         let retry = self.preemptor.as_ref().and_then(|preemptor| preemptor.retry_at);
-        timer.into_iter().chain(retry).for_each(|time| self.wake_at(time));
+        timer
+            .into_iter()
+            .chain(retry)
+            .chain(self.next_deadline())
+            .for_each(|time| self.wake_at(time));
         let mut stopped = std::mem::take(&mut self.stopped);
         stopped.retain(|&id| !self.state.allocation(id).status.is_active());
         stopped.sort_unstable();

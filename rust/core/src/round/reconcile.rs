@@ -40,6 +40,7 @@ impl Round<'_, '_> {
                     job.groups().try_for_each(|(lane, _)| self.roll(id, lane))?;
                 }
             }
+            self.finish_draining();
             if self.stopped.len() == stops {
                 return Ok(());
             }
