@@ -9,7 +9,7 @@ import fairpack as fp
 _GROUP_FIELDS = set(fp.Group.__struct_fields__) - {"name", "resources"}
 
 
-def node(name, cpu=8000, memory=8192, resources=None, **fields):
+def node(name, /, cpu=8000, memory=8192, resources=None, **fields):
     return fp.Node(name, {"cpu": cpu, "memory": memory, **(resources or {})}, **fields)
 
 
