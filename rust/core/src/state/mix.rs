@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Job, State};
@@ -14,6 +14,8 @@ use crate::model::{Demand, GPU, Selector, Shared, Strategy};
 
 const MAX_SHAPES: usize = 512;
 const MAX_RECENT: usize = 1024;
+/// Up to this many sets of rules, a new one is folded in at once.
+const FEW_SELECTORS: usize = 32;
 /// The weight of one new copy. Older ones fade to fractions of it.
 const COPY: u64 = 1 << 10;
 /// The weights never add up to more than this many copies, and no one offer counts for more.
@@ -78,7 +80,21 @@ impl State {
 impl Mix {
     /// Whether enough has been offered to make a difference.
     fn is_due(&self) -> bool {
-        self.recent.len() >= MAX_RECENT || 4 * total(&self.recent) >= total(&self.shapes)
+        self.recent.len() >= MAX_RECENT
+            || 4 * total(&self.recent) >= total(&self.shapes)
+            || self.recent.last().is_some_and(|last| self.is_news(&last.demand))
+    }
+
+    /// Whether a demand has rules or resources that no shape has, while that is still rare.
+    fn is_news(&self, demand: &Demand) -> bool {
+        let demands = || self.shapes.iter().map(|shape| &shape.demand);
+        let is_akin = |known: &Demand| {
+            known.selector == demand.selector
+                && demand.ask.iter().all(|(r, _)| r < GPU || known.ask.get(r) > 0)
+        };
+        self.shapes.len() < MAX_SHAPES
+            && !demands().any(is_akin)
+            && demands().map(|d| &d.selector).collect::<FxHashSet<_>>().len() < FEW_SELECTORS
     }
 
     fn folded(&self) -> Self {

@@ -10,6 +10,9 @@ use crate::filter::{Eligible, Filters};
 use crate::model::{CPU, GPU, MEMORY, NodeId, Resource, WHOLE_DEVICE};
 use crate::state::{State, Weighted, When};
 
+/// So that a finely divided resource does not drown out the devices.
+const MOST_UNITS_PER_NODE: f64 = 8.0;
+
 pub struct Market {
     /// CPU, memory, and all else that the mix asks for, sorted.
     pub columns: Vec<Resource>,
@@ -152,7 +155,7 @@ fn supply(
     nodes.map(of).sum::<i64>() as f64
 }
 
-/// If a resource is scarce, the amount that counts as one: a device, or else the mean ask.
+/// If a resource is scarce, the amount that counts as one: a device, or about one ask.
 ///
 /// Devices always are. A custom resource is if most nodes lack it, or if the work that asks for
 /// it uses it up at least half as fast as the CPU and memory of the nodes that have it.
@@ -168,6 +171,8 @@ fn scarce_unit(state: &State, resource: Resource) -> Option<f64> {
     let owners = || state.node_ids().filter(|&node| state.load(node).line(resource).usable > 0);
     let pace = |r| asked(r) / supply(state, owners(), r, None).max(1.0);
     let is_rare = 2 * owners().count() <= state.node_ids().count();
+    let mean_ask = asked(resource) / shapes().map(|shape| shape.weight as f64).sum::<f64>();
+    let mean_stock = supply(state, owners(), resource, None) / owners().count().max(1) as f64;
     (is_rare || 2.0 * pace(resource) >= pace(CPU).max(pace(MEMORY)))
-        .then(|| asked(resource) / shapes().map(|shape| shape.weight as f64).sum::<f64>())
+        .then(|| mean_ask.max(mean_stock / MOST_UNITS_PER_NODE))
 }

@@ -10,8 +10,9 @@ use std::collections::BTreeMap;
 use crate::model::WHOLE_DEVICE;
 
 const WHOLE: usize = WHOLE_DEVICE as usize;
-/// Beyond this many sizes, shares are rounded up until there are no more.
+/// Shares are rounded up until there are no more sizes than this, and no larger a knapsack.
 const MAX_SIZES: usize = 32;
+const MAX_CELLS: usize = 8000;
 const MAX_PIVOTS: usize = 8 * MAX_SIZES;
 const EPSILON: f64 = 1e-9;
 /// Above any set of shares, so that a device in use is filled before another is begun.
@@ -25,7 +26,7 @@ impl Prices {
     /// `shares` are sizes below a whole device, each with how often it is asked for.
     pub fn new(shares: &[(i32, f64)]) -> Self {
         let sizes = few_sizes(shares);
-        let step = sizes.keys().fold(WHOLE, |step, &size| gcd(step, size));
+        let step = common_step(&sizes);
         let (sizes, counts): (Vec<_>, Vec<_>) = sizes.iter().map(|(s, n)| (s / step, *n)).unzip();
         let fills = solve(&sizes, &counts, WHOLE / step);
         let price = |free: usize| (fills[free / step].worth.min(1.0) * WHOLE as f64 + 0.5) as i32;
@@ -44,11 +45,15 @@ fn few_sizes(shares: &[(i32, f64)]) -> BTreeMap<usize, f64> {
         for &(size, count) in shares {
             *sizes.entry((size as usize).next_multiple_of(step)).or_default() += count;
         }
-        if sizes.len() <= MAX_SIZES {
+        if sizes.len() <= MAX_SIZES && sizes.len() * WHOLE / common_step(&sizes) <= MAX_CELLS {
             break;
         }
     }
     sizes
+}
+
+fn common_step(sizes: &BTreeMap<usize, f64>) -> usize {
+    sizes.keys().fold(WHOLE, |step, &size| gcd(step, size))
 }
 
 fn gcd(a: usize, b: usize) -> usize {
