@@ -12,6 +12,8 @@ from fairpack.cli.failures import reported
 COMMANDS: list[str] = [
     # One a line, in the order of --help.
     "plan",
+    "what-if",
+    "size",
     "replay",
     "sweep",
     "validate",

@@ -45,6 +45,7 @@ class Inputs:
     var_files: Sequence[str] = ()
     mhz_per_core: float | None = None
     counts_mhz: bool = field(default=False, init=False)
+    has_read_nodes: bool = field(default=False, init=False)
 
     @property
     def names_a_cluster(self) -> bool:
@@ -92,6 +93,7 @@ class Inputs:
 
     def read_nodes(self, path: str, extras: Sequence[str] = ()) -> Loaded[Node]:
         """A nodes file, with CPU in the cluster's unit."""
+        self.has_read_nodes = True
         return self._in_cluster_unit(files.read_nodes(path, extras), path)
 
     def read_jobs(self, path: str, text: str | None = None) -> Loaded[Job]:
@@ -104,7 +106,7 @@ class Inputs:
         job = parse_job(
             path, text, self.variables, self.var_files, self.mhz_per_core, self.counts_mhz
         )
-        if self.names_a_cluster and not self.counts_mhz:
+        if (self.names_a_cluster or self.has_read_nodes) and not self.counts_mhz:
             self._mind_units(f"{path} counts CPU in MHz, and the nodes in thousandths of a core")
         return without_lines("jobs", [job], path)
 

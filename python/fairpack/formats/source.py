@@ -49,7 +49,7 @@ def blaming(*files: Loaded[Any]) -> Iterator[None]:
 def _locate(error: InputError, files: Sequence[Loaded[Any]]) -> FileError | None:
     steps: Steps = tuple(int(index) if index else key for index, key in _STEP.findall(error.field))
     match steps:
-        case ("nodes" | "jobs" as kind, int(index), *rest):
+        case ("nodes" | "node_types" | "jobs" as kind, int(index), *rest):
             for file in (file for file in files if file.kind == kind):
                 if index < len(file.items):
                     return file.error(error.cause, index, tuple(rest))

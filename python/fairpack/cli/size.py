@@ -1,0 +1,142 @@
+"""`fairpack size`: how many machines of which type."""
+
+import dataclasses
+import math
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import click
+import msgspec
+from msgspec.structs import asdict, replace
+
+from fairpack import _core
+from fairpack.cli import inputs as shared
+from fairpack.cli import outcomes, terminal
+from fairpack.cli.outcomes import heading, total
+from fairpack.cluster import Cluster
+from fairpack.formats.source import blaming
+from fairpack.models import Node, Resources
+from fairpack.sim.node_types import priced
+from fairpack.sim.rehearsal import Stage
+from fairpack.sim.sizing import Fleet, Purchase, size_for
+from fairpack.wording import counted
+
+_PLACES_SHOWN = 6
+
+
+@click.command("size")
+@click.argument("jobs", nargs=-1)
+@click.option(
+    "--node-types", required=True, metavar="FILE", help="A nodes file with a price for each."
+)
+@click.option(
+    "--survive", metavar="PROPERTY", help="Buy enough to lose any one rack, zone or node."
+)
+@click.option("--budget", default=1.0, show_default=True, help="Scale the effort of the search.")
+@shared.options()
+@click.option("--output", metavar="FILE", help="Write the new nodes as a nodes file, in JSON.")
+@click.option("--all", "show_all", is_flag=True, help="Do not cut long lists short.")
+@click.option("--json", "as_json", is_flag=True, help="Print the whole answer as JSON.")
+def command(
+    inputs: shared.Inputs,
+    jobs: tuple[str, ...],
+    node_types: str,
+    survive: str | None,
+    budget: float,
+    output: str | None,
+    show_all: bool,
+    as_json: bool,
+) -> None:
+    """Find a cheap set of machines on which JOBS all run.
+
+    A type's datacenter, meta or attributes may list where it can go: r1|r2|r3, or r1..r8. With
+    --nodes, --state or --nomad, the answer is what to add to that cluster.
+
+    \b
+    Example:
+      fairpack size jobs.yaml --node-types types.csv --survive meta.rack
+
+    Exits with 0 if the fleet is enough, 1 if no fleet of these types is, and 2 for bad input.
+    """
+    if not jobs and inputs.state is None and inputs.nomad is None:
+        raise click.UsageError("name at least one file of jobs")
+    with terminal.progress("Reading"):
+        stage = Stage(_starting_point(inputs))
+        loaded = inputs.read_nodes(node_types, extras=["price"])
+        known = stage.catch_up().shortfalls
+        inputs.submit(stage.cluster, jobs)
+    with terminal.progress("Sizing"), blaming(dataclasses.replace(loaded, kind="node_types")):
+        fleet = size_for(stage, known, priced(loaded), survive, budget)
+    fleet = replace(fleet, nodes=[_in_file_unit(node, inputs) for node in fleet.nodes])
+    if output is not None:
+        Path(output).write_bytes(msgspec.json.format(msgspec.json.encode({"nodes": fleet.nodes})))
+    if as_json:
+        terminal.show_json({"ok": fleet.ok, "counts": fleet.counts, **asdict(fleet)})
+    else:
+        _show(fleet, survive, None if show_all else outcomes.SHOWN)
+    sys.exit(0 if fleet.ok else 1)
+
+
+def _starting_point(inputs: shared.Inputs) -> Cluster:
+    if inputs.names_a_cluster:
+        return inputs.cluster()
+    cluster = Cluster()
+    inputs.configure(cluster)
+    return cluster
+
+
+def _in_file_unit(node: Node, inputs: shared.Inputs) -> Node:
+    """Nodes files count CPU in thousandths of a core, even beside a cluster that counts MHz."""
+    if not inputs.counts_mhz:
+        return node
+    scale = Fraction(str(inputs.mhz_per_core or 1000)) / 1000
+
+    def unscaled(amounts: Resources) -> Resources:
+        if "cpu" not in amounts:
+            return amounts
+        return {**amounts, "cpu": math.ceil(int(_core.amount("cpu", amounts["cpu"])) / scale)}
+
+    return replace(node, resources=unscaled(node.resources), reserved=unscaled(node.reserved))
+
+
+def _show(fleet: Fleet, survive: str | None, limit: int | None) -> None:
+    if fleet.nodes:
+        bought = f"{counted(len(fleet.nodes), 'node')} at a cost of {_money(fleet.cost)}"
+        is_optimal = fleet.cost <= fleet.lower_bound
+        bound = "as much" if is_optimal else _money(fleet.lower_bound)
+        terminal.show(terminal.text(bought, "bold") + f"; any fleet costs at least {bound}")
+        terminal.show("")
+        rows: list[list[object]] = [
+            [p.type, f"{p.count:,}", _money(p.price), _money(p.count * p.price), _places(p, limit)]
+            for p in fleet.purchases
+        ]
+        headers = ["type", "nodes", "price", "cost", "where" * any(row[-1] for row in rows)]
+        terminal.show(terminal.table(headers, rows, right=(1, 2, 3)))
+    else:
+        terminal.show("No new nodes are needed" if fleet.ok else "No new nodes would help")
+    outcomes.show_utilisation({"utilisation": fleet.utilisation})
+    if fleet.unplaced:
+        unplaced = counted(total(fleet.unplaced), "allocation")
+        heading(f"{unplaced} cannot be placed on any number of these types", "bold red")
+        outcomes.show_stranded(fleet.unplaced, limit)
+    if fleet.hurt:
+        heading("No number of these types makes up for the loss of", "bold red")
+        outcomes.show_hurt(fleet.hurt, survive or "", limit)
+    if fleet.ok:
+        losses = f", and again without each {survive}" if survive else ""
+        terminal.show("")
+        terminal.show(terminal.text(f"Checked: the scheduler placed everything{losses}.", "green"))
+
+
+def _money(amount: float) -> str:
+    return f"{amount:,.12g}"
+
+
+def _places(purchase: Purchase, limit: int | None) -> str:
+    def tally(counts: dict[str, int]) -> str:
+        if limit is not None and len(counts) > _PLACES_SHOWN:
+            return f"{len(counts):,} values, up to {max(counts.values()):,} in each"
+        return ", ".join(f"{count:,} in {value}" for value, count in counts.items())
+
+    return "; ".join(f"{name}: {tally(counts)}" for name, counts in purchase.places.items())

@@ -1,0 +1,195 @@
+"""What-if questions: makes a change in a trial, plays it out, and says what came of it."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from numbers import Integral
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fairpack.cluster import Cluster
+from fairpack.errors import FairpackWarning, InputError
+from fairpack.models import Job, Node
+from fairpack.results import Allocation, Utilisation
+from fairpack.sim.rehearsal import Play, Shortfalls, Stage
+from fairpack.sim.selection import nodes_by, property_target, select_group, select_nodes, texts
+from fairpack.sim.stranded import Stranded, explained, newly_stranded
+
+_EXPLAINED = 200
+_EXPLAINED_PER_LOSS = 1
+_NOT_WANTED = ("job stopped", "scaled down")
+
+
+class Move(Struct, frozen=True, gc=False):
+    """One copy's way from the node `source` to the node `target`; either may be None.
+
+    For a row from `place`, `job` and `group` are None and `index` is the allocation's id.
+    """
+
+    job: str | None
+    group: str | None
+    index: int
+    source: str | None
+    target: str | None
+    reason: str
+
+
+class Loss(Struct, frozen=True):
+    """What follows from losing the nodes that have one `value` of a property.
+
+    `placed` counts the placements that the loss brings about.
+    """
+
+    value: str
+    nodes: int
+    placed: int
+    stranded: list[Stranded]
+    after: dict[str, Utilisation]
+
+
+class Outcome(Struct, frozen=True):
+    """The answer to a what-if question.
+
+    `stopped` is work that is not meant to come back, such as a lost node's system jobs. The
+    counts of waiting copies include work that the change had nothing to do with.
+    """
+
+    moved: list[Move]
+    started: list[Move]
+    stopped: list[Move]
+    stranded: list[Stranded]
+    waiting_before: int
+    waiting_after: int
+    before: dict[str, Utilisation]
+    after: dict[str, Utilisation]
+    losses: list[Loss]
+
+    @property
+    def hurt(self) -> list[Loss]:
+        """Those of `losses` that strand work."""
+        return [loss for loss in self.losses if loss.stranded]
+
+    @property
+    def ok(self) -> bool:
+        return not self.stranded and not self.hurt
+
+    def __repr__(self) -> str:
+        counts = (
+            f"{len(self.moved)} moved, {len(self.started)} started, {len(self.stopped)} stopped"
+        )
+        losses = f"; {len(self.hurt)} of {len(self.losses)} losses hurt" if self.losses else ""
+        return f"<Outcome: {counts}, {sum(each.count for each in self.stranded)} stranded{losses}>"
+
+
+def what_if(
+    cluster: Cluster,
+    *,
+    lose: str | Iterable[str] = (),
+    drain: str | Iterable[str] = (),
+    add: Node | Iterable[Node] = (),
+    submit: Job | Iterable[Job] = (),
+    scale: Mapping[str, int | str] | None = None,
+    stop: str | Iterable[str] = (),
+    lose_any: str | None = None,
+) -> Outcome:
+    """What would follow if all these changes came at once? The cluster is left as it was.
+
+    `lose` and `drain` take node ids, node names, or "meta.rack=r3". `scale` maps "job" or
+    "job.group" to a count, or to "+2" or "-2". After the changes, `lose_any` tries the loss of
+    each value of a property, such as "meta.rack", by itself.
+    """
+    if not isinstance(cluster, Cluster):
+        raise InputError(f"must be a fairpack.Cluster, not {type(cluster).__name__}", "cluster")
+    with cluster.trial():
+        stage = Stage(cluster)
+        waiting, before = stage.catch_up().shortfalls, cluster.utilisation()
+
+        cluster.add_nodes(add)
+        cluster.submit(submit, now=stage.now)
+        _scale(stage, {} if scale is None else scale)
+        cluster.stop(texts(stop, "stop"), now=stage.now)
+        drained = select_nodes(cluster, drain, "drain")
+        cluster.set_node_mode(drained, "draining", now=stage.now, deadline=None)
+        play = stage.lose(select_nodes(cluster, lose, "lose"))
+
+        stranded = explained(cluster, newly_stranded(play, waiting), _EXPLAINED)
+        moves = list(_moves(cluster, play))
+        # They are empty by now, and their room is no longer on offer.
+        cluster.set_node_status(drained, "down", now=stage.now)
+        target = None if lose_any is None else property_target(cluster, lose_any, "lose_any")
+        return Outcome(
+            moved=[move for move in moves if move.source and move.target],
+            started=[move for move in moves if not move.source],
+            stopped=[move for move in moves if not move.target],
+            stranded=stranded,
+            waiting_before=_count(waiting),
+            waiting_after=_count(play.shortfalls),
+            before=before,
+            after=cluster.utilisation(),
+            losses=[] if target is None else try_losses(stage, target, play.shortfalls),
+        )
+
+
+def _count(shortfalls: Shortfalls) -> int:
+    return sum(each.missing + each.outdated for each in shortfalls.values())
+
+
+def _scale(stage: Stage, counts: Mapping[str, int | str]) -> None:
+    if not isinstance(counts, Mapping):
+        raise InputError(f'must be a mapping such as {{"web": 10}}, not {counts!r:.60}', "scale")
+    for name in texts(list(counts), "scale"):
+        job, group = select_group(stage.cluster, name, "scale")
+        try:
+            scaled = replace(group, count=_new_count(group.count, counts[name]))
+            groups = [scaled if other is group else other for other in job.groups]
+            stage.cluster.submit(replace(job, groups=groups), now=stage.now)
+        except InputError as error:
+            raise InputError(error.cause, f"scale[{name!r}]") from None
+
+
+def _new_count(old: int, wanted: int | str) -> int:
+    if isinstance(wanted, Integral) and not isinstance(wanted, bool):
+        return int(wanted)
+    if isinstance(wanted, str) and (found := re.fullmatch(r"\s*([+-]?)[0-9]{1,10}\s*", wanted)):
+        return int(wanted) + (old if found[1] else 0)
+    raise InputError(f'must be a count such as 10, "+2" or "-2", not {wanted!r:.60}')
+
+
+def try_losses(stage: Stage, target: str, waiting: Shortfalls) -> list[Loss]:
+    cluster, losses = stage.cluster, []
+    for value, nodes in nodes_by(cluster, target).items():
+        if value is None:
+            cause = f"{target} is not set on {len(nodes):,} of the nodes, such as {nodes[0]!r}"
+            warnings.warn(f"{cause}; their loss is not tried", FairpackWarning, stacklevel=3)
+            continue
+        with cluster.trial():
+            play = stage.lose(nodes)
+            stranded = explained(cluster, newly_stranded(play, waiting), _EXPLAINED_PER_LOSS)
+            placed = play.count_placed()
+            losses.append(Loss(value, len(nodes), placed, stranded, cluster.utilisation()))
+    return losses
+
+
+def _moves(cluster: Cluster, play: Play) -> Iterator[Move]:
+    """From where each copy began to where it ended. Stranded ones are left out."""
+    is_per_node = cache(lambda job: cluster.job(job).type in ("system", "sysbatch"))
+    left = {a.id: a for listing in play.left for a in listing if a.job is not None}
+    placed = {a.id: a for listing in play.placed for a in listing}
+    sources = {_seat(a, is_per_node): a for a in left.values() if a.id not in placed}
+    for new in (a for a in placed.values() if a.id not in left):
+        old = sources.pop(_seat(new, is_per_node), None)
+        source, reason = (old.node, old.reason) if old else (None, new.reason)
+        yield Move(new.job, new.group, new.index, source, new.node, reason)
+    for old in sources.values():
+        if old.reason in _NOT_WANTED or is_per_node(old.job):
+            yield Move(old.job, old.group, old.index, old.node, None, old.reason)
+    for retry in play.retries:
+        for row, node in retry.pairs():
+            if node is not None:
+                yield Move(None, None, row.id, row.node, node, row.reason)
+
+
+def _seat(copy: Allocation, is_per_node: Callable[[str | None], bool]) -> tuple[object, ...]:
+    return copy.job, copy.group, copy.node if is_per_node(copy.job) else copy.index

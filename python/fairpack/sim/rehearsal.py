@@ -1,0 +1,158 @@
+"""Plays a cluster's rounds to their end, in the part of a caller for whom nothing goes wrong."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from fairpack import _core
+from fairpack.cluster import Cluster
+from fairpack.results import Allocation, Allocations, Amounts, Plan, Rows
+from fairpack.sim.selection import nodes_by
+from fairpack.wire import unpack
+
+_AMOUNT = "resources."
+
+
+class Shortfall(Struct, frozen=True):
+    """A group's copies that do not run, and those that run but should have been replaced."""
+
+    job: str
+    group: str
+    missing: int
+    outdated: int
+    resources: Amounts
+
+
+Shortfalls = dict[tuple[str, str], Shortfall]
+
+
+class RowKind(NamedTuple):
+    """All that is known of what a row from `place` needs. Its constraints are not kept."""
+
+    user: str
+    pool: str
+    resources: tuple[tuple[str, int | float], ...]
+
+
+class Retry(NamedTuple):
+    """The rows at `positions` of `old`, placed again."""
+
+    old: Allocations
+    positions: NDArray[np.intp]
+    pool: str
+    new: Rows
+
+    def pairs(self) -> Iterator[tuple[Allocation, str | None]]:
+        """Each old row, with the node of its successor."""
+        old = list(self.old)
+        rows = (old[at] for at in self.positions.tolist())
+        return zip(rows, self.new.nodes, strict=True)
+
+
+class Play:
+    """What happened between a change and the rest that followed it."""
+
+    def __init__(self) -> None:
+        self.left: list[Allocations] = []
+        self.placed: list[Allocations] = []
+        self.retries: list[Retry] = []
+        self.shortfalls: Shortfalls = {}
+
+    def count_placed(self) -> int:
+        rows = sum(int(np.count_nonzero(retry.new.ids >= 0)) for retry in self.retries)
+        return rows + sum(map(len, self.placed))
+
+    def homeless_rows(self) -> Counter[RowKind]:
+        return Counter(
+            RowKind(row.user, retry.pool, tuple(row.resources.items()))
+            for retry in self.retries
+            if retry.new.ids.min() < 0
+            for row, node in retry.pairs()
+            if node is None
+        )
+
+
+class Stage:
+    """A cluster that is inside a trial, or is a fork. Its clock stands still.
+
+    What is told to stop exits at once, what is placed is healthy at once, and a drain's deadline
+    comes when nothing else can move.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.now = cluster.now or 0.0
+        self._pools = nodes_by(cluster, "${node.pool}")
+
+    def catch_up(self) -> Play:
+        """Sees through all that was under way."""
+        cluster = self.cluster
+        stopping, gated = cluster._ask(_core.awaited, cluster._engine)
+        cluster.finish(stopping, now=self.now)
+        cluster.mark_healthy(gated, now=self.now)
+        return self.play()
+
+    def lose(self, nodes: Sequence[str]) -> Play:
+        return self.play(self.cluster.set_node_status(nodes, "down", now=self.now))
+
+    def play(self, lost: Allocations | None = None) -> Play:
+        cluster, play = self.cluster, Play()
+        play.left += [lost] if lost else []
+        plan = self._run_rounds(play)
+        if draining := unpack(cluster._ask(_core.draining_nodes, cluster._engine)):
+            cluster.set_node_mode(draining, "draining", now=self.now, deadline=0)
+            plan = self._run_rounds(play)
+        # Last, because jobs have a queue that would place them before their owner asked again.
+        for listing in play.left:
+            rows = cluster._ask(_core.rows_among, cluster._engine, listing._listing)
+            play.retries += self._retry(Allocations(rows)) if len(rows) else []
+        if plan.waiting:
+            play.shortfalls = self.shortfalls()
+        return play
+
+    def shortfalls(self) -> Shortfalls:
+        packed = self.cluster._ask(_core.shortfalls, self.cluster._engine)
+        return {(s.job, s.group): s for s in msgspec.msgpack.decode(packed, type=list[Shortfall])}
+
+    def _run_rounds(self, play: Play) -> Plan:
+        cluster, now = self.cluster, self.now
+        is_rolling = False
+        while True:
+            plan = cluster.schedule(now=now)
+            if not plan.placed and not plan.stopped:
+                return plan
+            play.placed.append(plan.placed)
+            if plan.stopped:
+                play.left.append(plan.stopped)
+                cluster.finish(plan.stopped.ids, now=now)
+                is_rolling = True
+            # Health matters only to a paced replacement, and that begins with a stop.
+            if is_rolling:
+                cluster.mark_healthy(plan.placed.ids, now=now)
+
+    def _retry(self, rows: Allocations) -> Iterator[Retry]:
+        """Asks for the same amounts again, for the same user and in the same pool."""
+        columns = rows.columns()
+        amounts = {
+            name.removeprefix(_AMOUNT): column
+            for name, column in columns.items()
+            if name.startswith(_AMOUNT)
+        }
+        batches = defaultdict(list)
+        for at, (user, node) in enumerate(zip(columns["user"], columns["node"], strict=True)):
+            batches[user, self._pool_of.get(node) or self.cluster.node(node).pool].append(at)
+        for (user, pool), batch in batches.items():
+            positions = np.array(batch)
+            asked = {name: column[positions] for name, column in amounts.items()}
+            new = self.cluster.place(asked, user=user, pool=pool, now=self.now)
+            yield Retry(rows, positions, pool, new)
+
+    @cached_property
+    def _pool_of(self) -> dict[str, str | None]:
+        return {node: pool for pool, nodes in self._pools.items() for node in nodes}
