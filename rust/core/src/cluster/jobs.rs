@@ -11,6 +11,8 @@ use crate::model::{
 };
 use crate::state::{Deployment, DeploymentStatus, Effect, Job, Phase, Seat, Status};
 
+const PREFETCHED: usize = 64;
+
 impl Cluster {
     /// Adds or updates jobs. One that is unchanged and was not stopped is left alone.
     pub fn submit(&mut self, specs: Vec<JobSpec>, now: Time, pulse: &mut Pulse) -> Result<()> {
@@ -180,6 +182,11 @@ impl Cluster {
     ) -> Result<()> {
         for (row, &id) in ids.iter().enumerate() {
             pulse.beat(row as u64)?;
+            if row % PREFETCHED == 0 && ids.len() > 1 {
+                self.state.prefetch(
+                    ids[row..].iter().take(PREFETCHED).map(|&id| AllocationId(id as u64)),
+                );
+            }
             if let Some(allocation) = self.live_allocation(id).at_row("ids", row)? {
                 let id = allocation.id;
                 change(self, id);

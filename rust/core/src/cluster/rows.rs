@@ -152,7 +152,7 @@ impl Cluster {
             let (standing, prefer) =
                 (&indexes.standings.refresh(state)[account], state.find_nodes(&rules.prefer));
             let first_id = state.facts().allocations.next_id();
-            let mut rows = Rows { first_id, nodes: Vec::with_capacity(count), devices: Vec::new() };
+            let (mut nodes, mut devices) = (Vec::with_capacity(count), Vec::new());
             let mut ask = Ask::default();
             for row in 0..count {
                 pulse.beat(row as u64)?;
@@ -173,11 +173,10 @@ impl Cluster {
                     standing.over_quota(active, |resource| ask.get(resource).into()).is_none();
                 let request = Request { prefer: &prefer, may_wait: false, ..Request::new(&demand) };
                 let choice = is_allowed.then(|| indexes.placer.choose(state, &request)).flatten();
-                rows.nodes
-                    .push(choice.as_ref().map(|choice| state.node(choice.node).spec.id.clone()));
+                nodes.push(choice.as_ref().map(|choice| choice.node));
                 if let Some(choice) = choice {
                     if !choice.grant.devices.is_empty() {
-                        rows.devices.push((row, choice.grant.devices.clone()));
+                        devices.push((row, choice.grant.devices.clone()));
                     }
                     state.apply(Effect::Issue(state.draft(
                         account,
@@ -188,7 +187,15 @@ impl Cluster {
                 }
                 selector = demand.selector;
             }
-            Ok(rows)
+            // Apart from the loop above, so that the waits for the names' memory overlap.
+            let names: Vec<_> =
+                nodes.into_iter().map(|id| Some(&state.node(id?).spec.id)).collect();
+            std::hint::black_box(names.iter().flatten().map(|name| Arc::strong_count(name)).max());
+            Ok(Rows {
+                first_id,
+                nodes: names.into_iter().map(Option::<&Name>::cloned).collect(),
+                devices,
+            })
         })
     }
 

@@ -115,6 +115,12 @@ impl Test {
         self.left.is_about_devices() || self.right.is_about_devices()
     }
 
+    /// For `=` and `!=`, which give the other answer whenever the two sides differ.
+    pub fn answer_if_equal(&self) -> Option<bool> {
+        matches!(self.operator, Operator::Equal | Operator::NotEqual)
+            .then_some(self.operator == Operator::Equal)
+    }
+
     /// A question about devices holds for a node if it does for any of its devices.
     pub fn holds_for(&self, node: &NodeSpec) -> bool {
         if self.is_about_devices() {

@@ -14,8 +14,16 @@ impl<T: Copy + Ord> Tournament<T> {
         let mut tree = Vec::with_capacity(2 * count);
         tree.resize(count, least);
         tree.extend(leaves);
-        for at in (1..count).rev() {
-            tree[at] = tree[2 * at].max(tree[2 * at + 1]);
+        // A stretch of parents at a time, whose children all lie beyond it.
+        let mut end = count;
+        while end > 1 {
+            let (start, (parents, rest)) = (end.div_ceil(2), tree.split_at_mut(end));
+            let children = rest[2 * start - end..].chunks_exact(2);
+            parents[start..]
+                .iter_mut()
+                .zip(children)
+                .for_each(|(parent, two)| *parent = two[0].max(two[1]));
+            end = start;
         }
         Self { tree, least }
     }

@@ -1,6 +1,6 @@
 //! The vector kernels. Each is written once, as a loop over lanes, and compiled for every level.
 
-use pulp::Arch;
+use pulp::{Arch, Simd, WithSimd};
 
 use crate::score::{Fit, UNFIT};
 
@@ -106,20 +106,7 @@ impl Level {
 
     /// Scores a block, and returns the lanes that reach `floor`, which must not be negative.
     pub fn score(self, block: &Block, probe: &Probe, floor: i32, scores: &mut Lanes<i32>) -> Mask {
-        self.arch.dispatch(
-            #[inline(always)]
-            || {
-                let probe = *probe;
-                let found = each_lane(|lane| {
-                    let cpu = (block.cpu[lane].wrapping_sub(probe.cpu), block.cpu_scale[lane]);
-                    let memory =
-                        (block.memory[lane].wrapping_sub(probe.memory), block.memory_scale[lane]);
-                    probe.fit.score(cpu, memory)
-                });
-                *scores = found;
-                reaching(&found, floor)
-            },
-        )
+        self.arch.dispatch(Sift { lanes: Scores { block, probe: *probe }, floor, out: scores })
     }
 
     /// As [`Self::score`], for lanes that each stand for many nodes: none scores more than this.
@@ -133,42 +120,93 @@ impl Level {
         floor: i32,
         bounds: &mut Lanes<i32>,
     ) -> Mask {
-        self.arch.dispatch(
-            #[inline(always)]
-            || {
-                let probe = *probe;
-                let found = each_lane(|lane| {
-                    let left = |room: i32, ask: i32| room.wrapping_sub(ask).max(0);
-                    let cpu = (left(corner.cpu[lane], probe.cpu), corner.cpu_scale[lane]);
-                    let memory =
-                        (left(corner.memory[lane], probe.memory), corner.memory_scale[lane]);
-                    let bound = probe.fit.score(cpu, memory);
-                    let may_fit =
-                        (most.cpu[lane] >= probe.cpu) & (most.memory[lane] >= probe.memory);
-                    if may_fit { bound } else { UNFIT }
-                });
-                *bounds = found;
-                reaching(&found, floor)
-            },
-        )
+        self.arch.dispatch(Sift {
+            lanes: Bounds { corner, most, probe: *probe },
+            floor,
+            out: bounds,
+        })
     }
 
     /// The lanes that are at least `floor`.
     pub fn at_least(self, values: &Lanes<i32>, floor: i32) -> Mask {
-        self.arch.dispatch(
-            #[inline(always)]
-            || reaching(values, floor),
+        self.arch.dispatch(AtLeast { values, floor })
+    }
+}
+
+// Structs and not closures: a kernel gets its instruction set only by being inlined into the
+// dispatch, and nothing can force that on a closure.
+
+trait PerLane {
+    fn value(&self, lane: usize) -> i32;
+}
+
+struct Scores<'a> {
+    block: &'a Block,
+    probe: Probe,
+}
+
+impl PerLane for Scores<'_> {
+    #[inline(always)]
+    fn value(&self, lane: usize) -> i32 {
+        let Self { block, probe } = self;
+        probe.fit.score(
+            (block.cpu[lane].wrapping_sub(probe.cpu), block.cpu_scale[lane]),
+            (block.memory[lane].wrapping_sub(probe.memory), block.memory_scale[lane]),
         )
     }
 }
 
-#[inline(always)]
-fn each_lane(value: impl Fn(usize) -> i32) -> Lanes<i32> {
-    let mut values = [0; LANES];
-    for (lane, slot) in values.iter_mut().enumerate() {
-        *slot = value(lane);
+struct Bounds<'a> {
+    corner: &'a Block,
+    most: &'a Block,
+    probe: Probe,
+}
+
+impl PerLane for Bounds<'_> {
+    #[inline(always)]
+    fn value(&self, lane: usize) -> i32 {
+        let Self { corner, most, probe } = self;
+        let bound = probe.fit.score(
+            (corner.cpu[lane].wrapping_sub(probe.cpu).max(0), corner.cpu_scale[lane]),
+            (corner.memory[lane].wrapping_sub(probe.memory).max(0), corner.memory_scale[lane]),
+        );
+        let may_fit = (most.cpu[lane] >= probe.cpu) & (most.memory[lane] >= probe.memory);
+        if may_fit { bound } else { UNFIT }
     }
-    values
+}
+
+struct Sift<'a, L> {
+    lanes: L,
+    floor: i32,
+    out: &'a mut Lanes<i32>,
+}
+
+impl<L: PerLane> WithSimd for Sift<'_, L> {
+    type Output = Mask;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) -> Mask {
+        let mut values = [0; LANES];
+        for (lane, value) in values.iter_mut().enumerate() {
+            *value = self.lanes.value(lane);
+        }
+        *self.out = values;
+        reaching(&values, self.floor)
+    }
+}
+
+struct AtLeast<'a> {
+    values: &'a Lanes<i32>,
+    floor: i32,
+}
+
+impl WithSimd for AtLeast<'_> {
+    type Output = Mask;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) -> Mask {
+        reaching(self.values, self.floor)
+    }
 }
 
 #[inline(always)]

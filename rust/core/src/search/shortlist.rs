@@ -33,7 +33,7 @@ struct Shortlist {
     /// Best last, each with when it was scored. One whose node has changed since is void.
     entries: Vec<(Key, Stamp)>,
     bar: Key,
-    /// How many entries to keep. Doubles when the list runs dry, and shrinks while it does not.
+    /// How many entries to keep. It settles where upkeep and filling again cost about the same.
     depth: usize,
     /// Entries added since the depth last changed.
     added: usize,
@@ -53,7 +53,10 @@ impl Shortlists {
                 if list.walk(table, best) {
                     return true;
                 }
-                let deeper = (list.depth * 2).min((table.len() / 8).clamp(MIN_DEPTH, MAX_DEPTH));
+                // It ran short. Go deeper unless keeping it has cost more than filling it will.
+                let deepest = (table.len() / 8).clamp(MIN_DEPTH, MAX_DEPTH);
+                let deeper =
+                    (list.depth << u8::from(list.added < list.filling_cost())).min(deepest);
                 if list.drop_void(table) >= deeper / 2 && deeper == list.depth {
                     return false;
                 }
@@ -100,15 +103,19 @@ impl Shortlist {
             self.entries.insert(at, (key, self.as_of));
         }
         self.added += found.len();
-        // By now the upkeep has cost more than filling the list again would.
-        if self.added > 16 * self.depth + 256 {
-            (self.depth, self.added) = ((self.depth * 3 / 4).max(MIN_DEPTH), 0);
+        if self.added > 4 * self.filling_cost() {
+            (self.depth, self.added) = ((self.depth / 2).max(MIN_DEPTH), 0);
         }
         if self.entries.len() > 2 * self.depth
             && let Some(last_out) = self.drop_void(table).checked_sub(self.depth + 1)
         {
             self.raise_bar(self.entries[last_out].0);
         }
+    }
+
+    /// Where adding one entry costs 1.
+    fn filling_cost(&self) -> usize {
+        96 + self.depth
     }
 
     fn raise_bar(&mut self, bar: Key) {

@@ -21,6 +21,8 @@ mod samples;
 mod tallies;
 mod trial;
 
+use std::hint::black_box;
+
 pub use allocation::*;
 pub use effect::Effect;
 pub use facts::*;
@@ -123,6 +125,19 @@ impl State {
     /// The allocations that hold room on a node, oldest first.
     pub fn allocations_on(&self, node: NodeId) -> impl Iterator<Item = &Allocation> {
         self.load(node).allocations.iter().map(|&id| self.allocation(id))
+    }
+
+    /// Fetches what changing these allocations will touch, so that the waits for memory overlap.
+    pub fn prefetch(&self, ids: impl Iterator<Item = AllocationId> + Clone) {
+        let allocations = ids.filter_map(|id| self.facts.allocations.get(id));
+        black_box(allocations.clone().fold(0, |mix, a| mix ^ a.id.0 ^ a.changed_at.to_bits()));
+        black_box(allocations.fold(0, |mix, allocation| {
+            let load = self.load(allocation.node);
+            let ends = [load.allocations.first(), load.allocations.last()];
+            let residents = ends.into_iter().flatten().fold(0, |mix, id| mix ^ id.index());
+            let lines = load.lines.iter().fold(0, |mix, line| mix ^ line.usable as usize);
+            mix ^ residents ^ lines ^ load.devices.len() ^ allocation.ask.amounts.len()
+        }));
     }
 
     pub fn account(&self, id: AccountId) -> &Account {

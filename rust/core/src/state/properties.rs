@@ -1,5 +1,6 @@
 //! Node properties as columns of small numbers, so that rules compare numbers and not strings.
 
+use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use super::Node;
@@ -31,6 +32,22 @@ impl Column {
 
     pub fn find(&self, value: &str) -> Option<ValueId> {
         self.ids.get(value).copied()
+    }
+
+    /// Of the first `nodes`, those whose value has a true verdict.
+    pub fn select(&self, nodes: usize, verdicts: &[bool], when_missing: bool) -> FixedBitSet {
+        let known = &self.by_node[..self.by_node.len().min(nodes)];
+        let verdict =
+            |&value: &ValueId| verdicts.get(value as usize).copied().unwrap_or(when_missing);
+        let word = |run: &[ValueId]| {
+            run.iter().rfold(0, |word, value| word << 1 | usize::from(verdict(value)))
+        };
+        let mut set = FixedBitSet::with_capacity_and_blocks(
+            nodes,
+            known.chunks(usize::BITS as usize).map(word),
+        );
+        set.set_range(known.len().., when_missing);
+        set
     }
 
     fn update(&mut self, id: NodeId, node: Option<&Node>) {

@@ -1,22 +1,23 @@
 //! Turns the rules that a node's description decides into a cached set of nodes.
 
+mod sets;
+
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use crate::matching::{Rule, Test, matches_wildcard};
 use crate::model::{ALL_POOLS, DeviceSpec, Name, NodeId, NodeSpec, Selector, Shared, Target};
 use crate::score::PER_WEIGHT;
-use crate::state::{Column, Cursor, DeviceMask, Properties, State};
+use crate::state::{Cursor, DeviceMask, State};
+use sets::Sets;
 
-const MAX_COLUMNS: usize = 128;
 const MAX_SELECTORS: usize = 4096;
 /// Fewer selectors are kept for a large cluster.
 const MAX_CACHED_NODES: usize = 1 << 27;
 
 #[derive(Default)]
 pub struct Filters {
-    properties: Properties,
-    cursor: Cursor,
+    sets: Sets,
     cache: FxHashMap<Shared<Selector>, Eligible>,
 }
 
@@ -46,15 +47,6 @@ pub struct Tests {
 impl Filters {
     pub fn eligible(&mut self, state: &State, selector: &Shared<Selector>) -> &Eligible {
         let (nodes, feed) = (&state.facts().nodes, &state.tallies().described_nodes);
-        match feed.follow(&mut self.cursor) {
-            Some([_, ..]) if self.properties.is_bloated(nodes.len()) => {
-                self.properties = Properties::default();
-            }
-            Some(changed) if self.properties.columns.len() <= MAX_COLUMNS => {
-                changed.iter().for_each(|&node| self.properties.update(node, nodes));
-            }
-            _ => self.properties = Properties::default(),
-        }
         if self.cache.len() > MAX_SELECTORS || self.cache.len() * nodes.len() > MAX_CACHED_NODES {
             self.cache.retain(|kept, _| kept == selector);
         }
@@ -65,7 +57,7 @@ impl Filters {
             Some(changed) if changed.len() <= nodes.len() / 4 => {
                 changed.iter().for_each(|&node| eligible.repair(state, node));
             }
-            _ => eligible.build(state, &mut self.properties),
+            _ => eligible.build(state, self.sets.catch_up(state)),
         }
         eligible
     }
@@ -102,36 +94,32 @@ impl Eligible {
     }
 
     /// Decides every node, asking each question once per distinct value.
-    fn build(&mut self, state: &State, properties: &mut Properties) {
-        let (nodes, selector) = (&state.facts().nodes, self.tests.selector.clone());
-        let pool = state.tallies().pool_ids.get(&selector.pool).copied();
-        let any_pool = &*selector.pool == ALL_POOLS;
-        let mut left: Vec<_> = state.node_ids().collect();
-        left.retain(|&id| any_pool || Some(state.node(id).pool) == pool);
+    fn build(&mut self, state: &State, sets: &mut Sets) {
+        let selector = self.tests.selector.clone();
+        let mut left = sets.pool(state, &selector.pool).clone();
         if !selector.datacenters.iter().any(|pattern| &**pattern == "*") {
-            let column = properties.column_for(&Target::Datacenter, nodes);
-            let holds = |name: Option<&str>| self.tests.allows_datacenter(name.unwrap_or_default());
-            let mut holds = memoised(&properties.columns[column], holds);
-            left.retain(|&id| holds(id));
+            let column = sets.column(state, &Target::Datacenter);
+            let allowed: Vec<_> =
+                column.values().iter().map(|name| self.tests.allows_datacenter(name)).collect();
+            left.intersect_with(&column.select(left.len(), &allowed, false));
         }
-        for (_, test) in &self.tests.on_nodes {
-            let mut holds = answers(test, state, properties);
-            left.retain(|&id| holds(id));
-        }
+        self.tests
+            .on_nodes
+            .iter()
+            .for_each(|(_, test)| left.intersect_with(&sets.passing(state, test)));
         self.masks.clear();
         if selector.avoid_swap || !self.tests.on_devices.is_empty() {
-            left.retain(|&id| self.admits_hardware(id, &state.node(id).spec));
+            let admits = |at: &usize| {
+                self.admits_hardware(NodeId::at(*at), &state.node(NodeId::at(*at)).spec)
+            };
+            let admitted: FixedBitSet = left.ones().filter(admits).collect();
+            left.intersect_with(&admitted);
         }
-        self.bonuses = vec![0; if self.tests.affinities.is_empty() { 0 } else { nodes.len() }];
+        self.bonuses = vec![0; if self.tests.affinities.is_empty() { 0 } else { left.len() }];
         for (test, weight) in &self.tests.affinities {
-            let mut holds = answers(test, state, properties);
-            for &id in left.iter().filter(|&&id| holds(id)) {
-                self.bonuses[id.index()] += weight * PER_WEIGHT;
-            }
+            sets.passing(state, test).ones().for_each(|at| self.bonuses[at] += weight * PER_WEIGHT);
         }
-        self.count = left.len();
-        self.nodes = FixedBitSet::with_capacity(nodes.len());
-        left.iter().for_each(|id| self.nodes.insert(id.index()));
+        (self.count, self.nodes) = (left.count_ones(..), left);
     }
 
     /// Decides one node from its description.
@@ -209,29 +197,5 @@ impl Tests {
                 && !test.holds_for_device(node, device)
         };
         self.on_devices.iter().filter(refuses).map(|(at, _)| *at)
-    }
-}
-
-fn answers<'a>(
-    test: &'a Test,
-    state: &'a State,
-    properties: &'a mut Properties,
-) -> Box<dyn FnMut(NodeId) -> bool + 'a> {
-    match &test.right {
-        Target::Literal(right) if !test.is_about_devices() => {
-            let column = properties.column_for(&test.left, &state.facts().nodes);
-            Box::new(memoised(&properties.columns[column], |left| test.holds(left, Some(right))))
-        }
-        _ => Box::new(|node| test.holds_for(&state.node(node).spec)),
-    }
-}
-
-fn memoised(column: &Column, holds: impl Fn(Option<&str>) -> bool) -> impl FnMut(NodeId) -> bool {
-    let (mut known, when_missing) = (vec![None; column.values().len()], holds(None));
-    move |node| {
-        column.of(node).map_or(when_missing, |value| {
-            let value = value as usize;
-            *known[value].get_or_insert_with(|| holds(Some(&column.values()[value])))
-        })
     }
 }
