@@ -15,11 +15,11 @@ use crate::state::{DeviceMask, Room, State};
 
 /// What a device's price counts for, beside its use to the mix. Which shares sit together on a
 /// device cannot be put right later, so it comes first.
-const PRICE_WEIGHT: f64 = 10.0;
+const PRICE_WEIGHT: f64 = 25.0;
 /// What the whole range of `binpack` scores counts for: enough to settle near ties.
 const FIT_WEIGHT: f64 = 1e-3;
 /// The loss that scores half of [`UNIT`]: about that of one device.
-const HALVING_LOSS: f64 = 10.0;
+const HALVING_LOSS: f64 = PRICE_WEIGHT;
 
 /// All that follows from the mix and the nodes' descriptions, whatever is running.
 pub struct Outlook {

@@ -16,7 +16,7 @@ const MAX_CELLS: usize = 8000;
 const MAX_PIVOTS: usize = 8 * MAX_SIZES;
 const EPSILON: f64 = 1e-9;
 /// Above any set of shares, so that a device in use is filled before another is begun.
-const UNTOUCHED: i32 = WHOLE_DEVICE + 50;
+const UNTOUCHED: i32 = WHOLE_DEVICE + 20;
 
 /// In thousandths of a device, by the thousandths that are free.
 #[derive(Debug)]
