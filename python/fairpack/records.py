@@ -130,10 +130,13 @@ class Collection:
     def __eq__(self, other: object) -> bool:
         return list(self) == list(other) if isinstance(other, Collection) else NotImplemented
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         counts = ((kind, np.count_nonzero(self._is(kind))) for kind in _KINDS)
-        parts = [f"{count} {kind}{'s' * int(count > 1)}" for kind, count in counts if count]
-        return f"<Collection: {', '.join(parts) or 'nothing'}>"
+        parts = [f"{count:,} {kind}{'s' * int(count > 1)}" for kind, count in counts if count]
+        return ", ".join(parts) or "nothing"
+
+    def __repr__(self) -> str:
+        return f"<Collection: {self}>"
 
     def _is(self, kind: Kind) -> NDArray[np.bool_]:
         return np.asarray(self._columns["kind"] == _core.RECORD_KINDS.index(kind))

@@ -108,10 +108,15 @@ def locate(path: str | os.PathLike[str]) -> Path:
 
 def load(path: Path) -> _core.Engine:
     """The state as of the last commit. A writer neither stops this nor waits for it."""
+    require_state(path)
+    with _explained(path):
+        return _read(path)[0]
+
+
+def require_state(path: Path) -> None:
     with _explained(path):
         if not _has_state(path):
             raise StoreError("it is empty" if path.exists() else "there is no such file")
-        return _read(path)[0]
 
 
 def _has_state(path: Path) -> bool:

@@ -18,6 +18,8 @@ COMMANDS: list[str] = [
     "sweep",
     "validate",
     "shares",
+    "status",
+    "gc",
     "fingerprint",
     "bench",
 ]

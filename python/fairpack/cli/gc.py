@@ -1,0 +1,69 @@
+"""`fairpack gc`: collect a state file's finished records."""
+
+from itertools import islice
+
+import click
+
+from fairpack import store
+from fairpack.cli import terminal
+from fairpack.cluster import Cluster
+from fairpack.errors import InputError
+from fairpack.records import Collection, Gone
+
+_SHOWN = 50
+
+
+@click.command("gc")
+@click.argument("state")
+@click.option("--dry-run", is_flag=True, help="Show what would go. Works beside a service.")
+@click.option("--force", is_flag=True, help="Ignore ages. Live and pinned records still stay.")
+@click.option(
+    "--now",
+    type=float,
+    metavar="SECONDS",
+    help="Move the cluster's time here.  [default: the wall clock; or the cluster's own time, "
+    "if its callers give it one]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print every record as JSON.")
+def command(state: str, dry_run: bool, force: bool, now: float | None, as_json: bool) -> None:
+    """Delete the finished records in STATE that are old enough, and say why each went.
+
+    \b
+    Example:
+      fairpack gc state.db --dry-run
+    """
+    store.require_state(store.locate(state))
+    with (
+        terminal.progress("Collecting"),
+        (Cluster.load if dry_run else Cluster.open)(state) as cluster,
+    ):
+        gone = collect(cluster, now, force=force, dry_run=dry_run)
+        if gone and cluster._store:
+            cluster._store.compact()
+    if as_json:
+        terminal.show_json({"dry_run": dry_run, "records": list(gone)})
+        return
+    if gone:
+        rows = [_row(record) for record in islice(gone, _SHOWN)]
+        terminal.show(terminal.table(["Kind", "Id", "Reason", "Taken along by"], rows))
+    if len(gone) > _SHOWN:
+        terminal.show(f"... and {len(gone) - _SHOWN:,} more; --json lists them all")
+    terminal.show(f"{'Would collect' if dry_run else 'Collected'} {gone}.")
+
+
+def collect(
+    cluster: Cluster, now: float | None = None, *, force: bool = False, dry_run: bool
+) -> Collection:
+    """Without `now`, by the wall clock if that is the cluster's, and otherwise by its own time."""
+    if now is None and cluster.now is None and not force:
+        dry_run = True  # nothing has an age yet, and the choice of clock is its owner's
+    try:
+        return cluster.gc(now, force, dry_run)
+    except InputError as error:
+        if now is not None or error.field != "now":
+            raise
+        return cluster.gc(cluster.now, force, dry_run)
+
+
+def _row(record: Gone) -> list[object]:
+    return [record.kind, record.id, record.reason, " ".join(map(str, record.taken_by or ()))]

@@ -1,0 +1,69 @@
+"""`fairpack status`: what a state file holds."""
+
+from collections import Counter
+from typing import Any
+
+import click
+
+from fairpack.cli import gc, terminal
+from fairpack.cluster import Cluster
+
+
+@click.command("status")
+@click.argument("state")
+@click.option("--json", "as_json", is_flag=True, help="Print the same as JSON.")
+def command(state: str, as_json: bool) -> None:
+    """Show the nodes, work and records in STATE. It may be open in a running service.
+
+    \b
+    Example:
+      fairpack status state.db
+    """
+    with terminal.progress("Reading"):
+        status = _read(Cluster.load(state))
+    if as_json:
+        terminal.show_json(status)
+    else:
+        _show(status)
+
+
+def _read(cluster: Cluster) -> dict[str, Any]:
+    metrics = cluster.metrics()
+    return {
+        "now": cluster.now,
+        "nodes": dict(sum(map(Counter, metrics["nodes"].values()), Counter[str]())),
+        "jobs": metrics["jobs"],
+        "allocations": metrics["allocations"],
+        "waiting": metrics["waiting"],
+        "finished": dict(Counter(cluster.finished().kind.tolist())),
+        "collectable": len(gc.collect(cluster, dry_run=True)),
+        "pinned": len(cluster.pins()),
+        "resources": cluster.utilisation(),
+    }
+
+
+def _show(status: dict[str, Any]) -> None:
+    records = f"{sum(status['finished'].values()):,} finished"
+    lines: list[list[object]] = [
+        ["Time", "not set" if status["now"] is None else f"{status['now']:.0f}"],
+        ["Nodes", _counts(status["nodes"])],
+        ["Jobs", _counts(status["jobs"])],
+        ["Allocations", _counts(status["allocations"] | {"waiting": status["waiting"]})],
+        [
+            "Records",
+            f"{records}, {status['collectable']:,} ready to go, {status['pinned']:,} pinned",
+        ],
+    ]
+    terminal.show(terminal.table(["", ""], lines))
+    rows: list[list[object]] = [
+        [name, f"{line.charged:,}", f"{line.usable:,}", terminal.bar(line.charged / line.usable)]
+        for name, line in status["resources"].items()
+        if line.usable > 0
+    ]
+    if rows:
+        terminal.show("")
+        terminal.show(terminal.table(["Resource", "Charged", "Usable", ""], rows, right=(1, 2)))
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count) or "none"

@@ -1,0 +1,57 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+import fairpack as fp
+from fairpack.cli import main
+from support.builders import job, node, run
+
+
+def fairpack(*arguments, code=0):
+    result = CliRunner().invoke(main, list(map(str, arguments)))
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+def test_status_and_a_dry_run_work_beside_a_service(path):
+    with fp.Cluster.open(path) as service:
+        run(service, job("big", cpu=9000))
+        assert "1 running, 1 waiting" in fairpack("status", path)
+        assert "Would collect 1 allocation." in fairpack("gc", path, "--dry-run", "--force")
+        status = json.loads(fairpack("status", path, "--json"))
+        assert (status["nodes"], status["resources"]["cpu"]["charged"]) == ({"ready": 1}, 1000)
+        assert fp.Cluster.load(path).snapshot() == service.snapshot()
+
+
+def test_gc_keeps_to_the_clock_of_the_clusters_callers(path):
+    assert fairpack("gc", path) == "Collected nothing.\n"
+    records = json.loads(fairpack("gc", path, "--now", 3600, "--json"))["records"]
+    assert [(r["kind"], r["id"], r["reason"]) for r in records] == [
+        ("allocation", 2, "complete for 1h")
+    ]
+    assert not fp.Cluster.load(path).allocations(status="complete")
+
+
+def test_gc_follows_the_wall_clock_and_shrinks_the_file(tmp_path, monkeypatch):
+    path = tmp_path / "state.db"
+    monkeypatch.setattr(fp.store, "_MIN_LOG_BYTES", 1000)
+    with monkeypatch.context() as past, fp.Cluster.open(path) as cluster:
+        past.setattr("time.time", lambda: 1e9)
+        cluster.add_nodes(node("n"))
+        cluster.finish(cluster.place({"cpu": [1] * 5000}).ids)
+    size = path.stat().st_size
+    assert fairpack("gc", path).endswith("--json lists them all\nCollected 5,000 allocations.\n")
+    assert path.stat().st_size < size / 10
+
+
+def test_gc_chooses_no_clock_for_a_cluster_that_has_none(tmp_path):
+    fp.Cluster().save(tmp_path / "state.db")
+    fairpack("gc", tmp_path / "state.db")
+    assert "not set" in fairpack("status", tmp_path / "state.db")
+
+
+@pytest.mark.parametrize("command", ["gc", "status"])
+def test_a_missing_file_is_not_created(tmp_path, command):
+    assert "there is no such file" in fairpack(command, tmp_path / "typo.db", code=2)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,210 @@
+import contextlib
+import os
+import pickle
+import random
+import signal
+import sys
+import threading
+
+import pytest
+
+import fairpack as fp
+from support.builders import job, node
+from support.crashes import AGES, kill_once
+from support.history import History, config
+
+unix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
+
+
+def stored(path):
+    return fp.Cluster.load(path).snapshot()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_reopened_restored_and_forked_clusters_make_the_same_plans(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(fp.store, "_MIN_LOG_BYTES", 10_000)
+    history, settings, path = History(seed), config(**AGES, interval=100), tmp_path / "s.db"
+    original = fp.Cluster(settings)
+    fp.Cluster.open(path, settings).close()
+    for _ in range(10):
+        copies = original.fork(), pickle.loads(pickle.dumps(original))
+        with fp.Cluster.open(path, sync=False) as durable:
+            for _ in range(30):
+                expected, *others = history.step(original, durable, *copies)
+                assert others == [expected] * 3
+            assert {stored(path), *(copy.snapshot() for copy in copies)} == {original.snapshot()}
+
+
+def test_a_block_is_stored_at_its_end_or_not_at_all(path):
+    with fp.Cluster.open(path) as cluster:
+        before = stored(path)
+        with cluster.trial():
+            cluster.place({"cpu": 1}, now=9000)
+        with pytest.raises(KeyError), cluster.transaction():
+            cluster.add_nodes(node("undone"))
+            raise KeyError
+        cluster.schedule(now=9000, dry_run=True)
+        cluster.gc(now=9000, dry_run=True)
+        with cluster.transaction():
+            cluster.add_nodes(node("a"))
+            with pytest.raises(fp.NotFoundError):
+                cluster.stop(["web", "unknown"], now=1)
+            cluster.add_nodes(node("b"))
+            assert stored(path) == before
+        assert stored(path) == cluster.snapshot()
+        assert [n.id for n in cluster.nodes()] == ["n", "a", "b"]
+
+
+def test_save_and_reconfigure(path, tmp_path):
+    copy = tmp_path / "copy.db"
+    fp.Cluster.load(path).save(copy)
+    assert stored(copy) == stored(path)
+    with pytest.raises(fp.StoreError, match="already holds a cluster"):
+        fp.Cluster().save(copy)
+    with pytest.raises(fp.InputError, match="strategy"):
+        fp.Cluster.open(copy, fp.Config(strategy="best"))
+    fp.Cluster.open(copy, fp.Config(strategy="spread")).close()
+    assert fp.Cluster.load(copy).config.strategy == "spread"
+
+
+def test_a_closed_cluster_answers_questions_and_refuses_changes(path):
+    with fp.Cluster.open(path) as cluster:
+        fork = cluster.fork()
+    with pytest.raises(fp.StoreError, match="has been closed"):
+        cluster.add_nodes(node("late"))
+    fork.add_nodes(node("elsewhere"))
+    assert cluster.snapshot() == stored(path)
+    cluster.close()
+
+
+def test_reading_leaves_the_folder_as_it_was(path):
+    before = {file.name: file.read_bytes() for file in path.parent.iterdir()}
+    fp.Cluster.load(path).place({"cpu": 1}, now=1)
+    assert {file.name: file.read_bytes() for file in path.parent.iterdir()} == before
+
+
+def test_warnings_point_at_the_caller(path):
+    with fp.Cluster.open(path) as cluster, pytest.warns(fp.FairpackWarning) as caught:
+        cluster.set_user("ana", safe_threshold=2)
+    assert caught[0].filename == __file__
+
+
+def test_the_log_is_compacted(path, monkeypatch):
+    monkeypatch.setattr(fp.store, "_MIN_LOG_BYTES", 20_000)
+    with fp.Cluster.open(path, sync=False) as cluster:
+        for now in range(0, 100 * 3600, 3600):
+            cluster.finish(cluster.place({"cpu": [1] * 50}, now=now).ids, now=now)
+    assert path.stat().st_size < 100_000
+    assert stored(path) == cluster.snapshot()
+
+
+def test_threads_share_a_durable_cluster(path):
+    def work():
+        for now in range(0, 30_000, 1000):
+            with cluster.transaction():
+                ids = cluster.place({"cpu": [1, 1]}, now=now).ids
+            cluster.finish(ids, now=now)
+
+    heard = []
+    with fp.Cluster.open(path, sync=False, on_collect=heard.append) as cluster:
+        threads = [threading.Thread(target=work) for _ in range(8)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        cluster.gc(now=0, force=True)
+        assert stored(path) == cluster.snapshot()
+    assert sorted(id for gone in heard for id in gone.allocations) == list(range(2, 483))
+
+
+@unix
+@pytest.mark.parametrize("seed", range(6))
+def test_a_killed_writer_loses_no_call_and_shows_no_half(tmp_path, seed):
+    kill_once(tmp_path, seed)
+
+
+@unix
+def test_ctrl_c_at_any_moment_leaves_memory_and_file_alike(path, monkeypatch):
+    monkeypatch.setattr(fp.store, "_MIN_LOG_BYTES", 5000)
+    draw, now = random.Random(1), 0
+    former = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with fp.Cluster.open(path, sync=False) as cluster:
+            for _ in range(100):
+                with contextlib.suppress(KeyboardInterrupt):
+                    signal.setitimer(signal.ITIMER_REAL, draw.uniform(0.0001, 0.003))
+                    while True:
+                        now += 400
+                        with cluster.transaction():
+                            ids = cluster.place({"cpu": 1}, now=now).ids
+                        cluster.finish(ids, now=now)
+                assert stored(path) == cluster.snapshot()
+                assert not fp._core.in_transaction(cluster._engine)
+                assert not cluster._lock._is_owned()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, former)
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    import resource
+
+    former = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, former[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, former)
+
+
+@contextlib.contextmanager
+def no_more_pages(cluster):
+    cluster._store._file.execute(
+        "PRAGMA max_page_count = 1"
+    )  # SQLite raises it to the present size
+    yield
+    cluster._store._file.execute("PRAGMA max_page_count = 1000000")
+
+
+@pytest.mark.parametrize("in_block", [False, True])
+@pytest.mark.parametrize("limit", [no_more_pages, pytest.param(None, marks=unix)])
+def test_a_full_disk_undoes_the_call(path, limit, in_block):
+    large = job("large", payload="x" * 300_000)
+    with fp.Cluster.open(path) as cluster:
+        before = cluster.snapshot()
+        with (
+            limit(cluster) if limit else files_limited_to(100_000),
+            pytest.raises(fp.StoreError, match="the disk is full"),
+            cluster.transaction() if in_block else contextlib.nullcontext(),
+        ):
+            cluster.submit(large, now=1)
+        assert cluster.snapshot() == stored(path) == before
+        cluster.submit(large, now=1)
+        assert cluster.snapshot() == stored(path) != before
+
+
+@unix
+def test_a_compaction_that_fails_loses_nothing(path, caplog):
+    with fp.Cluster.open(path) as cluster:
+        cluster.submit(job("large", payload="x" * 100_000), now=1)
+        with files_limited_to(150_000):
+            cluster._store.compact()
+        assert "could not compact" in caplog.text
+        cluster.stop("large", now=1)
+        assert stored(path) == cluster.snapshot()
+
+
+@unix
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_process_may_not_write(path):
+    with fp.Cluster.open(path) as cluster:
+        if (child := os.fork()) == 0:
+            try:
+                cluster.add_nodes(node("child"))
+            except fp.StoreError:
+                os._exit(0)
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+        assert stored(path) == cluster.snapshot()
