@@ -96,7 +96,9 @@ class Both:
         return {
             "jobs": jobs,
             "nodes": {each.id for each in ours.nodes()},
-            "allocations": Counter((a.job, a.status.replace("stopping", "running")) for a in listed),
+            "allocations": Counter(
+                (a.job, a.status.replace("stopping", "running")) for a in listed
+            ),
             "evaluated": evaluated,
             "deployed": set(records.job[records.kind == "deployment"]),
         }

@@ -35,6 +35,19 @@ def test_reopened_restored_and_forked_clusters_make_the_same_plans(tmp_path, mon
             assert {stored(path), *(copy.snapshot() for copy in copies)} == {original.snapshot()}
 
 
+def test_whatever_was_accepted_can_be_read_back(path):
+    admission = {"cpu": fp.Reclaim(window="1h"), "memory": fp.Volatile(), "disk": fp.Unchecked()}
+    settings = fp.Config("tight", pool_admission={"default": admission}, users=[fp.User("*")])
+    with fp.Cluster.open(path, settings, sync=False) as cluster:
+        payload = {"bytes": b"\xff", "numbers": [2**64 - 1, -0.0, 1e300], "none": None, "é": True}
+        with pytest.raises(fp.InputError, match="nested"):
+            for _ in range(200):
+                cluster.submit(job(payload=(payload := [payload]), resources={"fpga": 0.5}), now=0)
+        for now in range(0, 7200, 600):
+            cluster.report_usage([1], {"cpu": now // 10, "memory": 5}, now=now)
+    assert stored(path) == cluster.snapshot() == fp.Cluster.restore(stored(path)).snapshot()
+
+
 def test_a_block_is_stored_at_its_end_or_not_at_all(path):
     with fp.Cluster.open(path) as cluster:
         before = stored(path)

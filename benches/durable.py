@@ -1,0 +1,117 @@
+"""What a state file costs, and whether it survives its writer.
+
+    python benches/durable.py speed     the yardstick's first case, stored
+    python benches/durable.py reopen    1,000,000 allocations, in NumPy placements
+    python benches/durable.py kills     a writer killed at 200 random moments
+
+With no argument it runs all three. Exits 1 on a miss.
+"""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from time import perf_counter, process_time
+
+import numpy as np
+
+import fairpack as fp
+from peers import RESOURCES, draw_asks, numpy_placement
+from yardstick import CHURN, Workload, columns, prepare
+
+SPEED_TARGET = 5
+REOPEN_TARGET = 100_000
+KILLS = 200
+
+
+def peer_rate(work: Workload, clock: Callable[[], float]) -> float:
+    calls, start = work.peer_calls[:40], clock()
+    for nodes, old, new in calls:
+        for node, ask in zip(nodes, old, strict=True):
+            work.peer.free[:, node] += ask
+        for ask in new:
+            work.peer.place(ask)
+    return sum(len(new) for _, _, new in calls) / (clock() - start)
+
+
+def ratio(path: Path, seed: int, *, sync: bool) -> float:
+    """CPU time leaves out the wait for the disk, and wall time counts it."""
+    clock = perf_counter if sync else process_time
+    # Five times the yardstick's length, so that the log is compacted on the way.
+    spec = CHURN[0]._replace(placements=5 * CHURN[0].placements)
+    work = prepare(spec, seed)
+    work.cluster.save(path)
+    with fp.Cluster.open(path, sync=sync) as cluster:
+        start = clock()
+        results = work._replace(cluster=cluster).run()
+        rate = spec.placements / (clock() - start)
+    if sum(int((rows.ids >= 0).sum()) for rows in results) < 0.98 * spec.placements:
+        sys.exit("work was left unplaced in a cluster with room")
+    return rate / peer_rate(work, clock)
+
+
+def speed(folder: Path) -> bool:
+    lax, synced = (
+        median(ratio(folder / f"{sync}{seed}.db", seed, sync=sync) for seed in range(3))
+        for sync in (False, True)
+    )
+    print(
+        f"{CHURN[0].case}: {lax:.1f}x the NumPy placer, of {SPEED_TARGET}x; with fsync {synced:.1f}x"
+    )
+    return lax >= SPEED_TARGET
+
+
+def reopen(folder: Path) -> bool:
+    """From a snapshot alone, and with about the longest log that can follow it."""
+    rng, cluster, path = np.random.default_rng(1), fp.Cluster(), folder / "large.db"
+    size = dict(zip(RESOURCES, (512_000, 2_000_000, 1_000_000), strict=True))
+    cluster.add_nodes(fp.Node(f"n{i}", size) for i in range(10_000))
+    asks = draw_asks(rng, 64)[rng.integers(64, size=1_000_000)]
+    ids = cluster.place(columns(asks), now=0).ids
+    if ids.min() < 0:
+        sys.exit("work was left unplaced")
+    cluster.save(path)
+
+    def cost(what: str) -> float:
+        start = process_time()
+        with fp.Cluster.open(path):
+            seconds = process_time() - start
+        units, megabytes = seconds / numpy_placement(), path.stat().st_size / 1e6
+        print(
+            f"reopening {what} ({megabytes:.0f} MB): {seconds:.2f} s, {units:,.0f} NumPy placements"
+        )
+        return units
+
+    alone = cost("1,000,000 running allocations")
+    with fp.Cluster.open(path, sync=False) as cluster:
+        for batch in np.split(rng.permutation(ids)[:750_000], 750):
+            cluster.mark_healthy(batch, now=1)
+    return max(alone, cost("the same after 750,000 logged changes")) < REOPEN_TARGET
+
+
+def kills(folder: Path) -> bool:
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from support.crashes import kill_once
+
+    returned, ahead = np.sum([kill_once(folder, seed) for seed in range(KILLS)], axis=0)
+    print(
+        f"{KILLS} kills: all {returned:,} calls that had returned were there; the call under way "
+        f"was there whole {ahead} times, and otherwise not at all"
+    )
+    return True  # kill_once raises on a miss
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (speed, reopen, kills)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=parts)
+    chosen = parser.parse_args().part
+    with tempfile.TemporaryDirectory() as folder:
+        passed = [parts[name](Path(folder)) for name in ([chosen] if chosen else parts)]
+    return not all(passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
