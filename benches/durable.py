@@ -57,9 +57,7 @@ def speed(folder: Path) -> bool:
         median(ratio(folder / f"{sync}{seed}.db", seed, sync=sync) for seed in range(3))
         for sync in (False, True)
     )
-    print(
-        f"{CHURN[0].case}: {lax:.1f}x the NumPy placer, of {SPEED_TARGET}x; with fsync {synced:.1f}x"
-    )
+    print(f"{CHURN[0].case}: {lax:.1f}x NumPy, of {SPEED_TARGET}x; with fsync {synced:.1f}x")
     return lax >= SPEED_TARGET
 
 

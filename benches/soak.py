@@ -78,13 +78,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         samples = soak(Path(folder), total)
     peaks = [quarter.max(axis=0) for quarter in np.array_split(samples, 4)]
-    for count, memory, file in peaks:
-        print(
-            f"up to {count:10,} allocations: {memory / 1e6:6.1f} MB resident, {file / 1e6:5.1f} MB on disk"
-        )
-    print(
-        f"{len(samples) * STEP_SECONDS / 86400:.1f} simulated days in {process_time():.0f} s of CPU"
-    )
+    for count, memory, disk in peaks / [1, 1e6, 1e6]:
+        print(f"up to {count:10,.0f} allocations: {memory:6.1f} MB resident, {disk:5.1f} MB stored")
+    days = len(samples) * STEP_SECONDS / 86400
+    print(f"{days:.1f} simulated days in {process_time():.0f} s of CPU")
     return int((peaks[3][1:] > ALLOWED_GROWTH * peaks[1][1:]).any())
 
 

@@ -60,6 +60,17 @@ def test_records_go_exactly_when_they_were_said_to(seed):
     assert not cluster.gc(now=1e9)
 
 
+def test_the_tight_strategy_does_not_learn_from_jobs_that_are_over():
+    first = cluster_of(node("n", resources={"gpu": 1}), retention=fp.Retention(interval=None))
+    first.finish(run(first, job(type="batch", resources={"gpu": 1})).placed.ids, now=0)
+    second = first.fork()
+    first.gc(now=0, force=True)
+    for cluster in (first, second):
+        cluster.configure(fp.Config(strategy="tight"))
+        cluster.gc(now=0, force=True)
+    assert first.snapshot() == second.snapshot()
+
+
 def test_nodes_and_users_that_have_left_leave_nothing_behind():
     cluster = cluster_of(
         node("stays"), retention=fp.Retention(evaluation=0, node=0, interval=1, allocation=0)

@@ -133,7 +133,7 @@ def mutant(snapshot, draw):
     return sealed(snapshot, bytes(body))
 
 
-def test_an_altered_snapshot_is_refused_or_works(snapshot):
+def test_an_altered_snapshot_is_refused_or_works(snapshot, capfd):
     draw, accepted = random.Random(1), 0
     for _ in range(400):
         try:
@@ -145,3 +145,4 @@ def test_an_altered_snapshot_is_refused_or_works(snapshot):
         cluster.finish(cluster.schedule(now=1e6).placed.ids, "failed", now=1e6)
         cluster.gc(now=1e6, force=True)
     assert 10 < accepted < 200
+    assert "panicked" not in capfd.readouterr().err

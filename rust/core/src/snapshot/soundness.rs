@@ -47,7 +47,11 @@ impl Facts {
 
     fn is_sound_node(&self, node: &Node) -> bool {
         let devices: u64 = node.spec.devices.iter().map(|device| u64::from(device.count)).sum();
-        node.pool.index() < self.pools.len() && devices <= MAX_DEVICES_PER_NODE.into()
+        let kinds = node.spec.devices.iter().map(|device| &device.kind);
+        let mut names = node.spec.resources.iter().map(|(name, _)| name).chain(kinds);
+        node.pool.index() < self.pools.len()
+            && devices <= MAX_DEVICES_PER_NODE.into()
+            && names.all(|name| self.catalog.find(name).is_some())
     }
 
     fn is_sound_job(&self, record: &JobRecord) -> bool {

@@ -59,7 +59,12 @@ impl State {
     /// Starts afresh from the jobs there are. Only `tight` learns, so another strategy forgets.
     pub fn relearn(&mut self) {
         self.apply(Effect::Mix(Box::default()));
-        let mut jobs: Vec<_> = self.job_ids().map(|id| self.facts.job(id).job.clone()).collect();
+        // Whether a job that is over is still there depends on collection, so it must not count.
+        let live = self.job_ids().filter(|&id| {
+            self.facts.job(id).open_evaluation().is_some()
+                || self.job_tally(id).rosters.iter().any(|roster| roster.active > 0)
+        });
+        let mut jobs: Vec<_> = live.map(|id| self.facts.job(id).job.clone()).collect();
         jobs.sort_unstable_by_key(|job| job.turn);
         jobs.iter().for_each(|job| self.learn_job(job, None));
     }
