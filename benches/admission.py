@@ -16,7 +16,7 @@ import resource
 import sys
 from pathlib import Path
 from time import process_time
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,7 +31,7 @@ Floats = NDArray[np.float64]
 SLOT = 300
 WEEK = 7 * 86_400
 LEARNING_SLOTS = WEEK // SLOT + 1
-ORDERS = 20
+SHUFFLES = 50
 
 MAX_HOST_SHARE, MAX_OVER = 0.5, 0.005
 MAX_MEGABYTES = 200
@@ -48,12 +48,21 @@ FAMILIES: dict[str, dict[str, Policy]] = {
 
 
 class Outcome(NamedTuple):
-    """Means over the orders of arrival, and then the worst order's figures."""
-
     hosts: float
-    over: float
-    most_hosts: int
-    most_over: float
+    over: float  # the part of all host-slots in which use is over capacity
+
+    def __str__(self) -> str:
+        return f"{self.hosts:6.1f} {self.over:6.2%}"
+
+
+class Outcomes(NamedTuple):
+    """By order of arrival. Neighbours in the file are often siblings that peak together."""
+
+    shuffled: Outcome  # the mean, which the target is judged on
+    worst_shuffle: Outcome
+    largest_first: Outcome
+    file_order: Outcome
+    file_spread: Outcome  # with the spread strategy, on the fewest hosts that take every VM
 
 
 def read_vms(folder: Path) -> tuple[Ints, Floats]:
@@ -78,22 +87,36 @@ def learn(policy: Policy, requests: Ints, used: Floats) -> Ints:
     return np.array([size - cluster.free(node)["cpu"] for node in rows.nodes])
 
 
-def judge(policy: Policy, requests: Ints, used: Floats, host: int) -> Outcome:
+def judge(policy: Policy, requests: Ints, used: Floats, host: int) -> Outcomes:
     """Learn from the first week, pack by what was learned, and watch the other weeks."""
     if isinstance(policy, fp.Volatile | fp.Reclaim):
         asks, policy = learn(policy, requests, used[:, :LEARNING_SLOTS]), fp.Reserved()
     else:
         asks = requests
-    cluster = fp.Cluster(fp.Config(admission={"cpu": policy}))
-    cluster.add_nodes(fp.Node(str(at), {"cpu": host}) for at in range(len(asks)))
-    later, rng, runs = np.nan_to_num(used[:, LEARNING_SLOTS:]), np.random.default_rng(1), []
-    for order in [np.arange(len(asks)), *(rng.permutation(len(asks)) for _ in range(ORDERS - 1))]:
-        with cluster.trial():
-            nodes = cluster.place({"cpu": asks[order]}, now=0).nodes.astype(np.int64)
-        load = np.array([later[order[nodes == node]].sum(axis=0) for node in np.unique(nodes)])
-        runs.append((len(load), (load > host).mean()))
-    hosts, over = np.array(runs).T
-    return Outcome(hosts.mean(), over.mean(), int(hosts.max()), over.max())
+    later = np.nan_to_num(used[:, LEARNING_SLOTS:])
+
+    def pack(order: Ints, strategy: Literal["binpack", "spread"] = "binpack") -> Outcome:
+        cluster = fp.Cluster(fp.Config(strategy, admission={"cpu": policy}))
+        # Binpack leaves spare hosts empty. Spread would use them, so it gets one at a time.
+        fleet = [fp.Node(str(at), {"cpu": host}) for at in range(len(asks))]
+        for more in fleet if strategy == "spread" else [fleet]:
+            cluster.add_nodes(more)
+            with cluster.trial():
+                rows = cluster.place({"cpu": asks[order]}, now=0)
+            if rows.ids.min() >= 0:
+                break
+        load = np.array([later[order[rows.nodes == node]].sum(axis=0) for node in set(rows.nodes)])
+        return Outcome(len(load), (load > host).mean())
+
+    rng, file_order = np.random.default_rng(1), np.arange(len(asks))
+    shuffles = [pack(rng.permutation(file_order)) for _ in range(SHUFFLES)]
+    return Outcomes(
+        Outcome(*np.mean(shuffles, axis=0)),
+        max(shuffles, key=lambda outcome: outcome.over),
+        pack(np.argsort(-asks, kind="stable")),
+        pack(file_order),
+        pack(file_order, "spread"),
+    )
 
 
 def hosts(options: argparse.Namespace) -> bool:
@@ -102,39 +125,41 @@ def hosts(options: argparse.Namespace) -> bool:
     requests, used = read_vms(Path(os.environ["FAIRPACK_DATA"], "bitbrains"))
     if options.host < requests.max():
         sys.exit(f"--host must be at least {requests.max()}, the largest VM")
+    print(f"{'Hosts, and host-slots over':33}", *(f"{name:>14}" for name in Outcomes._fields))
     outcomes = {}
     for family, policies in FAMILIES.items():
         for label, policy in policies.items():
             found = outcomes[policy] = judge(policy, requests, used, options.host)
-            print(
-                f"{family:28}{label:5} {found.hosts:5.1f} hosts, {found.over:7.3%} over capacity;"
-                f" at worst {found.most_hosts}, {found.most_over:.3%}",
-                flush=True,
-            )
+            print(f"{family:28}{label:5}", *(f"{outcome!s:>14}" for outcome in found), flush=True)
     if options.chart:
         draw(options.chart, outcomes)
-    ours, reserved = outcomes[fp.Reclaim()], outcomes[fp.Reserved()]
-    print(f"Reclaim() needs {ours.hosts / reserved.hosts:.1%} of the hosts of Reserved()")
+    ours, reserved = outcomes[fp.Reclaim()].shuffled, outcomes[fp.Reserved()].shuffled
+    print(f"Shuffled, Reclaim() needs {ours.hosts / reserved.hosts:.1%} of the hosts of Reserved()")
     return ours.hosts <= MAX_HOST_SHARE * reserved.hosts and ours.over < MAX_OVER
 
 
-def draw(path: Path, outcomes: dict[Policy, Outcome]) -> None:
+def draw(path: Path, outcomes: dict[Policy, Outcomes]) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 4), layout="constrained")
-    axes = figure.subplots()
-    colours = ["#333333", "#9aa5b1", "#d9822b", "#1769aa", "#7fb5df"]
-    for (family, policies), colour in zip(FAMILIES.items(), colours, strict=True):
-        points = [(outcomes[p].hosts, 100 * outcomes[p].over) for p in policies.values()]
-        axes.plot(*zip(*points, strict=True), "o-", color=colour, label=family, clip_on=False)
-        for label, point in zip(policies, points, strict=True):
-            axes.annotate(label, point, (4, 4), textcoords="offset points", color=colour, size=8)
-    axes.set_yscale("symlog", linthresh=0.1)
-    axes.yaxis.set_major_formatter("{x:g}%")
-    axes.set(xlabel="Hosts needed", ylabel="Host-slots over capacity", ylim=(0, None))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    panels = figure.subplots(1, 2, sharex=True, sharey=True)
+    titles = {"shuffled": "VMs arrive shuffled", "file_order": "Siblings arrive together"}
+    colours = ["#333333", "#7b8794", "#d9822b", "#1769aa", "#3aa58b"]
+    for axes, (order, title) in zip(panels, titles.items(), strict=True):
+        for (family, policies), colour in zip(FAMILIES.items(), colours, strict=True):
+            found = [getattr(outcomes[policy], order) for policy in policies.values()]
+            points = [(outcome.hosts, 100 * outcome.over) for outcome in found]
+            axes.plot(*zip(*points, strict=True), "o-", color=colour, label=family, clip_on=False)
+            for label, point in zip(policies, points, strict=True):
+                axes.annotate(label, point, (4, 4), textcoords="offset points", c=colour, size=8)
+        axes.set_title(title, loc="left", fontsize=11)
+        axes.set_xlabel("Hosts needed")
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_yscale("symlog", linthresh=0.1, linscale=0.5)
+    panels[0].yaxis.set_major_formatter("{x:g}%")
+    panels[0].set(ylabel="Host-slots over capacity", ylim=(0, 100))
+    panels[0].legend(frameon=False)
     with rc_context({"svg.hashsalt": "fairpack", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 

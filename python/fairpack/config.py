@@ -42,13 +42,13 @@ class Reclaim(_Policy, frozen=True):
 
     factor: float = 0.8
     window: Duration = "7d"
-    percentile: float = 95
+    percentile: float = 99
     max_overcommit: float | None = None
 
 
 Admission = Mapping[str, Reserved | Unchecked | Volatile | Reclaim]
 
-# From cautious to bold. None overcommits disk.
+# None of these overcommits disk or swap.
 ADMISSION_PRESETS: Mapping[str, Admission] = {
     "reserved": {},
     "reclaim-cpu": {"cpu": Reclaim()},

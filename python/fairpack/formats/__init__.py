@@ -5,12 +5,21 @@ but is valid, gives a `FairpackWarning`.
 """
 
 from fairpack.config import Config
+from fairpack.errors import FileError, InputError
 from fairpack.formats import files, traces
-from fairpack.formats.text import FilePath
+from fairpack.formats.text import MAX_BYTES, MIB, FilePath, text_of
 from fairpack.formats.trace import Trace, TraceJob
 from fairpack.models import Job, Node
 
-__all__ = ["Trace", "TraceJob", "load_config", "load_jobs", "load_nodes", "load_trace"]
+__all__ = [
+    "Trace",
+    "TraceJob",
+    "load_config",
+    "load_jobs",
+    "load_nodes",
+    "load_trace",
+    "parse_jobs",
+]
 
 
 def load_nodes(path: FilePath) -> list[Node]:
@@ -21,6 +30,19 @@ def load_nodes(path: FilePath) -> list[Node]:
 def load_jobs(path: FilePath) -> list[Job]:
     """The jobs in a file, in its order, ready for `Cluster.submit`."""
     return files.read_jobs(path).items
+
+
+def parse_jobs(content: str | bytes, name: str = "<jobs>") -> list[Job]:
+    """As `load_jobs`, for a file's content, such as a request's body. Errors call it `name`."""
+    if not isinstance(content, str | bytes):
+        raise InputError(f"must be text or bytes, not {type(content).__name__}", "content")
+    if len(content) > MAX_BYTES:
+        raise FileError(f"holds more than the limit of {MAX_BYTES // MIB} MiB", name)
+    try:
+        data = content.encode() if isinstance(content, str) else content
+    except UnicodeEncodeError:
+        raise FileError("is not valid text", name) from None
+    return files.read_jobs(name, text_of(data, name)).items
 
 
 def load_config(path: FilePath) -> Config:

@@ -36,7 +36,11 @@ def read_text(path: FilePath, limit: int = MAX_BYTES) -> str:
     Raises `FileError` if it cannot be read, is not text, or holds more than `limit` bytes.
     """
     name = os.fspath(path)
-    data = _read_bytes(name, limit)
+    return text_of(_read_bytes(name, limit), name)
+
+
+def text_of(data: bytes, name: str) -> str:
+    """As `read_text`, for bytes that are already at hand and are not compressed."""
     for signature, what in _NOT_TEXT.items():
         if data.startswith(signature):
             raise FileError(f"the file is {what}", name)

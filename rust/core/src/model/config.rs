@@ -169,7 +169,7 @@ impl Default for Volatile {
 
 impl Default for Reclaim {
     fn default() -> Self {
-        Self { factor: 0.8, window: Seconds(168.0 * HOUR), percentile: 95.0, max_overcommit: None }
+        Self { factor: 0.8, window: Seconds(168.0 * HOUR), percentile: 99.0, max_overcommit: None }
     }
 }
 

@@ -1,0 +1,84 @@
+"""Makes the processes on this machine match the cluster's allocations."""
+
+import logging
+import time
+
+from task import Task
+
+import fairpack as fp
+
+log = logging.getLogger("agent")
+
+
+class Agent:
+    """Acts on the stored allocations and never on a plan, so a crash cannot lose an order."""
+
+    def __init__(
+        self, cluster: fp.Cluster, directories: "fp.host.Directories", sample_seconds: float
+    ) -> None:
+        self._cluster, self._directories = cluster, directories
+        self._meter = fp.host.Meter()
+        self._sample_seconds, self._next_sample = sample_seconds, 0.0
+        cluster.on_collect = lambda gone: directories.forget(gone.allocations)
+
+    def task(self, id: int) -> Task:
+        return Task(self._directories.path(id))
+
+    def step(self) -> None:
+        pids = self._observe()
+        if time.monotonic() >= self._next_sample:
+            self._next_sample = time.monotonic() + self._sample_seconds
+            self._measure(pids)
+        self._cluster.schedule()
+        self._act()
+        self._tidy()
+
+    def _observe(self) -> dict[int, int]:
+        """Tell the cluster what has exited, and return the process ids of what has not."""
+        pids = {}
+        with self._cluster.transaction() as cluster:
+            for work in cluster.allocations(status=["running", "stopping"]):
+                task = self.task(work.id)
+                state = task.state()
+                if state == "running":
+                    if pid := task.pid():
+                        pids[work.id] = pid
+                    continue
+                if work.status == "stopping":
+                    state = "complete"  # even if the signal killed it, or it never began
+                if state != "new":
+                    cluster.finish(work.id, state)
+                    log.info("allocation %d of %r: %s", work.id, work.job, state)
+            cluster.mark_healthy(list(pids))
+        return pids
+
+    def _measure(self, pids: dict[int, int]) -> None:
+        try:
+            self._cluster.report_usage(*self._meter.read(pids))
+        except fp.host.HostError as error:
+            log.warning("cannot measure: %s", error)
+
+    def _act(self) -> None:
+        for work in self._cluster.allocations(status=["running", "stopping"]):
+            task = self.task(work.id)
+            try:
+                match work.status, task.state():
+                    case "running", "new":
+                        self._directories.create(work.id)
+                        task.start(work.payload["command"], environment(work))
+                    case "stopping", "running":
+                        task.stop()
+            except (OSError, fp.host.HostError) as error:
+                log.warning("allocation %d: %s; will try again", work.id, error)
+
+    def _tidy(self) -> None:
+        # Only once an exit is stored may the directory that proves it go.
+        holding = set(self._cluster.allocations().ids.tolist())
+        self._directories.finish(id for id in self._directories.live() if id not in holding)
+        self._directories.tick()
+
+
+def environment(work: fp.Allocation) -> dict[str, str]:
+    facts = {"ALLOCATION": work.id, "JOB": work.job, "GROUP": work.group, "INDEX": work.index}
+    facts |= {f"PORT_{label.upper()}": number for label, number in work.ports.items()}
+    return {f"FAIRPACK_{name}": str(value) for name, value in facts.items()}

@@ -1,0 +1,81 @@
+"""The HTTP interface. Handlers only record what is wanted; the agent's next step acts on it."""
+
+import asyncio
+import secrets
+
+import msgspec
+from agent import Agent
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+
+import fairpack as fp
+
+STATUSES = ("pending", "running", "stopping", "complete", "failed", "lost")
+
+
+def application(cluster: fp.Cluster, agent: Agent, token: str) -> web.Application:
+    routes, registry = web.RouteTableDef(), CollectorRegistry()
+    registry.register(fp.metrics.Collector(cluster))
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        # Loopback alone would let in every user of this machine, and every page in a browser.
+        given = request.headers.get("Authorization", "")
+        if not (given.isascii() and secrets.compare_digest(given, f"Bearer {token}")):
+            return answer({"error": "send the token as Authorization: Bearer"}, 401)
+        try:
+            return await handler(request)
+        except fp.InputError as error:
+            return answer({"error": str(error)}, 404 if isinstance(error, LookupError) else 400)
+
+    @routes.post("/jobs")
+    async def submit(request: web.Request) -> web.Response:
+        jobs = fp.formats.parse_jobs(await request.read(), "request")
+        for job in jobs:
+            check_commands(job)
+        await asyncio.to_thread(cluster.submit, jobs)
+        return answer({"jobs": [job.id for job in jobs]}, 202)
+
+    @routes.get("/jobs/{id}")
+    async def describe(request: web.Request) -> web.Response:
+        id = request.match_info["id"]
+        allocations = list(cluster.allocations(job=id, status=STATUSES))
+        return answer({"allocations": allocations, "explanation": str(cluster.explain(id))})
+
+    @routes.delete("/jobs/{id}")
+    async def stop(request: web.Request) -> web.Response:
+        await asyncio.to_thread(cluster.stop, request.match_info["id"])
+        return answer({}, 202)
+
+    @routes.get("/allocations/{id:[0-9]{1,18}}/output")
+    async def output(request: web.Request) -> web.FileResponse:
+        file = agent.task(int(request.match_info["id"])).folder / "output"
+        return web.FileResponse(file, headers={"Content-Type": "text/plain; charset=utf-8"})
+
+    @routes.post("/gc")
+    async def collect(request: web.Request) -> web.Response:
+        gone = await asyncio.to_thread(cluster.gc, force=True)
+        return answer({"jobs": gone.jobs})
+
+    @routes.get("/metrics")
+    async def metrics(request: web.Request) -> web.Response:
+        body = generate_latest(registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    app = web.Application(middlewares=[guard])
+    app.add_routes(routes)
+    return app
+
+
+def check_commands(job: fp.Job) -> None:
+    for group in job.groups:
+        match group.payload:
+            case {"command": [_, *_] as words} if all(isinstance(word, str) for word in words):
+                continue
+        raise fp.InputError(f"job {job.id!r} needs a list of strings here", "payload.command")
+
+
+def answer(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value)
+    return web.Response(body=body, status=status, content_type="application/json")

@@ -1,0 +1,190 @@
+"""The example control plane as a real process, with real work."""
+
+import http.client
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "control_plane"
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+class Plane:
+    def __init__(self, folder):
+        self.folder, self.home = folder, folder / "home"
+        self.command = [sys.executable, EXAMPLE, self.home, "--cpu", "64000", "--sample", "0.1"]
+        # Work waits on files in this folder, and gives up when this one goes.
+        (folder / "alive").touch()
+
+    def start(self):
+        url = self.home / "url"
+        url.unlink(missing_ok=True)
+        self.process = subprocess.Popen(self.command)
+        until(lambda: url.exists() or self.process.poll() is not None)
+        self.address = url.read_text().removeprefix("http://")
+        self.token = (self.home / "token").read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def send(self, method, path, body=None, headers=None):
+        if headers is None:
+            headers = {"Authorization": f"Bearer {self.token}"}
+        connection = http.client.HTTPConnection(self.address, timeout=60)
+        try:
+            connection.request(method, path, body, headers)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
+        finally:
+            connection.close()
+
+    def job(self, id, script, **fields):
+        """`gate NAME` in the script waits for `open(NAME)`."""
+        gate = 'gate() { while [ -e "$0/alive" ] && [ ! -e "$0/$1" ]; do sleep 0.1; done; }; '
+        command = ["sh", "-c", gate + script, str(self.folder)]
+        job = {"id": id, "type": "batch", "cpu": 16_000, "payload": {"command": command}}
+        return json.dumps(job | fields)
+
+    def submit(self, *arguments, **fields):
+        status, text = self.send("POST", "/jobs", self.job(*arguments, **fields))
+        assert status == 202, text
+
+    def open(self, gate):
+        (self.folder / gate).touch()
+
+    def allocations(self, job):
+        return json.loads(self.send("GET", f"/jobs/{job}")[1])["allocations"]
+
+    def statuses(self, job):
+        return [allocation["status"] for allocation in self.allocations(job)]
+
+    def lines(self, name):
+        file = self.folder / name
+        return sorted(file.read_text().split()) if file.exists() else []
+
+    def metric(self, name):
+        lines = self.send("GET", "/metrics")[1].splitlines()
+        return next(float(line.split()[-1]) for line in lines if line.startswith(name))
+
+
+def running(folder):
+    plane = Plane(folder)
+    try:
+        plane.start()
+        yield plane
+    finally:
+        (folder / "alive").unlink()
+        plane.kill()
+
+
+@pytest.fixture
+def own_plane(tmp_path):
+    yield from running(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    yield from running(tmp_path_factory.mktemp("plane"))
+
+
+def test_every_job_finishes_once_however_often_it_is_killed(own_plane):
+    plane, jobs = own_plane, [f"job{at:02}" for at in range(20)]
+    gates = ["gate early"] * 2 + ["gate late"] * 2 + ["sleep 0.1"] * 16
+
+    def submit_all():
+        for job, gate in zip(jobs, gates, strict=True):
+            note = "echo $FAIRPACK_JOB >>"
+            plane.submit(job, f'{note} "$0/began"; {gate}; {note} "$0/ended"')
+
+    # Four fit. Two end while the service is dead, two outlive it, and the rest wait.
+    submit_all()
+    until(lambda: plane.lines("began") == jobs[:4])
+    plane.kill()
+    plane.open("early")
+    until(lambda: plane.lines("ended") == jobs[:2])
+    plane.start()
+    until(lambda: plane.statuses("job00") == ["complete"])
+    assert plane.statuses("job02") == ["running"]
+    until(lambda: plane.metric('fairpack_resource_used{pool="default",resource="memory"}') > 0)
+
+    plane.open("late")
+    rng = random.Random(1)
+    for _ in range(3):
+        time.sleep(rng.uniform(0, 0.3))
+        plane.kill()
+        plane.start()
+    submit_all()  # as a client would that is unsure what arrived
+    until(lambda: all(plane.statuses(job) == ["complete"] for job in jobs))
+    assert plane.lines("began") == plane.lines("ended") == jobs
+    assert plane.metric("fairpack_allocations_created_total") == len(jobs)
+    assert plane.metric('fairpack_allocations_ended_total{status="complete"}') == len(jobs)
+
+    assert sorted(json.loads(plane.send("POST", "/gc")[1])["jobs"]) == jobs
+    until(lambda: not list((plane.home / "allocations").glob("[0-9]*")))
+
+
+def test_a_stopped_service_is_asked_to_exit(plane):
+    script = 'trap "echo bye; exit" TERM; echo up > "$0/web"; gate never'
+    plane.submit("web", script, type="service")
+    until(lambda: plane.lines("web"))
+    assert plane.send("DELETE", "/jobs/web")[0] == 202
+    until(lambda: plane.statuses("web") == ["complete"])
+    assert "bye" in plane.send("GET", f"/allocations/{plane.allocations('web')[0]['id']}/output")[1]
+
+
+def test_failures_are_the_schedulers_to_retry(plane):
+    again = {"attempts": 1, "delay": 0}
+    plane.submit("flaky", '[ -e "$0/tried" ] || { touch "$0/tried"; exit 3; }', reschedule=again)
+    plane.submit("absent", "", payload={"command": ["/no/such"]}, reschedule={"attempts": 0})
+    plane.submit("killed", 'echo $PPID >> "$0/shim"; gate on', reschedule=again)
+    os.killpg(int(until(lambda: plane.lines("shim"))[0]), signal.SIGKILL)
+    plane.open("on")
+    until(lambda: plane.statuses("flaky") == plane.statuses("killed") == ["failed", "complete"])
+    until(lambda: plane.statuses("absent") == ["failed"])
+
+
+def test_nothing_is_served_without_the_token(plane):
+    job = plane.job("stray", "true")
+    for given in (None, "Bearer ", "Bearer wrong", "Bearer é"):
+        headers = {"Content-Type": "text/plain"} | ({"Authorization": given} if given else {})
+        assert plane.send("POST", "/jobs", job, headers)[0] == 401
+        assert plane.send("GET", "/metrics", headers=headers)[0] == 401
+    assert plane.send("GET", "/jobs/stray")[0] == 404
+    assert plane.address.startswith("127.0.0.1:")
+    assert not (plane.home.stat().st_mode | (plane.home / "token").stat().st_mode) & 0o077
+
+
+def test_bad_requests_are_explained(plane):
+    for body, cause in [
+        ('{"id": "a",', "request:1"),
+        ('{"id": "a", "cuont": 2}', "count"),
+        ('{"id": "a", "payload": {"command": "ls -l"}}', "payload.command"),
+        (plane.job("a", "true", priority=-1), "priority"),
+    ]:
+        status, text = plane.send("POST", "/jobs", body)
+        assert (status, cause in text) == (400, True), text
+    assert plane.send("GET", "/allocations/999/output")[0] == 404
+
+
+def test_a_second_copy_and_an_open_folder_are_refused(plane, tmp_path):
+    tmp_path.chmod(0o755)
+    for home, cause in [(plane.home, "state.db"), (tmp_path, "chmod 700")]:
+        done = subprocess.run([sys.executable, EXAMPLE, home], capture_output=True, timeout=60)
+        assert done.returncode == 1
+        assert cause in done.stderr.decode()
+    assert (plane.home / "token").read_text() == plane.token
