@@ -5,9 +5,9 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from support.builders import cluster_of, job, node, nodes_of, run
 
 import fairpack as fp
+from support.builders import cluster_of, job, node, nodes_of, run
 
 
 @pytest.fixture

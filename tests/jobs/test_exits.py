@@ -1,9 +1,9 @@
 """Stops, exits, failures, and the room that they leave."""
 
 import pytest
-from support.builders import changed, cluster_of, group, job, node, nodes_of, run, settle
 
 import fairpack as fp
+from support.builders import changed, cluster_of, group, job, node, nodes_of, run, settle
 
 
 def statuses(cluster):

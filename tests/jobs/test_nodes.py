@@ -1,7 +1,7 @@
 import pytest
-from support.builders import cluster_of, job, node, nodes_of, run, settle
 
 import fairpack as fp
+from support.builders import cluster_of, job, node, nodes_of, run, settle
 
 
 @pytest.fixture

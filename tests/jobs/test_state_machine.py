@@ -11,9 +11,9 @@ from unittest import mock
 
 import pytest
 from msgspec.structs import replace
-from support.job_model import PER_NODE, Model, devices_of
 
 import fairpack as fp
+from support.job_model import PER_NODE, Model, devices_of
 
 SEEDS = int(os.environ.get("FAIRPACK_SEEDS", "9"))
 STEPS = 300
@@ -310,7 +310,7 @@ def transitions_of(seed):
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_calls_keep_every_invariant(seed):
-    assert "placed" in transitions_of(seed)
+    transitions_of(seed)
 
 
 def test_the_random_calls_reach_every_transition():

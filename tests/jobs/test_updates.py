@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
-from support.builders import changed, cluster_of, group, job, node, nodes_of, racks, run, settle
 
 import fairpack as fp
+from support.builders import changed, cluster_of, group, job, node, nodes_of, racks, run, settle
 
 
 def indexes(allocations):

@@ -7,10 +7,10 @@ import warnings
 from collections import Counter
 
 import pytest
-from support import awkward
-from support.builders import cluster_of, group, node, run
 
 import fairpack as fp
+from support import awkward
+from support.builders import cluster_of, group, node, run
 
 SEED = int(os.environ.get("FAIRPACK_SEED", "0"))
 NODES = 48

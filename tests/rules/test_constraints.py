@@ -2,10 +2,10 @@ import random
 import warnings
 
 import pytest
-from support import awkward
-from support.builders import cluster_of, job, node, nodes_of, run
 
 import fairpack as fp
+from support import awkward
+from support.builders import cluster_of, job, node, nodes_of, run
 
 
 def passing(operator, value, values):
@@ -53,6 +53,7 @@ def test_operators(operator, value, passes, fails):
         ("${meta.x}", "regexp", "(" * 30_000, "nested"),
         ("${meta.x}", "regexp", "a" + "*(?i)" * 10_000, "too large"),
         ("${meta.x}", "regexp", "a" * 70_000, "at most"),
+        ("${meta.x}", "regexp", "(?i)" + r"\p{Any}" * 5000, "1000 classes"),
         ("${meta.x}", "semver", "~> 1.2", "only the version operator"),
         ("${meta.x}", "version", "${meta.y}", "not a range"),
         ("${node.region}", "=", "a", "attribute: .*not one of"),

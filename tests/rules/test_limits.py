@@ -4,6 +4,8 @@ from collections import Counter
 
 import pytest
 from msgspec.structs import replace
+
+import fairpack as fp
 from support.builders import (
     changed,
     cluster_of,
@@ -16,8 +18,6 @@ from support.builders import (
     run,
     settle,
 )
-
-import fairpack as fp
 
 APART = fp.Constraint(operator="distinct_hosts")
 TOGETHER = fp.Constraint("${meta.rack}", "same_property")

@@ -2,9 +2,9 @@
 
 import pytest
 from msgspec.structs import replace
-from support.builders import cluster_of, job, node, nodes_of, run
 
 import fairpack as fp
+from support.builders import cluster_of, job, node, nodes_of, run
 
 LARGEST = 2**31 - 1
 

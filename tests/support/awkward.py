@@ -22,7 +22,8 @@ PATTERN_PARTS = [
     *r"(?U) (?-i) (?ii) (?) () {2} {1,} {0,2} {,2} {01} {0} { *? [[:alpha:]] [[:^digit:]]".split(),
 ]
 PATTERN_SLIPS = [
-    *r"( ) [ \ \1 \8 \e \C \Z \E \é \u0061 \x6 \x{110000} \x{d800} \p \p{Nope} \p{sc=Greek}".split(),
+    *r"( ) [ \ \1 \8 \e \C \Z \E \é \u0061 \x6 \x{110000} \x{d800} \p \p{Nope}".split(),
+    r"\p{sc=Greek}",
     *r"(?x) (?u) (?-) (?i-) (?=a) (?<!a) (?P<>a) (?P<a.b>a) (?P=n) {2,1} {1001} {1,1000}".split(),
     *r"(a{40}){30} (a{40}){25} \b{start} \p{Alphabetic} [[:nope:]] [] [^] \x{} \p{greek}".split(),
 ]

@@ -10,6 +10,8 @@ use crate::model::{Error, Result};
 
 const MAX_PATTERN_BYTES: usize = 65_536;
 const MAX_COMPILED_BYTES: usize = 4 << 20;
+/// A wide class can take a millisecond to fold.
+const MAX_CLASSES: usize = 1000;
 const MAX_DEPTH: usize = 50;
 /// Go's bound on a repetition's count, and on the product of nested ones.
 const MAX_COPIES: u32 = 1000;
@@ -20,9 +22,10 @@ const POSIX_CLASSES: [&str; 14] = [
 ];
 
 pub fn compile(pattern: &str) -> Result<Regex> {
-    if pattern.len() > MAX_PATTERN_BYTES {
+    let classes = ["[", r"\p", r"\P"].into_iter().flat_map(|sign| pattern.matches(sign));
+    if pattern.len() > MAX_PATTERN_BYTES || classes.count() > MAX_CLASSES {
         return Err(Error::invalid(format_args!(
-            "a regexp may have at most {MAX_PATTERN_BYTES} bytes"
+            "a regexp may have at most {MAX_PATTERN_BYTES} bytes and {MAX_CLASSES} classes"
         )));
     }
     let build = |piece: Piece| {
