@@ -42,7 +42,7 @@ def test_no_capacity_is_exceeded_and_no_job_lost(part, name, rows, nodes):
 
 @pytest.mark.parametrize(("name", "nodes", "processors"), [("LCG", "10x8", 80), ("KTH", None, 100)])
 def test_first_come_first_served_matches_a_plain_loop(part, name, nodes, processors):
-    trace, rows = part(name, slice(2000))
+    trace, rows = part(name, slice(2000 if name == "LCG" else 400))
     result = fp.sim.replay(trace, nodes, policy="fcfs")
     assert result.summary.all.wait.p90 > 1000
     assert checks.starts_of(result) == checks.first_come_first_served(rows, processors)

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ for (const width of [360, 1400]) {
   const frame = Object.assign(document.createElement("iframe"), {width, src: "report.html"});
   frame.onload = () => {
     const page = frame.contentDocument, root = page.documentElement;
-    const drawn = [...page.querySelectorAll("svg polyline, svg path, .node")]
+    const drawn = [...page.querySelectorAll("svg polyline, svg path, .bar div")]
       .filter(mark => mark.getBoundingClientRect().width > 0).length;
     out.append(`overflow=${root.scrollWidth - root.clientWidth} drawn=${drawn > 3}\\n`);
   };
@@ -54,6 +55,23 @@ def replay_report(tmp_path):
     runs = [fp.sim.replay(trace, policy="fcfs"), fp.sim.replay(trace, config=config, name=HOSTILE)]
     fp.sim.write_report(tmp_path / "report.html", runs)
     return tmp_path / "report.html"
+
+
+def write_plan(cli, nodes):
+    sizes = {"cpu": 4000, "memory": 4096}
+    jobs = [
+        {"id": HOSTILE, "count": nodes + 1, "cpu": 3000},
+        {"id": "huge", "cpu": 9000},
+    ]
+    fleet = [{"id": f"{at}{HOSTILE}", **sizes} for at in range(nodes)]
+    Path("all.json").write_text(json.dumps({"nodes": fleet, "jobs": jobs}))
+    cli("plan", "--nodes", "all.json", "all.json", "--report", "report.html", code=1)
+    return Path("report.html").resolve()
+
+
+@pytest.fixture
+def plan_report(cli):
+    return write_plan(cli, 4)
 
 
 @pytest.fixture
@@ -106,7 +124,22 @@ def test_replays_stand_side_by_side_and_names_stay_text(replay_report):
     assert sum("dashed" in value for name, value in page.attributes if name == "class") == 1
 
 
-@pytest.mark.parametrize("report", ["replay_report"])
+def test_a_plan_shows_its_nodes_and_why_work_waits(plan_report):
+    page = Page(plan_report)
+    page.assert_inert()
+    assert page.texts.count("3 of 4 cores") == 4
+    assert {"does not fit now", f"{HOSTILE}.main", f"3{HOSTILE}"} <= set(page.texts)
+    assert any(text.startswith("cpu: asks 9000") for text in page.texts)
+
+
+def test_a_large_plan_has_a_square_for_each_node(cli):
+    page = Page(write_plan(cli, 60))
+    page.assert_inert()
+    assert page.attributes.count(("class", "node s6")) == 60
+    assert ("title", f"0{HOSTILE}: cpu 75%, memory 0%") in page.attributes
+
+
+@pytest.mark.parametrize("report", ["replay_report", "plan_report"])
 def test_a_browser_loads_it_without_errors_wide_and_narrow(report, request, chromium):
     probe = request.getfixturevalue(report).with_name("probe.html")
     probe.write_text(PROBE)

@@ -1,12 +1,13 @@
 """`fairpack plan`: where jobs would run, and why the rest would wait."""
 
 import sys
+from functools import partial
 
 import click
 
 from fairpack import wording
 from fairpack.cli import inputs as shared
-from fairpack.cli import summary, terminal
+from fairpack.cli import simulation, summary, terminal
 from fairpack.cluster import Cluster
 from fairpack.models import Job
 from fairpack.results import Plan
@@ -23,12 +24,14 @@ from fairpack.results import Plan
 )
 @click.option("--on", "node", metavar="NODE", help="With --explain: judge this one node.")
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
+@click.option("--report", metavar="FILE", help="Also write a page of HTML.")
 def command(
     inputs: shared.Inputs,
     jobs: tuple[str, ...],
     explain: tuple[str, ...],
     node: str | None,
     as_json: bool,
+    report: str | None,
 ) -> None:
     """Show where JOBS would run, and why the rest would wait.
 
@@ -44,9 +47,13 @@ def command(
         raise click.UsageError("name at least one file of jobs")
     if node is not None and not explain:
         raise click.UsageError("--on needs --explain")
+    read = [*jobs, *inputs.nodes, *inputs.var_files, inputs.state, inputs.config]
+    simulation.check_report(report, read)
     cluster, submitted = inputs.cluster_with(jobs)
     plan = shared.schedule(cluster, submitted)
     answers = [cluster.explain(job, node) for job in explain]
+    if report is not None:
+        _write_report(report, cluster, plan, inputs.counts_mhz)
     if answers and as_json:
         terminal.show_json({"explanations": answers})
     elif answers:
@@ -57,6 +64,13 @@ def command(
         summary.show_plan(cluster, plan, counts_mhz=inputs.counts_mhz)
     _mention_idle(cluster, submitted)
     sys.exit(1 if plan.waiting else 0)
+
+
+def _write_report(path: str, cluster: Cluster, plan: Plan, counts_mhz: bool) -> None:
+    from fairpack.sim.report.plan_page import write_plan_report  # Only now: it is slow to load.
+
+    waiting = summary.alike(cluster, cluster.queue())
+    write_plan_report(path, cluster, plan, waiting, partial(summary.part_of, counts_mhz=counts_mhz))
 
 
 def _as_json(plan: Plan) -> dict[str, object]:

@@ -52,17 +52,21 @@ def show_utilisation(cluster: Cluster, *, counts_mhz: bool) -> None:
     for name, line in lines.items():
         full = line.requested / line.usable if line.usable else 1.0
         bar = terminal.bar(full, width, "green" if full < 0.9 else "yellow" if full <= 1 else "red")
-        rows.append([name, bar, f"{full:.0%}", _of(name, line.requested, line.usable, counts_mhz)])
+        rows.append(
+            [name, bar, f"{full:.0%}", part_of(name, line.requested, line.usable, counts_mhz)]
+        )
     terminal.show(terminal.table([""] * 4, rows, right=(2,)))
     for name, line in lines.items():
         for what, figure in (("Charged", line.charged), ("Limits total", line.limit)):
             if figure != line.requested:
-                show_lines([f"{what}: {name} {_of(name, figure, line.usable, counts_mhz)} usable"])
+                show_lines(
+                    [f"{what}: {name} {part_of(name, figure, line.usable, counts_mhz)} usable"]
+                )
 
 
 def show_waiting(cluster: Cluster) -> None:
     """Explains one of each kind of waiting work, the most numerous first."""
-    kinds = _alike(cluster, cluster.queue())
+    kinds = alike(cluster, cluster.queue())
     in_full = len(kinds) if len(kinds) <= _FEW_KINDS else _KINDS_IN_FULL
     for at, entries in enumerate(kinds[: in_full + _KINDS_IN_BRIEF]):
         first = entries[0]
@@ -114,7 +118,7 @@ def _show_allocations(allocations: Allocations) -> None:
         show_lines([f"And {copies}, of {wording.counted(len(rest), 'group')}; --json lists all."])
 
 
-def _of(resource: str, part: float, whole: float, counts_mhz: bool) -> str:
+def part_of(resource: str, part: float, whole: float, counts_mhz: bool) -> str:
     size, unit = 1, ""
     if resource == "cpu":
         size, unit = (1, " MHz") if counts_mhz else (1000, " cores")
@@ -125,7 +129,7 @@ def _of(resource: str, part: float, whole: float, counts_mhz: bool) -> str:
     return f"{part_text} of {whole_text}{unit}"
 
 
-def _alike(cluster: Cluster, queue: Sequence[QueueEntry]) -> list[list[QueueEntry]]:
+def alike(cluster: Cluster, queue: Sequence[QueueEntry]) -> list[list[QueueEntry]]:
     """Entries that ask for the same under the same rules, and so wait for the same reasons."""
     jobs: dict[str, Job] = {}
     kinds = defaultdict(list)

@@ -19,7 +19,7 @@ FEATURES = ("fair", "backfill", "preempt")
 _SPANS = ("start_delay", "stop_delay", "repair")
 _OPTIONAL_SPANS = ("mtbf", "checkpoint")
 # A replay keeps its own record, and a node that is under repair must not be collected.
-_RETENTION = Retention(0, 0, 0, 0, node=10**12, allocation=0, interval="1h")
+_RETENTION = Retention(0, 0, 0, 0, node=10**12, allocation=0, interval=None)
 
 
 class Scenario(Struct, frozen=True):

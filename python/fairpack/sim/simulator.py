@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
+from fairpack import _core
 from fairpack.cluster import Cluster
 from fairpack.errors import InputError
 from fairpack.formats.trace import Tally, TraceJob
@@ -18,6 +19,7 @@ from fairpack.results import Allocations, PoolShares
 from fairpack.sim.fleet import Fleet
 from fairpack.sim.scenario import Scenario
 from fairpack.sim.submitter import Submitter
+from fairpack.wire import pack, unpack
 
 Outcome = Literal["complete", "preempted", "lost"]
 
@@ -60,6 +62,8 @@ class Simulator:
         self.jobs, self.submits, self.scenario, self.tally = jobs, submits, scenario, tally
         self.cluster = Cluster(scenario.engine_config())
         self.cluster.add_nodes(nodes)
+        # The three calls that every job makes need no lock, and no result as objects.
+        self._engine = self.cluster._engine
         self.fleet = Fleet(self.cluster, nodes)
         self.submitter = Submitter(jobs, self.fleet, scenario)
         self.attempts: list[Attempt] = []
@@ -82,7 +86,7 @@ class Simulator:
 
     def run(self, progress: Callable[[int], object] | None) -> None:
         """`progress` hears how many jobs have finished since it last heard."""
-        completions, chores, schedule = self._completions, self._chores, self.cluster.schedule
+        completions, chores, schedule = self._completions, self._chores, self._engine.schedule
         submits = [*self.submits, _NEVER]
         at, waiting, due, sample_at, told = 0, 0, _NEVER, submits[0], 0
         while True:
@@ -103,15 +107,15 @@ class Simulator:
                 first = at
                 while submits[at] == now:
                     at += 1
-                self._submit(range(first, at), now)
+                self._submit(first, at, now)
                 needs_round = True
             if needs_round:
-                plan = schedule(now)
-                waiting, due = plan.waiting, plan.due if plan.due and plan.due > now else _NEVER
-                if plan.stopped:
-                    self._stop(plan.stopped, now)
-                if plan.placed:
-                    self._place(plan.placed, now)
+                placed, stopped, waiting, wanted = schedule(now, False, None)
+                due = wanted if wanted and wanted > now else _NEVER
+                if stopped:
+                    self._stop(Allocations(stopped), now)
+                if placed:
+                    self._place(placed, now)
             if now >= sample_at:
                 sample_at = self._sample(now)
                 if progress:
@@ -120,36 +124,38 @@ class Simulator:
         if progress:
             progress(len(self.jobs) - told)
 
-    def _submit(self, rows: range, now: float) -> None:
+    def _submit(self, first: int, end: int, now: float) -> None:
+        job_of = self.submitter.job
         try:
-            jobs = {job.id: job for job in map(self.submitter.job, rows)}
-            self.cluster.submit(list(jobs.values()), now)
-        except InputError as error:
-            for row in reversed(rows):
-                self.submitter.withdraw(row)
-            if len(rows) == 1:
-                cause = (
-                    f"job {self.jobs[rows[0]].id}, {error.field.rpartition('.')[2]}: {error.cause}"
-                )
-                self.tally.skip("that the scheduler refuses", cause)
-                self.refused.append(rows[0])
+            if end - first == 1:
+                jobs = [job_of(first)]
             else:
-                for row in rows:
-                    self._submit(range(row, row + 1), now)
+                jobs = list({job.id: job for job in map(job_of, range(first, end))}.values())
+            self._engine.submit(pack(jobs, "jobs"), now)
+        except InputError as error:
+            for row in reversed(range(first, end)):
+                self.submitter.withdraw(row)
+            if end - first == 1:
+                cause = f"{error.field.rpartition('.')[2]}: {error.cause}"
+                self.tally.skip("that the scheduler refuses", f"job {self.jobs[first].id}, {cause}")
+                self.refused.append(first)
+            else:
+                for row in range(first, end):
+                    self._submit(row, row + 1, now)
 
-    def _place(self, placed: Allocations, now: float) -> None:
-        attempts, row_of = self.attempts, self.submitter.row
-        first, row = len(attempts), -1
-        for allocation in placed:
-            job, group = allocation.job or "", allocation.group or ""
-            if row != (row := row_of(job, group, allocation.index)):
+    def _place(self, placed: _core.Listing, now: float) -> None:
+        attempts, row_of, row = self.attempts, self.submitter.row, -1
+        for fields in placed.rows(0, len(placed), unpack):
+            id, job, group, index, node, _, status = fields[:7]
+            if row != (row := row_of(job, group, index)):
                 attempts.append(attempt := Attempt(row, []))
-            attempt.ids.append(allocation.id)
-            attempt.pending += allocation.status == "pending"
-            self.placements[allocation.id] = len(attempts) - 1, allocation.node, group
-        for attempt in attempts[first:]:
-            if not attempt.pending:
-                self._begin(attempt, now)
+                # A gang's members are all pending, or none is.
+                if status != "pending":
+                    self._begin(attempt, now)
+            attempt.ids.append(id)
+            if status == "pending":
+                attempt.pending += 1
+            self.placements[id] = len(attempts) - 1, node, group
 
     def _begin(self, attempt: Attempt, now: float) -> None:
         attempt.began = now
@@ -167,7 +173,7 @@ class Simulator:
                 if attempt.row in self.submitter.service_of:
                     self.submitter.retire(attempt.row)
         if ids:
-            self.cluster.finish(ids, "complete", now)  # Only stopped work has heirs.
+            self._engine.finish(ids, "complete", now)  # Only stopped work has heirs.
 
     def _stop(self, stopped: Allocations, now: float) -> None:
         exiting = []
@@ -257,7 +263,8 @@ class Simulator:
             self._later(now + USAGE_INTERVAL, self._report_usage)
 
     def _sample(self, now: float) -> float:
-        """Notes prices and guarantees, and returns when to do so next."""
+        """Collects old records, notes prices and guarantees, and returns when to do so next."""
+        self.cluster.gc(now)
         self.samples.append((now, self.cluster.shares()))
         if len(self.samples) > 2 * _SAMPLES:
             self.samples, self._sample_step = self.samples[::2], 2 * self._sample_step

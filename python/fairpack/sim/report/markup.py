@@ -45,7 +45,7 @@ def table(
         tag("tr", tag("th", row[0], scope="row"), (tag("td", cell) for cell in row[1:]))
         for row in rows
     )
-    return tag("div.scroll", tag(f"table.{kind}", head, tag("tbody", body)))
+    return tag("div.scroll", tag(f"table.{kind}", head if headings else None, tag("tbody", body)))
 
 
 def tiles(facts: Iterable[tuple[str, str]]) -> Markup:

@@ -1,0 +1,92 @@
+"""Replays each public trace in full, checks the results independently, and times the largest.
+
+Exits 1 if a check fails or a job costs more than 2 NumPy placements. With --policies, it prints
+the comparison of docs/replay.md instead, and writes its report to replay.html.
+"""
+
+import os
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import fairpack as fp
+from fairpack.sim.figures import duration, percent
+from peers import numpy_placement
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support import replay_checks as checks
+
+DATA = Path(os.environ.get("FAIRPACK_DATA", "data"))
+TARGET = 2.0
+FLEETS = {
+    "KTH": None,
+    "NASA": None,
+    "LCG": checks.uniform(250, cpu=8000),
+    "MetaCentrum": checks.metacentrum_nodes(),
+    "DLRM": checks.dlrm_nodes(4000),
+}
+POLICIES = ("fcfs", "backfill", "fair", "fair+backfill", "fair+backfill+preempt")
+
+
+def timed(call, *arguments, **options):
+    start = time.process_time()
+    return call(*arguments, **options), time.process_time() - start
+
+
+def check_whole_trace(name):
+    path = DATA / checks.LOGS[name]
+    trace = fp.formats.load_trace(path)
+    nodes = FLEETS[name] or trace.nodes
+    result, seconds = timed(fp.sim.replay, trace, nodes)
+    summary, faults = result.summary, checks.faults(result, trace, nodes)
+    skipped, rows = sum(each.count for each in summary.skipped), len(checks.raw_rows(path))
+    if summary.finished + skipped != rows:
+        faults.append(f"only {summary.finished + skipped} of {rows} rows are accounted for")
+    print(
+        f"{name:12} {summary.finished:8,} jobs ran, {skipped:4,} rows left out, "
+        f"{len(nodes):6,} nodes, {seconds:5.1f} s, {len(faults)} faults",
+        *faults[:5],
+    )
+    return not faults
+
+
+def time_first_come_first_served():
+    path = DATA / checks.LOGS["LCG"]
+    trace, reading = timed(fp.formats.load_trace, path)
+    costs = []
+    for _ in range(3):
+        unit = numpy_placement()
+        result, seconds = timed(fp.sim.replay, trace, "250x8", policy="fcfs")
+        costs.append((seconds / len(trace.jobs) / unit, seconds, unit))
+    cost, seconds, unit = sorted(costs)[1]
+    is_same = checks.starts_of(result) == checks.first_come_first_served(
+        checks.raw_rows(path), 2000
+    )
+    print(
+        f"LCG, first come first served: start times {'match' if is_same else 'DIFFER FROM'} a "
+        f"plain loop's; {seconds:.1f} s, or {cost:.2f} NumPy placements of {1e6 * unit:.1f} us a "
+        f"job (target {TARGET:g}); reading the file adds {reading / len(trace.jobs) / unit:.2f}"
+    )
+    return is_same and cost <= TARGET
+
+
+def compare_policies():
+    trace = fp.formats.load_trace(DATA / checks.LOGS["MetaCentrum"])
+    runs = [fp.sim.replay(trace, FLEETS["MetaCentrum"], policy=policy) for policy in POLICIES]
+    fp.sim.write_report("replay.html", runs)
+    for run in runs:
+        summary = run.summary
+        waits = (summary.light.wait, summary.heavy.wait)
+        cells = [duration(value) for wait in waits for value in (wait.mean, wait.p90)]
+        cells += [f"{summary.preemptions:,}", percent(summary.work_lost)]
+        print(f"| `{run.name}` | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", ".*left out rows")
+    if sys.argv[1:] == ["--policies"]:
+        compare_policies()
+    else:
+        passed = [time_first_come_first_served(), *map(check_whole_trace, FLEETS)]
+        sys.exit(0 if all(passed) else 1)

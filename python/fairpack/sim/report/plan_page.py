@@ -1,0 +1,168 @@
+"""The report on a plan: how full each node is, and why the rest waits."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+
+from fairpack import wording
+from fairpack.cluster import Cluster
+from fairpack.explanations import QueueEntry
+from fairpack.formats.text import FilePath
+from fairpack.models import Node
+from fairpack.results import Plan, Utilisation
+from fairpack.sim.report import charts
+from fairpack.sim.report.markup import Content, Markup, section, table, tag, tiles, write_page
+
+Wording = Callable[[str, float, float], str]
+
+_NODES_IN_FULL = 48
+_NODES_ON_MAP = 20_000
+_KINDS_OF_WAITING = 30
+_GROUPS = 200
+
+
+def write_plan_report(
+    path: FilePath,
+    cluster: Cluster,
+    plan: Plan,
+    waiting: Sequence[Sequence[QueueEntry]],
+    part_of: Wording,
+) -> None:
+    """`waiting` is the queue, with like entries together. `part_of` words an amount of a whole."""
+    nodes = cluster.nodes()
+    counts = {"nodes": len(nodes), "placed": len(plan.placed), "waiting": plan.waiting}
+    if plan.stopped:
+        counts["stopped"] = len(plan.stopped)
+    totals = cluster.utilisation()
+    colours = {name: at for at, name in enumerate(totals)}
+    write_page(
+        path,
+        "plan",
+        "Some work must wait" if plan.waiting else "Everything is placed",
+        tiles((label, f"{count:,}") for label, count in counts.items()),
+        section(
+            "Utilisation",
+            "What is asked of what is usable.",
+            tag("div.card", _bars(totals, colours, part_of)),
+        ),
+        _waiting(cluster, waiting) if waiting else None,
+        _nodes(cluster, nodes, colours, part_of)
+        if len(nodes) <= _NODES_IN_FULL
+        else _map(cluster, nodes),
+        _placed(plan) if plan.placed else None,
+    )
+
+
+def _fullness(line: Utilisation) -> float:
+    return line.requested / line.usable if line.usable else float(line.requested > 0)
+
+
+def _bars(lines: dict[str, Utilisation], colours: dict[str, int], part_of: Wording) -> Markup:
+    rows = (
+        [
+            name,
+            charts.bar(_fullness(line), colours.get(name, 0)),
+            part_of(name, line.requested, line.usable),
+        ]
+        for name, line in lines.items()
+        if line.usable or line.requested
+    )
+    return table([], rows, "bars")
+
+
+def _waiting(cluster: Cluster, kinds: Sequence[Sequence[QueueEntry]]) -> Markup:
+    def card(entries: Sequence[QueueEntry]) -> Markup:
+        first = entries[0]
+        answer = cluster.explain(first.job)
+        group = next(group for group in answer.groups if group.group == first.group)
+        like = f" and {len(entries) - 1:,} like it" if len(entries) > 1 else ""
+        copies = wording.counted(sum(entry.count for entry in entries), "copy", "copies")
+        ask = f" of {wording.amounts(first.resources)}" if first.resources else ""
+        return tag(
+            "div.card.why",
+            tag("h3", f"{first.job}.{first.group}{like}", tag("small", copies + ask)),
+            tag(
+                f"p.verdict.{'c4' if group.verdict == 'never_fits' else 'c1'}",
+                wording.verdict(answer, group),
+            ),
+            _outline(wording.details(answer, group)),
+        )
+
+    note = "One of each kind of waiting work, the most numerous first."
+    if rest := len(kinds[_KINDS_OF_WAITING:]):
+        note += f" {wording.counted(rest, 'more kind is', 'more kinds are')} not shown."
+    return section("Why things wait", note, map(card, kinds[:_KINDS_OF_WAITING]))
+
+
+def _outline(lines: Iterable[str]) -> Content:
+    """Indented lines become a list."""
+    return [
+        tag("ul", (tag("li", line.strip()) for line in run))
+        if is_item
+        else [tag("p", line) for line in run]
+        for is_item, run in groupby(lines, lambda line: line.startswith(" "))
+    ]
+
+
+def _state(node: Node) -> str:
+    return ", ".join(word for word in (node.status, node.mode) if word not in ("ready", "eligible"))
+
+
+def _nodes(
+    cluster: Cluster, nodes: list[Node], colours: dict[str, int], part_of: Wording
+) -> Markup:
+    def card(node: Node) -> Markup:
+        held = Counter(job or "(no job)" for job in cluster.allocations(node.id).columns()["job"])
+        jobs = wording.some([job + f" x{n:,}" * (n > 1) for job, n in held.most_common()])
+        return tag(
+            "div.card",
+            tag("h3", node.id, tag("small", _state(node))),
+            _bars(cluster.utilisation(node.id), colours, part_of),
+            tag("p.note", jobs or "empty"),
+        )
+
+    return section(
+        "Nodes", "Each node, and the jobs on it.", tag("div.cards.packed", map(card, nodes))
+    )
+
+
+def _map(cluster: Cluster, nodes: list[Node]) -> Markup:
+    def cell(node: Node) -> Markup:
+        parts = {
+            name: _fullness(line)
+            for name, line in cluster.utilisation(node.id).items()
+            if line.usable
+        }
+        words = [_state(node), *(f"{name} {part:.0%}" for name, part in parts.items())]
+        shade = "off" if _state(node) else f"s{charts.shade(max(parts.values(), default=0))}"
+        return tag(f"i.node.{shade}", title=f"{node.id}: {', '.join(filter(None, words))}")
+
+    note = "A square for each node, shaded by its fullest resource. Point at one for its figures."
+    if any(map(_state, nodes)):
+        note += " One with a red outline takes no work."
+    if len(nodes) > _NODES_ON_MAP:
+        note += f" These are the first {_NODES_ON_MAP:,}."
+    cells = tag("div.card.nodes", map(cell, nodes[:_NODES_ON_MAP]))
+    return section("Nodes", note, charts.shade_legend(), cells)
+
+
+def _placed(plan: Plan) -> Markup:
+    columns = plan.placed.columns()
+    groups: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for job, group, user, node in zip(
+        *map(columns.__getitem__, ("job", "group", "user", "node")), strict=True
+    ):
+        groups[f"{job}.{group}", user][node] += 1
+    largest = sorted(groups.items(), key=lambda item: -item[1].total())[:_GROUPS]
+    rows = (
+        [name, user, f"{nodes.total():,}", wording.some(list(nodes))]
+        for (name, user), nodes in largest
+    )
+    note = (
+        f"The largest {_GROUPS} of {len(groups):,} groups."
+        if len(groups) > _GROUPS
+        else "Largest first."
+    )
+    return section(
+        "Placed", note, tag("div.card", table(["job.group", "user", "copies", "nodes"], rows))
+    )
