@@ -13,19 +13,12 @@ const MAX_DEPTH: usize = 100;
 
 /// Errors name the value at fault, starting from `field`.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8], field: &str) -> PyResult<T> {
-    let reader = || {
-        let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
-        reader.set_max_depth(MAX_DEPTH);
-        reader
-    };
-    // Keeping track of the path is slow, so it waits for a second reading.
-    T::deserialize(&mut reader())
-        .or_else(|_| serde_path_to_error::deserialize(&mut reader()))
-        .map_err(|error| {
-            let path =
-                error.path().iter().next().map_or(String::new(), |_| error.path().to_string());
-            raise(Error { field: path, ..Error::invalid(plain_words(error.inner())) }.at(field))
-        })
+    let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
+    reader.set_max_depth(MAX_DEPTH);
+    serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+        let path = error.path().iter().next().map_or(String::new(), |_| error.path().to_string());
+        raise(Error { field: path, ..Error::invalid(plain_words(error.inner())) }.at(field))
+    })
 }
 
 fn plain_words(error: &rmp_serde::decode::Error) -> String {

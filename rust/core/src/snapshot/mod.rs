@@ -5,10 +5,10 @@
 
 mod soundness;
 
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::model::{Error, ErrorKind, Result};
-use crate::state::{Effect, Facts, State};
+use crate::state::{Facts, State};
 
 const MAGIC: &[u8; 8] = b"fairpack";
 /// Covers the log too. Any change to a fact or an effect needs a new version and a migration.
@@ -46,10 +46,15 @@ pub fn read(bytes: &[u8]) -> Result<Facts> {
     }
 }
 
-fn decode(body: &[u8]) -> Result<Facts> {
-    let mut reader = rmp_serde::Deserializer::from_read_ref(body);
+/// Reads one value off the front. One kind of reader serves all, as each is slow to compile.
+fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T> {
+    let mut reader = rmp_serde::Deserializer::new(bytes);
     reader.set_max_depth(MAX_DEPTH);
-    let facts = Facts::deserialize(&mut reader).map_err(damaged)?;
+    T::deserialize(&mut reader).map_err(damaged)
+}
+
+fn decode(mut body: &[u8]) -> Result<Facts> {
+    let facts = take(&mut body)?;
     match soundness::fault_in(&facts) {
         Some(part) => Err(damaged(format_args!("{part} is unsound"))),
         None => Ok(facts),
@@ -59,9 +64,7 @@ fn decode(body: &[u8]) -> Result<Facts> {
 /// Applies the effects of one stored commit.
 pub fn replay(state: &mut State, mut log: &[u8]) -> Result<()> {
     while !log.is_empty() {
-        let effect =
-            Effect::deserialize(&mut rmp_serde::Deserializer::new(&mut log)).map_err(damaged)?;
-        state.apply(effect);
+        state.apply(take(&mut log)?);
     }
     state.commit();
     Ok(())
