@@ -244,3 +244,14 @@ def test_answers_are_what_really_happens_to_a_fork(seed):
         assert loss.placed >= len(outcome.moved) + len(outcome.started)
         moves = {(m.job, m.index): m.target for m in outcome.moved + outcome.started}
         assert moves.items() <= after.items() <= {**before, **moves}.items()
+
+
+@pytest.mark.parametrize("targets", [{}, {"a": 34, "b": 33, "c": 33}])
+def test_a_spread_passes_over_a_lost_rack_and_returns_to_it(targets):
+    web = job(cpu=100, count=6, spreads=[fp.Spread("${meta.rack}", 100, targets)])
+    cluster = running(racks(a=70, b=70, c=70), web)
+    assert sorted(move.target[0] for move in ask(cluster, lose="rack=a").moved) == ["b", "c"]
+    cluster.set_node_status([f"a{at}" for at in range(70)], "down", now=0)
+    cluster.schedule(now=0)
+    cluster.set_node_status("a69", "ready", now=0)
+    assert [move.target for move in ask(cluster, scale={"web": 8}).started] == ["a69", "a69"]

@@ -94,9 +94,16 @@ class Demand:
         if spare is not None:
             return self.round_up(max(self._beyond(spare, worth) for worth in worths))
         each = np.where(self.copies > 0, self.prices / self.copies.clip(1), np.inf).min(axis=1)
-        one_node = np.where(self.copies > 0, self.prices, np.inf).min(axis=1)
-        bounds = [*(self.counts @ worth for worth in worths), *(self.counts * each), *one_node]
+        bounds = [
+            *(self.counts @ worth for worth in worths),
+            *(self.counts * each),
+            self.one_node(),
+        ]
         return self.round_up(max(*map(float, bounds), self._packing_bound()))
+
+    def one_node(self) -> float:
+        """The price of a node for the group that is dearest to find one for."""
+        return float(np.where(self.copies > 0, self.prices, np.inf).min(axis=1).max())
 
     def round_up(self, cost: float) -> float:
         """Any fleet's cost is a multiple of what divides all prices, and any node has a price."""

@@ -158,7 +158,8 @@ def _lower_bound(judge: Judge, demand: Demand, *, with_losses: bool) -> float:
     if not nodes_by(cluster, "${node.pool}"):
         bound = demand.lower_bound()
         if must_survive and bound:
-            bound = demand.round_up(max(bound * _margin(market), bound + market.prices.min()))
+            # What is left must do, even after the loss of the dearest domain or the dearest node.
+            bound = demand.round_up(max(bound * _margin(market), bound + demand.one_node()))
         return bound
     with cluster.trial():
         if must_survive and market.target is not None:

@@ -4,9 +4,8 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::{Cluster, Listing};
-use crate::model::{JobId, LaneId, Name, NameMap, NodeId, Quantity, Result, Target};
+use crate::model::{JobId, LaneId, Name, NameMap, Quantity, Result, Target};
 use crate::place::{Terms, copies_on, count_copies};
-use crate::queue::waiting;
 use crate::state::{Room, Status};
 
 /// A group that does not run as it should.
@@ -74,7 +73,7 @@ impl Cluster {
     }
 
     fn shortfall(&mut self, id: JobId, lane: LaneId) -> Option<Shortfall> {
-        let missing = waiting(&self.state, id, lane) + self.uncovered_nodes(id, lane);
+        let missing = self.need(id, lane).vacant;
         let (job, outdated) = (self.state.job(id), self.state.roster(id, lane).moving.len() as u32);
         (missing + outdated > 0).then(|| {
             let ask = job.group(lane).demand.ask.iter().map(|(r, amount)| (r, amount.into()));
@@ -86,19 +85,6 @@ impl Cluster {
                 resources: self.state.facts().catalog.quantities(ask),
             }
         })
-    }
-
-    /// How many nodes lack the copy of a system job that they should have.
-    fn uncovered_nodes(&mut self, id: JobId, lane: LaneId) -> u32 {
-        let (state, job) = (&self.state, self.state.job(id));
-        if !job.spec.kind.is_per_node() || job.wanted(lane) == 0 {
-            return 0;
-        }
-        let (roster, terms) = (state.roster(id, lane), Terms::new(state, Some((id, lane)), &[]));
-        let eligible = &self.indexes.placer.query(state, &job.group(lane).demand).eligible.nodes;
-        let bare = eligible.difference(&roster.filled).map(NodeId::at);
-        bare.filter(|&node| state.load(node).takes_work && terms.extra(node).is_some()).count()
-            as u32
     }
 
     /// For each group of the jobs, in order, and each node: how many more copies that node alone

@@ -21,7 +21,7 @@ impl Need {
 }
 
 impl Cluster {
-    pub(super) fn need(&mut self, id: JobId, lane: LaneId) -> Need {
+    pub(crate) fn need(&mut self, id: JobId, lane: LaneId) -> Need {
         let (state, job) = (&self.state, self.state.job(id));
         if job.wanted(lane) == 0 {
             return Need::default();

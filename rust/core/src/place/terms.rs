@@ -68,7 +68,7 @@ impl<'a> Terms<'a> {
         terms.map(|term| term.score(node, self.count)).sum()
     }
 
-    /// No node's extra is above this.
+    /// No node that takes work has an extra above this.
     pub fn ceiling(&self) -> i64 {
         self.each.iter().map(Term::ceiling).sum()
     }
@@ -142,11 +142,15 @@ impl Term<'_> {
         else {
             return 0;
         };
-        let counts = &self.census.counts;
-        let deficit = match targets.is_empty() {
-            true if counts.len() < column.values().len() => 0.0,
-            true => -f64::from(counts.values().copied().min().unwrap_or(0)),
-            false => self.deficits.iter().map(|d| d.1).fold(self.rest_deficit, f64::max),
+        // A lost rack is the one most short of copies. Counting it would rule no node out.
+        let deficit = if targets.is_empty() {
+            let open = self.census.counts.iter().filter(|(value, _)| column.is_open(**value));
+            let (used, fewest) =
+                open.fold((0, u32::MAX), |(used, fewest), (_, &n)| (used + 1, fewest.min(n)));
+            if used == 0 || used < column.open_values() { 0.0 } else { -f64::from(fewest) }
+        } else {
+            let open = self.deficits.iter().filter(|d| column.is_open(d.0));
+            open.map(|d| d.1).fold(self.rest_deficit, f64::max)
         };
         weigh(*weight, deficit)
     }

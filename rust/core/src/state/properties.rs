@@ -18,6 +18,11 @@ pub struct Column {
     by_node: Vec<ValueId>,
     values: Vec<Name>,
     ids: FxHashMap<Name, ValueId>,
+    /// By node: whether it is counted in `open`.
+    is_counted: Vec<bool>,
+    /// By value: how many nodes take work. One whose addition was undone may linger.
+    open: Vec<u32>,
+    open_values: usize,
 }
 
 impl Column {
@@ -28,6 +33,16 @@ impl Column {
     /// By id. Includes values that no node has any more.
     pub fn values(&self) -> &[Name] {
         &self.values
+    }
+
+    /// False only if no node with this value takes work.
+    pub fn is_open(&self, value: ValueId) -> bool {
+        self.open[value as usize] > 0
+    }
+
+    /// How many values are open.
+    pub fn open_values(&self) -> usize {
+        self.open_values
     }
 
     pub fn find(&self, value: &str) -> Option<ValueId> {
@@ -57,14 +72,24 @@ impl Column {
                 let (text, value) = (Name::from(text), self.values.len() as ValueId);
                 self.values.push(text.clone());
                 self.ids.insert(text, value);
+                self.open.push(0);
                 value
             })
         });
         if value != MISSING && self.by_node.len() <= id.index() {
             self.by_node.resize(id.index() + 1, MISSING);
+            self.is_counted.resize(id.index() + 1, false);
         }
-        if let Some(slot) = self.by_node.get_mut(id.index()) {
-            *slot = value;
+        let Some(slot) = self.by_node.get_mut(id.index()) else { return };
+        let old = std::mem::replace(slot, value);
+        let counts = value != MISSING && node.is_some_and(Node::takes_work);
+        if std::mem::replace(&mut self.is_counted[id.index()], counts) {
+            self.open[old as usize] -= 1;
+            self.open_values -= usize::from(!self.is_open(old));
+        }
+        if counts {
+            self.open_values += usize::from(!self.is_open(value));
+            self.open[value as usize] += 1;
         }
     }
 }
@@ -79,8 +104,16 @@ pub struct Properties {
 impl Properties {
     pub fn column_for(&mut self, target: &Target, nodes: &[Node]) -> ColumnId {
         self.by_target.get(target).copied().unwrap_or_else(|| {
-            let (by_node, values, ids) = Default::default();
-            let mut column = Column { target: target.clone(), by_node, values, ids };
+            let (by_node, values, ids, is_counted, open, open_values) = Default::default();
+            let mut column = Column {
+                target: target.clone(),
+                by_node,
+                values,
+                ids,
+                is_counted,
+                open,
+                open_values,
+            };
             for (at, node) in nodes.iter().enumerate() {
                 column.update(NodeId::at(at), Some(node));
             }
