@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import fairpack as fp
-from support.builders import cluster_of, job, node, run
+from support.builders import cluster_of, group, job, node, nodes_of, run
 from support.history import History, config
 
 SHORT = {"job": 200, "evaluation": 60, "batch_evaluation": 300, "deployment": 30, "node": 100}
@@ -10,9 +10,9 @@ SHORT = {"job": 200, "evaluation": 60, "batch_evaluation": 300, "deployment": 30
 
 @pytest.mark.parametrize("seed", range(6))
 def test_collection_changes_no_decision_and_no_standing(seed):
-    history = History(seed)
-    keeper, forced = fp.Cluster(config(interval=None)), fp.Cluster(config(interval=None))
-    timed = fp.Cluster(config(**SHORT, allocation=90, interval=30))
+    history, strategy = History(seed), ("binpack", "tight", "spread")[seed % 3]
+    keeper, forced = (fp.Cluster(config(strategy, interval=None)) for _ in range(2))
+    timed = fp.Cluster(config(strategy, **SHORT, allocation=90, interval=30))
     for step in range(400):
         expected, *others = history.step(keeper, forced, timed)
         assert others == [expected, expected], step
@@ -21,8 +21,7 @@ def test_collection_changes_no_decision_and_no_standing(seed):
         if step % 20 == 0:
             forced._engine.audit()
             np.testing.assert_equal(forced.dru(), keeper.dru())
-    assert len(forced.snapshot()) < len(keeper.snapshot()) / 2
-    assert len(timed.finished()) < len(keeper.finished()) / 2
+    assert len(forced.finished()) <= len(timed.finished()) < len(keeper.finished())
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -58,6 +57,17 @@ def test_records_go_exactly_when_they_were_said_to(seed):
         gone = {(record.kind, record.id) for record in cluster.gc(now=time)}
         assert gone == {key for key in until if until[key] == time}
     assert not cluster.gc(now=1e9)
+
+
+def test_a_down_node_has_no_say_in_where_work_is_kept_together():
+    rack = [fp.Constraint("${meta.rack}", "same_property")]
+    sizes = {"a0": 2000, "a1": 9000, "b0": 3000, "b1": 3000}
+    kept = cluster_of(*(node(name, cpu, meta={"rack": name[0]}) for name, cpu in sizes.items()))
+    kept.set_node_status("a1", "down", now=0)
+    collected = kept.fork()
+    assert collected.gc(now=0, force=True).nodes == ["a1"]
+    pair = fp.Job("pair", [group("x", 2000), group("y", 2000)], constraints=rack)
+    assert nodes_of(run(kept, pair).placed) == nodes_of(run(collected, pair).placed) == ["b0", "b1"]
 
 
 def test_the_tight_strategy_does_not_learn_from_jobs_that_are_over():

@@ -37,9 +37,8 @@ def contents(cluster):
 
 def write_sample():
     """A snapshot and a log, each of a life with most kinds of fact and effect in it."""
-    settings = msgspec.structs.replace(config(), strategy="tight")
     with tempfile.TemporaryDirectory() as folder:
-        with fp.Cluster.open(Path(folder, "sample.db"), settings) as cluster:
+        with fp.Cluster.open(Path(folder, "sample.db"), config("tight")) as cluster:
             history = History(5)
             for half in ("snapshot", "log"):
                 for step in range(80):

@@ -12,10 +12,12 @@ from .builders import node
 
 RETRY = fp.Reschedule(attempts=3, delay=20, backoff="constant")
 RACK = "${meta.rack}"
+LIMITS = [[fp.Constraint(RACK, "same_property")], [fp.Constraint(RACK, "distinct_property", 2)]]
 
 
-def config(**retention):
+def config(strategy="binpack", **retention):
     return fp.Config(
+        strategy,
         preemption=fp.Preemption(),
         fair_share=fp.FairShare(hold_after=120),
         admission={"memory": fp.Volatile(0.8)},
@@ -55,8 +57,10 @@ class History:
         return f"user{self.names // 10 + self.random.randrange(3)}"
 
     def _add_node(self, _):
-        rack, gpus = self.random.choice("abc"), [fp.Device("gpu", count=2)]
-        new = node(self._name("n"), 4000, meta={"rack": rack}, devices=gpus)
+        draw = self.random
+        extras = draw.choice([{}, {"gpu": 2}, {"gpu": 2}, {"licence": 4}])
+        cpu, rack = draw.choice([2000, 4000, 6000]), draw.choice("abc")
+        new = node(self._name("n"), cpu, resources=extras, meta={"rack": rack})
         self.up.append(new.id)
         return lambda cluster: cluster.add_nodes(new)
 
@@ -73,7 +77,8 @@ class History:
                 group,
                 count=1 if everywhere else draw.randint(1, 3),
                 resources={"cpu": draw.choice([200, 1000, 2500]), "memory": 512}
-                | ({"gpu": 0.5} if draw.random() < 0.2 else {}),
+                | draw.choice([{"gpu": 0.5}, {"licence": 1}, {}, {}, {}, {}]),
+                constraints=draw.choice([[], [], [], *([] if everywhere else LIMITS)]),
                 spreads=[fp.Spread(RACK)] if not everywhere and draw.random() < 0.3 else [],
                 ports=[fp.Port("http")] if draw.random() < 0.2 else [],
                 max_parallel=draw.randint(0, 1) if kind == "service" else 0,

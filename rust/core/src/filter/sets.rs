@@ -22,10 +22,10 @@ impl Sets {
         let is_small = self.properties.columns.len() + self.pools.len() <= MAX_KEPT;
         match state.tallies().described_nodes.follow(&mut self.cursor).filter(|_| is_small) {
             Some([]) => return self,
-            Some(changed) => {
+            Some(changed) if !self.properties.is_bloated(state.facts().nodes.len()) => {
                 changed.iter().for_each(|&id| self.properties.update(id, &state.facts().nodes))
             }
-            None => self.properties = Properties::default(),
+            _ => self.properties = Properties::default(),
         }
         self.pools.clear();
         self

@@ -24,7 +24,7 @@ pub fn choose(
     // Counted on the nodes, as a column remembers values that are gone.
     let by_value = columns.map(|(at, column)| {
         let mut nodes = vec![Vec::new(); column.values().len()];
-        for node in state.node_ids() {
+        for node in state.present_nodes() {
             column.of(node).inspect(|&value| nodes[value as usize].push(node));
         }
         (at, nodes)

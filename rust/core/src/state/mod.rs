@@ -93,6 +93,11 @@ impl State {
         (0..self.facts.nodes.len()).map(NodeId::at).filter(|&id| !self.node(id).removed)
     }
 
+    /// Decisions count only these: whether a down node is still there depends on collection.
+    pub fn present_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.node_ids().filter(|&id| self.node(id).is_present())
+    }
+
     /// The nodes of these names, in order of id. Unknown names are passed over.
     pub fn find_nodes(&self, names: &[Name]) -> Vec<NodeId> {
         let mut ids: Vec<_> =

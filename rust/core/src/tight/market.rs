@@ -168,9 +168,10 @@ fn scarce_unit(state: &State, resource: Resource) -> Option<f64> {
     }
     let shapes = || state.facts().mix.shapes.iter().filter(|s| s.demand.ask.get(resource) > 0);
     let asked = |r| shapes().map(|s| s.weight as f64 * f64::from(s.demand.ask.get(r))).sum::<f64>();
-    let owners = || state.node_ids().filter(|&node| state.load(node).line(resource).usable > 0);
+    let owners =
+        || state.present_nodes().filter(|&node| state.load(node).line(resource).usable > 0);
     let pace = |r| asked(r) / supply(state, owners(), r, None).max(1.0);
-    let is_rare = 2 * owners().count() <= state.node_ids().count();
+    let is_rare = 2 * owners().count() <= state.present_nodes().count();
     let mean_ask = asked(resource) / shapes().map(|shape| shape.weight as f64).sum::<f64>();
     let mean_stock = supply(state, owners(), resource, None) / owners().count().max(1) as f64;
     (is_rare || 2.0 * pace(resource) >= pace(CPU).max(pace(MEMORY)))
