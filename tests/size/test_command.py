@@ -60,10 +60,17 @@ def test_nomads_megahertz_are_not_mixed_with_cores_in_silence(folder):
 
 
 def test_a_spreadsheets_prices_and_lists(folder):
-    sheet = "Offer of May\r\n\r\nID;CPU;Price;meta.rack\r\n007;4000;0,25;a | b\r\n"
+    sheet = "Offer of May\r\n\r\nID;CPU;Price;meta.rack\r\n007;4000;0,25 €;a | b\r\n"
     (folder / "types.csv").write_text(sheet, encoding="utf-16")
     [kind] = fp.sim.load_node_types("types.csv")
     assert (kind.node.id, kind.price, kind.node.meta) == ("007", 0.25, {"rack": "a | b"})
+
+
+def test_prices_may_have_one_currency(folder):
+    (folder / "types.csv").write_text('id,price\na,$0.125\nb,"$1,200.50"\n')
+    assert [kind.price for kind in fp.sim.load_node_types("types.csv")] == [0.125, 1200.5]
+    (folder / "types.csv").write_text("id,price\na,$1\nb,£1\n", encoding="utf-8")
+    assert "mixes $ and £" in fairpack(*ASK, code=2).stderr
 
 
 def test_without_prices_it_counts_machines(folder):

@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
@@ -109,7 +110,12 @@ class Table:
         return self.column(name, self._respelling(name, read))
 
     def numbers(self, name: str) -> list[float | None]:
-        return self.column(name, self._respelling(name, values.number))
+        """They may be prices: a currency's sign is dropped, if the column has only one."""
+        letters = set("".join(self._cells(name))) if name in self else set()
+        signs = sorted(letter for letter in letters if unicodedata.category(letter) == "Sc")
+        if len(signs) > 1:
+            raise self.error(f"the column {self._label(name)} mixes {' and '.join(signs)}")
+        return self.column(name, self._respelling(name, values.number, around="".join(signs)))
 
     def wholes(self, name: str) -> list[int | None]:
         return self.column(name, self._respelling(name, values.whole, whole=True))
@@ -244,13 +250,14 @@ class Table:
         return [results[cell] for cell in cells]
 
     def _respelling(
-        self, name: str, read: Callable[[str], T], *, whole: bool = False
+        self, name: str, read: Callable[[str], T], *, whole: bool = False, around: str = ""
     ) -> Callable[[str], T]:
         """`read`, for numbers with the column's own marks for decimals and thousands."""
-        cells = set(self._cells(name)) if name in self else ()
+        cells = {c.strip(around).strip() for c in self._cells(name)} if name in self else ()
         point = values.decimal_mark(cell for cell in cells if not cell.isdigit())
 
         def read_respelt(cell: str) -> T:
+            cell = cell.strip(around).strip() or cell
             # Those who part cells with commas write decimal points, though not all of them.
             is_plain = "," not in cell or (whole and cell[-1].isdigit())
             usual = "." if self._grid.delimiter == "," and is_plain else None
