@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from peers import numpy_placement
 
 import fairpack as fp
+from peers import numpy_placement
 
 USERS = 1000
 SHAPES = [{"cpu": 1000 + 250 * a, "memory": 2048 + 1024 * b} for a in range(8) for b in range(8)]

@@ -3,10 +3,10 @@
 import random
 
 import pytest
-from support.builders import group, node
-from support.fair_model import Model
 
 import fairpack as fp
+from support.builders import group, node
+from support.fair_model import Model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may go unmet")
 

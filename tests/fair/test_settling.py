@@ -4,9 +4,9 @@ import random
 from collections import Counter
 
 import pytest
-from support.builders import group, node
 
 import fairpack as fp
+from support.builders import group, node
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may go unmet")
 

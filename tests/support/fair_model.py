@@ -35,7 +35,7 @@ class Work:
 
     @property
     def order(self):
-        return (-self.job.priority, self.turn, self.group, self.id)
+        return (-self.job.priority, self.turn, self.group, self.id, not self.is_exiting)
 
 
 class Model:
@@ -157,7 +157,7 @@ class Model:
 
     def fewest(self, work, node, victims):
         needed = [member for victim in victims for member in victim]
-        for victim in sorted(reversed(victims), key=len, reverse=True):
+        for victim in sorted(victims, key=len)[::-1]:
             rest = [member for member in needed if member not in victim]
             if self.fits(work, node, rest):
                 needed = rest

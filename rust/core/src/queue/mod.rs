@@ -147,13 +147,15 @@ impl Queue {
     }
 
     /// As [`Self::sum_through`], for the group that waits at `rank`.
-    pub fn sum_at(&self, state: &State, job: JobId, rank: Rank) -> Totals {
-        let job = state.job(job);
+    pub fn sum_at(&self, state: &State, id: JobId, rank: Rank) -> Totals {
+        let job = state.job(id);
         if job.spec.gang {
             return self.sum_before(state, job.account, rank.end_of_turn());
         }
         let mut sum = self.sum_before(state, job.account, rank);
-        sum.add_ask(&job.group(rank.lane).demand.ask, 1);
+        // Copies that have yet to exit, or that back off, keep their place ahead of it.
+        let ahead = state.roster(id, rank.lane).deferred;
+        sum.add_ask(&job.group(rank.lane).demand.ask, i64::from(ahead) + 1);
         sum
     }
 
