@@ -146,8 +146,9 @@ def one_decision(users: int, per_node: int, victims: int) -> float:
     ask, times = {name: amount * victims for name, amount in size.items()}, []
     for at in range(41):
         cluster.submit(job(f"j{at}", f"claimant{at}", ask), now=0)
-        times.append(seconds(cluster.schedule, 0))
-        stopped = cluster.allocations(status="stopping")
+        start = process_time()
+        stopped = cluster.schedule(now=0).stopped
+        times.append(process_time() - start)
         assert len(stopped) == victims
         cluster.finish(stopped.ids, now=0)
     return median(times)
@@ -156,7 +157,7 @@ def one_decision(users: int, per_node: int, victims: int) -> float:
 def preemption() -> Iterator[Figure]:
     for users in (10, USERS):
         for per_node, victims in [(8, 1), (8, 4), (16, 8), (8, 8)]:
-            cost, unit = one_decision(users, per_node, victims), numpy_placement()
+            cost, unit = one_decision(users, per_node, victims), numpy_placement(process_time)
             yield Figure(
                 f"evicting {victims} of a node's {per_node}, {users} users, 10,000 full nodes:"
                 f" {cost * 1e6:.0f} µs, {cost / unit:.1f} NumPy placements (at most 20)",

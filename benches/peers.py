@@ -1,5 +1,6 @@
 """The tuned NumPy placer that fairpack is measured beside, and the unit of cost that it defines."""
 
+from collections.abc import Callable
 from statistics import median
 from time import perf_counter
 
@@ -48,15 +49,15 @@ def draw_capacity(rng: np.random.Generator, nodes: int) -> Ints:
     return np.column_stack([sizes - reserved, np.full(nodes, 1_000_000)])
 
 
-def numpy_placement() -> float:
+def numpy_placement(clock: Callable[[], float] = perf_counter) -> float:
     """The seconds that the NumPy placer takes for one placement on 10,000 nodes, here and now."""
     rng = np.random.default_rng(1)
     capacity = draw_capacity(rng, 10_000)
     placer, times = NumpyPlacer(capacity, capacity), []
     # Short batches, so that on a busy machine the median is one that was not interrupted.
     for asks in draw_asks(rng, 5000).astype(np.float32).reshape(-1, 25, 3):
-        start = perf_counter()
+        start = clock()
         for ask in asks:
             placer.place(ask)
-        times.append((perf_counter() - start) / len(asks))
+        times.append((clock() - start) / len(asks))
     return median(times)

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import fairpack as fp
-from support.builders import group, node
+from support.builders import group, job, node, run
 from support.fair_model import Model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may go unmet")
@@ -77,7 +77,7 @@ def test_preempting_rounds_take_the_victims_that_the_rules_give(seed):
     early = [random_job(rng, f"e{at}", USERS[:2], gang=rng.random() < 0.3) for at in range(14)]
     cluster.submit(early, now=0)
     started = {a.job for a in cluster.schedule(now=0).placed}
-    cluster.stop([job.id for job in early if job.id not in started], now=0)
+    cluster.stop([each.id for each in early if each.id not in started], now=0)
     preemption = fp.Preemption(margin=rng.choice([0, 0.05, 0.5]))
     cluster.configure(fp.Config(preemption=preemption, fair_share=cluster.config.fair_share))
     for step in range(3):
@@ -86,3 +86,35 @@ def test_preempting_rounds_take_the_victims_that_the_rules_give(seed):
         stopped = checked_round(cluster, now).stopped
         cluster.stop({a.job for a in stopped if cluster.job(a.job).gang}, now=now)
         cluster.finish(stopped.ids, now=now)
+
+
+@pytest.mark.parametrize("users", [1, 3, 40])
+def test_a_long_search_finds_the_node_whose_lowest_victim_is_highest(users):
+    """Long ledgers and many victims, which are beyond what the model can do in good time."""
+    rng = random.Random(users)
+    cluster = fp.Cluster(fp.Config(preemption=fp.Preemption()))
+    cluster.add_nodes(node(f"n{at}", 120) for at in range(40))
+    homes = rng.sample([(f"n{at}", cpu) for at in range(40) for cpu in range(1, 16)], 600)
+    work = [fp.Adoption(n, resources={"cpu": c}, user=f"u{rng.randrange(users)}") for n, c in homes]
+    cluster.adopt(work, now=0)
+    cluster.set_user("claimant", weight=1e6)
+    for at in range(12):
+        cpu, scores = rng.randint(20, 120), cluster.dru()
+        running = {a.id: a for a in cluster.allocations() if a.user != "claimant"}
+        free, piles = {n.id: cluster.free(n.id)["cpu"] for n in cluster.nodes()}, {}
+        fits_somewhere = max(free.values()) >= cpu
+        for _, id in sorted(zip(scores["dru"], scores["id"], strict=True), reverse=True):
+            if victim := running.get(id):
+                piles.setdefault(victim.node, []).append(victim)
+                free[victim.node] += victim.resources["cpu"]
+                if free[victim.node] >= cpu:
+                    break
+        spare, needed = free[victim.node] - cpu, []
+        for each in reversed(piles[victim.node]):
+            if each.resources["cpu"] <= spare:
+                spare -= each.resources["cpu"]
+            else:
+                needed.append(each.id)
+        plan = run(cluster, job(f"j{at}", cpu, user="claimant"))
+        assert plan.stopped.ids.tolist() == ([] if fits_somewhere else sorted(needed))
+        cluster.finish(plan.stopped.ids, now=0)

@@ -60,6 +60,19 @@ def test_work_that_was_safe_when_the_round_began_is_safe_throughout():
     assert [victim.job for victim in run(cluster).stopped] == ["old"]
 
 
+def test_scores_are_in_order_of_id_however_far_apart_the_ids_are():
+    cluster = cluster_of(node("n"))
+    first = cluster.place({"cpu": 4000}, user="b", now=0).ids[0]
+    cluster.finish(cluster.place({"cpu": [1] * 100}, now=0).ids, now=0)
+    last = run(cluster, job("j", 2000, user="a"), job("k", 2000, user="b", priority=60)).placed.ids
+    for _ in range(2):
+        scores = cluster.dru()
+        assert scores["id"].tolist() == [first, *last]
+        assert scores["user"].tolist() == ["b", "b", "a"]
+        assert scores["dru"].tolist() == [0.75, 0.25, 0.25]
+        cluster.gc(now=0, force=True)
+
+
 def test_a_guarantee_is_met_whatever_the_weights(cluster):
     cluster.set_user("ben", guarantee={"cpu": 8000}, weight=0.001)
     run(cluster, job("ben", count=10, user="ben"))

@@ -72,6 +72,7 @@ impl Standing {
     }
 
     /// The score of a cumulative request.
+    #[inline]
     pub fn dru(&self, sum: &Totals, prices: &Prices) -> f64 {
         let prices = if self.follows_prices { prices } else { &Prices::FLAT };
         let shares =
@@ -85,10 +86,12 @@ impl Standing {
     }
 
     /// Whether running work with this cumulative request is safe from other users.
+    #[inline]
     pub fn protects(&self, sum: &Totals) -> bool {
         self.covers(sum, self.safe_threshold)
     }
 
+    #[inline]
     fn covers(&self, sum: &Totals, times: f64) -> bool {
         // The slack is for a float's last bit: 0.7 of 1000 covers 700.
         let within =

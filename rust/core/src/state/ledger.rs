@@ -201,6 +201,8 @@ impl Tree {
 
     fn leaf_before(&self, rank: Rank) -> Option<&[Entry]> {
         match self {
+            // Walks ask for whole leaves, and a search through a cold one is slow.
+            Self::Leaf(entries) if entries.last()?.rank < rank => Some(entries),
             Self::Leaf(entries) => Some(&entries[..entries.partition_point(|e| e.rank < rank)])
                 .filter(|run| !run.is_empty()),
             Self::Branch(children) => {
