@@ -13,7 +13,7 @@ import numpy as np
 import fairpack as fp
 from fairpack.sim import NodeType
 
-SEEDS = 3
+SEEDS = 2
 TARGET_SECONDS = 10
 # By family: GiB and price for each core, and cores for each GPU.
 FAMILIES = {"compute": (2, 0.042, 0), "general": (4, 0.048, 0), "memory": (8, 0.063, 0)}

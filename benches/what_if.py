@@ -67,7 +67,7 @@ def main() -> int:
         cluster, runs = build(), []
         assert len(cluster.allocations()) == ALLOCATIONS
         for _ in range(REPEATS):
-            unit, start = numpy_placement(), process_time()
+            unit, start = numpy_placement(process_time), process_time()
             outcome = fp.sim.what_if(cluster, lose_any="meta.rack")
             seconds = process_time() - start
             runs.append((seconds / unit, seconds))

@@ -14,7 +14,6 @@ from fairpack.sim.selection import nodes_by
 from fairpack.sim.stranded import Stranded, explained, newly_stranded
 
 MAX_NODES = 100_000
-_EXPLAINED = 200
 # What a node, and a trial, cost beside placing one allocation.
 _NODE_WORK, _TRIAL_WORK = 5, 50
 
@@ -107,7 +106,7 @@ class Judge:
             self.excused[shortage.loss, identity(each)] = replace(each, count=count, why=why)
 
     def excuse(self, loss: str | None, work: list[Stranded]) -> None:
-        for each in explained(self.stage.cluster, work, _EXPLAINED):
+        for each in explained(self.stage.cluster, work, self.stage.reasons_afforded):
             self.excused[loss, identity(each)] = replace(
                 each, why=self._too_large(each) or each.why
             )

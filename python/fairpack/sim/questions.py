@@ -17,8 +17,6 @@ from fairpack.sim.rehearsal import Play, Shortfalls, Stage
 from fairpack.sim.selection import nodes_by, property_target, select_group, select_nodes, texts
 from fairpack.sim.stranded import Stranded, explained, newly_stranded
 
-_EXPLAINED = 200
-_EXPLAINED_PER_LOSS = 1
 _NOT_WANTED = ("job stopped", "scaled down")
 
 
@@ -114,7 +112,7 @@ def what_if(
         cluster.set_node_mode(drained, "draining", now=stage.now, deadline=None)
         play = stage.lose(select_nodes(cluster, lose, "lose"))
 
-        stranded = explained(cluster, newly_stranded(play, waiting), _EXPLAINED)
+        stranded = explained(cluster, newly_stranded(play, waiting), stage.reasons_afforded)
         moves = list(_moves(cluster, play))
         # They are empty by now, and their room is no longer on offer.
         cluster.set_node_status(drained, "down", now=stage.now)
@@ -128,7 +126,7 @@ def what_if(
             waiting_after=_count(play.shortfalls),
             before=before,
             after=cluster.utilisation(),
-            losses=[] if target is None else try_losses(stage, target, play.shortfalls),
+            losses=[] if target is None else _explained_losses(stage, target, play.shortfalls),
         )
 
 
@@ -162,14 +160,26 @@ def try_losses(stage: Stage, target: str, waiting: Shortfalls) -> list[Loss]:
     for value, nodes in nodes_by(cluster, target).items():
         if value is None:
             cause = f"{target} is not set on {len(nodes):,} of the nodes, such as {nodes[0]!r}"
-            warnings.warn(f"{cause}; their loss is not tried", FairpackWarning, stacklevel=3)
+            warnings.warn(f"{cause}; their loss is not tried", FairpackWarning, stacklevel=4)
             continue
         with cluster.trial():
             play = stage.lose(nodes)
-            stranded = explained(cluster, newly_stranded(play, waiting), _EXPLAINED_PER_LOSS)
-            placed = play.count_placed()
+            placed, stranded = play.count_placed(), newly_stranded(play, waiting)
             losses.append(Loss(value, len(nodes), placed, stranded, cluster.utilisation()))
     return losses
+
+
+def _explained_losses(stage: Stage, target: str, waiting: Shortfalls) -> list[Loss]:
+    """The worst are played again, to say why their largest group is stranded."""
+    losses = {loss.value: loss for loss in try_losses(stage, target, waiting)}
+    hurt = [loss for loss in losses.values() if loss.stranded]
+    hurt.sort(key=lambda loss: -sum(each.count for each in loss.stranded))
+    domains = nodes_by(stage.cluster, target) if hurt else {}
+    for loss in hurt[: stage.reasons_afforded]:
+        with stage.cluster.trial() as cluster:
+            stage.lose(domains[loss.value])
+            losses[loss.value] = replace(loss, stranded=explained(cluster, loss.stranded, 1))
+    return list(losses.values())
 
 
 def _moves(cluster: Cluster, play: Play) -> Iterator[Move]:

@@ -90,6 +90,12 @@ class Stage:
         self.now = cluster.now or 0.0
         self._pools = nodes_by(cluster, "${node.pool}")
 
+    @property
+    def reasons_afforded(self) -> int:
+        """How many groups to explain, given that each costs a pass over the nodes."""
+        nodes = sum(map(len, self._pools.values()))
+        return max(20, 200_000 // max(nodes, 1000))
+
     def catch_up(self) -> Play:
         """Sees through all that was under way."""
         cluster = self.cluster
