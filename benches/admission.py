@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
 
 
 class Outcomes(NamedTuple):
-    """By order of arrival. Neighbours in the file are often siblings that peak together."""
+    """By order of arrival. Neighbours in the file often peak together."""
 
     shuffled: Outcome  # the mean, which the target is judged on
     worst_shuffle: Outcome
@@ -144,21 +144,25 @@ def draw(path: Path, outcomes: dict[Policy, Outcomes]) -> None:
 
     figure = Figure(figsize=(10, 4), layout="constrained")
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
-    titles = {"shuffled": "VMs arrive shuffled", "file_order": "Siblings arrive together"}
+    titles = {"shuffled": "VMs arrive shuffled", "file_order": "VMs arrive in file order"}
     colours = ["#333333", "#7b8794", "#d9822b", "#1769aa", "#3aa58b"]
+    offsets = [(0, 0), (0, 7), (10, 3), (-10, -10), (-13, -7)]
     for axes, (order, title) in zip(panels, titles.items(), strict=True):
-        for (family, policies), colour in zip(FAMILIES.items(), colours, strict=True):
+        for family, colour, offset in zip(FAMILIES, colours, offsets, strict=True):
+            policies = FAMILIES[family]
             found = [getattr(outcomes[policy], order) for policy in policies.values()]
             points = [(outcome.hosts, 100 * outcome.over) for outcome in found]
             axes.plot(*zip(*points, strict=True), "o-", color=colour, label=family, clip_on=False)
             for label, point in zip(policies, points, strict=True):
-                axes.annotate(label, point, (4, 4), textcoords="offset points", c=colour, size=8)
+                beside = (offset[0], abs(offset[1]) if point[1] < 0.02 else offset[1])
+                style = {"c": colour, "size": 8, "ha": "center", "textcoords": "offset points"}
+                axes.annotate(label, point, beside, **style)
         axes.set_title(title, loc="left", fontsize=11)
         axes.set_xlabel("Hosts needed")
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_yscale("symlog", linthresh=0.1, linscale=0.5)
     panels[0].yaxis.set_major_formatter("{x:g}%")
-    panels[0].set(ylabel="Host-slots over capacity", ylim=(0, 100))
+    panels[0].set(ylabel="Host-slots over capacity", xlim=(8, None), ylim=(0, 40))
     panels[0].legend(frameon=False)
     with rc_context({"svg.hashsalt": "fairpack", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

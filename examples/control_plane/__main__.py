@@ -70,7 +70,9 @@ def main() -> None:
         resources = {} if options.cpu is None else {"cpu": options.cpu}
         node = fp.host.fingerprint("local", resources=resources, disk_path=home)
         (cluster.update_nodes if cluster.nodes() else cluster.add_nodes)(node)
-        agent = Agent(cluster, fp.host.Directories(home / "allocations"), options.sample)
+        # Even on a crowded disk, output stays long enough to be read.
+        directories = fp.host.Directories(home / "allocations", min_age="10m")
+        agent = Agent(cluster, directories, options.sample)
         with suppress(KeyboardInterrupt):
             asyncio.run(serve(cluster, agent, home, options.port))
 

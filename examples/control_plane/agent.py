@@ -14,7 +14,7 @@ class Agent:
     """Acts on the stored allocations and never on a plan, so a crash cannot lose an order."""
 
     def __init__(
-        self, cluster: fp.Cluster, directories: "fp.host.Directories", sample_seconds: float
+        self, cluster: fp.Cluster, directories: fp.host.Directories, sample_seconds: float
     ) -> None:
         self._cluster, self._directories = cluster, directories
         self._meter = fp.host.Meter()

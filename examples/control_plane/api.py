@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from typing import Final
 
 import msgspec
 from agent import Agent
@@ -11,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 
 import fairpack as fp
 
-STATUSES = ("pending", "running", "stopping", "complete", "failed", "lost")
+STATUSES: Final = ("pending", "running", "stopping", "complete", "failed", "lost")
 
 
 def application(cluster: fp.Cluster, agent: Agent, token: str) -> web.Application:

@@ -87,7 +87,13 @@ __all__ = [
     "pack",
 ]
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from fairpack import formats as formats
+    from fairpack import host as host
+    from fairpack import metrics as metrics
+    from fairpack import nomad as nomad
+    from fairpack import sim as sim
+else:
 
     def __getattr__(name: str) -> ModuleType:
         # Loaded on first use, so that importing fairpack needs only NumPy and msgspec.
