@@ -198,3 +198,13 @@ def test_names_cannot_steer_the_terminal(fairpack):
         output = fairpack(command, "--nodes n.csv j.json", n_csv=NODES, j_json=jobs).stdout
         assert "\\u202e" in output
         assert "\u202e" not in output
+
+
+def test_a_running_nomad_is_planned_on_in_mhz(fairpack, nomad):
+    nomad.add_nodes([{"id": "n1", "resources": {"cores": 4}}])
+    (imported,) = fp.nomad.load_cluster(nomad.address).nodes()
+    fitting = imported.resources["cpu"] // 2500
+    arguments = f"--nomad {nomad.address} w.hcl --var copies={fitting + 1}"
+    result = fairpack("plan --json", arguments, w_hcl=HCL)
+    assert (counts(result), result.stderr) == ((fitting, 1), "")
+    assert "MHz" in fairpack("plan", arguments).stdout

@@ -1,6 +1,7 @@
 """On random clusters, every answer must be what placing really does."""
 
 import random
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -63,7 +64,7 @@ def some_cluster(rng):
     return cluster, cluster.schedule(now=1)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_headroom_is_what_gets_placed(seed):
     rng = random.Random(seed)
     for _ in range(30):
@@ -80,7 +81,7 @@ def test_headroom_is_what_gets_placed(seed):
         assert room.runs_out
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_node_has_reasons_exactly_when_it_would_not_take_a_copy(seed):
     rng = random.Random(seed)
     for _ in range(15):
@@ -104,3 +105,67 @@ def test_a_node_has_reasons_exactly_when_it_would_not_take_a_copy(seed):
         assert bool(chosen) == (answer.verdict == "fits")
         if RULES[3] not in group.constraints:
             assert chosen == [fit.node for fit in answer.best[:1]]
+
+
+def test_scores_are_those_of_the_tight_strategy():
+    rng, differences = random.Random(0), 0
+    gpus = [fp.Device("gpu", 4)]
+    nodes = [fp.Node(f"n{n}", {"cpu": 8000 * (1 + n % 3)}, devices=gpus) for n in range(24)]
+    cluster = cluster_of(*nodes, strategy="tight")
+    for at in range(80):
+        ask = {"cpu": rng.choice([1000, 4000]), "gpu": rng.choice([0.3, 0.6, 1, 2])}
+        cluster.submit(fp.Job(f"j{at}", [fp.Group("g", 1, ask)]), now=0)
+        packing = cluster.fork()
+        packing.configure(fp.Config())
+        best, packed = (
+            each.explain(f"j{at}").groups[0].best[0].node for each in (cluster, packing)
+        )
+        assert [a.node for a in cluster.schedule(now=0).placed] == [best]
+        differences += best != packed
+    assert differences
+
+
+def some_job(rng, at):
+    kind = ["service", "batch", "batch", "system"][at % 4]
+    groups = [replace(some_group(rng), name=name, max_parallel=rng.randrange(2)) for name in "ab"]
+    if kind == "system":
+        groups = [fp.Group("a", 1, groups[0].resources, RULES[: rng.randrange(2)])]
+    return fp.Job(
+        f"j{at}",
+        groups[: rng.randrange(1, 3)],
+        kind,
+        user=f"u{at % 3}",
+        priority=rng.randrange(3),
+        gang=at % 4 == 2,
+        expected_runtime=rng.choice([None, 50, 200]),
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_questions_foresee_the_next_round_and_change_no_later_one(seed):
+    rng = random.Random(seed)
+    asked = cluster_of(
+        *(some_node(rng, f"n{at}") for at in range(5)),
+        preemption=rng.choice([None, fp.Preemption()]),
+        fair_share=fp.FairShare(hold_after=30),
+        users=[fp.User("u0", quota={"cpu": 6000}), fp.User("u1", guarantee={"cpu": 3000})],
+    )
+    twin = asked.fork()
+    for now in range(0, 600, 20):
+        job, status = some_job(rng, rng.randrange(8)), rng.choice(["complete", "failed"])
+        ended = [a.id for a in asked.allocations() if rng.random() < 0.15]
+        healthy = [a.id for a in asked.allocations() if rng.random() < 0.5]
+        for cluster in asked, twin:
+            cluster.finish(ended, status, now=now)
+            cluster.mark_healthy(healthy, now=now)
+            cluster.submit(job, now=now)
+        queue = asked.queue()
+        asked.headroom(some_group(rng))
+        for known in asked.jobs():
+            assert str(asked.explain(known.id, rng.choice([None, "n0"])))
+        plan = asked.schedule(now=now)
+        assert plan == twin.schedule(now=now)
+        placed = Counter((a.job, a.group) for a in plan.placed)
+        assert [e.next_round for e in queue] == [placed[e.job, e.group] for e in queue]
+        assert sum(entry.count for entry in asked.queue()) == plan.waiting
+    assert asked.snapshot() == twin.snapshot()

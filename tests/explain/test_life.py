@@ -87,6 +87,12 @@ def test_estimated_starts_allow_for_the_work_ahead():
     assert "Estimated start: in 100 s" in str(cluster.explain("next"))
 
 
+def test_work_that_waits_for_its_own_copies_has_an_estimate():
+    cluster = cluster_of(node("a"))
+    run(cluster, batch("web", 70, count=2, constraints=[fp.Constraint(operator="distinct_hosts")]))
+    assert (only(cluster).verdict, only(cluster).queue.estimated_start) == ("limited", 70)
+
+
 def test_held_room():
     cluster = cluster_of(node("a"), fair_share=fp.FairShare(hold_after=60))
     run(cluster, batch("running", 1000, cpu=6000))

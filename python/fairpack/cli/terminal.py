@@ -13,6 +13,8 @@ from rich.text import Text
 # Control characters, line separators, overrides of the writing direction, and lone surrogates.
 _UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _STYLES = {"error": "bold red", "warning": "yellow"}
+# A line goes through the console that shows a bar, or the bar would be left behind above it.
+_showing_progress: list[Console] = []
 
 
 class _Console(Console):
@@ -56,7 +58,7 @@ def show_json(value: object) -> None:
 def tell(kind: str, message: object) -> None:
     """Prints a line such as "warning: ..." on standard error."""
     label = text(f"{kind}:", _STYLES.get(kind, "bold"))
-    console(stderr=True).print(label, text(message), soft_wrap=True)
+    (_showing_progress or [console(stderr=True)])[-1].print(label, text(message), soft_wrap=True)
 
 
 def table(headers: list[str], rows: list[list[object]], *, right: tuple[int, ...] = ()) -> Table:
@@ -90,4 +92,8 @@ def progress(description: str, total: float | None = None) -> Iterator[Callable[
     errors = console(stderr=True)
     with Progress(*columns, console=errors, transient=True, redirect_stdout=False) as display:
         task = display.add_task(clean(description), total=total)
-        yield lambda steps: display.advance(task, steps)
+        _showing_progress.append(errors)
+        try:
+            yield lambda steps: display.advance(task, steps)
+        finally:
+            _showing_progress.pop()

@@ -198,7 +198,9 @@ impl Cluster {
             ..Request::new(&job.group(lane).demand)
         };
         let terms = Terms::new(state, request.group, request.failed_on);
-        let judge = Judge::new(self.indexes.placer.query(state, request.demand), &terms, room);
+        let (query, tight) = self.indexes.placer.scoring(state, request.demand);
+        let mut judge = Judge::new(query, &terms, room);
+        judge.tight = tight;
         let is_served =
             |n: &NodeId| job.spec.kind.is_per_node() && roster.filled.contains(n.index());
         match only {

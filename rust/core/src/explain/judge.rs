@@ -11,6 +11,7 @@ use crate::model::{
 use crate::place::{Term, Terms};
 use crate::search::Query;
 use crate::state::{CountRuleKind, DeviceMask, Load, Room, When};
+use crate::tight::Tight;
 
 const WHOLE: i64 = WHOLE_DEVICE as i64;
 const MISSING: &str = "not set there";
@@ -19,6 +20,8 @@ pub struct Judge<'a, 't> {
     pub query: Query<'a>,
     pub terms: &'a Terms<'t>,
     pub room: Room,
+    /// Present if it, and not the query, gives a node's fit.
+    pub tight: Option<&'a Tight>,
     /// As their author would write them: the selector's constraints, and the terms.
     constraints: Vec<Name>,
     pub limits: Vec<Name>,
@@ -28,7 +31,7 @@ impl<'a, 't> Judge<'a, 't> {
     pub fn new(query: Query<'a>, terms: &'a Terms<'t>, room: Room) -> Self {
         let constraints = query.demand.selector.constraints.iter().map(spell_constraint).collect();
         let limits = terms.each.iter().map(spell_limit).collect();
-        Self { query, terms, room, constraints, limits }
+        Self { query, terms, room, tight: None, constraints, limits }
     }
 
     pub fn obstacles(&self, node: NodeId) -> Vec<Obstacle> {

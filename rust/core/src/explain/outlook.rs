@@ -22,6 +22,8 @@ pub struct Outlook {
     pub evicts: u32,
     /// When the next copy would be placed.
     pub start: Option<f64>,
+    /// No exit could help it, so no rounds are played for its sake.
+    pub is_hopeless: bool,
 }
 
 pub type Outlooks = FxHashMap<(JobId, LaneId), Outlook>;
@@ -36,7 +38,8 @@ impl Cluster {
             return Ok(());
         }
         self.supposing(|Self { state, indexes, .. }| {
-            let (mut exits, mut unknown) = (expected_exits(state), outlooks.len());
+            let mut exits = expected_exits(state);
+            let mut unknown = outlooks.values().filter(|outlook| !outlook.is_hopeless).count();
             for turn in 0..MAX_ROUNDS {
                 let outcome = round::run(state, indexes, pulse)?;
                 unknown -= note(state, &outcome, turn == 0, outlooks);
@@ -54,7 +57,7 @@ impl Cluster {
     }
 }
 
-/// Returns how many groups the round started for the first time.
+/// Returns how many groups with hope the round started for the first time.
 fn note(state: &State, outcome: &Outcome, is_next: bool, outlooks: &mut Outlooks) -> usize {
     let mut evictions = FxHashMap::<_, u32>::default();
     for &victim in outcome.stopped.iter().filter(|_| is_next) {
@@ -69,7 +72,7 @@ fn note(state: &State, outcome: &Outcome, is_next: bool, outlooks: &mut Outlooks
         if outlook.start.is_none() {
             outlook.start = Some(state.now());
             outlook.evicts = evictions.get(&state.job(copy.job).spec.id).copied().unwrap_or(0);
-            started += 1;
+            started += usize::from(!outlook.is_hopeless);
         }
     }
     started

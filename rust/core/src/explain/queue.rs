@@ -111,13 +111,17 @@ impl Cluster {
         }
         let counted = groups.into_iter().map(|(p, lane)| (p, lane, self.need(p.job, lane).total()));
         let counted: Vec<_> = counted.filter(|&(.., count)| count > 0).collect();
-        let hopeful = counted.iter().filter(|(place, ..)| place.standing != Standing::Unplaceable);
-        let mut outlooks: Outlooks =
-            hopeful.map(|(place, lane, _)| ((place.job, *lane), Outlook::default())).collect();
+        let outlooks = counted.iter().map(|&(place, lane, _)| {
+            // Its own copies may be what keeps it out.
+            let is_alone = self.state.job_tally(place.job).rosters.iter().all(|r| r.active == 0);
+            let is_hopeless = place.standing == Standing::Unplaceable && is_alone;
+            ((place.job, lane), Outlook { is_hopeless, ..Outlook::default() })
+        });
+        let mut outlooks: Outlooks = outlooks.collect();
         self.look_ahead(&mut outlooks, pulse)?;
         self.indexes.sync(&self.state);
         let entries = counted.into_iter().map(|(place, lane, count)| {
-            let outlook = outlooks.get(&(place.job, lane)).copied().unwrap_or_default();
+            let outlook = outlooks[&(place.job, lane)];
             (lane, self.entry(place, lane, count, outlook))
         });
         Ok(entries.collect())

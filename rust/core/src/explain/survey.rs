@@ -121,7 +121,11 @@ impl Judge<'_, '_> {
     /// What placing would score the node, and whether the copy would have to wait for exits.
     fn score(&self, node: NodeId, request: &Request) -> Option<(Score, bool)> {
         let extra = self.terms.extra(node)?;
-        let keyed = |room: Room| Some((self.query.key(node, room)?, room.when != When::Now));
+        let key_in = |room| match self.tight {
+            Some(tight) => tight.key(self.query, node, room),
+            None => self.query.key(node, room),
+        };
+        let keyed = |room: Room| Some((key_in(room)?, room.when != When::Now));
         let (key, after_exits) = request.rooms(self.query.state).find_map(keyed)?;
         let affinity = self.query.eligible.bonus(node);
         let preferred = if request.prefer.binary_search(&node).is_ok() { PREFERRED } else { 0 };

@@ -125,6 +125,18 @@ impl Placer {
         Query { state, demand, eligible: self.filters.eligible(state, &demand.selector) }
     }
 
+    /// As [`Self::query`], with the `tight` strategy if that is what scores this demand.
+    pub fn scoring<'a>(
+        &'a mut self,
+        state: &'a State,
+        demand: &'a Demand,
+    ) -> (Query<'a>, Option<&'a Tight>) {
+        let tight = Tight::refresh(&mut self.tight, state, &mut self.filters, self.tuning.indexes);
+        let query =
+            Query { state, demand, eligible: self.filters.eligible(state, &demand.selector) };
+        (query, tight.map(|tight| &*tight).filter(|tight| tight.cares_about(query)))
+    }
+
     /// A request's limits and soft terms, with its `same_property` anchored if it has no copy yet.
     pub fn terms<'a>(&mut self, state: &'a State, request: &Request<'a>, when: When) -> Terms<'a> {
         let mut terms = Terms::new(state, request.group, request.failed_on);

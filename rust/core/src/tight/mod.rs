@@ -69,6 +69,15 @@ impl Tight {
         !self.outlook.valued.is_disjoint(&query.eligible.nodes)
     }
 
+    /// One node's key, in place of [`Query::key`].
+    pub fn key(&self, query: Query, node: NodeId, room: Room) -> Option<Key> {
+        let Query { state, demand, eligible } = query;
+        query.grant(node, room)?;
+        let (score, _) =
+            self.outlook.judge_node(state, (node, room), &demand.ask, eligible.mask(node))?;
+        Some(Key::new(score + eligible.bonus(node), node))
+    }
+
     /// The best of all nodes in one kind of room, and the devices to take there.
     pub fn choose(
         &mut self,
