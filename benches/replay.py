@@ -41,11 +41,12 @@ def check_whole_trace(name):
     result, seconds = timed(fp.sim.replay, trace, nodes)
     summary, faults = result.summary, checks.faults(result, trace, nodes)
     skipped, rows = sum(each.count for each in summary.skipped), len(checks.raw_rows(path))
-    if summary.finished + skipped != rows:
-        faults.append(f"only {summary.finished + skipped} of {rows} rows are accounted for")
+    if summary.jobs + skipped != rows:
+        faults.append(f"only {summary.jobs + skipped} of {rows} rows are accounted for")
     print(
-        f"{name:12} {summary.finished:8,} jobs ran, {skipped:4,} rows left out, "
-        f"{len(nodes):6,} nodes, {seconds:5.1f} s, {len(faults)} faults",
+        f"{name:12} {summary.finished:8,} jobs ran, {summary.never_fit} never fit, "
+        f"{skipped:4,} rows left out, {len(nodes):6,} nodes, {seconds:5.1f} s, "
+        f"{len(faults)} faults",
         *faults[:5],
     )
     return not faults
@@ -54,12 +55,10 @@ def check_whole_trace(name):
 def time_first_come_first_served():
     path = DATA / checks.LOGS["LCG"]
     trace, reading = timed(fp.formats.load_trace, path)
-    costs = []
-    for _ in range(3):
-        unit = numpy_placement()
-        result, seconds = timed(fp.sim.replay, trace, "250x8", policy="fcfs")
-        costs.append((seconds / len(trace.jobs) / unit, seconds, unit))
-    cost, seconds, unit = sorted(costs)[1]
+    unit = numpy_placement()
+    result, seconds = timed(fp.sim.replay, trace, "250x8", policy="fcfs")
+    unit = min(unit, numpy_placement())  # The less disturbed of the two, and the harder to meet.
+    cost = seconds / len(trace.jobs) / unit
     is_same = checks.starts_of(result) == checks.first_come_first_served(
         checks.raw_rows(path), 2000
     )

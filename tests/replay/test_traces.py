@@ -130,6 +130,11 @@ def test_unusable_rows_of_a_table_are_counted(load):
     }
 
 
+def test_a_spreadsheets_day_numbers_do_not_pass_for_seconds_unseen(load):
+    with pytest.warns(fp.FairpackWarning, match="spreadsheet's days"):
+        load("submit,runtime,cpu\n45352.6041666667,1,1\n45366,1,1\n")
+
+
 def test_dlrm_instances_reach_past_both_ends_of_the_trace(load):
     old, new = load(DLRM).jobs
     assert (old.submit, old.runtime, new.submit, new.runtime) == (0, 500, 100, 350)
@@ -156,6 +161,7 @@ def test_pods(load):
         ("submit,runtmie,cpu\n1,1,1\n", 'did you mean "runtime"'),
         ("submit,runtime,cpu\n", "holds no jobs"),
         ("submit,runtime,cpu\n03/04/2024,1,1\n", "no row can be used.*YYYY-MM-DD"),
+        ("submit,runtime,cpu\n1 Mar 2024 14:30:00,1,1\n", "no row can be used.*YYYY-MM-DD"),
         (SWF.replace("13", "999999999"), "limit of 2,000,000 processors"),
     ],
 )

@@ -65,7 +65,25 @@ def faults(result, trace, nodes, start_delay=0):
     for row in rows:
         row["job"] = jobs[result.jobs["id"][row["job"]]]
         row["ask"] = {key[10:]: row[key] for key in columns if key.startswith("resources.")}
-    return [*_overfull(rows, nodes), *_mishandled(rows, trace.jobs, start_delay)]
+    placed = {row["job"].id for row in rows}
+    owed = [job for job in trace.jobs if job.id in placed or _could_run(job, nodes)]
+    return [*_overfull(rows, nodes), *_mishandled(rows, owed, start_delay)]
+
+
+def _capacity(node):
+    return {**node.resources, "gpu": sum(device.count for device in node.devices)}
+
+
+def _could_run(job, nodes):
+    """Whether the empty nodes hold all of its copies or, if it is divisible, all of its cores."""
+    parts = -(-job.resources["cpu"] // 1000) if job.divisible else 1
+    held = (
+        min(
+            _capacity(node).get(name, 0) * parts // amount for name, amount in job.resources.items()
+        )
+        for node in nodes
+    )
+    return sum(held) >= job.count * parts
 
 
 def _overfull(rows, nodes):
@@ -75,7 +93,7 @@ def _overfull(rows, nodes):
             events[row["node"]] += [(row["start"], 1, row), (row["end"], -1, row)]
     by_id = {node.id: node for node in nodes}
     for name, changes in events.items():
-        capacity = {**by_id[name].resources, "gpu": sum(d.count for d in by_id[name].devices)}
+        capacity = _capacity(by_id[name])
         used, copies = Counter(), Counter()
         for time, sign, row in sorted(changes, key=lambda change: change[:2]):
             for resource, amount in row["ask"].items():

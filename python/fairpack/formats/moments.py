@@ -9,14 +9,16 @@ from fairpack.formats import values
 from fairpack.formats.hints import quote
 
 _DATE = re.compile(r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:[T ] *([0-9]{1,2})(:.*))?")
-_OTHER_DATE = re.compile(r"[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]{2,4}\b.*")
+_OTHER_DATE = re.compile(
+    r"[0-9]{1,2}([-/. ])(?:[0-9]{1,2}|[A-Za-z]{3,9})\1[0-9]{2,4}\b|[A-Za-z]{3,9},? "
+)
 _CLOCK = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 
 
 def moment(cell: str) -> float:
     """A span from the start, or a date that begins with its year. Without a zone, it is UTC."""
-    if _OTHER_DATE.fullmatch(cell):
-        raise InputError(f"{quote(cell)} may be day or month first; write it as YYYY-MM-DD")
+    if _OTHER_DATE.match(cell):
+        raise InputError(f"{quote(cell)} must begin with its year; write it as YYYY-MM-DD")
     if not (date := _DATE.fullmatch(cell)):
         return span(cell)
     year, month, day, hour, rest = date.groups()
@@ -26,6 +28,13 @@ def moment(cell: str) -> float:
     except ValueError:
         raise InputError(f"{quote(cell)} is not a date such as 2024-03-01 14:30:00") from None
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+
+
+def look_like_day_numbers(times: list[float | None]) -> bool:
+    """Whether these could be a spreadsheet's dates from 1995 to 2050, saved without a format."""
+    known = [time for time in times if time is not None]
+    has_fractions = any(time != round(time, 3) for time in known)
+    return has_fractions and all(34_700 < time < 54_800 for time in known)
 
 
 def span(cell: str) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fairpack.formats import moments, sheets, shorthands
+from fairpack.formats.grid import warn
 from fairpack.formats.table import Table
 from fairpack.formats.trace import Tally, TraceJob, fault_in_times
 
@@ -85,6 +86,9 @@ def _times(table: Table, is_window: bool) -> tuple[list[float], list[float]]:
         table.required("runtime", [])
     submits, starts, ends = (table.measures(name, moments.moment) for name in _TIMES[:3])
     runtimes = table.measures("runtime", moments.span)
+    if moments.look_like_day_numbers(submits):
+        cause = "is read as seconds, but looks like a spreadsheet's days; save it as dates"
+        warn(table.error(cause, name="submit"))
     first = last = math.nan
     if is_window:
         first, last = 0.0, max(filter(None, (*submits, *starts, *ends)), default=0.0)
