@@ -61,7 +61,8 @@ def test_columns_load_into_data_frames(cluster, frame):
         assert list(table[name]) == [getattr(row, name) for row in rows]
     assert [list(cell) for cell in table["devices"]] == [row.devices for row in rows]
     assert list(table["resources.gpu"]) == [row.resources.get("gpu", 0) for row in rows]
-    assert (table["job"] == "web").sum() == 3
+    assert list(table["job"]).count("web") == 3
+    assert (frame(cluster.allocations(job="web").columns())["job"] == "web").all()
     assert list(frame(cluster.dru())["user"]) == ["default"] * 5
 
 

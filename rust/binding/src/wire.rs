@@ -1,6 +1,7 @@
 //! Models cross the boundary as MessagePack, in one piece each way.
 
 use fairpack_core::model::Error;
+use fairpack_core::msgpack::Reader;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use serde::Serialize;
@@ -13,16 +14,13 @@ const MAX_DEPTH: usize = 100;
 
 /// Errors name the value at fault, starting from `field`.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8], field: &str) -> PyResult<T> {
-    let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
-    reader.set_max_depth(MAX_DEPTH);
-    serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+    serde_path_to_error::deserialize(&mut Reader::new(bytes, MAX_DEPTH)).map_err(|error| {
         let path = error.path().iter().next().map_or(String::new(), |_| error.path().to_string());
         raise(Error { field: path, ..Error::invalid(plain_words(error.inner())) }.at(field))
     })
 }
 
-fn plain_words(error: &rmp_serde::decode::Error) -> String {
-    use rmp_serde::decode::Error::{DepthLimitExceeded, LengthMismatch, TypeMismatch};
+fn plain_words(error: &value::Error) -> String {
     let words = [
         ("unknown variant", "unknown value"),
         ("expected u16", "expected a whole number from 0 to 65535"),
@@ -32,11 +30,7 @@ fn plain_words(error: &rmp_serde::decode::Error) -> String {
         ("expected f64", "expected a number"),
         ("unit value", "None"),
     ];
-    match error {
-        DepthLimitExceeded => format!("is nested more than {MAX_DEPTH} deep"),
-        TypeMismatch(_) | LengthMismatch(_) => "has the wrong type".into(),
-        _ => words.iter().fold(error.to_string(), |text, (from, to)| text.replace(from, to)),
-    }
+    words.iter().fold(error.to_string(), |text, (from, to)| text.replace(from, to))
 }
 
 pub fn encode<'py>(py: Python<'py>, value: &impl Serialize) -> Bound<'py, PyBytes> {

@@ -29,6 +29,7 @@ pub mod intake;
 mod lifecycle;
 pub mod matching;
 pub mod model;
+pub mod msgpack;
 pub mod place;
 mod preempt;
 pub mod queue;

@@ -8,6 +8,7 @@ mod soundness;
 use serde::de::DeserializeOwned;
 
 use crate::model::{Error, ErrorKind, Result};
+use crate::msgpack::Reader;
 use crate::state::{Facts, State};
 
 const MAGIC: &[u8; 8] = b"fairpack";
@@ -46,11 +47,12 @@ pub fn read(bytes: &[u8]) -> Result<Facts> {
     }
 }
 
-/// Reads one value off the front. One kind of reader serves all, as each is slow to compile.
+/// Reads one value off the front.
 fn take<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T> {
-    let mut reader = rmp_serde::Deserializer::new(bytes);
-    reader.set_max_depth(MAX_DEPTH);
-    T::deserialize(&mut reader).map_err(damaged)
+    let mut reader = Reader::new(bytes, MAX_DEPTH);
+    let value = T::deserialize(&mut reader).map_err(damaged);
+    *bytes = reader.rest;
+    value
 }
 
 fn decode(mut body: &[u8]) -> Result<Facts> {
