@@ -30,8 +30,8 @@ POLICIES = ("fcfs", "backfill", "fair", "fair+backfill", "fair+backfill+preempt"
 
 
 def timed(call, *arguments, **options):
-    start = time.process_time()
-    return call(*arguments, **options), time.process_time() - start
+    start = time.thread_time()
+    return call(*arguments, **options), time.thread_time() - start
 
 
 def check_whole_trace(name):
@@ -55,9 +55,9 @@ def check_whole_trace(name):
 def time_first_come_first_served():
     path = DATA / checks.LOGS["LCG"]
     trace, reading = timed(fp.formats.load_trace, path)
-    unit = numpy_placement()
+    unit = numpy_placement(time.thread_time)
     result, seconds = timed(fp.sim.replay, trace, "250x8", policy="fcfs")
-    unit = min(unit, numpy_placement())  # The less disturbed of the two, and the harder to meet.
+    unit = min(unit, numpy_placement(time.thread_time))  # The less disturbed is harder to meet.
     cost = seconds / len(trace.jobs) / unit
     is_same = checks.starts_of(result) == checks.first_come_first_served(
         checks.raw_rows(path), 2000
