@@ -61,6 +61,13 @@ def speed(folder: Path) -> bool:
     return lax >= SPEED_TARGET
 
 
+def placement_cpu_seconds() -> float:
+    """One NumPy placement. A busy machine stretches its wall time, which would flatter us."""
+    start = process_time()
+    wall = numpy_placement()
+    return min(wall, (process_time() - start) / 5000)
+
+
 def reopen(folder: Path) -> bool:
     """From a snapshot alone, and with about the longest log that can follow it."""
     rng, cluster, path = np.random.default_rng(1), fp.Cluster(), folder / "large.db"
@@ -76,7 +83,7 @@ def reopen(folder: Path) -> bool:
         start = process_time()
         with fp.Cluster.open(path):
             seconds = process_time() - start
-        units, megabytes = seconds / numpy_placement(), path.stat().st_size / 1e6
+        units, megabytes = seconds / placement_cpu_seconds(), path.stat().st_size / 1e6
         print(
             f"reopening {what} ({megabytes:.0f} MB): {seconds:.2f} s, {units:,.0f} NumPy placements"
         )

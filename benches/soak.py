@@ -8,6 +8,9 @@ import argparse
 import sys
 import tempfile
 from collections import deque
+from collections.abc import Generator
+from contextlib import closing
+from itertools import count, takewhile
 from pathlib import Path
 from time import process_time
 
@@ -55,34 +58,34 @@ def one_step(cluster: fp.Cluster, step: int, rng: np.random.Generator) -> np.nda
     return np.concatenate([rows.ids, placed["id"][placed["group"] == "task"]])
 
 
-def soak(folder: Path, total: int) -> np.ndarray:
+def soak(folder: Path) -> Generator[tuple[int, int, int], None, None]:
     """After each step: allocations so far, resident bytes, and bytes on disk."""
-    rng, process, samples = np.random.default_rng(1), psutil.Process(), []
+    rng, process = np.random.default_rng(1), psutil.Process()
     running: deque[np.ndarray] = deque()
     with fp.Cluster.open(folder / "state.db", sync=False) as cluster:
         cluster.add_nodes(map(make_node, range(NODES)))
         cluster.submit(fp.Job("agent", [fp.Group("agent", 1, {"cpu": 100})], "system"), now=0)
-        while not samples or samples[-1][0] < total:
-            running.append(one_step(cluster, len(samples), rng))
+        for step in count():
+            running.append(one_step(cluster, step, rng))
             if len(running) > LIFETIME_STEPS:
                 cluster.finish(running.popleft(), now=cluster.now)
             on_disk = sum(file.stat().st_size for file in folder.iterdir())
-            samples.append((running[-1].max(), process.memory_info().rss, on_disk))
-    return np.array(samples)
+            yield int(running[-1].max()), process.memory_info().rss, on_disk
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--allocations", type=int, default=10_000_000)
     total = parser.parse_args().allocations
-    with tempfile.TemporaryDirectory() as folder:
-        samples = soak(Path(folder), total)
-    peaks = [quarter.max(axis=0) for quarter in np.array_split(samples, 4)]
-    for count, memory, disk in peaks / [1, 1e6, 1e6]:
-        print(f"up to {count:10,.0f} allocations: {memory:6.1f} MB resident, {disk:5.1f} MB stored")
-    days = len(samples) * STEP_SECONDS / 86400
-    print(f"{days:.1f} simulated days in {process_time():.0f} s of CPU")
-    return int((peaks[3][1:] > ALLOWED_GROWTH * peaks[1][1:]).any())
+    peaks = []
+    with tempfile.TemporaryDirectory() as folder, closing(soak(Path(folder))) as samples:
+        for end in np.linspace(total / 4, total, 4):
+            quarter = takewhile(lambda sample, end=end: sample[0] < end, samples)
+            peaks.append(np.max(list(quarter), axis=0)[1:] / 1e6)
+            memory, disk = peaks[-1]
+            print(f"to {end:10,.0f} allocations: {memory:6.1f} MB resident, {disk:5.1f} MB stored")
+    print(f"{process_time():.0f} s of CPU")
+    return int((peaks[3] > ALLOWED_GROWTH * peaks[1]).any())
 
 
 if __name__ == "__main__":
