@@ -42,7 +42,7 @@ build: .venv/.built
 
 .venv/.built: $(SOURCES) .venv/.created
 	@echo "Building fairpack. The first build takes a few minutes." >&2
-	@$(BIN)/maturin develop --quiet --release
+	@PIP_QUIET=1 $(BIN)/maturin develop --quiet --release
 	@touch $@
 
 .venv/.test .venv/.bench: .venv/.%: .venv/.created

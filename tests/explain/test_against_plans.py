@@ -141,7 +141,7 @@ def some_job(rng, at):
     )
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, 12, 16])
 def test_questions_foresee_the_next_round_and_change_no_later_one(seed):
     rng = random.Random(seed)
     asked = cluster_of(
@@ -167,4 +167,5 @@ def test_questions_foresee_the_next_round_and_change_no_later_one(seed):
         assert plan == twin.schedule(now=now)
         placed = Counter((a.job, a.group) for a in plan.placed)
         assert [e.next_round for e in queue] == [placed[e.job, e.group] for e in queue]
+        assert sum(e.count for e in asked.queue()) == plan.waiting
     assert asked.snapshot() == twin.snapshot()

@@ -29,7 +29,10 @@ impl Cluster {
         let (roster, pace) = (state.roster(id, lane), job.group_spec(lane).max_parallel);
         let is_paced = pace > 0 && !job.spec.gang;
         let budget = if is_paced { pace.saturating_sub(roster.gated) } else { u32::MAX };
-        let replacements = budget.min(roster.moving.len() as u32);
+        // A copy that holds a gate already costs no budget.
+        let record = state.facts().job(id);
+        let on_trial = roster.moving.iter().filter(|&&seat| record.seat(lane, seat).gated).count();
+        let replacements = on_trial as u32 + budget.min((roster.moving.len() - on_trial) as u32);
         if !job.spec.kind.is_per_node() || !needs_attention(state, id) {
             return Need { vacant: waiting(state, id, lane), replacements };
         }

@@ -175,11 +175,13 @@ impl Placer {
                 if room.when == When::Now { &mut *free } else { &mut *vacated }
                     .find(query, &mut best);
             }
-            // Judging nodes one by one has now cost about what scoring them all once would.
+            // Judging nodes one by one will soon have cost what scoring them all once would.
             if let Some(group) = run_for {
                 let effort = efforts.entry(group).or_default();
                 *effort += best.effort;
-                if *effort > state.facts().nodes.len() / 8 && terms.copies_to_come() > 1 {
+                let foreseen = best.effort * terms.copies_to_come().min(16) as usize;
+                if *effort + foreseen > state.facts().nodes.len() / 8 && terms.copies_to_come() > 1
+                {
                     *effort = 0;
                     runs.truncate(MAX_RUNS - 1);
                     runs.insert(0, Run::new(group, partitions.for_terms(state, &terms)));

@@ -17,6 +17,8 @@ const MAX_LISTS: usize = 2048;
 const SIGHTINGS: usize = 4096;
 /// A demand repeats if it was seen within this many changes. Beyond, the atlas is cheaper.
 const REPEAT_WITHIN: Stamp = 2048;
+/// What it costs to fill a list, whatever its depth, where adding one entry costs 1.
+const FILLING_COST: usize = 48;
 const MIN_DEPTH: usize = 8;
 const MAX_DEPTH: usize = 4096;
 
@@ -55,8 +57,7 @@ impl Shortlists {
                 }
                 // It ran short. Go deeper unless keeping it has cost more than filling it will.
                 let deepest = (table.len() / 8).clamp(MIN_DEPTH, MAX_DEPTH);
-                let deeper =
-                    (list.depth << u8::from(list.added < list.filling_cost())).min(deepest);
+                let deeper = (list.depth << u8::from(list.added < FILLING_COST)).min(deepest);
                 if list.drop_void(table) >= deeper / 2 && deeper == list.depth {
                     return false;
                 }
@@ -103,7 +104,7 @@ impl Shortlist {
             self.entries.insert(at, (key, self.as_of));
         }
         self.added += found.len();
-        if self.added > 4 * self.filling_cost() {
+        if self.added > 4 * FILLING_COST {
             (self.depth, self.added) = ((self.depth / 2).max(MIN_DEPTH), 0);
         }
         if self.entries.len() > 2 * self.depth
@@ -111,11 +112,6 @@ impl Shortlist {
         {
             self.raise_bar(self.entries[last_out].0);
         }
-    }
-
-    /// Where adding one entry costs 1.
-    fn filling_cost(&self) -> usize {
-        96 + self.depth
     }
 
     fn raise_bar(&mut self, bar: Key) {

@@ -1,0 +1,41 @@
+"""Runs every benchmark behind a figure in the docs, and exits 1 if any misses its target.
+
+It takes about an hour, and needs FAIRPACK_DATA and a Nomad binary. Each can be run alone.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+BENCHMARKS = [
+    "yardstick.py churn",
+    "yardstick.py nomad",
+    "growth.py",
+    "fair_share.py",
+    "price_flip.py",
+    "admission.py",
+    "durable.py",
+    "soak.py",
+    "files.py",
+    "what_if.py",
+    "sizing.py",
+    "gpu_packing.py --cp-sat",
+    "vector_packing.py --cp-sat",
+    "replay.py",
+    "replay.py --policies",
+]
+
+
+def main() -> int:
+    missed = []
+    for benchmark in BENCHMARKS:
+        print(f"\n== {benchmark}", flush=True)
+        script, *arguments = benchmark.split()
+        if subprocess.call([sys.executable, Path(__file__).with_name(script), *arguments]):
+            missed.append(benchmark)
+    print(f"\nMissed or failed: {', '.join(missed) or 'none'}")
+    return bool(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
