@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 
-# One interpreter and one profile for every cargo command, so that they share what they build.
+# One interpreter for every cargo command, or PyO3 would be built again for each.
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH):$(HOME)/.cargo/bin
 export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
@@ -14,7 +14,7 @@ demo: build
 	@$(BIN)/fairpack plan --nodes examples/demo/nodes.csv examples/demo/jobs.yaml
 
 test: lint
-	cargo test --quiet --locked --release --workspace --exclude fairpack-binding
+	cargo test --quiet --locked --workspace --exclude fairpack-binding
 	$(BIN)/pytest -q -n 2
 
 lint: build .venv/.test

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from statistics import median
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +49,7 @@ def draw_capacity(rng: np.random.Generator, nodes: int) -> Ints:
     return np.column_stack([sizes - reserved, np.full(nodes, 1_000_000)])
 
 
-def numpy_placement(clock: Callable[[], float] = perf_counter) -> float:
+def numpy_placement(clock: Callable[[], float] = process_time) -> float:
     """The seconds that the NumPy placer takes for one placement on 10,000 nodes, here and now."""
     rng = np.random.default_rng(1)
     capacity = draw_capacity(rng, 10_000)

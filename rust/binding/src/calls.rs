@@ -232,13 +232,11 @@ impl Engine {
 
     fn dru<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (scores, users) = self.read(py, |cluster| Ok(cluster.dru()))?;
-        let users: Vec<_> = users.iter().map(|user| PyString::new(py, user).into_any()).collect();
+        let users = objects(py, users.iter().map(|user| PyString::new(py, user).into_any()));
+        let accounts: Vec<_> = scores.accounts.into_iter().map(|account| account.0).collect();
         let columns = PyDict::new(py);
         columns.set_item("id", scores.ids.into_pyarray(py))?;
-        columns.set_item(
-            "user",
-            objects(py, scores.accounts.iter().map(|account| users[account.index()].clone())),
-        )?;
+        columns.set_item("user", users.as_any().get_item(accounts.into_pyarray(py))?)?;
         columns.set_item("dru", scores.drus.into_pyarray(py))?;
         columns.set_item("protected", scores.protected.into_pyarray(py))?;
         Ok(columns)
