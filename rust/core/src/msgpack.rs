@@ -199,6 +199,10 @@ impl<'de> de::MapAccess<'de> for Items<'_, 'de> {
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Error> {
         seed.deserialize(&mut *self.reader)
     }
+
+    fn size_hint(&self) -> Option<usize> {
+        de::SeqAccess::size_hint(self)
+    }
 }
 
 #[cfg(test)]

@@ -75,7 +75,7 @@ impl Default for NodeSpec {
             reserved: NameMap::default(),
             devices: Box::default(),
             allow_swap: false,
-            datacenter: "dc1".into(),
+            datacenter: super::text::shared("dc1"),
             pool: default_name(),
             node_class: Name::default(),
             attributes: NameMap::default(),

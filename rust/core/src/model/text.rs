@@ -1,10 +1,13 @@
 //! Names, and small maps keyed by them.
 
+use std::cell::RefCell;
 use std::fmt;
+use std::hash::BuildHasher;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Result, require};
@@ -17,6 +20,22 @@ pub fn check_name(name: &str, field: &str) -> Result<()> {
     require!(!name.trim().is_empty(), field, "must not be empty");
     require!(name.len() <= MAX_NAME_BYTES, field, "must be at most {MAX_NAME_BYTES} bytes long");
     Ok(())
+}
+
+/// Most keys and values are the same on every node, so recent ones share their memory.
+pub(super) fn shared(text: &str) -> Name {
+    const KEPT: usize = 4096;
+    thread_local!(static RECENT: RefCell<Vec<Name>> = RefCell::new(vec![Name::default(); KEPT]));
+    if text.len() > MAX_NAME_BYTES {
+        return text.into();
+    }
+    RECENT.with_borrow_mut(|recent| {
+        let slot = &mut recent[FxBuildHasher.hash_one(text) as usize % KEPT];
+        if **slot != *text {
+            *slot = text.into();
+        }
+        slot.clone()
+    })
 }
 
 /// Text that may be written as a whole number or a boolean. Not as a float: 1.10 would be "1.1".
@@ -42,7 +61,7 @@ impl<'de> Deserialize<'de> for Text {
             }
 
             fn visit_str<E>(self, text: &str) -> Result<Text, E> {
-                Ok(Text(text.into()))
+                Ok(Text(shared(text)))
             }
 
             fn visit_bool<E>(self, value: bool) -> Result<Text, E> {
@@ -115,7 +134,11 @@ impl<'de, V: Deserialize<'de>> Deserialize<'de> for NameMap<V> {
             }
 
             fn visit_map<M: de::MapAccess<'de>>(self, mut map: M) -> Result<NameMap<V>, M::Error> {
-                std::iter::from_fn(|| map.next_entry::<Name, V>().transpose()).collect()
+                let mut pairs = Vec::with_capacity(map.size_hint().unwrap_or(0).min(64));
+                while let Some((Text(key), value)) = map.next_entry()? {
+                    pairs.push((key, value));
+                }
+                Ok(pairs.into_iter().collect())
             }
         }
         input.deserialize_map(Visitor(PhantomData))

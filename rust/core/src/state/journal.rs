@@ -5,15 +5,28 @@ use super::{Effect, State};
 #[derive(Default)]
 pub(super) struct Journal {
     /// The inverse of each effect since the last commit, oldest first.
-    undo: Vec<Effect>,
+    undo: Vec<Undo>,
     /// The effects themselves as MessagePack, if a store wants them.
     log: Option<Vec<u8>>,
+}
+
+enum Undo {
+    Effect(Effect),
+    /// So many retractions in a row, as a large call is little else.
+    Retract(usize),
+}
+
+impl Journal {
+    fn last_run(&self) -> usize {
+        if let Some(Undo::Retract(count)) = self.undo.last() { *count } else { 0 }
+    }
 }
 
 /// A moment that can be returned to, until the next commit.
 #[derive(Clone, Copy, Debug)]
 pub struct Savepoint {
-    effects: usize,
+    entries: usize,
+    last_run: usize,
     bytes: usize,
 }
 
@@ -25,18 +38,28 @@ impl State {
         if let Some(log) = &mut self.journal.log {
             rmp_serde::encode::write(log, &effect).expect("effects are plain data");
         }
-        let inverse = self.perform(effect);
-        self.journal.undo.push(inverse);
+        match (self.perform(effect), self.journal.undo.last_mut()) {
+            (Effect::Retract, Some(Undo::Retract(count))) => *count += 1,
+            (Effect::Retract, _) => self.journal.undo.push(Undo::Retract(1)),
+            (inverse, _) => self.journal.undo.push(Undo::Effect(inverse)),
+        }
     }
 
     pub fn savepoint(&self) -> Savepoint {
-        Savepoint { effects: self.journal.undo.len(), bytes: self.log().len() }
+        let (entries, last_run) = (self.journal.undo.len(), self.journal.last_run());
+        Savepoint { entries, last_run, bytes: self.log().len() }
     }
 
     pub fn roll_back(&mut self, to: Savepoint) {
-        while self.journal.undo.len() > to.effects
-            && let Some(inverse) = self.journal.undo.pop()
-        {
+        while (self.journal.undo.len(), self.journal.last_run()) > (to.entries, to.last_run) {
+            let inverse = match self.journal.undo.pop() {
+                Some(Undo::Effect(inverse)) => inverse,
+                Some(Undo::Retract(count)) => {
+                    self.journal.undo.extend((count > 1).then(|| Undo::Retract(count - 1)));
+                    Effect::Retract
+                }
+                None => break,
+            };
             self.perform(inverse);
         }
         self.journal.log.iter_mut().for_each(|log| log.truncate(to.bytes));

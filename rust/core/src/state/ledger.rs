@@ -149,7 +149,9 @@ fn child_for(children: &[Child], rank: Rank) -> usize {
 fn split<T>(items: &mut Vec<T>, inserted_at: usize) -> Option<Vec<T>> {
     (items.len() >= FANOUT).then(|| {
         let appended = inserted_at + 1 == items.len();
-        items.split_off(if appended { inserted_at } else { FANOUT / 2 })
+        let mut right = Vec::with_capacity(FANOUT);
+        right.extend(items.drain(if appended { inserted_at } else { FANOUT / 2 }..));
+        right
     })
 }
 

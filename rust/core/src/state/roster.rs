@@ -1,6 +1,7 @@
 //! Where a job's copies are, counted so that no round has to walk through them.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU64;
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
@@ -22,7 +23,7 @@ pub struct JobTally {
 #[derive(Clone, Debug, Default)]
 pub struct Roster {
     /// The running or pending copy in each seat.
-    occupants: Vec<Option<AllocationId>>,
+    occupants: Vec<Option<NonZeroU64>>,
     /// Seats that need no copy now: occupied, or not open.
     pub filled: FixedBitSet,
     /// Seats whose copy must go: outdated, misplaced, or a service on a draining node.
@@ -53,12 +54,15 @@ fn count(counter: &mut u32, when: bool, sign: i64) {
 
 impl Roster {
     pub fn occupant(&self, seat: u32) -> Option<AllocationId> {
-        self.occupants.get(seat as usize).copied().flatten()
+        self.occupants.get(seat as usize).copied().flatten().map(|id| AllocationId(id.get()))
     }
 
     /// Each active copy with its seat, in order of seat.
     pub fn occupants(&self) -> impl DoubleEndedIterator<Item = (u32, AllocationId)> {
-        self.occupants.iter().enumerate().filter_map(|(seat, id)| Some((seat as u32, (*id)?)))
+        self.occupants
+            .iter()
+            .enumerate()
+            .filter_map(|(seat, id)| Some((seat as u32, AllocationId((*id)?.get()))))
     }
 
     /// The first seat from `from` on that needs a copy, were it wanted.
@@ -108,7 +112,7 @@ impl JobTally {
         if roster.occupants.len() <= seat as usize {
             roster.occupants.resize(seat as usize + 1, None);
         }
-        roster.occupants[seat as usize] = (sign > 0).then_some(allocation.id);
+        roster.occupants[seat as usize] = NonZeroU64::new(allocation.id.0).filter(|_| sign > 0);
         roster.fill(seat, wanted, sign);
         count(&mut roster.active, true, sign);
         count(&mut roster.unhealthy, !allocation.healthy, sign);
