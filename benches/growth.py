@@ -1,14 +1,14 @@
 """How time and memory grow with the cluster, and what the slow corners cost.
 
 Each case runs in a process of its own. Exits 1 if a million allocations on 100,000 nodes take
-400 MB, or if ten times the work takes more than twice the time or memory for each item.
+400 MB, or if ten times the work takes more than twice the time or memory for each item. Linux only.
 """
 
-import resource
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
+from pathlib import Path
 from time import process_time
 from typing import Any
 
@@ -46,9 +46,15 @@ def timed(work: Callable[[], object]) -> float:
     return process_time() - start
 
 
+def resident_megabytes(field: str = "VmHWM") -> float:
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status[field].split()[0]) * 1024 / 1e6
+
+
 def grow(nodes: int, shapes: int) -> tuple[float, float, float]:
-    """Seconds to place ten allocations a node, then to replace one; the process's peak MB."""
-    cluster, asks, ids = cluster_of(nodes), asks_of(10 * nodes, shapes), []
+    """Seconds to place ten allocations a node, then to replace one; the MB that all of it took."""
+    asks, ids, before = asks_of(10 * nodes, shapes), [], resident_megabytes("VmRSS")
+    cluster = cluster_of(nodes)
     fill = timed(lambda: ids.append(cluster.place(asks, now=0).ids))
     old = np.random.default_rng(3).choice(ids[0][ids[0] >= 0], (30, 256), replace=False)
 
@@ -58,7 +64,7 @@ def grow(nodes: int, shapes: int) -> tuple[float, float, float]:
             cluster.place({name: c[at * 256 :][:256] for name, c in asks.items()}, now=0)
 
     replace = timed(churn) / old.size
-    return fill / (10 * nodes), replace, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 977
+    return fill / (10 * nodes), replace, resident_megabytes() - before
 
 
 def scheduled(jobs: list[fp.Job], cluster: fp.Cluster | None = None) -> tuple[float, int]:
@@ -69,6 +75,12 @@ def scheduled(jobs: list[fp.Job], cluster: fp.Cluster | None = None) -> tuple[fl
 
 def job(number: int, count: int = 1, **group: Any) -> fp.Job:
     return fp.Job(str(number), [fp.Group("g", count, **({"resources": ASK} | group))])
+
+
+def megabytes_for_jobs() -> float:
+    before, cluster = resident_megabytes("VmRSS"), cluster_of(100_000)
+    assert scheduled([job(i, 1000) for i in range(1000)], cluster)[1] == 1_000_000
+    return resident_megabytes() - before
 
 
 def distinct_constraints() -> tuple[float, int]:
@@ -149,17 +161,22 @@ def alone(case: Callable[..., Any], *arguments: int) -> Any:
 
 
 def growth() -> bool:
-    print("| Nodes | Allocations | Fill, µs | Replace, µs | Fill, unlike | Replace, unlike | MB |")
+    print("| Nodes | Allocations | Fill, µs | Replace, µs | Both, unlike | MB | MB, unlike |")
     rows = []
     for nodes in (1000, 10_000, 100_000, 1_000_000):
         (fill, replace, megabytes), unlike = alone(grow, nodes, 64), alone(grow, nodes, 0)
         times = (fill, replace, *unlike[:2])
         cells = " | ".join(f"{seconds * 1e6:.2f}" for seconds in times)
-        print(f"| {nodes:,} | {10 * nodes:,} | {cells} | {megabytes:,.0f} |", flush=True)
-        rows.append((*times, megabytes / nodes))
+        print(
+            f"| {nodes:,} | {10 * nodes:,} | {cells} | {megabytes:,.0f} | {unlike[2]:,.0f} |",
+            flush=True,
+        )
+        rows.append((*times, max(megabytes, unlike[2]) / nodes))
     steps = [after / before for pair in pairwise(rows) for before, after in zip(*pair, strict=True)]
     print(f"The worst step of ten times the work cost {10 * max(steps):.0f} times as much.")
-    return max(steps) <= 2 and rows[2][-1] * 100_000 < 400
+    as_jobs = alone(megabytes_for_jobs)
+    print(f"1,000,000 allocations of 1,000 services on 100,000 nodes: {as_jobs:.0f} MB")
+    return max(steps) <= 2 and max(rows[2][-1] * 100_000, as_jobs) < 400
 
 
 def corners() -> None:

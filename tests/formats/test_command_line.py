@@ -86,8 +86,8 @@ def test_the_version_names_the_vector_level_and_loads_little():
     command = [sys.executable, "-X", "importtime", "-m", "fairpack", "--version"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout == f"fairpack {fp.__version__} (vector level: {_core.simd_level()})\n"
-    assert "rich.console" not in done.stderr
-    assert "yaml" not in done.stderr
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert loaded & {"click", "rich.console", "yaml"} == {"click"}
 
 
 def test_help_lists_every_command():
