@@ -161,7 +161,8 @@ def alone(case: Callable[..., Any], *arguments: int) -> Any:
 
 
 def growth() -> bool:
-    print("| Nodes | Allocations | Fill, µs | Replace, µs | Both, unlike | MB | MB, unlike |")
+    print("* with no two asks alike")
+    print("| Nodes | Allocations | Fill, µs | Replace | Fill* | Replace* | MB | MB* |")
     rows = []
     for nodes in (1000, 10_000, 100_000, 1_000_000):
         (fill, replace, megabytes), unlike = alone(grow, nodes, 64), alone(grow, nodes, 0)
