@@ -1,8 +1,45 @@
 from collections.abc import Callable
+from types import GenericAlias
 from typing import Any, Generic, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
+
+__all__ = [
+    "FORMAT_VERSION",
+    "RECORD_KINDS",
+    "Block",
+    "Engine",
+    "Listing",
+    "Rows",
+    "Survey",
+    "__version__",
+    "allow_log",
+    "amount",
+    "awaited",
+    "copies_by_node",
+    "draining_nodes",
+    "evaluate_hcl",
+    "explain",
+    "headroom",
+    "in_transaction",
+    "metrics",
+    "nodes_by",
+    "pack",
+    "pack_lower_bound",
+    "pass_time",
+    "pins",
+    "queue",
+    "rows_among",
+    "seconds",
+    "set_pins",
+    "shortfalls",
+    "simd_level",
+    "simd_levels",
+    "store_commits",
+    "take_due_collection",
+    "wants_snapshot",
+]
 
 _T = TypeVar("_T")
 
@@ -66,6 +103,8 @@ class Survey:
 
 @final
 class Block(Generic[_T]):
+    @classmethod
+    def __class_getitem__(cls, key: Any) -> GenericAlias: ...
     def __new__(
         cls,
         cluster: _T,
