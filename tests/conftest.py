@@ -5,6 +5,11 @@ from pathlib import Path
 import pytest
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on the tests' names, and bytes may hold a time, as gzip's header does."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public data sets; docs/data.md says where each comes from."""
