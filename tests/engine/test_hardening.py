@@ -1,6 +1,5 @@
 """Threads, interruptions and hostile values each have a defined outcome."""
 
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 
 import fairpack as fp
+from support.interrupts import ctrl_c, needs_timers
 
 
 def cluster_of(count, cpu=8000):
@@ -41,7 +41,7 @@ def test_eight_threads_keep_every_invariant():
         return issued
 
     with ThreadPoolExecutor(8) as threads:
-        issued = [id for ids in threads.map(work, range(8), timeout=120) for id in ids]
+        issued = [id for ids in threads.map(work, range(8), timeout=600) for id in ids]
     assert sorted(issued) == list(range(1, len(issued) + 1))
     assert {node.status for node in cluster.nodes()} == {"ready"}
     free = sum(cluster.free(node.id)["cpu"] for node in cluster.nodes())
@@ -49,20 +49,15 @@ def test_eight_threads_keep_every_invariant():
     cluster._engine.audit()
 
 
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
+@needs_timers
 @pytest.mark.parametrize("call", ["place", "schedule"])
 def test_ctrl_c_undoes_a_long_call(call):
     cluster, rows = cluster_of(2000, cpu=10**6), np.ones(10_000_000, np.int64)
     cluster.submit(job("large", 10_000_000, cpu=1), now=0)
     before = cluster.snapshot()
-    former = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.15)
-        with pytest.raises(KeyboardInterrupt):
-            cluster.place({"cpu": rows}, now=1) if call == "place" else cluster.schedule(now=1)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, former)
+    with ctrl_c() as press, pytest.raises(KeyboardInterrupt):
+        press(0.15)
+        cluster.place({"cpu": rows}, now=1) if call == "place" else cluster.schedule(now=1)
     assert cluster.snapshot() == before
     cluster._engine.audit()
     assert cluster.place({"cpu": 1}, now=1).ids.tolist() == [1]

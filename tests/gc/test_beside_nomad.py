@@ -103,7 +103,7 @@ class Both:
             "deployed": set(records.job[records.kind == "deployment"]),
         }
 
-    def agree(self, patience=20, prompt=lambda: None):
+    def agree(self, patience=60, prompt=lambda: None):
         """Nomad collects in the background, and may need two passes where we need one."""
         expected, deadline = self.in_fairpack(), time.monotonic() + patience
         while self.in_nomad() != expected and time.monotonic() < deadline:
@@ -155,11 +155,13 @@ def test_a_short_age_for_jobs(start_nomad):
         both.run("batch", "batch")
         both.run("service", "service")
         time.sleep(1.5)
+        ending = both.now
         both.end("batch")
         due = both.ours.why_kept("job", "batch").until
+        assert ending + 3 <= due <= both.now + 3
         nomad.wait(lambda: "batch" not in both.in_nomad()["jobs"])
         # Aged from its submission it would have gone 1.5 s sooner. A busy machine may be late.
-        assert both.now > due - 1
+        assert both.now > ending + 2.9
         assert both.ours.gc(now=max(due, both.now)).jobs == ["batch"]
         both.agree()
 

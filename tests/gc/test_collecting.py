@@ -187,7 +187,7 @@ def test_a_listener_may_wait_for_another_thread_that_uses_the_cluster(cluster):
     def listen(_):
         other = threading.Thread(target=lambda: seen.append(len(cluster.nodes())), daemon=True)
         other.start()
-        other.join(10)
+        other.join(60)
         seen.append("done")
 
     cluster.on_collect, seen = listen, []

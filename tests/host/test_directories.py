@@ -146,9 +146,9 @@ def test_removals_overlap_up_to_the_bound_and_leave_no_thread(root, monkeypatch,
         together.wait()
 
     monkeypatch.setattr(directories, "remove_tree", remove)
-    before = threading.active_count()
     assert len(populate(root, finished=range(9), max_parallel=most).collect()) == 9
-    assert (len(threads), threading.active_count()) == (most, before)
+    assert len(threads) == most
+    assert not threads & set(threading.enumerate()) - {threading.current_thread()}
 
 
 def test_a_failed_removal_is_reported_passed_over_and_tried_again(root, monkeypatch, caplog):

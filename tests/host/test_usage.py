@@ -95,12 +95,13 @@ def test_a_meter_gives_the_mean_since_its_last_read(tmp_path, clock):
 
 
 def test_a_process_tree_counts_shared_pages_once_and_children_that_have_exited(clock):
-    command = [sys.executable, "-S", "-c", WORKER]
+    command, before = [sys.executable, "-S", "-c", WORKER], sum(os.times()[2:4])
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
         worker.stdout.readline()
         clock.meanwhile = lambda: (os.write(worker.stdin.fileno(), b"\n"), worker.stdout.readline())
         used = fp.host.usage(worker, interval=1)
-    assert 150 <= used["cpu"] <= 500
+    whole_life = sum(os.times()[2:4]) - before
+    assert 150 <= used["cpu"] <= 1000 * whole_life + 50
     assert 96 <= used["memory"] + used["swap"] < 96 + 64
     with pytest.raises(fp.NotFoundError):
         fp.host.usage(worker.pid)

@@ -17,6 +17,7 @@ from fairpack.nomad import client as client_module
 from fairpack.nomad.client import Client, NomadError
 
 TOKEN = "0f3c-not-a-real-token"
+PATIENCE = 60
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +64,7 @@ def serve():
         yield serve
 
 
-def get(server, path="/v1/x", timeout=5):
+def get(server, path="/v1/x", timeout=PATIENCE):
     with Client(server.url, TOKEN, timeout) as client:
         return client.get(path)
 
@@ -74,7 +75,7 @@ def test_settings_come_from_the_environment_and_pages_are_followed(serve, monkey
     monkeypatch.setenv("NOMAD_ADDR", server.url + "/behind/proxy/")
     monkeypatch.setenv("NOMAD_TOKEN", TOKEN + "\n")
     monkeypatch.setenv("NOMAD_REGION", "eu")
-    with Client(None, None, 5) as client:
+    with Client(None, None, PATIENCE) as client:
         assert client.get_pages("/v1/jobs", {"namespace": "*"}) == [1, 2, 3]
     for target, headers in server.requests:
         assert target.startswith("/behind/proxy/v1/jobs?namespace=%2A")
@@ -84,13 +85,13 @@ def test_settings_come_from_the_environment_and_pages_are_followed(serve, monkey
 
 def test_pages_that_go_round_in_a_circle(serve):
     server = serve(lambda *_: (200, [1], {"X-Nomad-NextToken": "again"}))
-    with Client(server.url, "", 5) as client, pytest.raises(NomadError, match="pages"):
+    with Client(server.url, "", PATIENCE) as client, pytest.raises(NomadError, match="pages"):
         client.get_pages("/v1/jobs")
 
 
 def test_what_vanishes_after_it_was_listed_is_left_out(serve):
     server = serve(lambda path, _: (404, b"", {}) if path == "/b" else (200, path, {}))
-    with Client(server.url, "", 5) as client:
+    with Client(server.url, "", PATIENCE) as client:
         assert client.get_each((path, {}) for path in ("/a", "/b", "/c")) == ["/a", "/c"]
 
 

@@ -23,11 +23,17 @@ RESERVED = {
     "Memory": {"MemoryMB": 1024},
     "Networks": {"ReservedHostPorts": "22,8000-8002"},
 }
+# Nomad chooses nodes at random and serves jobs in any order, so each node has room for everything.
+ROOMY = {"cpu": 16_000, "memory": 32_768}
 NODES = [
-    *({"id": f"n{i}", "meta": {"rack": f"r{i % 2}"}, "resources": {"cores": 4}} for i in range(4)),
-    {"id": "gpu", "devices": [GPUS], "record": {"ReservedResources": RESERVED}},
+    *(
+        {"id": f"n{i}", "meta": {"rack": f"r{i % 2}"}, "resources": ROOMY | {"cores": 16}}
+        for i in range(4)
+    ),
+    {"id": "gpu", "resources": ROOMY, "devices": [GPUS], "record": {"ReservedResources": RESERVED}},
     {
         "id": "store",
+        "resources": ROOMY,
         "attributes": {"driver.docker": None},
         "record": {"HostVolumes": {"pg": {"Name": "pg", "Path": "/pg"}}},
     },
@@ -84,7 +90,7 @@ def test_nodes(survey):
     nodes = {node.name: node for node in survey.nodes}
     assert {node.id for node in survey.nodes} == {node_id(node["id"]) for node in NODES}
     gpu, store = nodes["gpu"], nodes["store"]
-    assert gpu.resources == {"cpu": 4000, "memory": 8192, "disk": 100_000}
+    assert gpu.resources == ROOMY | {"disk": 100_000}
     assert (gpu.reserved, gpu.reserved_ports) == (
         {"cpu": 500, "memory": 1024},
         [22, 8000, 8001, 8002],
@@ -155,7 +161,7 @@ def test_free_room_is_what_nomad_will_fill_and_no_more(cluster, settled, node):
 RACKS = 'constraint {\ndistinct_property = "${meta.rack}"\nvalue = 2\n}'
 BIG_GPU = 'constraint {\nattribute = "${device.attr.memory}"\noperator = ">"\nvalue = "%s"\n}'
 CANDIDATES = {
-    "memory": hcl("new", group="count = 20", resources="memory = 3000"),
+    "memory": hcl("new", group="count = 20", resources="memory = 10500"),
     "racks": hcl("new", RACKS, "count = 6"),
     "hosts": hcl("new", APART, "count = 9", driver="docker"),
     "driver": hcl("new", driver="java"),
@@ -166,6 +172,7 @@ CANDIDATES = {
     "gpu memory": hcl("new", resources='device "gpu" {\n' + BIG_GPU % "8000 MiB" + "\n}"),
     "no such gpu": hcl("new", resources='device "gpu" {\n' + BIG_GPU % "20 GiB" + "\n}"),
     "system": hcl("new", 'type = "system"', driver="docker"),
+    "large system": hcl("new", 'type = "system"', resources="memory = 30000"),
 }
 
 

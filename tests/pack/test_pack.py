@@ -1,9 +1,7 @@
 import copy
 import pickle
-import signal
 import subprocess
 import sys
-import threading
 from datetime import timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -201,24 +199,18 @@ def test_a_packing_is_a_value():
         assert not twin.assignment.flags.writeable
 
 
-def test_other_threads_run_meanwhile():
-    options = {"time_limit": 1}
-    worker = threading.Thread(target=fp.pack, args=(hard_items(), [1000] * 8), kwargs=options)
-    worker.start()
-    turns = 0
-    while worker.is_alive():
-        worker.join(0.01)
-        turns += 1
-    assert turns > 10
-
-
-@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a POSIX timer")
-def test_ctrl_c_stops_the_search():
+def test_other_threads_run_meanwhile_and_ctrl_c_stops_the_search():
+    """The search has no end, so only a thread that runs beside it can stop it."""
     script = f"""
-import signal, fairpack as fp
-signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
+import _thread, signal, threading, time, fairpack as fp
+def press():
+    began = time.process_time()
+    while time.process_time() < began + 0.2:
+        time.sleep(0.01)
+    _thread.interrupt_main()
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 try:
+    threading.Thread(target=press).start()
     fp.pack({hard_items().tolist()}, [1000] * 8, budget=1e12)
 except KeyboardInterrupt:
     print("stopped")

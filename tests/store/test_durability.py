@@ -2,7 +2,6 @@ import contextlib
 import os
 import pickle
 import random
-import signal
 import sys
 import threading
 
@@ -12,6 +11,7 @@ import fairpack as fp
 from support.builders import job, node
 from support.crashes import AGES, kill_once
 from support.history import History, config
+from support.interrupts import ctrl_c, needs_timers
 
 unix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
 
@@ -136,27 +136,22 @@ def test_a_killed_writer_loses_no_call_and_shows_no_half(tmp_path, seed):
     kill_once(tmp_path, seed)
 
 
-@unix
+@needs_timers
 def test_ctrl_c_at_any_moment_leaves_memory_and_file_alike(path, monkeypatch):
     monkeypatch.setattr(fp.store, "_MIN_LOG_BYTES", 5000)
     draw, now = random.Random(1), 0
-    former = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        with fp.Cluster.open(path, sync=False) as cluster:
-            for _ in range(100):
-                with contextlib.suppress(KeyboardInterrupt):
-                    signal.setitimer(signal.ITIMER_REAL, draw.uniform(0.0001, 0.003))
-                    while True:
-                        now += 400
-                        with cluster.transaction():
-                            ids = cluster.place({"cpu": 1}, now=now).ids
-                        cluster.finish(ids, now=now)
-                assert stored(path) == cluster.snapshot()
-                assert not fp._core.in_transaction(cluster._engine)
-                assert not cluster._lock._is_owned()
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, former)
+    with ctrl_c() as press, fp.Cluster.open(path, sync=False) as cluster:
+        for _ in range(100):
+            with contextlib.suppress(KeyboardInterrupt):
+                pressed = press(draw.uniform(0.0001, 0.003))
+                while not pressed:
+                    now += 400
+                    with cluster.transaction():
+                        ids = cluster.place({"cpu": 1}, now=now).ids
+                    cluster.finish(ids, now=now)
+            assert stored(path) == cluster.snapshot()
+            assert not fp._core.in_transaction(cluster._engine)
+            assert not cluster._lock._is_owned()
 
 
 @contextlib.contextmanager
@@ -173,9 +168,7 @@ def files_limited_to(size):
 
 @contextlib.contextmanager
 def no_more_pages(cluster):
-    cluster._store._file.execute(
-        "PRAGMA max_page_count = 1"
-    )  # SQLite raises it to the present size
+    cluster._store._file.execute("PRAGMA max_page_count = 1")  # raised to the present size
     yield
     cluster._store._file.execute("PRAGMA max_page_count = 1000000")
 

@@ -141,7 +141,7 @@ class Demand:
         values, most = (self.counts * worth)[is_candidate], []
         for asks, room in zip(self.asks[is_candidate].T, spare, strict=True):
             sizes = self.counts[is_candidate] * asks + _NOISE
-            order = np.argsort(-values / sizes)
+            order = np.argsort(-values / sizes, kind="stable")
             taken = np.cumsum([0, *sizes[order]]), np.cumsum([0, *values[order]])
             most.append(np.interp(room + _NOISE * (len(sizes) + 1), *taken))
         return float(self.counts @ worth - min(most, default=values.sum()))

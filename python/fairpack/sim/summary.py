@@ -139,8 +139,8 @@ def _sizes(history: History) -> Ints:
     resources = history.fleet.resources
     if "cpu" not in resources:
         return np.zeros(len(history.ids), dtype=np.int64)
-    cores = np.maximum(history.request[:, resources.index("cpu")] / 1000, 1)
-    sizes: Ints = np.ceil(np.log2(cores) / 2).astype(np.int64)
+    cores = history.request[:, resources.index("cpu")] / 1000
+    sizes: Ints = np.searchsorted(4 ** np.arange(32), cores).astype(np.int64)
     return sizes
 
 
