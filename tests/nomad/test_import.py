@@ -181,7 +181,9 @@ def test_a_new_job_fits_as_far_as_nomad_says(cluster, settled, name, tmp_path):
     (tmp_path / "j").write_text(CANDIDATES[name])
     cluster.submit(fp.nomad.load_job(tmp_path / "j"))
     plan, theirs = cluster.schedule(), settled.plan(settled.parse(CANDIDATES[name]))
-    assert (len(plan.placed), plan.waiting) == (theirs.placed, theirs.failed)
+    # Only we promise the room of the retired job's copy, which is still to exit.
+    promised = sum(allocation.status == "pending" for allocation in plan.placed)
+    assert (len(plan.placed) - promised, plan.waiting + promised) == (theirs.placed, theirs.failed)
 
 
 def test_a_database_does_not_move_from_its_volume(cluster):
