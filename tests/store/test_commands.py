@@ -45,9 +45,22 @@ def test_gc_follows_the_wall_clock_and_shrinks_the_file(tmp_path, monkeypatch):
     assert path.stat().st_size < size / 10
 
 
-def test_gc_chooses_no_clock_for_a_cluster_that_has_none(tmp_path):
+def test_gc_takes_no_service_off_the_wall_clock(tmp_path):
+    path = tmp_path / "state.db"
+    with fp.Cluster.open(path) as cluster:
+        cluster.add_nodes(node("n"))
+        cluster.finish(cluster.place({"cpu": 1}).ids)
+    later = "--now", cluster.now + 7200
+    assert "Would collect 1 allocation." in fairpack("gc", path, *later, "--dry-run")
+    assert "off the wall clock" in fairpack("gc", path, *later, code=2)
+    with fp.Cluster.open(path) as cluster:
+        assert cluster.schedule().waiting == 0
+
+
+@pytest.mark.parametrize("options", [[], ["--force"]])
+def test_gc_chooses_no_clock_for_a_cluster_that_has_none(tmp_path, options):
     fp.Cluster().save(tmp_path / "state.db")
-    fairpack("gc", tmp_path / "state.db")
+    fairpack("gc", tmp_path / "state.db", *options)
     assert "not set" in fairpack("status", tmp_path / "state.db")
 
 

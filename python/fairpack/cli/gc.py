@@ -21,8 +21,8 @@ _SHOWN = 50
     "--now",
     type=float,
     metavar="SECONDS",
-    help="Move the cluster's time here.  [default: the wall clock; or the cluster's own time, "
-    "if its callers give it one]",
+    help="Move the cluster's time here. One on the wall clock takes this only with --dry-run.  "
+    "[default: the cluster's clock]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print every record as JSON.")
 def command(state: str, dry_run: bool, force: bool, now: float | None, as_json: bool) -> None:
@@ -55,14 +55,25 @@ def collect(
     cluster: Cluster, now: float | None = None, *, force: bool = False, dry_run: bool
 ) -> Collection:
     """Without `now`, by the wall clock if that is the cluster's, and otherwise by its own time."""
-    if now is None and cluster.now is None and not force:
-        dry_run = True  # nothing has an age yet, and the choice of clock is its owner's
+    if cluster.now is None and now is None:
+        # Nothing has an age yet, and the choice of clock is left to its owner if it can be.
+        gone = cluster.gc(None, force, dry_run=True)
+        return cluster.gc(None, force) if gone and force and not dry_run else gone
+    if cluster.now is None or not _follows_wall_clock(cluster):
+        return cluster.gc(cluster.now if now is None else now, force, dry_run)
+    if now is not None and not dry_run:
+        cause = "would take this cluster off the wall clock, and its service's calls would fail"
+        raise InputError(f"{cause}; use --force, or --now with --dry-run", "--now")
+    return cluster.gc(now, force, dry_run)
+
+
+def _follows_wall_clock(cluster: Cluster) -> bool:
     try:
-        return cluster.gc(now, force, dry_run)
-    except InputError as error:
-        if now is not None or error.field != "now":
-            raise
-        return cluster.gc(cluster.now, force, dry_run)
+        with cluster.trial():
+            cluster.submit([])
+    except InputError:
+        return False
+    return True
 
 
 def _row(record: Gone) -> list[object]:
