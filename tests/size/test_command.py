@@ -37,6 +37,14 @@ def test_the_nodes_that_it_writes_pass_the_other_commands():
     fairpack("what-if", "jobs.csv", "--nodes", "fleet.json", "--lose-any", "rack", code=0)
 
 
+@pytest.mark.parametrize("name", ["jobs.csv", "types.csv", "nodes.csv", "no/such.json"])
+def test_the_output_is_checked_first_and_never_replaces_an_input(folder, name):
+    (folder / "nodes.csv").write_text("id,cpu\nold,1000\n")
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    assert "--output" in fairpack(*ASK, "--nodes", "nodes.csv", "--output", name, code=2).stderr
+    assert {file: file.read_bytes() for file in folder.iterdir()} == before
+
+
 def test_it_starts_from_a_cluster(folder):
     (folder / "nodes.csv").write_text("id,cpu,memory\nold,44000,128GiB\n")
     answer = json.loads(fairpack(*ASK, "--nodes", "nodes.csv", "--json", code=0).stdout)

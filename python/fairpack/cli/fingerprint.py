@@ -8,19 +8,9 @@ import click
 
 from fairpack import host
 from fairpack.cli import terminal
+from fairpack.cli.arguments import pairs
 
-
-def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    pairs = {}
-    for text in given:
-        name, equals, value = text.partition("=")
-        if not name.strip() or not equals:
-            raise click.BadParameter(f"expected NAME=VALUE, not {text!r}")
-        pairs[name.strip()] = value
-    return pairs
-
-
-_PAIRS: dict[str, Any] = {"multiple": True, "metavar": "NAME=VALUE", "callback": _pairs}
+_PAIRS: dict[str, Any] = {"multiple": True, "metavar": "NAME=VALUE", "callback": pairs}
 
 
 @click.command("fingerprint")

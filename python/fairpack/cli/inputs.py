@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from fairpack import _core
 from fairpack.cli import terminal
+from fairpack.cli.arguments import Command, pairs
 from fairpack.cluster import Cluster
 from fairpack.errors import FairpackWarning
 from fairpack.formats import files
@@ -24,7 +25,6 @@ from fairpack.formats.text import read_text, unfenced
 from fairpack.models import Job, Node, Resources
 from fairpack.results import Plan
 
-Command = Callable[..., Any]
 M = TypeVar("M", Job, Node)
 
 _HCL_SUFFIXES = (".hcl", ".nomad")
@@ -50,6 +50,10 @@ class Inputs:
     @property
     def names_a_cluster(self) -> bool:
         return bool(self.nodes) or self.nomad is not None or self.state is not None
+
+    @property
+    def files(self) -> list[str | None]:
+        return [*self.nodes, *self.var_files, self.state, self.config]
 
     def cluster(self) -> Cluster:
         """A cluster in memory, so that nothing done to it reaches a state file or Nomad.
@@ -180,13 +184,6 @@ def _scale_cpu(item: M, scale: Fraction) -> M:
     return replace(item, groups=groups)
 
 
-def _variables(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    for text in given:
-        if "=" not in text[1:]:
-            raise click.BadParameter(f"expected NAME=VALUE, not {text!r}")
-    return dict(text.split("=", 1) for text in given)
-
-
 def _speed(_: click.Context, __: click.Parameter, mhz: float | None) -> float | None:
     if mhz is not None and not 0 < mhz < 1e9:
         raise click.BadParameter(f"must be a speed in MHz above 0, not {mhz}")
@@ -214,7 +211,7 @@ _OPTIONS = {
         "variables",
         multiple=True,
         metavar="NAME=VALUE",
-        callback=_variables,
+        callback=pairs,
         help="Set a variable of Nomad job files.",
     ),
     "var_files": click.option(

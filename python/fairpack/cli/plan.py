@@ -6,8 +6,8 @@ from functools import partial
 import click
 
 from fairpack import wording
+from fairpack.cli import arguments, summary, terminal
 from fairpack.cli import inputs as shared
-from fairpack.cli import simulation, summary, terminal
 from fairpack.cluster import Cluster
 from fairpack.models import Job
 from fairpack.results import Plan
@@ -47,8 +47,7 @@ def command(
         raise click.UsageError("name at least one file of jobs")
     if node is not None and not explain:
         raise click.UsageError("--on needs --explain")
-    read = [*jobs, *inputs.nodes, *inputs.var_files, inputs.state, inputs.config]
-    simulation.check_report(report, read)
+    arguments.check_output("--report", report, [*jobs, *inputs.files])
     cluster, submitted = inputs.cluster_with(jobs)
     plan = shared.schedule(cluster, submitted)
     answers = [cluster.explain(job, node) for job in explain]

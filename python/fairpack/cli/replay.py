@@ -8,7 +8,7 @@ from typing import Any
 import click
 from msgspec.structs import asdict
 
-from fairpack.cli import simulation, terminal
+from fairpack.cli import arguments, simulation, terminal
 from fairpack.sim import figures, replays
 from fairpack.sim.inputs import Workload, read_nodes
 from fairpack.sim.replays import Replay
@@ -37,7 +37,7 @@ _UNSET: list[str | None] = [None]
     "changes",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=simulation.assignments,
+    callback=arguments.settings,
     help="Change one setting, such as fair_share.hold_after=0.",
 )
 @click.option("--seed", metavar="N", help="For failures and synthetic jobs.  [default: 0]")
@@ -76,7 +76,7 @@ def command(
         raise click.UsageError("give --json or --csv, not both")
     if "nodes" in changes:
         raise click.UsageError("give the nodes with --nodes")
-    simulation.check_report(report, [trace, nodes, *configs])
+    arguments.check_output("--report", report, [trace, nodes, *configs])
     scenarios = list(_scenarios(configs, policies, simulation.given(settings) | changes))
     with terminal.progress("Reading"):
         fleet = read_nodes(nodes)

@@ -2,20 +2,18 @@
 
 import io
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
 
 from fairpack.cli import terminal
+from fairpack.cli.arguments import Command
 from fairpack.cluster import Cluster
 from fairpack.config import Config
 from fairpack.formats import files
 from fairpack.formats.source import blaming
 from fairpack.formats.table import write_table
-
-Command = Callable[..., Any]
 
 _OPTIONS = (
     click.option(
@@ -41,32 +39,6 @@ def options(command: Command) -> Command:
 
 def given(settings: Mapping[str, str | None]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
-
-
-def assignments(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
-    found = {}
-    for text in texts:
-        name, equals, value = (part.strip() for part in text.partition("="))
-        if not (name and equals):
-            raise click.BadParameter(f"expected NAME=VALUE, not {text!r}")
-        name = name if "." in name else name.replace("-", "_")
-        if name in found:
-            raise click.BadParameter(f"{name!r} is given twice")
-        found[name] = value
-    return found
-
-
-def check_report(path: str | None, inputs: Iterable[str | None]) -> None:
-    """Refuses at once what would fail after a long run, or would write over an input."""
-    if path is None:
-        return
-    target = Path(path)
-    if target.is_dir() or not target.parent.is_dir():
-        raise click.UsageError(f"--report {path!r} is not a file in a folder that exists")
-    if target.exists() and any(
-        each and Path(each).exists() and target.samefile(each) for each in inputs
-    ):
-        raise click.UsageError(f"--report {path!r} is one of the inputs")
 
 
 def read_config(path: str | None) -> Config | None:

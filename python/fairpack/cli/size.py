@@ -11,8 +11,8 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from fairpack import _core
+from fairpack.cli import arguments, outcomes, terminal
 from fairpack.cli import inputs as shared
-from fairpack.cli import outcomes, terminal
 from fairpack.cli.outcomes import heading, total
 from fairpack.cluster import Cluster
 from fairpack.formats.source import blaming
@@ -61,6 +61,7 @@ def command(
     """
     if not jobs and inputs.state is None and inputs.nomad is None:
         raise click.UsageError("name at least one file of jobs")
+    arguments.check_output("--output", output, [*jobs, node_types, *inputs.files])
     with terminal.progress("Reading"):
         stage = Stage(_starting_point(inputs))
         loaded = inputs.read_nodes(node_types, extras=["price"])

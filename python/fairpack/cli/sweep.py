@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from fairpack.cli import simulation, terminal
+from fairpack.cli import arguments, simulation, terminal
 from fairpack.sim import figures
 from fairpack.sim.sweeps import MAX_RUNS, Run, sweep
 
@@ -19,7 +19,7 @@ _HEADINGS = ["utilisation", "mean wait", "p90", "light users", "heavy users", "w
     "axes",
     multiple=True,
     metavar="NAME=A,B,...",
-    callback=simulation.assignments,
+    callback=arguments.settings,
     help="Values to try for policy, nodes, load and so on, or a setting such as preemption.margin.",
 )
 @click.option(

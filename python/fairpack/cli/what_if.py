@@ -8,9 +8,9 @@ from typing import Any
 import click
 from msgspec.structs import asdict, replace
 
+from fairpack.cli import arguments, outcomes, terminal
 from fairpack.cli import inputs as shared
-from fairpack.cli import outcomes, terminal
-from fairpack.cli.inputs import Command
+from fairpack.cli.arguments import Command
 from fairpack.cli.outcomes import heading, total
 from fairpack.cluster import Cluster
 from fairpack.formats.source import blaming
@@ -20,17 +20,7 @@ from fairpack.sim.questions import Move, Outcome, what_if
 from fairpack.sim.selection import select_nodes
 from fairpack.wording import counted
 
-
-def _counts(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    counts = {}
-    for text in given:
-        name, _equals, count = (part.strip() for part in text.rpartition("="))
-        if not name or not count:
-            raise click.BadParameter(f"expected {option.metavar}, not {text!r}")
-        if name in counts:
-            raise click.BadParameter(f"{name!r} is given twice")
-        counts[name] = count
-    return counts
+_COUNTS = {"callback": arguments.counts}
 
 
 def _many(name: str, metavar: str, help: str, **more: Any) -> Callable[[Command], Command]:
@@ -42,9 +32,9 @@ def _many(name: str, metavar: str, help: str, **more: Any) -> Callable[[Command]
 @_many("--lose", "NODES", "Lose a node, or all that have a value: rack=r3.")
 @_many("--drain", "NODES", "Drain a node, or all that have a value.")
 @_many("--add", "FILE", "Add the nodes of a file.")
-@_many("--add-like", "NODE=COUNT", "Add copies of a node.", callback=_counts)
+@_many("--add-like", "NODE=COUNT", "Add copies of a node.", **_COUNTS)
 @_many("--submit", "FILE", "Submit or update the jobs of a file.")
-@_many("--scale", "JOB[.GROUP]=COUNT", "Set a count, or change it: +2, -2.", callback=_counts)
+@_many("--scale", "JOB[.GROUP]=COUNT", "Set a count, or change it: +2, -2.", **_COUNTS)
 @_many("--stop", "JOB", "Stop a job.")
 @click.option("--lose-any", metavar="PROPERTY", help="Then try losing each rack, zone or node.")
 @shared.options()
