@@ -1,31 +1,27 @@
 """The options that say which cluster and which jobs a command is about."""
 
-import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from fractions import Fraction
 from functools import wraps
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 from msgspec.structs import replace
 
-from fairpack import _core
-from fairpack.cli import terminal
+from fairpack.cli import terminal, units
 from fairpack.cli.arguments import Command, pairs
+from fairpack.cli.units import M
 from fairpack.cluster import Cluster
 from fairpack.errors import FairpackWarning
 from fairpack.formats import files
 from fairpack.formats.source import Loaded, blaming, without_lines
 from fairpack.formats.syntax import syntax_of
 from fairpack.formats.text import read_text, unfenced
-from fairpack.models import Job, Node, Resources
+from fairpack.models import Job, Node
 from fairpack.results import Plan
-
-M = TypeVar("M", Job, Node)
 
 _HCL_SUFFIXES = (".hcl", ".nomad")
 _HCL_BLOCK = re.compile(r'^[ \t]*job[ \t]+(?:"[^"\n]*"|[\w-]+)[ \t]*\{', re.MULTILINE)
@@ -63,7 +59,7 @@ class Inputs:
         if not self.names_a_cluster:
             raise click.UsageError("say which cluster, with --nodes, --state or --nomad")
         cluster = self._existing()
-        self.counts_mhz = self.nomad is not None or _came_from_nomad(cluster.nodes())
+        self.counts_mhz = self.nomad is not None or units.counts_mhz(cluster.nodes())
         self.configure(cluster)
         loaded = [self.read_nodes(path) for path in self.nodes]
         with blaming(*loaded):
@@ -126,9 +122,8 @@ class Inputs:
     def _in_cluster_unit(self, loaded: Loaded[M], path: str) -> Loaded[M]:
         if self.counts_mhz:
             self._mind_units(f"{path} counts CPU in thousandths of a core, and the cluster in MHz")
-            scale = Fraction(str(self.mhz_per_core or 1000)) / 1000
             with blaming(loaded):
-                loaded.items[:] = [_scale_cpu(item, scale) for item in loaded.items]
+                loaded.items[:] = [units.to_mhz(item, self.mhz_per_core) for item in loaded.items]
         return loaded
 
     def _mind_units(self, clash: str) -> None:
@@ -158,30 +153,6 @@ def is_nomad_job(path: str, text: str) -> bool:
         return bool(_NOMAD_JSON.search(text))
     is_ours = path.lower().removesuffix(".gz").endswith((".csv", ".toml", ".yaml", ".yml"))
     return not is_ours and bool(_HCL_BLOCK.search(text))
-
-
-def _came_from_nomad(nodes: Sequence[Node]) -> bool:
-    """An import marks every common driver on every node, as present or as missing."""
-    if not nodes:
-        return False
-    from fairpack.nomad.nodes import COMMON_DRIVERS
-
-    return all(f"driver.{name}" in nodes[0].attributes for name in COMMON_DRIVERS)
-
-
-def _scale_cpu(item: M, scale: Fraction) -> M:
-    """Asks are rounded up, and capacities down."""
-
-    def scaled(amounts: Resources, to_whole: Callable[[Fraction], int]) -> Resources:
-        if "cpu" not in amounts:
-            return amounts
-        return {**amounts, "cpu": to_whole(int(_core.amount("cpu", amounts["cpu"])) * scale)}
-
-    if isinstance(item, Node):
-        resources, reserved = scaled(item.resources, math.floor), scaled(item.reserved, math.floor)
-        return replace(item, resources=resources, reserved=reserved)
-    groups = [replace(group, resources=scaled(group.resources, math.ceil)) for group in item.groups]
-    return replace(item, groups=groups)
 
 
 def _speed(_: click.Context, __: click.Parameter, mhz: float | None) -> float | None:

@@ -1,22 +1,18 @@
 """`fairpack size`: how many machines of which type."""
 
 import dataclasses
-import math
 import sys
-from fractions import Fraction
 from pathlib import Path
 
 import click
 import msgspec
 from msgspec.structs import asdict, replace
 
-from fairpack import _core
-from fairpack.cli import arguments, outcomes, terminal
+from fairpack.cli import arguments, outcomes, terminal, units
 from fairpack.cli import inputs as shared
 from fairpack.cli.outcomes import heading, total
 from fairpack.cluster import Cluster
 from fairpack.formats.source import blaming
-from fairpack.models import Node, Resources
 from fairpack.sim.node_types import priced
 from fairpack.sim.rehearsal import Stage
 from fairpack.sim.sizing import Fleet, Purchase, size_for
@@ -69,7 +65,8 @@ def command(
         inputs.submit(stage.cluster, jobs)
     with terminal.progress("Sizing"), blaming(dataclasses.replace(loaded, kind="node_types")):
         fleet = size_for(stage, known, priced(loaded), survive, budget)
-    fleet = replace(fleet, nodes=[_in_file_unit(node, inputs) for node in fleet.nodes])
+    if inputs.counts_mhz:  # A nodes file never does.
+        fleet = replace(fleet, nodes=[units.from_mhz(n, inputs.mhz_per_core) for n in fleet.nodes])
     if output is not None:
         Path(output).write_bytes(msgspec.json.format(msgspec.json.encode({"nodes": fleet.nodes})))
     if as_json:
@@ -85,20 +82,6 @@ def _starting_point(inputs: shared.Inputs) -> Cluster:
     cluster = Cluster()
     inputs.configure(cluster)
     return cluster
-
-
-def _in_file_unit(node: Node, inputs: shared.Inputs) -> Node:
-    """Nodes files count CPU in thousandths of a core, even beside a cluster that counts MHz."""
-    if not inputs.counts_mhz:
-        return node
-    scale = Fraction(str(inputs.mhz_per_core or 1000)) / 1000
-
-    def unscaled(amounts: Resources) -> Resources:
-        if "cpu" not in amounts:
-            return amounts
-        return {**amounts, "cpu": math.ceil(int(_core.amount("cpu", amounts["cpu"])) / scale)}
-
-    return replace(node, resources=unscaled(node.resources), reserved=unscaled(node.reserved))
 
 
 def _show(fleet: Fleet, survive: str | None, limit: int | None) -> None:
