@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -75,8 +76,24 @@ def amount(resource: str, value: float | None) -> str:
     return f"{value} MiB" if resource in _IN_MIB else f"{value}"
 
 
+def tally(counts: Counter[str]) -> str:
+    """Such as "n1 x3, n2"."""
+    return some([name + f" x{count:,}" * (count > 1) for name, count in counts.most_common()])
+
+
 def amounts(named: Amounts) -> str:
     return ", ".join(f"{name} {amount(name, value)}" for name, value in named.items())
+
+
+def part_of(resource: str, part: float, whole: float, counts_mhz: bool) -> str:
+    size, unit = 1, ""
+    if resource == "cpu":
+        size, unit = (1, " MHz") if counts_mhz else (1000, " cores")
+    elif resource in ("memory", "swap", "disk"):
+        size, unit = (1024, " GiB") if whole >= 4096 else (1, " MiB")
+    places = 0 if whole >= 1000 * size else 2
+    part_text, whole_text = (f"{round(n / size, places):,.15g}" for n in (part, whole))
+    return f"{part_text} of {whole_text}{unit}"
 
 
 def duration(seconds: float) -> str:

@@ -1,7 +1,6 @@
 """`fairpack plan`: where jobs would run, and why the rest would wait."""
 
 import sys
-from functools import partial
 
 import click
 
@@ -52,7 +51,9 @@ def command(
     plan = shared.schedule(cluster, submitted)
     answers = [cluster.explain(job, node) for job in explain]
     if report is not None:
-        _write_report(report, cluster, plan, inputs.counts_mhz)
+        from fairpack.sim.report.plan_page import write_plan_report  # Only now: it is slow to load.
+
+        write_plan_report(report, cluster, plan, counts_mhz=inputs.counts_mhz)
     if answers and as_json:
         terminal.show_json({"explanations": answers})
     elif answers:
@@ -63,13 +64,6 @@ def command(
         summary.show_plan(cluster, plan, counts_mhz=inputs.counts_mhz)
     _mention_idle(cluster, submitted)
     sys.exit(1 if plan.waiting else 0)
-
-
-def _write_report(path: str, cluster: Cluster, plan: Plan, counts_mhz: bool) -> None:
-    from fairpack.sim.report.plan_page import write_plan_report  # Only now: it is slow to load.
-
-    waiting = summary.alike(cluster, cluster.queue())
-    write_plan_report(path, cluster, plan, waiting, partial(summary.part_of, counts_mhz=counts_mhz))
 
 
 def _as_json(plan: Plan) -> dict[str, object]:

@@ -1,12 +1,12 @@
 """The report on a plan: how full each node is, and why the rest waits."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import groupby
 
-from fairpack import wording
+from fairpack import overview, wording
 from fairpack.cluster import Cluster
-from fairpack.explanations import QueueEntry
 from fairpack.formats.text import FilePath
 from fairpack.models import Node
 from fairpack.results import Plan, Utilisation
@@ -21,14 +21,8 @@ _KINDS_OF_WAITING = 30
 _GROUPS = 200
 
 
-def write_plan_report(
-    path: FilePath,
-    cluster: Cluster,
-    plan: Plan,
-    waiting: Sequence[Sequence[QueueEntry]],
-    part_of: Wording,
-) -> None:
-    """`waiting` is the queue, with like entries together. `part_of` words an amount of a whole."""
+def write_plan_report(path: FilePath, cluster: Cluster, plan: Plan, *, counts_mhz: bool) -> None:
+    part_of, waiting = partial(wording.part_of, counts_mhz=counts_mhz), overview.waiting(cluster)
     nodes = cluster.nodes()
     counts = {"nodes": len(nodes), "placed": len(plan.placed), "waiting": plan.waiting}
     if plan.stopped:
@@ -70,17 +64,12 @@ def _bars(lines: dict[str, Utilisation], colours: dict[str, int], part_of: Wordi
     return table([], rows, "bars")
 
 
-def _waiting(cluster: Cluster, kinds: Sequence[Sequence[QueueEntry]]) -> Markup:
-    def card(entries: Sequence[QueueEntry]) -> Markup:
-        first = entries[0]
-        answer = cluster.explain(first.job)
-        group = next(group for group in answer.groups if group.group == first.group)
-        like = f" and {len(entries) - 1:,} like it" if len(entries) > 1 else ""
-        copies = wording.counted(sum(entry.count for entry in entries), "copy", "copies")
-        ask = f" of {wording.amounts(first.resources)}" if first.resources else ""
+def _waiting(cluster: Cluster, kinds: Sequence[overview.Waiting]) -> Markup:
+    def card(kind: overview.Waiting) -> Markup:
+        answer, group = kind.explain(cluster)
         return tag(
             "div.card.why",
-            tag("h3", f"{first.job}.{first.group}{like}", tag("small", copies + ask)),
+            tag("h3", kind.title, tag("small", kind.ask)),
             tag(
                 f"p.verdict.{'c4' if group.verdict == 'never_fits' else 'c1'}",
                 wording.verdict(answer, group),
@@ -113,12 +102,11 @@ def _nodes(
 ) -> Markup:
     def card(node: Node) -> Markup:
         held = Counter(job or "(no job)" for job in cluster.allocations(node.id).columns()["job"])
-        jobs = wording.some([job + f" x{n:,}" * (n > 1) for job, n in held.most_common()])
         return tag(
             "div.card",
             tag("h3", node.id, tag("small", _state(node))),
             _bars(cluster.utilisation(node.id), colours, part_of),
-            tag("p.note", jobs or "empty"),
+            tag("p.note", wording.tally(held) or "empty"),
         )
 
     return section(
@@ -147,22 +135,12 @@ def _map(cluster: Cluster, nodes: list[Node]) -> Markup:
 
 
 def _placed(plan: Plan) -> Markup:
-    columns = plan.placed.columns()
-    groups: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for job, group, user, node in zip(
-        *map(columns.__getitem__, ("job", "group", "user", "node")), strict=True
-    ):
-        groups[f"{job}.{group}", user][node] += 1
-    largest = sorted(groups.items(), key=lambda item: -item[1].total())[:_GROUPS]
+    batches = overview.batches(plan.placed)
     rows = (
-        [name, user, f"{nodes.total():,}", wording.some(list(nodes))]
-        for (name, user), nodes in largest
+        [name, user, f"{nodes.total():,}", wording.tally(nodes)]
+        for name, user, _, nodes in batches[:_GROUPS]
     )
-    note = (
-        f"The largest {_GROUPS} of {len(groups):,} groups."
-        if len(groups) > _GROUPS
-        else "Largest first."
-    )
-    return section(
-        "Placed", note, tag("div.card", table(["job.group", "user", "copies", "nodes"], rows))
-    )
+    is_cut = len(batches) > _GROUPS
+    note = f"The largest {_GROUPS} of {len(batches):,} groups." if is_cut else "Largest first."
+    headings = ["job.group", "user", "copies", "nodes"]
+    return section("Placed", note, tag("div.card", table(headings, rows)))
