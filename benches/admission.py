@@ -11,7 +11,6 @@ graciously provided by Bitbrains IT Services Inc.
 import argparse
 import csv
 import gzip
-import os
 import resource
 import sys
 from pathlib import Path
@@ -23,6 +22,7 @@ from numpy.typing import NDArray
 
 import fairpack as fp
 from peers import Ints
+from public_data import data_path
 from yardstick import CHURN, churn
 
 Policy = fp.Reserved | fp.Unchecked | fp.Volatile | fp.Reclaim
@@ -120,9 +120,7 @@ def judge(policy: Policy, requests: Ints, used: Floats, host: int) -> Outcomes:
 
 
 def hosts(options: argparse.Namespace) -> bool:
-    if "FAIRPACK_DATA" not in os.environ:
-        sys.exit("set FAIRPACK_DATA to the folder of public data sets")
-    requests, used = read_vms(Path(os.environ["FAIRPACK_DATA"], "bitbrains"))
+    requests, used = read_vms(data_path("bitbrains"))
     if options.host < requests.max():
         sys.exit(f"--host must be at least {requests.max()}, the largest VM")
     print(f"{'Hosts, and host-slots over':33}", *(f"{name:>14}" for name in Outcomes._fields))

@@ -6,7 +6,6 @@ Reads `$FAIRPACK_DATA/alibaba-gpu-2023`. Prints its figures and exits 1 if a tar
 import argparse
 import csv
 import gzip
-import os
 import sys
 import time
 from collections import Counter, defaultdict
@@ -19,6 +18,7 @@ from numpy.typing import NDArray
 
 import fairpack as fp
 from peers import draw_asks, draw_capacity, numpy_placement
+from public_data import data_path
 
 LISTS = (
     "default",
@@ -256,9 +256,7 @@ def main() -> int:
     parser.add_argument("--cp-sat", action="store_true", help="also run CP-SAT on a few nodes")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw a chart")
     options = parser.parse_args()
-    if "FAIRPACK_DATA" not in os.environ:
-        parser.error("set FAIRPACK_DATA to the folder of public data sets")
-    folder = Path(os.environ["FAIRPACK_DATA"], "alibaba-gpu-2023")
+    folder = data_path("alibaba-gpu-2023")
 
     machines, unit, missed, allocated = read_machines(folder), numpy_placement(), [], {}
     print(f"One NumPy placement: {unit * 1e6:.1f} us. GPUs allocated at 100% / 130% arrived:")

@@ -4,7 +4,6 @@ Exits 1 if a check fails or a job costs more than 2 NumPy placements. With --pol
 the comparison of docs/replay.md instead, and writes its report to replay.html.
 """
 
-import os
 import sys
 import time
 import warnings
@@ -13,11 +12,11 @@ from pathlib import Path
 import fairpack as fp
 from fairpack.sim.figures import duration, percent
 from peers import numpy_placement
+from public_data import data_path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import replay_checks as checks
 
-DATA = Path(os.environ.get("FAIRPACK_DATA", "data"))
 TARGET = 2.0
 FLEETS = {
     "KTH": None,
@@ -35,7 +34,7 @@ def timed(call, *arguments, **options):
 
 
 def check_whole_trace(name):
-    path = DATA / checks.LOGS[name]
+    path = data_path(checks.LOGS[name])
     trace = fp.formats.load_trace(path)
     nodes = FLEETS[name] or trace.nodes
     result, seconds = timed(fp.sim.replay, trace, nodes)
@@ -53,7 +52,7 @@ def check_whole_trace(name):
 
 
 def time_first_come_first_served():
-    path = DATA / checks.LOGS["LCG"]
+    path = data_path(checks.LOGS["LCG"])
     trace, reading = timed(fp.formats.load_trace, path)
     unit = numpy_placement(time.thread_time)
     result, seconds = timed(fp.sim.replay, trace, "250x8", policy="fcfs")
@@ -71,7 +70,7 @@ def time_first_come_first_served():
 
 
 def compare_policies():
-    trace = fp.formats.load_trace(DATA / checks.LOGS["MetaCentrum"])
+    trace = fp.formats.load_trace(data_path(checks.LOGS["MetaCentrum"]))
     runs = [fp.sim.replay(trace, FLEETS["MetaCentrum"], policy=policy) for policy in POLICIES]
     fp.sim.write_report("replay.html", runs)
     for run in runs:

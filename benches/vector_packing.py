@@ -5,7 +5,6 @@ Reads `$FAIRPACK_DATA/vector-packing`. Prints its figures and exits 1 if a targe
 
 import argparse
 import csv
-import os
 import sys
 import tarfile
 import time
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fairpack as fp
+from public_data import data_path
 
 SUITES = ("Panigrahy", "New", "Triplet")
 MEAN_SECONDS = 0.2
@@ -233,9 +233,7 @@ def main() -> int:
     parser.add_argument("--cp-sat", action="store_true", help="also run CP-SAT on a subset")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw a chart; runs CP-SAT")
     options = parser.parse_args()
-    if "FAIRPACK_DATA" not in os.environ:
-        parser.error("set FAIRPACK_DATA to the folder of public data sets")
-    folder = Path(os.environ["FAIRPACK_DATA"], "vector-packing")
+    folder = data_path("vector-packing")
 
     results = {suite: [solve(instance) for instance in read(folder, suite)] for suite in SUITES}
     missed = [suite for suite in SUITES if not report(suite, results[suite])]

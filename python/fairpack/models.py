@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+MAX_AMOUNT = 2**31 - 1
+
 Amount = int | float | str
 Resources = Mapping[str, Amount]
 Duration = int | float | str | timedelta

@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from fairpack import _core
 from fairpack.errors import InputError
-from fairpack.models import Duration
+from fairpack.models import MAX_AMOUNT, Duration
 
-_MAX_AMOUNT = 2**31 - 1
 # Floats this close, relatively, are one number: 0.1 + 0.2 is 0.3.
 _FLOAT_NOISE = 1e-14
 
@@ -133,15 +132,15 @@ def _amounts(value: ArrayLike, name: str) -> _Floats:
     try:
         amounts = array.astype(np.float64)
     except (OverflowError, ValueError):
-        raise InputError(f"amounts must be from 0 to {_MAX_AMOUNT}", name) from None
-    bad = ~((amounts >= 0) & (amounts <= _MAX_AMOUNT))
+        raise InputError(f"amounts must be from 0 to {MAX_AMOUNT}", name) from None
+    bad = ~((amounts >= 0) & (amounts <= MAX_AMOUNT))
     if bad.any():
         index = np.unravel_index(bad.argmax(), bad.shape)
         amount = amounts[index]
         if amount < 0:
             cause = f"must not be negative, but is {amount:.15g}"
         elif math.isfinite(amount):
-            cause = f"{amount:.15g} is over the limit of {_MAX_AMOUNT}; use a larger unit"
+            cause = f"{amount:.15g} is over the limit of {MAX_AMOUNT}; use a larger unit"
         else:
             cause = f"must be finite, not {amount}"
         raise InputError(cause, _path(name, index))
@@ -156,7 +155,7 @@ def _on_grid(sizes: _Floats, room: _Floats) -> tuple[_Floats, _Floats]:
     # In two factors, since the scale of a tiny capacity is too large for one float.
     first, second = np.ones((2, room.size))
     for d in np.flatnonzero(fractional):
-        digits = len(str(_MAX_AMOUNT // Fraction(room[d]))) - 1
+        digits = len(str(MAX_AMOUNT // Fraction(room[d]))) - 1
         first[d], second[d] = float(10 ** min(digits, 300)), float(10 ** max(digits - 300, 0))
     return _snap(sizes * first * second), _snap(room * first * second)
 

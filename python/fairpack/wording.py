@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     )
     from fairpack.results import Amounts
 
+# Control characters, line separators, overrides of the writing direction, and lone surrogates.
+UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NAMES_SHOWN = 3
 _IN_MIB = ("memory", "swap", "disk", "memory_max")
 _VERDICTS = {
@@ -56,8 +59,13 @@ _SUBJECTS = {
 }
 
 
+def visible(text: str) -> str:
+    """One line, with whatever a terminal or a page would obey spelt out as an escape."""
+    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def as_text(lines: Iterable[str]) -> str:
-    """Names come from users, so whatever a terminal would obey is spelt out."""
+    """Stricter than `visible`: a no-break space in a label may be why a rule fails."""
     safe = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
     return "\n".join(safe)
 

@@ -77,7 +77,7 @@ def test_sweep_reports_a_failed_run_beside_the_others(cli):
         ((*REPLAY, "--report", "jobs.csv"), "is one of the inputs"),
         ((*REPLAY, "--json", "--csv"), "not both"),
         ((*REPLAY, "--set", "strategy=tidy"), 'strategy: unknown value "tidy"'),
-        (("sweep", "jobs.csv", "--set", "load"), "expected NAME=VALUE"),
+        (("sweep", "jobs.csv", "--set", "load"), "expected NAME=A,B"),
     ],
 )
 def test_bad_input(cli, arguments, message):

@@ -14,6 +14,7 @@ from fairpack.sim.inputs import Workload, read_nodes
 from fairpack.sim.replays import Replay
 from fairpack.sim.report.replay_page import write_report
 from fairpack.sim.scenario import Scenario
+from fairpack.wording import counted
 
 _TABLES = ("summary", "sizes", "users", "jobs", "timeline")
 _SHOWN_USERS = 10
@@ -114,7 +115,7 @@ def _as_json(run: Replay) -> dict[str, object]:
 def _show_text(runs: list[Replay]) -> None:
     first = runs[0].summary
     sizes = {"job": first.jobs, "user": len(first.by_user), "node": first.nodes}
-    counts = "{} of {} on {}".format(*map(figures.counted, sizes.values(), sizes))
+    counts = "{} of {} on {}".format(*map(counted, sizes.values(), sizes))
     terminal.show(terminal.text(f"{runs[0].trace}:", "bold"), counts)
     for reason in first.skipped:
         terminal.show(f"Rows left out: {reason}")

@@ -12,8 +12,8 @@ from fairpack.cli.arguments import Command
 from fairpack.cluster import Cluster
 from fairpack.config import Config
 from fairpack.formats import files
+from fairpack.formats.export import write_table
 from fairpack.formats.source import blaming
-from fairpack.formats.table import write_table
 
 _OPTIONS = (
     click.option(

@@ -62,11 +62,8 @@ def _show_utilisation(cluster: Cluster, *, counts_mhz: bool) -> None:
     for name, line in lines.items():
         for what, figure in (("Charged", line.charged), ("Limits total", line.limit)):
             if figure != line.requested:
-                show_lines(
-                    [
-                        f"{what}: {name} {wording.part_of(name, figure, line.usable, counts_mhz)} usable"
-                    ]
-                )
+                part = wording.part_of(name, figure, line.usable, counts_mhz)
+                show_lines([f"{what}: {name} {part} usable"])
 
 
 def _show_waiting(cluster: Cluster) -> None:

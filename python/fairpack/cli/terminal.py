@@ -1,6 +1,5 @@
 """Writes to the terminal. Text is never read as markup; style it with `text`."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,8 +9,8 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-# Control characters, line separators, overrides of the writing direction, and lone surrogates.
-_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from fairpack.wording import UNSAFE, visible
+
 _STYLES = {"error": "bold red", "warning": "yellow"}
 # A line goes through the console that shows a bar, or the bar would be left behind above it.
 _showing_progress: list[Console] = []
@@ -32,8 +31,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def clean(value: object) -> str:
-    """`value` as one line, with anything that a terminal would obey spelt out as an escape."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(value))
+    return visible(str(value))
 
 
 def text(value: object, style: str = "") -> Text:
@@ -50,7 +48,7 @@ def show(*parts: RenderableType) -> None:
 def show_json(value: object) -> None:
     """Prints one line of JSON, in UTF-8, on standard output."""
     encoded = msgspec.json.encode(value).decode()
-    escaped = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
+    escaped = UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
     sys.stdout.flush()
     sys.stdout.buffer.write(f"{escaped}\n".encode())
 

@@ -1,19 +1,17 @@
-"""CSV files as named, typed columns, and CSV that is safe to open in a spreadsheet."""
+"""CSV files as named, typed columns."""
 
-import csv
-import os
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from itertools import islice
-from typing import TextIO, TypeVar
+from typing import TypeVar
 
 from fairpack.errors import FileError, InputError
 from fairpack.formats import values
+from fairpack.formats.export import unguarded
 from fairpack.formats.grid import parse_grid, warn
 from fairpack.formats.hints import closest, quote
-from fairpack.formats.text import FilePath, read_text, unfenced
 
 T = TypeVar("T")
 
@@ -22,11 +20,6 @@ _UNITS = {
     **{"bytes": "b", "milli": "m", "millicores": "m"},
 }
 _AMOUNT = re.compile(r"[0-9][0-9, ]*+\.?[0-9]*+ ?[A-Za-z]{0,5}")
-# A spreadsheet set to another delimiter begins a cell at a semicolon, a tab or a line break too.
-_CELL_START = r"(?:^|(?<=[;\t\r\n]))"
-_FORMULA = r"(?=['\" ]*+[-=+@\uff0b\uff0d\uff1d\uff20])"
-_UNGUARDED = re.compile(f"{_CELL_START}{_FORMULA}")
-_GUARD = re.compile(f"{_CELL_START}'{_FORMULA}")
 
 
 class Table:
@@ -73,10 +66,6 @@ class Table:
 
     def __contains__(self, name: str) -> bool:
         return name in self._positions
-
-    @property
-    def names(self) -> list[str]:
-        return list(self._positions)
 
     def family(self, prefix: str) -> dict[str, str]:
         """The columns that begin with `prefix`, by what follows it."""
@@ -266,25 +255,5 @@ class Table:
         return read_respelt
 
 
-def read_table(path: FilePath, known: Collection[str], aliases: Mapping[str, str] = {}) -> Table:
-    return Table(unfenced(read_text(path)), os.fspath(path), known, aliases)
-
-
-def write_table(out: TextIO, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Writes CSV to a file opened with `newline=""`.
-
-    Text that a spreadsheet would run as a formula gets an apostrophe, which `Table` takes off.
-    """
-    writer = csv.writer(out)
-    writer.writerow(map(_inert, header))
-    writer.writerows(map(_inert, row) for row in rows)
-
-
-def _inert(cell: object) -> object:
-    if cell is None or (hasattr(cell, "__float__") and not isinstance(cell, str)):
-        return cell
-    return _UNGUARDED.sub("'", str(cell))
-
-
 def _text(cell: str) -> str:
-    return values.text(_GUARD.sub("", cell) if "'" in cell else cell)
+    return values.text(unguarded(cell))

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from fairpack import _core
 from fairpack.errors import InputError
+from fairpack.models import MAX_AMOUNT
 
 MIB = 1 << 20
-MAX_AMOUNT = 2**31 - 1
 
 StrPath = str | os.PathLike[str]
 

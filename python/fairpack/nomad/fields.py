@@ -10,10 +10,10 @@ from fairpack import _core
 from fairpack.errors import FairpackError, InputError
 from fairpack.formats.hints import quote
 from fairpack.formats.tree import Steps
+from fairpack.models import MAX_AMOUNT
 
 _NUMBER = re.compile(r"[-+]?[0-9]{1,18}(\.0*)?")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
-_MAX_WHOLE = 2**31 - 1
 
 
 class Origin(NamedTuple):
@@ -71,7 +71,7 @@ class Fields:
     def text_map(self, key: str) -> dict[str, str]:
         return {name: self._text(item, key) for name, item in self.child(key).data.items()}
 
-    def whole(self, key: str, default: int = 0, least: int = 0, most: int = _MAX_WHOLE) -> int:
+    def whole(self, key: str, default: int = 0, least: int = 0, most: int = MAX_AMOUNT) -> int:
         value = self.get(key)
         if value is None:
             return default

@@ -26,9 +26,8 @@ def payload(inherited: str, group: Fields) -> dict[str, str]:
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(_normal(value) or None, sort_keys=True).encode()).hexdigest()[
-        :16
-    ]
+    text = json.dumps(_normal(value) or None, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _contents(task: Fields) -> dict[str, Any]:

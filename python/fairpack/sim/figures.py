@@ -16,10 +16,6 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}".removesuffix(".0")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def duration(seconds: float) -> str:
     size, unit = next((size, unit) for least, size, unit in _UNITS if seconds >= least)
     return f"{number(seconds / size)} {unit}"

@@ -11,7 +11,7 @@ from fairpack import _core
 from fairpack.cluster import Cluster
 from fairpack.errors import FairpackWarning, InputError
 from fairpack.formats.trace import Trace
-from fairpack.models import Device, Node
+from fairpack.models import MAX_AMOUNT, Device, Node
 
 MAX_NODES = 2_000_000
 _UNIFORM = re.compile(r"([0-9]{1,9})x([0-9]{1,9})(?:x([0-9.]{1,12}[a-z]{1,3}))?", re.IGNORECASE)
@@ -53,7 +53,7 @@ def assumed(trace: Trace) -> list[Node]:
     for name in dict.fromkeys(name for job in jobs for name in job.resources):
         asks = np.array([job.resources.get(name, 0) for job in jobs], dtype=float)
         if name != "memory_max" and asks.max() > 0:
-            size[name] = min(math.ceil(asks.max()), 4096 if name == "gpu" else 2**31 - 1)
+            size[name] = min(math.ceil(asks.max()), 4096 if name == "gpu" else MAX_AMOUNT)
             totals = asks * [job.count for job in jobs]
             peak = np.concatenate([-totals, totals])[order].cumsum().max()
             count = max(count, min(math.ceil(peak / size[name]), MAX_NODES))

@@ -26,6 +26,7 @@ class History:
         self._read_jobs(simulator)
         self._read_attempts(simulator)
         self._read_allocations(simulator)
+        self.work: Floats = self.share * self.runtime * self.is_done
         self.start_time = float(self.submit.min())
         self.end_time = float(np.nanmax(np.concatenate([self.submit, self.ended])))
 

@@ -56,10 +56,10 @@ class Workload:
 
 
 def read_nodes(source: NodeSource) -> list[Node] | None:
+    if source is None:
+        return None
     if not isinstance(source, str | os.PathLike):
-        return (
-            None if source is None else list(source) if isinstance(source, Iterable) else [source]
-        )
+        return list(source) if isinstance(source, Iterable) else [source]
     if size := _synthetic_size(source):
         return synthetic_nodes(size)
     if isinstance(source, str) and (nodes := fleet.described(source)):

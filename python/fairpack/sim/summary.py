@@ -61,10 +61,9 @@ def summarise(
     history: History, skipped: list[Skipped], node_failures: int, overloaded: float
 ) -> Summary:
     duration, nodes = history.end_time - history.start_time, len(history.fleet.ids)
-    done, work = np.flatnonzero(history.is_done), _work(history)
-    held = (np.minimum(history.held_until, history.end_time) - history.held_from) @ history.asks[
-        history.ask
-    ]
+    done, work = np.flatnonzero(history.is_done), history.work
+    seconds = np.minimum(history.held_until, history.end_time) - history.held_from
+    held = seconds @ history.asks[history.ask]
     utilisation = held / history.fleet.capacity.sum(axis=0) / (duration or 1)
     lost = float(history.lost @ history.share)
     cohorts = _Cohorts(history, work / (work.sum() or 1))
@@ -94,15 +93,10 @@ def summarise(
 
 def is_heavy(history: History) -> np.typing.NDArray[np.bool_]:
     """For each job, whether its user is among the fewest who account for half of the work."""
-    work = np.bincount(history.user, _work(history))
+    work = np.bincount(history.user, history.work)
     order = np.argsort(-work, kind="stable")
     heavy = order[: np.searchsorted(work[order].cumsum(), work.sum() / 2) + 1]
     return np.isin(history.user, heavy)
-
-
-def _work(history: History) -> Floats:
-    work: Floats = history.share * history.runtime * history.is_done
-    return work
 
 
 class _Cohorts:
@@ -161,9 +155,8 @@ def _stranded(history: History) -> Floats:
     counts = np.bincount(same.ravel()[history.ask])
     typical = np.argsort(-counts, kind="stable")[:_FRAGMENTATION_ASKS]
     asks, weights = distinct[typical], counts[typical] / counts[typical].sum()
-    middles = np.linspace(history.start_time, history.end_time, 2 * _FRAGMENTATION_SAMPLES + 1)[
-        1::2
-    ]
+    marks = np.linspace(history.start_time, history.end_time, 2 * _FRAGMENTATION_SAMPLES + 1)
+    middles = marks[1::2]
     for time in middles:
         live = np.flatnonzero((history.held_from <= time) & (time < history.held_until))
         nodes, place = np.unique(history.node[live], return_inverse=True)

@@ -30,7 +30,7 @@ class Timeline(Struct, frozen=True):
 
 def timeline(history: History, samples: Sequence[tuple[float, dict[str, PoolShares]]]) -> Timeline:
     edges, capacity = _edges(history, STEPS), history.fleet.capacity.sum(axis=0)
-    work = np.bincount(history.user, history.share * history.runtime * history.is_done)
+    work = np.bincount(history.user, history.work)
     heaviest = np.argsort(-work, kind="stable")[:MAX_USERS]
     rank = np.full(len(work), len(heaviest))
     rank[heaviest] = np.arange(len(heaviest))

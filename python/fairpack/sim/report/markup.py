@@ -2,7 +2,6 @@
 
 import html
 import os
-import re
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -10,9 +9,8 @@ from pathlib import Path
 from fairpack import _core
 from fairpack.errors import FileError
 from fairpack.formats.text import FilePath
+from fairpack.wording import visible
 
-# Control characters, overrides of the writing direction, and lone surrogates.
-_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -77,4 +75,4 @@ def _joined(content: Content) -> str:
 
 
 def _text(text: str) -> str:
-    return html.escape(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text))
+    return html.escape(visible(text))
