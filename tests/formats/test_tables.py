@@ -248,3 +248,13 @@ def test_the_garbage_collector_is_left_as_it_was(refusal):
         assert not gc.isenabled()
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("half", ["5E-01", "0.05e1", "\uff10\uff0e\uff15", ".5"])
+def test_a_columns_unit_holds_for_every_spelling_of_a_number(load, half):
+    (node,) = load("nodes.csv", f"id,cpu_cores,Memory (GiB)\nn,{half},{half}\n")
+    assert node.resources == {"cpu": 500, "memory": 512}
+
+
+def test_an_error_quotes_a_cell_without_its_columns_unit(refusal):
+    assert refusal("nodes.csv", "id,cpu_cores\nn,about 2\n").cause.endswith('"about 2"')

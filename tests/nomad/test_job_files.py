@@ -233,3 +233,16 @@ def test_a_cluster_takes_every_fixture():
     cluster = fp.Cluster()
     cluster.submit([fp.nomad.load_job(path) for path in sorted(JOBS.iterdir())])
     assert cluster.schedule().waiting == 10  # the template's four copies are not load
+
+
+def test_code_fences_that_were_copied_along_are_skipped(tmp_path):
+    files = {
+        "j.hcl": 'variable "n" {}\njob "j" {\ngroup "g" { count = var.n }\n}',
+        "v.json": '{"n": 3}',
+        "j.json": '{"ID": "j", "TaskGroups": [{"Name": "g", "Count": 3}]}',
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"```text\n{text}\n```\n")
+    for name in ("j.hcl", "j.json"):
+        job = fp.nomad.load_job(tmp_path / name, var_files=tmp_path / "v.json")
+        assert job.groups[0].count == 3

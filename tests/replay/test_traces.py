@@ -205,3 +205,9 @@ def test_damaged_files_replay_or_are_refused(load, sample):
             assert len(result.timeline.times) == 240
         replayed += 1
     assert replayed > 20
+
+
+def test_ambiguous_numbers_do_not_cost_a_trace_its_long_jobs(tmp_path):
+    (tmp_path / "jobs.csv").write_text('submit,runtime,cpu_cores\n0,300,1\n0,"3,600",1\n')
+    with pytest.raises(fp.FileError, match=r"jobs\.csv:3: runtime: .* is ambiguous"):
+        fp.formats.load_trace(tmp_path / "jobs.csv")

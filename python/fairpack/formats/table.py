@@ -30,7 +30,7 @@ class Table:
     end in a unit, as "Memory (GiB)" does. Call `finish` once every column of use has been read.
 
     A `lenient` table does not raise for a bad row. It leaves the cell empty, and keeps the error
-    in `faults`, by line.
+    in `faults`, by line. A number with two readings is raised all the same.
     """
 
     def __init__(
@@ -121,7 +121,7 @@ class Table:
         unit = "" if (resource, unit) in (("cpu", "m"), ("memory", "mib")) else unit
 
         def read(cell: str) -> int | float:
-            return values.amount(cell + unit if cell[-1:].isdigit() else cell, resource, round_up)
+            return values.amount(values.with_unit(cell, unit), resource, round_up)
 
         whole = not unit and resource in ("cpu", "memory", "memory_max", "swap", "disk")
         return self._read(name, self._respelling(name, read, whole=whole))
@@ -229,6 +229,8 @@ class Table:
         for cell in filter(None, results):
             try:
                 results[cell] = read(cell)
+            except values.AmbiguousError as error:
+                raise self.error(error.cause, cells.index(cell), name) from None
             except InputError as error:
                 causes[cell] = error.cause
                 if not self._is_lenient:

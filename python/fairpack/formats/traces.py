@@ -12,6 +12,8 @@ from fairpack.formats.trace import Tally, Trace
 
 def read_trace(path: FilePath) -> Trace:
     text, name, tally = unfenced(read_text(path)), os.fspath(path), Tally()
+    if not text or text.isspace():
+        raise FileError("the file is empty", name, 1)
     if name.lower().removesuffix(".gz").endswith(".swf") or swf.looks_like_swf(text):
         nodes, jobs = swf.header_nodes(text, name), swf.jobs(text, name, tally)
     else:

@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
+from decimal import Decimal
 
 from fairpack import _core
 from fairpack.errors import InputError
@@ -21,7 +22,13 @@ _GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,' \u2019])[0-9]{3}(?:\1[0-9]{3})*(?:(
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _FRACTION = re.compile(r"[0-9]*([.,])[0-9]+")
 _EXPONENT = re.compile(r"[eE][-+]?[0-9]")
+_PLAIN = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 _OTHER_MARK = {".": ",", ",": "."}
+_FULL_WIDTH_MARKS = str.maketrans("\uff0e\uff0c", ".,")
+
+
+class AmbiguousError(InputError):
+    """A number with two readings. It tells of how the whole file is spelt, not of one bad row."""
 
 
 def text(value: str) -> str:
@@ -74,6 +81,13 @@ def amount(value: str, resource: str, round_up: bool = True) -> int | float:
     return _core.amount(resource, _short(value), round_up)
 
 
+def with_unit(value: str, unit: str) -> str:
+    """A bare number in its column's unit. Anything else has its own, or is no amount."""
+    if not unit or not (plain := _PLAIN.fullmatch(_short(value))):
+        return value
+    return f"{Decimal(value):f}{unit}" if plain[1] else value + unit
+
+
 def duration(value: str) -> float | str:
     """Seconds if `value` is a bare number; otherwise the text, once it is known to be valid."""
     seconds = _core.seconds(_short(value))
@@ -92,7 +106,7 @@ def respell(value: str, point: str | None = ".") -> str:
         if point is None:
             as_whole, as_fraction = digits.replace(ambiguous[1], ""), digits.replace(",", ".")
             as_fraction = as_fraction[:-1] if digits.endswith("0") else f"{as_fraction}0"
-            raise InputError(
+            raise AmbiguousError(
                 f"{quote(value)} is ambiguous, as {quote(ambiguous[1])} may mark thousands or "
                 f"decimals; write {as_whole} or {as_fraction}"
             )
@@ -124,6 +138,7 @@ def _split(value: str) -> tuple[str, str, str]:
     if not value.isascii():
         # Full-width digits and no-break spaces. NFKC would also turn "2³" into 23.
         value = re.sub(r"[\d\s]", lambda c: str(unicodedata.decimal(c[0], " ")), value)
+        value = value.translate(_FULL_WIDTH_MARKS)
     spelt = _SPELT.fullmatch(value)
     if not spelt:
         return "", "", value

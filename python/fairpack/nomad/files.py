@@ -12,7 +12,7 @@ from typing import Any
 
 from fairpack.errors import FairpackWarning, FileError, InputError
 from fairpack.formats import json_tree
-from fairpack.formats.text import MIB, FilePath, read_text
+from fairpack.formats.text import MIB, FilePath, read_text, unfenced
 from fairpack.formats.tree import MAX_DEPTH, Steps, too_deep
 from fairpack.models import Job
 from fairpack.nomad.asks import CpuScale
@@ -62,6 +62,7 @@ def parse_job(
     if len(text) > MAX_FILE_BYTES:
         raise FileError(f"the file holds more than the limit of {MAX_FILE_BYTES // MIB} MiB", name)
     notes: Notes = []
+    text = unfenced(text)
     if text.lstrip().startswith(("{", "[")):
         fields = _from_json(name, text, notes)
     else:

@@ -10,7 +10,7 @@ import msgspec
 from fairpack import _core
 from fairpack.errors import FileError, InputError
 from fairpack.formats import json_tree
-from fairpack.formats.text import MIB, FilePath, read_text
+from fairpack.formats.text import MIB, FilePath, read_text, unfenced
 from fairpack.nomad.functions import Library
 
 MAX_HCL_BYTES = 2 * MIB
@@ -82,7 +82,7 @@ class HclFile:
 
 
 def _read_variables(path: str) -> str:
-    text = read_text(path, MAX_HCL_BYTES)
+    text = unfenced(read_text(path, MAX_HCL_BYTES))
     if not text.lstrip().startswith("{"):
         return text
     json_tree.parse(text, path)
