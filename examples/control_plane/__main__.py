@@ -1,6 +1,6 @@
 """A control plane for one machine: it takes jobs over HTTP and runs them as processes.
 
-pip install "fairpack[host,prometheus]" aiohttp
+pip install ".[host,prometheus]" aiohttp
 python examples/control_plane ~/.plane
 
 Kill it at any moment. The work goes on, and the next start picks it up. See docs/embedding.md.

@@ -75,9 +75,8 @@ class Collector:
         try:
             from prometheus_client import core
         except ImportError as error:
-            raise FairpackError(
-                'the Prometheus collector needs: pip install "fairpack[prometheus]"'
-            ) from error
+            cause = "the collector needs prometheus-client: install fairpack's `prometheus` extra"
+            raise FairpackError(cause) from error
         self._cluster, self._prefix = cluster, prefix
         self._counter, self._gauge = core.CounterMetricFamily, core.GaugeMetricFamily
         self._series = {n: s for n, s in SERIES.items() if users or "user" not in s.labels}

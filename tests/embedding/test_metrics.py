@@ -84,7 +84,7 @@ def test_an_empty_cluster_under_another_prefix():
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "prometheus_client", None)
-    with pytest.raises(fp.FairpackError, match=r"fairpack\[prometheus\]"):
+    with pytest.raises(fp.FairpackError, match="`prometheus` extra"):
         fp.metrics.Collector(fp.Cluster())
 
 
