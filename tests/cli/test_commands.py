@@ -44,6 +44,12 @@ def test_the_demo_places_everything(fairpack):
     assert result.stdout.endswith("39 placed, 0 waiting\n")
 
 
+def test_the_demos_users_can_all_have_their_guarantees(fairpack):
+    files = "--nodes", DEMO / "nodes.csv", "--config", DEMO / "users.toml", DEMO / "jobs.yaml"
+    result = fairpack("shares", *files)
+    assert (result.exit_code, result.stderr) == (0, "")
+
+
 def test_json_has_exactly_the_documented_keys(fairpack):
     result = fairpack("plan --nodes n.csv j.csv --json", n_csv=NODES, j_csv=JOBS)
     placed = [
@@ -163,6 +169,8 @@ def test_shares(fairpack):
     assert ["ana", "1", "0.600", "0", "cpu", "2000", "1000", "1500", "1000"] in rows
     (pool,) = json.loads(fairpack(command, "--json").stdout)["pools"]
     assert pool["users"][0]["protected"]["cpu"] == 1500
+    greedy = fairpack(command, c_toml="[users.ana]\nguarantee = {cpu = 9000}")
+    assert greedy.stderr.count("guarantees add up") == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`fairpack shares`: how each user stands."""
 
+import warnings
 from collections import Counter
 
 import click
@@ -7,6 +8,7 @@ import msgspec
 
 from fairpack.cli import inputs as shared
 from fairpack.cli import summary, terminal
+from fairpack.errors import FairpackWarning
 from fairpack.results import PoolShares, UserShare
 
 _COLUMNS = ("running", "guarantee", "protected", "at_risk", "quota")
@@ -30,6 +32,8 @@ def command(inputs: shared.Inputs, jobs: tuple[str, ...], as_json: bool) -> None
       fairpack shares --state state.db
       fairpack shares --nodes nodes.csv --config users.toml jobs.yaml
     """
+    # Each pool's warnings are shown with it.
+    warnings.filterwarnings("ignore", "pool .*: guarantees add up", FairpackWarning)
     cluster, submitted = inputs.cluster_with(jobs)
     if jobs:
         shared.schedule(cluster, submitted)
