@@ -5,14 +5,13 @@ use std::sync::Arc;
 use fairpack_core::cluster::{AdoptionSpec, Cluster, RowRules};
 use fairpack_core::model::{Error, ErrorKind, JobSpec, NodeSpec};
 use fairpack_core::state::Status;
-use numpy::IntoPyArray;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
 use crate::arguments::{columns, ids, names, optional_text, text, time};
 use crate::engine::{Engine, tuning};
 use crate::errors::{contain, raise};
-use crate::results::{Listing, Rows, objects};
+use crate::results::{Listing, Rows};
 use crate::wire::{decode, encode, word};
 
 type Any<'py> = Bound<'py, PyAny>;
@@ -231,14 +230,6 @@ impl Engine {
     }
 
     fn dru<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (scores, users) = self.read(py, |cluster| Ok(cluster.dru()))?;
-        let users = objects(py, users.iter().map(|user| PyString::new(py, user).into_any()));
-        let accounts: Vec<_> = scores.accounts.into_iter().map(|account| account.0).collect();
-        let columns = PyDict::new(py);
-        columns.set_item("id", scores.ids.into_pyarray(py))?;
-        columns.set_item("user", users.as_any().get_item(accounts.into_pyarray(py))?)?;
-        columns.set_item("dru", scores.drus.into_pyarray(py))?;
-        columns.set_item("protected", scores.protected.into_pyarray(py))?;
-        Ok(columns)
+        crate::dru::columns(py, self)
     }
 }

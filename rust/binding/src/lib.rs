@@ -3,6 +3,7 @@
 mod arguments;
 mod calls;
 mod collect;
+mod dru;
 mod engine;
 mod errors;
 mod explain;

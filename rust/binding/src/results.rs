@@ -12,11 +12,11 @@ use rustc_hash::FxHashMap;
 use crate::wire::{decode, encode};
 
 type Any<'py> = Bound<'py, PyAny>;
+type Objects<'py> = Bound<'py, PyArray1<Py<PyAny>>>;
+/// `None` leaves a cell as it is.
+type Cell<'py> = PyResult<Option<Any<'py>>>;
 
-pub fn objects<'py>(
-    py: Python<'py>,
-    items: impl Iterator<Item = Any<'py>>,
-) -> Bound<'py, PyArray1<Py<PyAny>>> {
+pub fn objects<'py>(py: Python<'py>, items: impl Iterator<Item = Any<'py>>) -> Objects<'py> {
     items.map(Bound::unbind).collect::<Vec<_>>().into_pyarray(py)
 }
 
@@ -41,12 +41,25 @@ impl<'py> Strings<'py> {
             .clone()
     }
 
-    fn reason(&mut self, row: &Placement) -> Any<'py> {
-        match &details(row).eviction {
-            Some(eviction) => PyString::new(self.py, &eviction.to_string()).into_any(),
-            None => self.get(Some(row.reason.words())),
-        }
+    /// Neighbouring rows mostly have the same text.
+    fn cells<'a>(&mut self, texts: impl Iterator<Item = Option<&'a str>>) -> Vec<Any<'py>> {
+        let mut last = (None, self.get(None));
+        let cells = texts.map(|text| {
+            if text.map(std::ptr::from_ref) != last.0 {
+                last = (text.map(std::ptr::from_ref), self.get(text));
+            }
+            last.1.clone()
+        });
+        cells.collect()
     }
+
+    fn column<'a>(&mut self, texts: impl Iterator<Item = Option<&'a str>>) -> Objects<'py> {
+        objects(self.py, self.cells(texts).into_iter())
+    }
+}
+
+fn eviction<'py>(py: Python<'py>, row: &Placement) -> Option<Any<'py>> {
+    Some(PyString::new(py, &details(row).eviction.as_ref()?.to_string()).into_any())
 }
 
 fn details(row: &Placement) -> &Details {
@@ -121,7 +134,7 @@ impl Listing {
                 strings.get(Some(&row.node)),
                 strings.get(Some(&row.user)),
                 strings.get(Some(row.status.word())),
-                strings.reason(row),
+                eviction(py, row).unwrap_or_else(|| strings.get(Some(row.reason.words()))),
                 resources(&self.0.catalog, row, &mut strings)?,
                 PyList::new(py, &details(row).devices)?.into_any(),
                 ports(py, row)?,
@@ -143,32 +156,42 @@ impl Listing {
 
     fn columns<'py>(&self, unpack: &Any<'py>) -> PyResult<Bound<'py, PyDict>> {
         let (py, rows) = (unpack.py(), &self.0.rows);
-        let (columns, mut strings) = (PyDict::new(py), Strings::new(py));
-        let put = |name: &str, cell: &mut dyn FnMut(&Placement) -> PyResult<Any<'py>>| {
-            let cells = rows
-                .iter()
-                .map(|row| cell(row).map(Bound::unbind))
-                .collect::<PyResult<Vec<_>>>()?;
-            columns.set_item(name, cells.into_pyarray(py))
-        };
+        let (columns, strings) = (PyDict::new(py), &mut Strings::new(py));
+        let (none, empty) = (py.None().into_bound(py), PyTuple::empty(py).into_any());
         columns.set_item("id", self.ids(py))?;
-        put("job", &mut |row| Ok(strings.get(job(row))))?;
-        put("group", &mut |row| Ok(strings.get(group(row))))?;
-        columns.set_item(
-            "index",
-            PyArray1::from_iter(py, rows.iter().map(|row| i64::from(row.index))),
-        )?;
-        put("node", &mut |row| Ok(strings.get(Some(&row.node))))?;
-        put("user", &mut |row| Ok(strings.get(Some(&row.user))))?;
-        put("status", &mut |row| Ok(strings.get(Some(row.status.word()))))?;
-        put("reason", &mut |row| Ok(strings.reason(row)))?;
+        columns.set_item("job", strings.column(rows.iter().map(job)))?;
+        columns.set_item("group", strings.column(rows.iter().map(group)))?;
+        let indexes = rows.iter().map(|row| i64::from(row.index));
+        columns.set_item("index", PyArray1::from_iter(py, indexes))?;
+        columns.set_item("node", strings.column(rows.iter().map(|row| Some(&*row.node))))?;
+        columns.set_item("user", strings.column(rows.iter().map(|row| Some(&*row.user))))?;
+        columns
+            .set_item("status", strings.column(rows.iter().map(|row| Some(row.status.word()))))?;
+        let reasons = strings.cells(rows.iter().map(|row| Some(row.reason.words())));
+        let detailed: Vec<_> =
+            rows.iter().enumerate().filter(|(_, row)| row.details.is_some()).collect();
+        // Few rows have details, so these columns begin as if none had.
+        let put = |name, mut cells: Vec<Any<'py>>, cell: &dyn Fn(&Placement) -> Cell<'py>| {
+            for &(at, row) in &detailed {
+                if let Some(cell) = cell(row)? {
+                    cells[at] = cell;
+                }
+            }
+            columns.set_item(name, objects(py, cells.into_iter()))
+        };
+        put("reason", reasons, &|row| Ok(eviction(py, row)))?;
         self.add_amounts(&columns)?;
-        put("devices", &mut |row| Ok(PyTuple::new(py, &details(row).devices)?.into_any()))?;
-        put("ports", &mut |row| {
-            if details(row).ports.is_empty() { Ok(strings.get(None)) } else { ports(py, row) }
+        put("devices", vec![empty.clone(); rows.len()], &|row| {
+            Ok(Some(PyTuple::new(py, &details(row).devices)?.into_any()))
         })?;
-        put("payload", &mut |row| payload(row, unpack))?;
-        put("after", &mut |row| Ok(PyTuple::new(py, after(row))?.into_any()))?;
+        put("ports", vec![none; rows.len()], &|row| {
+            (!details(row).ports.is_empty()).then(|| ports(py, row)).transpose()
+        })?;
+        let payloads = rows.iter().map(|row| payload(row, unpack)).collect::<PyResult<Vec<_>>>()?;
+        columns.set_item("payload", objects(py, payloads.into_iter()))?;
+        put("after", vec![empty; rows.len()], &|row| {
+            Ok(Some(PyTuple::new(py, after(row))?.into_any()))
+        })?;
         Ok(columns)
     }
 }
@@ -233,12 +256,11 @@ impl Rows {
         PyArray1::from_iter(py, self.0.nodes.iter().map(id))
     }
 
-    fn nodes<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<Py<PyAny>>> {
-        let mut strings = Strings::new(py);
-        objects(py, self.0.nodes.iter().map(|node| strings.get(node.as_deref())))
+    fn nodes<'py>(&self, py: Python<'py>) -> Objects<'py> {
+        Strings::new(py).column(self.0.nodes.iter().map(Option::as_deref))
     }
 
-    fn devices<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<Py<PyAny>>>> {
+    fn devices<'py>(&self, py: Python<'py>) -> PyResult<Objects<'py>> {
         let mut cells = vec![PyTuple::empty(py).into_any(); self.0.nodes.len()];
         for (row, devices) in &self.0.devices {
             cells[*row] = PyTuple::new(py, devices)?.into_any();

@@ -8,24 +8,26 @@
 use crate::model::{AccountId, AllocationId, Ask, JobId, LaneId, RecordId, Reschedule, Shared};
 use crate::place::Choice;
 use crate::state::{
-    Allocation, Copy, Counters, Deployment, DeploymentStatus, Details, Effect, Evaluation, Origin,
-    Phase, Reason, Seat, State, Status,
+    Allocation, Copy, Counters, Deployment, DeploymentStatus, Details, Effect, Evaluation, Grant,
+    Origin, Phase, Reason, Seat, State, Status,
 };
 
 /// How many of the nodes that a seat has failed on it tries to avoid.
 const REMEMBERED_FAILURES: usize = 5;
 
 impl State {
-    /// The record of a new allocation, for [`Effect::Issue`].
+    /// The record of a new allocation, for [`Self::issue`].
+    #[inline]
     pub(crate) fn draft(
         &self,
         account: AccountId,
         ask: Shared<Ask>,
         origin: Origin,
         choice: Choice,
-    ) -> Box<Allocation> {
+    ) -> Allocation {
         let Choice { node, grant, after } = choice;
-        Box::new(Allocation {
+        let is_bare = grant.devices.is_empty() && grant.ports.is_empty() && after.is_empty();
+        Allocation {
             id: self.facts().allocations.next_id(),
             node,
             account,
@@ -37,14 +39,11 @@ impl State {
             misplaced: false,
             started_at: self.now(),
             changed_at: self.now(),
-            details: Details {
-                devices: grant.devices,
-                ports: grant.ports,
-                after,
-                ..Details::default()
-            }
-            .boxed(),
-        })
+            details: (!is_bare).then(|| {
+                let Grant { devices, ports } = grant;
+                Box::new(Details { devices, ports, after, ..Details::default() })
+            }),
+        }
     }
 
     /// The record of a new copy in an open seat.
@@ -52,7 +51,7 @@ impl State {
         &mut self,
         (id, lane, seat): (JobId, LaneId, u32),
         choice: Choice,
-    ) -> Box<Allocation> {
+    ) -> Allocation {
         let evaluation = self.open_evaluation(id);
         let (job, group) = (self.job(id), self.job(id).group(lane));
         let copy = Copy { job: id, lane, seat, revision: group.revision, evaluation };

@@ -10,6 +10,8 @@ pub const PREFERRED: i32 = 50 * PER_WEIGHT;
 pub const FAILED_HERE: i32 = -100 * PER_WEIGHT;
 /// The score of a node that the ask does not fit.
 pub const UNFIT: i32 = -1;
+/// The same among scores with terms added, which may be negative.
+pub const NO_SCORE: i32 = i32::MIN;
 
 /// A score and a node in one number. The higher is the better: by score, then by earlier node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -82,11 +84,16 @@ impl Fit {
     /// Each argument is what would be left, and its scale.
     #[inline(always)]
     pub fn score(self, (cpu, cpu_scale): (i32, f32), (memory, memory_scale): (i32, f32)) -> i32 {
-        let sum = ten_to(cpu as f32 * cpu_scale) + ten_to(memory as f32 * memory_scale);
-        // From 32 to 64 floats are evenly spaced, so their bits are a fixed-point number.
-        let bits = (sum + 32.0).to_bits() as i32;
-        let score = (bits ^ self.flip).wrapping_add(self.offset).max(0);
+        let score = self.of_fractions(cpu as f32 * cpu_scale, memory as f32 * memory_scale);
         if (cpu | memory) < 0 { UNFIT } else { score }
+    }
+
+    /// The score of leaving these fractions of a node.
+    #[inline(always)]
+    pub fn of_fractions(self, cpu: f32, memory: f32) -> i32 {
+        // From 32 to 64 floats are evenly spaced, so their bits are a fixed-point number.
+        let bits = (ten_to(cpu) + ten_to(memory) + 32.0).to_bits() as i32;
+        (bits ^ self.flip).wrapping_add(self.offset).max(0)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::model::{
     Quantity, Result, WHOLE_DEVICE, check_name, default_name, require,
 };
 use crate::place::Choice;
-use crate::state::{BoundPort, Effect, Grant, Origin, Phase, Reason, Status, When};
+use crate::state::{BoundPort, Grant, Origin, Phase, Reason, Status, When};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an Adoption")]
@@ -206,7 +206,7 @@ impl Cluster {
             self.state.edit_seat(place, |seat| (seat.phase, seat.gated) = (Phase::Open, false));
         }
         let id = allocation.id;
-        self.state.apply(Effect::Issue(allocation));
+        self.state.issue(allocation);
         if spec.status == Status::Complete {
             self.state.end(id, Status::Complete, &mut Vec::new());
         }

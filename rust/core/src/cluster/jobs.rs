@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
-
+use super::batch::each_named;
 use super::{Cluster, Listing, Time};
 use crate::intake::mark_misplaced;
 use crate::model::{
@@ -17,21 +16,8 @@ impl Cluster {
     /// Adds or updates jobs. One that is unchanged and was not stopped is left alone.
     pub fn submit(&mut self, specs: Vec<JobSpec>, now: Time, pulse: &mut Pulse) -> Result<()> {
         self.at_time(now, |cluster| {
-            cluster.state.wake_ledgers();
-            let mut seen = FxHashSet::default();
-            for (row, spec) in specs.into_iter().enumerate() {
-                pulse.beat(row as u64)?;
-                let name = spec.id.clone();
-                require!(
-                    seen.insert(name.clone()),
-                    format_args!("jobs[{row}].id"),
-                    "{name:?} is given twice"
-                );
-                cluster
-                    .submit_one(spec)
-                    .map_err(|error| error.about("job", &name))
-                    .at_row("jobs", row)?;
-            }
+            each_named(specs, "job", |spec| &spec.id, pulse, |spec| cluster.submit_one(spec))?;
+            cluster.state.wake_ledgers_if_contested();
             Ok(())
         })
     }

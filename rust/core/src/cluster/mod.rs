@@ -1,6 +1,7 @@
 //! The engine's face. Each call that changes anything does so wholly or not at all.
 
 mod adopt;
+mod batch;
 mod jobs;
 mod measure;
 mod metrics;

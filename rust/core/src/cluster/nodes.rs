@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
-
+use super::batch::each_named;
 use super::{Cluster, Listing, Time};
 use crate::intake::mark_misplaced;
 use crate::model::{
@@ -170,21 +169,18 @@ impl Cluster {
         mut put: impl FnMut(&mut Self, NodeSpec, (NodeStatus, NodeMode)) -> Result<()>,
     ) -> Result<()> {
         self.atomically(|cluster| {
-            let mut seen = FxHashSet::default();
-            for (row, mut spec) in specs.into_iter().enumerate() {
-                pulse.beat(row as u64)?;
-                let name = spec.id.clone();
-                require!(
-                    seen.insert(name.clone()),
-                    format_args!("nodes[{row}].id"),
-                    "{name:?} is given twice"
-                );
-                let condition = (std::mem::take(&mut spec.status), std::mem::take(&mut spec.mode));
-                let result =
-                    cluster.catalogue(&mut spec).and_then(|()| put(cluster, spec, condition));
-                result.map_err(|error| error.about("node", &name)).at_row("nodes", row)?;
-            }
-            Ok(())
+            each_named(
+                specs,
+                "node",
+                |spec| &spec.id,
+                pulse,
+                |mut spec| {
+                    let condition =
+                        (std::mem::take(&mut spec.status), std::mem::take(&mut spec.mode));
+                    cluster.catalogue(&mut spec)?;
+                    put(cluster, spec, condition)
+                },
+            )
         })?;
         self.indexes.placer.warm_up(&self.state);
         Ok(())

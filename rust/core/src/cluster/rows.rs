@@ -11,7 +11,7 @@ use crate::model::{
     Result, Selector, Shared, check_datacenters, check_name, default_name, require,
 };
 use crate::place::Request;
-use crate::state::{Effect, Origin, State};
+use crate::state::{Origin, State};
 
 /// One resource's amounts: one for each row, or one for all.
 pub enum Amounts {
@@ -146,9 +146,7 @@ impl Cluster {
                 cluster.row_rules.as_ref().is_some_and(|last| last.is_about_devices);
             let Self { state, indexes, intake, .. } = cluster;
             let (account, turn) = (state.account_for(&rules.user, &rules.pool), state.next_turn());
-            if account.index() > 0 {
-                state.wake_ledgers();
-            }
+            state.wake_ledgers_if_contested();
             let (standing, prefer) =
                 (&indexes.standings.refresh(state)[account], state.find_nodes(&rules.prefer));
             let first_id = state.facts().allocations.next_id();
@@ -178,12 +176,7 @@ impl Cluster {
                     if !choice.grant.devices.is_empty() {
                         devices.push((row, choice.grant.devices.clone()));
                     }
-                    state.apply(Effect::Issue(state.draft(
-                        account,
-                        demand.ask,
-                        Origin::Row { turn },
-                        choice,
-                    )));
+                    state.issue(state.draft(account, demand.ask, Origin::Row { turn }, choice));
                 }
                 selector = demand.selector;
             }

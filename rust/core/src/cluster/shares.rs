@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Cluster;
 use super::promises::{overpromised, unknown_resources, users_of};
-use crate::fair::{Prices, Scores, Standing, each_running, scores, settings_of};
+use crate::fair::{Prices, Scores, Standing, rows_needed, score, settings_of};
 use crate::model::{Name, NameMap, PoolId, Quantity, Resource, Totals};
 
 #[derive(Serialize)]
@@ -32,12 +32,17 @@ pub struct UserShare {
 }
 
 impl Cluster {
-    /// The scores, and each account's user.
-    pub fn dru(&mut self) -> (Scores, Vec<Name>) {
+    /// How long the columns given to [`Self::dru`] must be.
+    pub fn dru_rows(&self) -> usize {
+        rows_needed(&self.state)
+    }
+
+    /// Returns how many rows it filled, and each account's user.
+    pub fn dru(&mut self, scores: Scores) -> (usize, Vec<Name>) {
         self.state.wake_ledgers();
         let users =
             self.state.facts().accounts.iter().map(|account| account.user.clone()).collect();
-        (scores(&self.state, self.indexes.standings.refresh(&self.state)), users)
+        (score(&self.state, self.indexes.standings.refresh(&self.state), scores), users)
     }
 
     /// For each pool, in order of name.
@@ -63,12 +68,10 @@ impl Cluster {
             if let Some(account) = tallies.account_ids.get(&(user.clone(), id)) {
                 let tally = &tallies.accounts[account.index()];
                 running.clone_from(&tally.active);
-                match standing.guarantee {
-                    None => at_risk.clone_from(&running),
-                    Some(_) => each_running(&tally.ledger, |entry, sum| {
-                        at_risk.add_ask(&entry.ask, (!standing.protects(sum)).into())
-                    }),
-                }
+                let mut safe = Totals::default();
+                tally.ledger.add_before(standing.shelter(&tally.ledger), &mut safe);
+                at_risk.clone_from(&running);
+                at_risk.add_all(&safe, -1);
             }
             let guaranteed = |times: f64| {
                 let amounts = (0..).map(Resource).zip(standing.guarantee.iter().flatten());

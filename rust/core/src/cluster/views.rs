@@ -115,7 +115,7 @@ impl Cluster {
             statuses.is_none_or(|statuses| statuses.iter().all(|status| status.holds_room()));
         let candidates: Box<dyn Iterator<Item = &Allocation>> = match (job, node) {
             (Some(job), _) => {
-                Box::new(state.job_tally(job).records.iter().map(|&id| state.allocation(id)))
+                Box::new(state.job_tally(job).records.iter().map(|id| state.allocation(id)))
             }
             (None, Some(node)) if only_live => Box::new(state.allocations_on(node)),
             _ => Box::new(state.facts().allocations.iter()),

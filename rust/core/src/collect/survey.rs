@@ -80,7 +80,7 @@ impl Survey<'_> {
                 None,
             ))
         });
-        let copies = state.job_tally(id).records.iter().map(|&record| state.allocation(record));
+        let copies = state.job_tally(id).records.iter().map(|record| state.allocation(record));
         let copies = copies.filter_map(|allocation| Some((allocation, allocation.copy()?)));
         let evaluation_of = |id| history.evaluations.binary_search_by_key(&id, |e| e.id).ok();
 

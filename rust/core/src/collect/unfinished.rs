@@ -37,7 +37,7 @@ pub(super) fn why_job_is_unfinished(state: &State, id: JobId) -> Option<&'static
         Some("it has not been stopped")
     } else if job.lane_ids().any(waits) {
         Some("it has work that waits")
-    } else if tally.records.iter().any(|&record| state.allocation(record).status.holds_room()) {
+    } else if tally.records.iter().any(|record| state.allocation(record).status.holds_room()) {
         Some("it has allocations that have not ended")
     } else {
         needs_attention(state, id).then_some("no round has seen its last change")

@@ -213,10 +213,7 @@ impl Cluster {
     fn holder_against(&self, id: JobId, entry: Option<&QueueEntry>) -> Option<Name> {
         let (state, job) = (&self.state, self.state.job(id));
         let (hold, entry) = hold_in(state, job).zip(entry)?;
-        let ends_in_time = (job.spec.expected_runtime.zip(hold.start))
-            .is_some_and(|(runs, start)| state.now() + runs.0 <= start);
-        if entry.guaranteed || ends_in_time || hold.turn == job.turn || job.spec.kind.is_per_node()
-        {
+        if hold.admits(job, entry.guaranteed, state.now()) || job.spec.kind.is_per_node() {
             return None;
         }
         let mut jobs = state.job_ids().map(|id| state.job(id));

@@ -11,7 +11,7 @@ use super::reason::{Kind, Obstacle, Reason, Reasons};
 use crate::cluster::Cluster;
 use crate::model::{JobId, JobSpec, LaneId, MAX_COUNT, Name, NodeId, Pulse, Result, require};
 use crate::place::{Bound, Limits, Request, bounds_on, copies_on};
-use crate::state::{CountRule, Effect, Room, When};
+use crate::state::{CountRule, Room, When};
 
 /// More copies than this are counted, even where only placing them would be exact.
 const MAX_TRIED: u64 = 1_000_000;
@@ -110,7 +110,7 @@ impl Cluster {
             && let Some(choice) = self.indexes.placer.choose(&self.state, &request)
         {
             let allocation = self.state.draft_copy((id, lane, placed as u32), choice);
-            self.state.apply(Effect::Issue(allocation));
+            self.state.issue(allocation);
             placed += 1;
             pulse.beat(placed)?;
         }

@@ -3,6 +3,7 @@
 use crate::cluster::Cluster;
 use crate::model::{AllocationId, JobId, LaneId, NodeId};
 use crate::place::{Limits, Terms};
+use crate::queue::pace::due_replacements;
 use crate::queue::{needs_attention, waiting};
 use crate::state::{Phase, Seat, State};
 
@@ -26,13 +27,7 @@ impl Cluster {
         if job.wanted(lane) == 0 {
             return Need::default();
         }
-        let (roster, pace) = (state.roster(id, lane), job.group_spec(lane).max_parallel);
-        let is_paced = pace > 0 && !job.spec.gang;
-        let budget = if is_paced { pace.saturating_sub(roster.gated) } else { u32::MAX };
-        // A copy that holds a gate already costs no budget.
-        let record = state.facts().job(id);
-        let on_trial = roster.moving.iter().filter(|&&seat| record.seat(lane, seat).gated).count();
-        let replacements = on_trial as u32 + budget.min((roster.moving.len() - on_trial) as u32);
+        let (roster, replacements) = (state.roster(id, lane), due_replacements(state, id, lane));
         if !job.spec.kind.is_per_node() || !needs_attention(state, id) {
             return Need { vacant: waiting(state, id, lane), replacements };
         }

@@ -4,6 +4,6 @@ mod dru;
 mod prices;
 mod standing;
 
-pub use dru::{Scores, each_running, scores};
+pub use dru::{Scores, rows_needed, score};
 pub use prices::{Prices, move_prices};
 pub use standing::{Standing, Standings, settings_of};

@@ -6,7 +6,7 @@ use super::Prices;
 use crate::model::{
     ANY, AccountId, Catalog, MAX_TOTAL, Name, NameMap, Quantity, Resource, Round, Totals, UserSpec,
 };
-use crate::state::{Facts, State};
+use crate::state::{Facts, Leaf, Ledger, Rank, State};
 
 #[derive(Clone, Debug)]
 pub struct Standing {
@@ -78,6 +78,34 @@ impl Standing {
         let shares =
             self.divisors.iter().map(|&(r, divisor)| sum.get(r) as f64 / divisor * prices.get(r));
         shares.fold(0.0, |most, share| if share > most { share } else { most }) / self.weight
+    }
+
+    /// The same for each entry of a leaf, counting no further than that entry.
+    pub fn drus(&self, leaf: &Leaf, prices: &Prices, drus: &mut Vec<f64>) {
+        let prices = if self.follows_prices { prices } else { &Prices::FLAT };
+        drus.clear();
+        drus.resize(leaf.entries.len(), 0.0);
+        for &(resource, divisor) in &self.divisors {
+            let (mut sum, price) = (leaf.before.get(resource), prices.get(resource));
+            for (most, entry) in drus.iter_mut().zip(leaf.entries) {
+                sum += i64::from(entry.ask.get(resource));
+                let share = sum as f64 / divisor * price;
+                *most = if share > *most { share } else { *most };
+            }
+        }
+        drus.iter_mut().for_each(|dru| *dru /= self.weight);
+    }
+
+    /// The rank before which the user's running work is protected.
+    pub fn shelter(&self, ledger: &Ledger) -> Rank {
+        if self.guarantee.is_none() {
+            return Rank::FIRST;
+        }
+        match ledger.first_beyond(|sum| self.protects(sum)) {
+            Some(entry) if entry.in_gang => entry.rank.start_of_turn(),
+            Some(entry) => entry.rank,
+            None => Rank::LAST,
+        }
     }
 
     /// Whether waiting work with this cumulative request is within the guarantee.

@@ -18,7 +18,8 @@ const MAX_CACHED_NODES: usize = 1 << 27;
 #[derive(Default)]
 pub struct Filters {
     sets: Sets,
-    cache: FxHashMap<Shared<Selector>, Eligible>,
+    cache: Vec<Eligible>,
+    places: FxHashMap<Shared<Selector>, usize>,
 }
 
 /// The nodes that pass a selector, whatever their status and whatever is on them.
@@ -47,11 +48,17 @@ pub struct Tests {
 impl Filters {
     pub fn eligible(&mut self, state: &State, selector: &Shared<Selector>) -> &Eligible {
         let (nodes, feed) = (&state.facts().nodes, &state.tallies().described_nodes);
-        if self.cache.len() > MAX_SELECTORS || self.cache.len() * nodes.len() > MAX_CACHED_NODES {
-            self.cache.retain(|kept, _| kept == selector);
-        }
-        let eligible =
-            self.cache.entry(selector.clone()).or_insert_with(|| Eligible::new(selector));
+        let at = self.places.get(selector).copied().unwrap_or_else(|| {
+            if self.cache.len() >= MAX_SELECTORS
+                || self.cache.len() * nodes.len() > MAX_CACHED_NODES
+            {
+                (self.cache, self.places) = Default::default();
+            }
+            self.places.insert(selector.clone(), self.cache.len());
+            self.cache.push(Eligible::new(selector));
+            self.cache.len() - 1
+        });
+        let eligible = &mut self.cache[at];
         match feed.follow(&mut eligible.cursor) {
             Some([]) => {}
             Some(changed) if changed.len() <= nodes.len() / 4 => {
@@ -83,6 +90,12 @@ impl Eligible {
     /// What the affinities add to a node's score.
     pub fn bonus(&self, node: NodeId) -> i32 {
         self.bonuses.get(node.index()).copied().unwrap_or(0)
+    }
+
+    /// The same for the scores of the nodes from `first` on.
+    pub fn add_bonuses(&self, first: NodeId, scores: &mut [i32]) {
+        let bonuses = self.bonuses.get(first.index()..).unwrap_or_default();
+        scores.iter_mut().zip(bonuses).for_each(|(score, bonus)| *score += bonus);
     }
 
     pub fn mask(&self, node: NodeId) -> DeviceMask<'_> {

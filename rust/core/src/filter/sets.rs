@@ -65,7 +65,7 @@ impl Sets {
 
 fn each_node(state: &State, holds: impl Fn(&Node) -> bool) -> FixedBitSet {
     let nodes = &state.facts().nodes;
-    let mut set = FixedBitSet::with_capacity(nodes.len());
-    set.extend((0..nodes.len()).filter(|&at| holds(&nodes[at])));
-    set
+    let word =
+        |run: &[Node]| run.iter().rfold(0, |word, node| word << 1 | usize::from(holds(node)));
+    FixedBitSet::with_capacity_and_blocks(nodes.len(), nodes.chunks(usize::BITS as usize).map(word))
 }

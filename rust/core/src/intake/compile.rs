@@ -126,7 +126,7 @@ impl Intake {
 /// A job's lanes with no groups, and with only the revisions that records refer to.
 fn lanes_in_use(state: &State, id: JobId) -> Vec<Lane> {
     let copies =
-        state.job_tally(id).records.iter().filter_map(|&record| state.allocation(record).copy());
+        state.job_tally(id).records.iter().filter_map(|record| state.allocation(record).copy());
     let in_use: FxHashSet<_> = copies.map(|copy| (copy.lane, copy.revision)).collect();
     let lanes = (0..).map(LaneId).zip(&state.job(id).lanes).map(|(id, lane)| {
         let revisions =

@@ -64,8 +64,13 @@ pub struct Ask {
 }
 
 impl Ask {
+    #[inline]
     pub fn get(&self, resource: Resource) -> i32 {
-        self.iter().find(|&(asked, _)| asked == resource).map_or(0, |(_, amount)| amount)
+        match self.amounts.get(resource.index()) {
+            // Most asks have all of the first few resources.
+            Some(&(asked, amount)) if asked == resource => amount,
+            _ => self.iter().find(|&(asked, _)| asked == resource).map_or(0, |(_, amount)| amount),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Resource, i32)> + Clone {
@@ -93,6 +98,7 @@ impl Totals {
     }
 
     /// Adds `copies` of `ask`; a negative number takes them away.
+    #[inline]
     pub fn add_ask(&mut self, ask: &Ask, copies: i64) {
         let sums = self.widen(ask.amounts.last().map_or(0, |(last, _)| last.index() + 1));
         for (resource, amount) in ask.iter() {
@@ -115,11 +121,17 @@ impl Totals {
         &self.0
     }
 
+    #[inline]
     fn widen(&mut self, width: usize) -> &mut [i64] {
         if self.0.len() < width {
-            self.0.resize(width, 0);
+            self.grow(width);
         }
         &mut self.0
+    }
+
+    #[cold]
+    fn grow(&mut self, width: usize) {
+        self.0.resize(width, 0);
     }
 }
 

@@ -1,12 +1,13 @@
 //! Where the first copy under a `same_property` may go, since it decides for all the others.
 
-use super::{Request, Terms, count_copies};
+use super::{Request, Term, Terms, count_copies};
 use crate::filter::Filters;
-use crate::model::{NodeId, Totals};
+use crate::model::{JobId, LaneId, NodeId, Totals};
 use crate::search::Query;
-use crate::state::{CountRuleKind, Room, State, ValueId, When};
+use crate::state::{Room, State, ValueId, When};
 
 /// Narrows the finest such rule to the values that can hold the most of what is to come.
+#[inline]
 pub fn choose(
     state: &State,
     filters: &mut Filters,
@@ -14,12 +15,20 @@ pub fn choose(
     when: When,
     terms: &mut Terms,
 ) {
-    let Some((id, own_lane)) = request.group else { return };
-    let open = terms
-        .each
-        .iter()
-        .enumerate()
-        .filter(|(_, t)| *t.rule == CountRuleKind::Same && t.census.total == 0);
+    if let Some(group) = request.group.filter(|_| terms.each.iter().any(Term::needs_anchor)) {
+        narrow(state, filters, request, group, when, terms);
+    }
+}
+
+fn narrow(
+    state: &State,
+    filters: &mut Filters,
+    request: &Request,
+    (id, own_lane): (JobId, LaneId),
+    when: When,
+    terms: &mut Terms,
+) {
+    let open = terms.each.iter().enumerate().filter(|(_, term)| term.needs_anchor());
     let columns = open.filter_map(|(at, term)| Some((at, term.column?)));
     // Counted on the nodes, as a column remembers values that are gone.
     let by_value = columns.map(|(at, column)| {

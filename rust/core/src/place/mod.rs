@@ -2,11 +2,10 @@
 
 mod anchor;
 mod capacity;
+mod partition;
 mod run;
 mod terms;
 mod tournament;
-
-use rustc_hash::FxHashMap;
 
 use crate::filter::Filters;
 use crate::model::{AllocationId, Demand, JobId, LaneId, NodeId};
@@ -15,11 +14,8 @@ use crate::search::{Best, Query, Search, Tuning};
 use crate::state::{DeviceMask, Grant, Room, State, ValueId, When};
 use crate::tight::{Extras, Tight};
 pub use capacity::{Bound, Limits, bounds_on, copies_on, count_copies};
-use run::{Partitions, Run};
+use run::Runs;
 pub use terms::{Term, Terms};
-
-/// A run's memory is a few words per node.
-const MAX_RUNS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -51,13 +47,16 @@ impl<'a> Request<'a> {
 
     /// The kinds of room that it may use, best first.
     pub fn rooms(&self, state: &State) -> impl Iterator<Item = Room> + use<> {
-        let (waits, held) = (self.may_wait && state.tallies().stopping > 0, self.may_take_held);
-        let rooms = [When::Now, When::AfterExits]
-            .map(|when| [false, true].map(|ignores_hold| Room { when, ignores_hold }));
-        rooms
-            .into_iter()
-            .flatten()
-            .filter(move |room| (waits || room.when == When::Now) && (held || !room.ignores_hold))
+        const HELD: Room = Room { ignores_hold: true, ..Room::NOW };
+        const HELD_AFTER_EXITS: Room = Room { ignores_hold: true, ..Room::AFTER_EXITS };
+        let rooms: &[Room] =
+            match (self.may_wait && state.tallies().stopping > 0, self.may_take_held) {
+                (false, false) => &[Room::NOW],
+                (false, true) => &[Room::NOW, HELD],
+                (true, false) => &[Room::NOW, Room::AFTER_EXITS],
+                (true, true) => &[Room::NOW, HELD, Room::AFTER_EXITS, HELD_AFTER_EXITS],
+            };
+        rooms.iter().copied()
     }
 }
 
@@ -91,20 +90,17 @@ pub struct Placer {
     pub filters: Filters,
     free: Search,
     vacated: Search,
-    /// For the groups placed in this round: the effort spent on each, and its run if it has one.
-    efforts: FxHashMap<(JobId, LaneId), usize>,
-    runs: Vec<Run>,
-    partitions: Partitions,
+    runs: Runs,
     tight: Option<Box<Tight>>,
     tuning: Tuning,
 }
 
 impl Placer {
     pub fn new(tuning: Tuning) -> Self {
-        let (filters, efforts, runs, partitions) = Default::default();
+        let (filters, runs) = Default::default();
         let (free, vacated) =
             (Search::new(When::Now, tuning), Search::new(When::AfterExits, tuning));
-        Self { filters, free, vacated, efforts, runs, partitions, tight: None, tuning }
+        Self { filters, free, vacated, runs, tight: None, tuning }
     }
 
     pub fn tuning(&self) -> Tuning {
@@ -117,8 +113,7 @@ impl Placer {
 
     /// Runs assume that no job or node is redescribed, so they must not outlive a round.
     pub fn forget_runs(&mut self) {
-        self.efforts = FxHashMap::default();
-        self.runs.clear();
+        self.runs.forget();
     }
 
     pub fn query<'a>(&'a mut self, state: &'a State, demand: &'a Demand) -> Query<'a> {
@@ -146,8 +141,9 @@ impl Placer {
 
     /// The best of all nodes, in the best kind of room that any has.
     pub fn choose(&mut self, state: &State, request: &Request) -> Option<Choice> {
-        let terms = self.terms(state, request, When::AfterExits);
-        let Self { filters, free, vacated, efforts, runs, partitions, tight, tuning } = self;
+        let mut terms = Terms::new(state, request.group, request.failed_on);
+        anchor::choose(state, &mut self.filters, request, When::AfterExits, &mut terms);
+        let Self { filters, free, vacated, runs, tight, tuning } = self;
         let tight = Tight::refresh(tight, state, filters, tuning.indexes);
         let eligible = filters.eligible(state, &request.demand.selector);
         let query = Query { state, demand: request.demand, eligible };
@@ -157,38 +153,17 @@ impl Placer {
         for room in request.rooms(state) {
             let run_for =
                 request.group.filter(|_| room == Room::NOW && terms.suit_a_run() && tuning.indexes);
-            if let Some(run) = runs.iter_mut().find(|run| Some(run.group) == run_for) {
-                match run.best(query, &terms, request.prefer, free) {
-                    Some(node) => return Some(Choice::of(query, node, room.when)),
-                    None => continue,
+            let choice = match run_for.and_then(|group| runs.worth_having(state, group, &terms)) {
+                Some(run) => run.best(query, &terms, request.prefer, free),
+                None => {
+                    let search = if room.when == When::Now { &mut *free } else { &mut *vacated };
+                    let (node, effort) = best_by_search(search, query, request, &terms, room);
+                    run_for.inspect(|&group| runs.note_effort(group, effort));
+                    node.map(|node| Choice::of(query, node, room.when))
                 }
-            }
-            let mut best = Best::new(|node| terms.extra(node), terms.ceiling());
-            let bonus =
-                |node| if request.prefer.binary_search(&node).is_ok() { PREFERRED } else { 0 };
-            let mut judge =
-                |node| query.key(node, room).map(|key| best.judge(key, bonus(node).into()));
-            if room.ignores_hold {
-                held_nodes(state).for_each(|node| _ = judge(node));
-            } else {
-                request.prefer.iter().for_each(|&node| _ = judge(node));
-                if room.when == When::Now { &mut *free } else { &mut *vacated }
-                    .find(query, &mut best);
-            }
-            // Judging nodes one by one will soon have cost what scoring them all once would.
-            if let Some(group) = run_for {
-                let effort = efforts.entry(group).or_default();
-                *effort += best.effort;
-                let foreseen = best.effort * terms.copies_to_come().min(16) as usize;
-                if *effort + foreseen > state.facts().nodes.len() / 8 && terms.copies_to_come() > 1
-                {
-                    *effort = 0;
-                    runs.truncate(MAX_RUNS - 1);
-                    runs.insert(0, Run::new(group, partitions.for_terms(state, &terms)));
-                }
-            }
-            if let Some(node) = best.node() {
-                return Some(Choice::of(query, node, room.when));
+            };
+            if choice.is_some() {
+                return choice;
             }
         }
         None
@@ -201,6 +176,28 @@ impl Placer {
         let room = request.rooms(state).find(|&room| query.grant(node, room).is_some())?;
         Some(Choice::of(query, node, room.when))
     }
+}
+
+/// The best node, and the effort that it took.
+fn best_by_search(
+    search: &mut Search,
+    query: Query,
+    request: &Request,
+    terms: &Terms,
+    room: Room,
+) -> (Option<NodeId>, usize) {
+    let mut best = Best::new(|node| terms.extra(node), terms.ceiling());
+    let bonus = |node| if request.prefer.binary_search(&node).is_ok() { PREFERRED } else { 0 };
+    let mut judge = |node| query.key(node, room).map(|key| best.judge(key, bonus(node).into()));
+    if room.ignores_hold {
+        held_nodes(query.state).for_each(|node| _ = judge(node));
+    } else {
+        request.prefer.iter().for_each(|&node| _ = judge(node));
+        // Without terms, the best node stays the best until it is full.
+        let repeats = if terms.each.is_empty() { 0 } else { terms.copies_to_come() };
+        search.find(query, repeats.saturating_sub(1) as usize, &mut best);
+    }
+    (best.node(), best.effort)
 }
 
 #[inline(never)]

@@ -1,33 +1,89 @@
 //! Places many copies of a group that has limits or spreads, scoring all the nodes only once.
 //!
-//! One placement changes the standing of a whole rack. So nodes are grouped into cells that agree
-//! on every counted property; one tournament finds each cell's best node, and another the best
-//! cell. A change rescores its node, and the cells that share a value with it.
+//! One placement changes the standing of a whole rack. So one tournament finds the best node of
+//! each cell of a [`Partition`], and another the best cell. A change rescores its node, and the
+//! cells that share a value with it.
 
 use std::sync::Arc;
 
-use super::Terms;
-use super::tournament::Tournament;
-use crate::model::{JobId, LaneId, NodeId};
-use crate::score::{Key, Merit, PREFERRED};
-use crate::search::{Query, Search};
-use crate::state::{ColumnId, Cursor, Room, State};
+use rustc_hash::FxHashMap;
 
-const MAX_PARTITIONS: usize = 8;
+use super::partition::{Partition, Partitions};
+use super::tournament::Tournament;
+use super::{Choice, Terms};
+use crate::model::{JobId, LaneId, NodeId};
+use crate::score::{Key, Merit, NO_SCORE, PREFERRED};
+use crate::search::{Query, Search};
+use crate::state::{Cursor, State, When};
+
+/// A run's memory is a few bytes per node.
+const MAX_RUNS: usize = 16;
+/// So many nodes can be scored in bulk for the effort of judging one.
+const BULK: usize = 32;
+/// The least effort that a search takes when copies are counted by a property.
+const EFFORT_BY_PROPERTY: usize = 4;
+/// How many copies ahead the effort of the last is taken to hold.
+const FORESIGHT: usize = 16;
+
+type Group = (JobId, LaneId);
+
+/// The runs of one round.
+#[derive(Default)]
+pub struct Runs {
+    recent: Vec<Run>,
+    /// For groups without a run: the effort spent on all their copies, and on the last.
+    efforts: FxHashMap<Group, (usize, usize)>,
+    partitions: Partitions,
+}
+
+impl Runs {
+    /// A group's run, once judging nodes one by one would soon have cost what scoring all does.
+    pub fn worth_having(&mut self, state: &State, group: Group, terms: &Terms) -> Option<&mut Run> {
+        if let Some(at) = self.recent.iter().position(|run| run.group == group) {
+            return Some(&mut self.recent[at]);
+        }
+        let copies = Some(terms.copies_to_come() as usize).filter(|&copies| copies > 1)?;
+        let (spent, last) = self.efforts.get(&group).copied().unwrap_or_default();
+        let by_property = terms.each.iter().any(|term| term.column.is_some());
+        // A group that has lost its run to others must earn the next, or they would all thrash.
+        let is_fresh = by_property && !self.efforts.contains_key(&group);
+        let foreseen =
+            if is_fresh { EFFORT_BY_PROPERTY * copies } else { last * copies.min(FORESIGHT) };
+        if spent + foreseen <= state.facts().nodes.len() / BULK {
+            return None;
+        }
+        self.efforts.insert(group, (0, 0));
+        self.recent.truncate(MAX_RUNS - 1);
+        self.recent.insert(0, Run::new(group, self.partitions.for_terms(state, terms)));
+        self.recent.first_mut()
+    }
+
+    pub fn note_effort(&mut self, group: Group, effort: usize) {
+        let (spent, last) = self.efforts.entry(group).or_default();
+        (*spent, *last) = (*spent + effort, effort);
+    }
+
+    pub fn forget(&mut self) {
+        self.recent.clear();
+        self.efforts = FxHashMap::default();
+    }
+}
 
 pub struct Run {
-    pub group: (JobId, LaneId),
+    group: Group,
     partition: Arc<Partition>,
-    nodes: Tournament<Key>,
+    /// By node, with the terms that are counted by node.
+    scores: Vec<i32>,
+    heats: Tournament<Key>,
     cells: Tournament<Merit>,
     cursor: Cursor,
 }
 
 impl Run {
-    pub fn new(group: (JobId, LaneId), partition: Arc<Partition>) -> Self {
-        let nodes = Tournament::new([].into_iter(), Key::NONE);
+    fn new(group: Group, partition: Arc<Partition>) -> Self {
+        let heats = Tournament::new([].into_iter(), Key::NONE);
         let cells = Tournament::new([].into_iter(), Merit::NONE);
-        Self { group, partition, nodes, cells, cursor: Cursor::default() }
+        Self { group, partition, scores: Vec::new(), heats, cells, cursor: Cursor::default() }
     }
 
     pub fn best(
@@ -36,127 +92,67 @@ impl Run {
         terms: &Terms,
         prefer: &[NodeId],
         search: &mut Search,
-    ) -> Option<NodeId> {
-        let adjust = |key: Key| {
-            let preferred = if prefer.binary_search(&key.node()).is_ok() { PREFERRED } else { 0 };
-            let extra = terms.part(key.node(), false)? as i32;
-            Some(Key::new(key.score() + preferred + extra, key.node()))
+    ) -> Option<Choice> {
+        let Query { state, demand, eligible } = query;
+        let score_of = |node| {
+            let preferred = if prefer.binary_search(&node).is_ok() { PREFERRED } else { 0 };
+            let extra = terms.part(node, false)? as i32;
+            Some(query.rough_score(node)? + preferred + extra)
         };
-        let key_of = |node| query.key(node, Room::NOW).and_then(adjust).unwrap_or(Key::NONE);
-        match query.state.tallies().changed_nodes.follow(&mut self.cursor) {
-            Some(changed) if changed.len() <= self.partition.order.len() / 16 + 4 => {
-                changed.iter().for_each(|&node| self.update(node, key_of(node), terms));
+        match state.tallies().changed_nodes.follow(&mut self.cursor) {
+            Some(changed) if changed.len() <= self.scores.len() / 64 + 4 => {
+                changed.iter().for_each(|&node| self.update(node, score_of(node), terms));
             }
             _ => {
-                let mut keys = Vec::new();
-                search.all_keys(query, &mut keys);
+                self.scores = search.all_scores(query);
                 let by_node = terms.each.iter().filter(|term| term.column.is_none());
-                let crowded =
-                    by_node.flat_map(|term| term.census.counts.keys()).map(|&id| NodeId(id));
-                crowded
-                    .chain(prefer.iter().copied())
-                    .for_each(|node| keys[node.index()] = key_of(node));
-                self.nodes = Tournament::new(
-                    self.partition.order.iter().map(|n| keys[n.index()]),
-                    Key::NONE,
-                );
+                let crowded = by_node.flat_map(|term| term.census.counts.keys());
+                for node in crowded.map(|&id| NodeId(id)).chain(prefer.iter().copied()) {
+                    self.scores[node.index()] = score_of(node).unwrap_or(NO_SCORE);
+                }
+                let winners = self.partition.heats().map(|heat| self.winner_of(heat));
+                self.heats = Tournament::new(winners, Key::NONE);
                 self.judge_cells(terms);
             }
         }
         loop {
             let node = self.cells.winner().node()?;
-            if query.grant(node, Room::NOW).is_some() {
-                return Some(node);
+            match state.grant_given_room(node, demand, eligible.mask(node), When::Now) {
+                Some(grant) => return Some(Choice { node, grant, after: Vec::new() }),
+                None => self.update(node, None, terms),
             }
-            self.update(node, Key::NONE, terms);
         }
     }
 
-    fn update(&mut self, node: NodeId, key: Key, terms: &Terms) {
-        let partition = &*self.partition;
-        let (position, cell) = partition.places[node.index()];
-        self.nodes.set(position as usize, key);
+    fn update(&mut self, node: NodeId, score: Option<i32>, terms: &Terms) {
+        let (heat, cell) = self.partition.place_of(node);
+        self.scores[node.index()] = score.unwrap_or(NO_SCORE);
+        self.heats.set(heat, self.winner_of(heat));
         if terms.each.iter().any(|term| term.pools_values()) {
             return self.judge_cells(terms);
         }
-        let counted = terms.each.iter().filter_map(|term| term.column);
-        let sharing = counted
-            .zip(&partition.cells_by_value)
-            .filter_map(|(column, cells)| cells.get(column.of(node)? as usize));
-        for &other in sharing.flatten().filter(|&&other| other != cell).chain([&cell]) {
-            self.cells.set(other as usize, merit(&self.nodes, partition, other as usize, terms));
+        self.cells.set(cell, self.merit(cell, terms));
+        let counted = terms.each.iter().filter_map(|term| term.column).enumerate();
+        for (column, value) in counted.filter_map(|(at, column)| Some((at, column.of(node)?))) {
+            for other in self.partition.cells_with(column, value).filter(|&other| other != cell) {
+                self.cells.set(other, self.merit(other, terms));
+            }
         }
     }
 
     fn judge_cells(&mut self, terms: &Terms) {
-        let cells = 0..self.partition.starts.len() - 1;
-        let merits = cells.map(|cell| merit(&self.nodes, &self.partition, cell, terms));
+        let merits = (0..self.partition.cells.len()).map(|cell| self.merit(cell, terms));
         self.cells = Tournament::new(merits, Merit::NONE);
     }
-}
 
-fn merit(nodes: &Tournament<Key>, partition: &Partition, cell: usize, terms: &Terms) -> Merit {
-    let key = nodes.winner_of(partition.starts[cell]..partition.starts[cell + 1]);
-    let extra = (key != Key::NONE).then(|| terms.part(key.node(), true)).flatten();
-    extra.map_or(Merit::NONE, |extra| key.plus(extra))
-}
-
-/// The nodes, in cells that agree on some properties.
-pub struct Partition {
-    columns: Vec<ColumnId>,
-    order: Vec<NodeId>,
-    /// Where in `order` each cell starts, and where the last one ends.
-    starts: Vec<usize>,
-    /// By node: its place in `order`, and its cell.
-    places: Vec<(u32, u32)>,
-    /// By column, then by value.
-    cells_by_value: Vec<Vec<Vec<u32>>>,
-}
-
-/// Recent partitions, which hold for as long as no node is redescribed.
-#[derive(Default)]
-pub struct Partitions {
-    recent: Vec<Arc<Partition>>,
-    cursor: Cursor,
-}
-
-impl Partitions {
-    pub fn for_terms(&mut self, state: &State, terms: &Terms) -> Arc<Partition> {
-        if state.tallies().described_nodes.follow(&mut self.cursor) != Some(&[]) {
-            self.recent.clear();
-        }
-        let columns: Vec<_> = terms.each.iter().filter_map(|term| term.census.column).collect();
-        if let Some(known) = self.recent.iter().find(|partition| partition.columns == columns) {
-            return Arc::clone(known);
-        }
-        self.recent.truncate(MAX_PARTITIONS - 1);
-        self.recent.insert(0, Arc::new(Partition::new(state, columns)));
-        Arc::clone(&self.recent[0])
+    fn winner_of(&self, heat: usize) -> Key {
+        let members = self.partition.members(heat).iter();
+        members.map(|&node| Key::new(self.scores[node.index()], node)).fold(Key::NONE, Key::max)
     }
-}
 
-impl Partition {
-    fn new(state: &State, ids: Vec<ColumnId>) -> Self {
-        let columns: Vec<_> =
-            ids.iter().map(|&id| &state.tallies().properties.columns[id]).collect();
-        let mut order: Vec<_> = (0..state.facts().nodes.len()).map(NodeId::at).collect();
-        columns.iter().for_each(|column| order.sort_by_key(|&node| column.of(node)));
-        let mut cells_by_value: Vec<_> =
-            columns.iter().map(|c| vec![Vec::new(); c.values().len()]).collect();
-        let (mut starts, mut places) = (vec![0], vec![(0, 0); order.len()]);
-        let alike =
-            |a: &NodeId, b: &NodeId| columns.iter().all(|column| column.of(*a) == column.of(*b));
-        for (cell, members) in order.chunk_by(alike).enumerate() {
-            for (position, node) in (starts[cell]..).zip(members) {
-                places[node.index()] = (position as u32, cell as u32);
-            }
-            starts.push(starts[cell] + members.len());
-            for (column, cells) in columns.iter().zip(&mut cells_by_value) {
-                if let Some(value) = column.of(members[0]) {
-                    cells[value as usize].push(cell as u32);
-                }
-            }
-        }
-        Self { columns: ids, order, starts, places, cells_by_value }
+    fn merit(&self, cell: usize, terms: &Terms) -> Merit {
+        let key = self.heats.winner_of(self.partition.cells[cell].clone());
+        let extra = (key.score() != NO_SCORE).then(|| terms.part(key.node(), true)).flatten();
+        extra.map_or(Merit::NONE, |extra| key.plus(extra))
     }
 }

@@ -28,6 +28,7 @@ pub struct Term<'a> {
 }
 
 impl<'a> Terms<'a> {
+    #[inline]
     pub fn new(state: &'a State, group: Option<(JobId, LaneId)>, failed_on: &'a [NodeId]) -> Self {
         let Some((id, lane)) = group else { return Self::default() };
         let (job, tally) = (state.job(id), state.job_tally(id));
@@ -75,9 +76,9 @@ impl<'a> Terms<'a> {
 
     /// Whether the terms change only for the values of nodes that gain or lose a copy.
     pub fn suit_a_run(&self) -> bool {
-        let is_unsettled =
-            |term: &Term| *term.rule == CountRuleKind::Same && term.census.total == 0;
-        !self.each.is_empty() && self.failed_on.is_empty() && !self.each.iter().any(is_unsettled)
+        !self.each.is_empty()
+            && self.failed_on.is_empty()
+            && !self.each.iter().any(Term::needs_anchor)
     }
 
     pub fn copies_to_come(&self) -> u32 {
@@ -120,6 +121,11 @@ impl Term<'_> {
                 Some(weigh(*weight, deficit))
             }
         }
+    }
+
+    /// Whether it is a `same_property` with no copy yet.
+    pub fn needs_anchor(&self) -> bool {
+        matches!(self.rule, CountRuleKind::Same) && self.census.total == 0
     }
 
     /// Whether one copy can change the standing of values other than its own.

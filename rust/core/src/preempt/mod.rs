@@ -76,7 +76,7 @@ impl<'a> Preemptor<'a> {
     /// To be called before the round starts or stops any of an account's work.
     pub fn note_change(&mut self, state: &State, standings: &Standings, account: AccountId) {
         self.shelters[account.index()].get_or_insert_with(|| {
-            rules::shelter(&standings[account], &state.tallies().accounts[account.index()].ledger)
+            standings[account].shelter(&state.tallies().accounts[account.index()].ledger)
         });
     }
 
@@ -85,7 +85,7 @@ impl<'a> Preemptor<'a> {
         let allocation = state.allocation(id);
         let (account, rank) = (allocation.account, state.facts().rank(allocation));
         let tally = &state.tallies().accounts[account.index()];
-        if tally.ledger.last_before(Rank::LAST).is_some_and(|last| last.rank > rank) {
+        if tally.ledger.last().is_some_and(|last| last.rank > rank) {
             let prices = Prices::of(state, state.account(account).pool);
             self.top_dru = self.top_dru.max(standings[account].dru(&tally.active, &prices));
             self.forget_failures();

@@ -6,8 +6,8 @@
 
 use super::Setting;
 use crate::fair::{Prices, Standing};
-use crate::model::{AccountId, AllocationId, JobId, LaneId, Preemption, Totals};
-use crate::state::{Allocation, Ground, Ledger, Rank, State};
+use crate::model::{AccountId, AllocationId, JobId, Preemption, Totals};
+use crate::state::{Allocation, Ground, Rank, State};
 
 /// Two DRUs that differ only by rounding are equal.
 const CLEARLY: f64 = 1.0 + 1e-12;
@@ -61,22 +61,8 @@ impl Claim {
     }
 
     pub(super) fn outranks_own_work(&self, state: &State) -> bool {
-        let last = state.tallies().accounts[self.account.index()].ledger.last_before(Rank::LAST);
+        let last = state.tallies().accounts[self.account.index()].ledger.last();
         last.is_some_and(|entry| entry.rank.priority > self.rank.priority)
-    }
-}
-
-/// The rank before which a user's running work is protected.
-pub(super) fn shelter(standing: &Standing, ledger: &Ledger) -> Rank {
-    if standing.guarantee.is_none() {
-        return Rank::FIRST;
-    }
-    match ledger.first_beyond(|sum| standing.protects(sum)) {
-        Some(entry) if entry.in_gang => {
-            Rank { lane: LaneId(0), allocation: AllocationId(0), ..entry.rank }
-        }
-        Some(entry) => entry.rank,
-        None => Rank::LAST,
     }
 }
 
@@ -143,7 +129,7 @@ impl Court<'_> {
         let theirs = &state.tallies().accounts[failed.account.index()];
         let could_evict_them = theirs
             .ledger
-            .last_before(Rank::LAST)
+            .last()
             .is_some_and(|last| self.judge(failed.account, last.rank, &theirs.active).is_some());
         is_weaker && !could_evict_them && !claim.outranks_own_work(state)
     }

@@ -4,6 +4,7 @@
 //! therefore sees only each user's first entry of each shape: its heads.
 
 mod need;
+pub mod pace;
 mod shape;
 
 use std::collections::{BTreeMap, BTreeSet};

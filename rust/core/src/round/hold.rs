@@ -69,11 +69,7 @@ impl Round<'_, '_> {
 
     pub(super) fn may_take_held(&self, claim: &Claim) -> bool {
         self.hold(self.state.account(claim.account).pool).is_some_and(|hold| {
-            let runtime = self.state.job(claim.job).spec.expected_runtime;
-            let ends_in_time = runtime
-                .zip(hold.start)
-                .is_some_and(|(runs, start)| self.state.now() + runs.0 <= start);
-            claim.is_guaranteed || claim.rank.turn == hold.turn || ends_in_time
+            hold.admits(self.state.job(claim.job), claim.is_guaranteed, self.state.now())
         })
     }
 

@@ -60,7 +60,7 @@ struct Round<'a, 'p> {
 
 pub fn run(state: &mut State, indexes: &mut Indexes, pulse: &mut Pulse) -> Result<Outcome> {
     let Indexes { placer, standings, queue, vacancies } = indexes;
-    state.wake_ledgers();
+    state.wake_ledgers_if_contested();
     placer.forget_runs();
     let standings = standings.refresh(state);
     let (preemptor, first_new) =

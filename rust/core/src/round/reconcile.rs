@@ -7,6 +7,7 @@ use crate::model::{AllocationId, JobId, JobType, LaneId, NodeId, NodeMode, Resul
 use crate::place::Terms;
 use crate::preempt::Claim;
 use crate::queue::needs_attention;
+use crate::queue::pace::{budget, due_replacements, gated, moving_on_trial};
 use crate::state::{Effect, Phase, Reason};
 
 impl Round<'_, '_> {
@@ -54,10 +55,11 @@ impl Round<'_, '_> {
             return Ok(());
         }
         self.open_idle_gates(id, lane);
-        let (mut seating, on_trial) = (self.seating(id, lane), self.moving_on_trial(id, lane));
+        let (mut seating, on_trial) =
+            (self.seating(id, lane), moving_on_trial(self.state, id, lane));
         on_trial.iter().try_for_each(|&seat| self.replace(&mut seating, seat))?;
         let mut from = 0;
-        while self.budget(id, lane) > 0
+        while budget(self.state, id, lane) > 0
             && let Some(&seat) = self.state.roster(id, lane).moving.range(from..).next()
         {
             from = seat + 1;
@@ -99,27 +101,6 @@ impl Round<'_, '_> {
         Ok(())
     }
 
-    /// How many more of a group's copies may be put on trial.
-    fn budget(&self, id: JobId, lane: LaneId) -> u32 {
-        let job = self.state.job(id);
-        match job.group_spec(lane).max_parallel {
-            pace if pace == 0 || job.spec.gang => u32::MAX,
-            pace => pace.saturating_sub(self.state.roster(id, lane).gated),
-        }
-    }
-
-    fn gated(&self, id: JobId, lane: LaneId) -> impl Iterator<Item = u32> {
-        let seats = self.state.facts().job(id).seats.range((lane, 0)..=(lane, u32::MAX));
-        let gated = seats.filter(|(_, seat)| seat.gated).map(|(&(_, number), _)| number);
-        gated.take(self.state.roster(id, lane).gated as usize)
-    }
-
-    /// These cost no budget: they hold a gate already, and could never open it by staying.
-    fn moving_on_trial(&self, id: JobId, lane: LaneId) -> Vec<u32> {
-        let moving = &self.state.roster(id, lane).moving;
-        self.gated(id, lane).filter(|seat| moving.contains(seat)).collect()
-    }
-
     /// A system job's update does not wait for a node that can no longer be given a copy.
     fn open_idle_gates(&mut self, id: JobId, lane: LaneId) {
         if !self.state.job(id).spec.kind.is_per_node() {
@@ -127,7 +108,7 @@ impl Round<'_, '_> {
         }
         let roster = self.state.roster(id, lane);
         let empty: Vec<_> =
-            self.gated(id, lane).filter(|&seat| roster.occupant(seat).is_none()).collect();
+            gated(self.state, id, lane).filter(|&seat| roster.occupant(seat).is_none()).collect();
         for seat in empty {
             let demand = &self.state.job(id).group(lane).demand;
             let suits = self.placer.query(self.state, demand).eligible.contains(NodeId(seat));
@@ -139,16 +120,7 @@ impl Round<'_, '_> {
 
     /// Once a round has replaced all it can: the copies that lack room, and not just their turn.
     pub(super) fn blocked_replacements(&self, id: JobId) -> u32 {
-        let blocked = self.state.job(id).groups().map(|(lane, _)| {
-            match self.state.roster(id, lane).moving.len() as u32 {
-                0 => 0,
-                moving => {
-                    let on_trial = self.moving_on_trial(id, lane).len() as u32;
-                    on_trial + (moving - on_trial).min(self.budget(id, lane))
-                }
-            }
-        });
-        blocked.sum()
+        self.state.job(id).groups().map(|(lane, _)| due_replacements(self.state, id, lane)).sum()
     }
 
     /// Gives a system job a copy on every node that suits it and has none.

@@ -7,7 +7,7 @@ use crate::model::{AccountId, AllocationId, JobId, LaneId, NodeId, Result};
 use crate::place::{Choice, Request, Terms};
 use crate::preempt::{Claim, Setting};
 use crate::queue::placeable;
-use crate::state::{CountRuleKind, Effect, Eviction, Reason, Status, ValueId};
+use crate::state::{CountRuleKind, Eviction, Reason, Status, ValueId};
 
 /// How many values of a `same_property` a gang tries in one round.
 const MAX_ANCHORS: usize = 8;
@@ -92,7 +92,7 @@ impl Round<'_, '_> {
         }
         let placed = allocation.id;
         self.note_change(allocation.account);
-        self.state.apply(Effect::Issue(allocation));
+        self.state.issue(allocation);
         if let Some(preemptor) = &mut self.preemptor {
             preemptor.note_placed(self.state, self.standings, placed);
         }

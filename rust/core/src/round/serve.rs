@@ -1,7 +1,7 @@
 //! Serves one pool's queue: work within its guarantee, then the holder, then all by rising DRU.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
 use super::Round;
 use super::seat::Seating;
@@ -75,7 +75,8 @@ impl Round<'_, '_> {
             accounts.filter_map(|id| self.next_turn(id, None, prices, may_preempt)).collect();
         let mut heap: BinaryHeap<_> =
             turns.iter().enumerate().map(|(at, turn)| turn.order(at)).collect();
-        while let Some(Reverse((_, _, _, at))) = heap.pop() {
+        while let Some(mut top) = heap.peek_mut() {
+            let Reverse((.., at)) = *top;
             self.beat()?;
             let turn = &mut turns[at];
             if only_guaranteed && !turn.claim.is_guaranteed {
@@ -83,7 +84,7 @@ impl Round<'_, '_> {
             }
             match self.step(turn, prices)? {
                 Step::Placed => {
-                    heap.push(turn.order(at));
+                    *top = turn.order(at);
                     continue;
                 }
                 Step::Blocked if !self.state.facts().config.fair_share.overtake => {
@@ -91,11 +92,10 @@ impl Round<'_, '_> {
                 }
                 _ => self.sync_queue(),
             }
-            if let Some(next) =
-                self.next_turn(turn.claim.account, Some(turn.head.rank), prices, turn.may_preempt)
+            match self.next_turn(turn.claim.account, Some(turn.head.rank), prices, turn.may_preempt)
             {
-                heap.push(next.order(at));
-                *turn = next;
+                Some(next) => (*top, *turn) = (next.order(at), next),
+                None => _ = PeekMut::pop(top),
             }
         }
         Ok(true)

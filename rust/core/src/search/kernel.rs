@@ -2,7 +2,7 @@
 
 use pulp::{Arch, Simd, WithSimd};
 
-use crate::score::{Fit, UNFIT};
+use crate::score::Fit;
 
 pub const LANES: usize = 32;
 /// One bit for each lane.
@@ -32,6 +32,7 @@ impl Row {
     /// Nothing fits here.
     pub const CLOSED: Self = Self { cpu: -1, memory: -1, cpu_scale: 0.0, memory_scale: 0.0 };
 
+    #[inline(always)]
     pub fn is_open(&self) -> bool {
         (self.cpu | self.memory) >= 0
     }
@@ -45,6 +46,7 @@ impl Block {
         memory_scale: [0.0; LANES],
     };
 
+    #[inline(always)]
     pub fn row(&self, lane: usize) -> Row {
         Row {
             cpu: self.cpu[lane],
@@ -72,6 +74,16 @@ pub struct Probe {
     pub cpu: i32,
     pub memory: i32,
     pub fit: Fit,
+}
+
+impl Probe {
+    #[inline(always)]
+    pub fn score(&self, row: Row) -> i32 {
+        self.fit.score(
+            (row.cpu.wrapping_sub(self.cpu), row.cpu_scale),
+            (row.memory.wrapping_sub(self.memory), row.memory_scale),
+        )
+    }
 }
 
 /// An instruction set that this CPU has.
@@ -104,39 +116,25 @@ impl Level {
         self.name
     }
 
-    /// Scores a block, and returns the lanes that reach `floor`, which must not be negative.
-    pub fn score(self, block: &Block, probe: &Probe, floor: i32, scores: &mut Lanes<i32>) -> Mask {
-        self.arch.dispatch(Sift { lanes: Scores { block, probe: *probe }, floor, out: scores })
+    pub(super) fn run<K: WithSimd>(self, kernel: K) -> K::Output {
+        self.arch.dispatch(kernel)
     }
 
-    /// As [`Self::score`], for lanes that each stand for many nodes: none scores more than this.
-    ///
-    /// `corner` is the end of their range that scores best, and `most` their largest room.
-    pub fn bound(
-        self,
-        corner: &Block,
-        most: &Block,
-        probe: &Probe,
-        floor: i32,
-        bounds: &mut Lanes<i32>,
-    ) -> Mask {
-        self.arch.dispatch(Sift {
-            lanes: Bounds { corner, most, probe: *probe },
-            floor,
-            out: bounds,
-        })
+    /// Scores a block, and returns the lanes that reach `floor`, which must not be negative.
+    pub fn score(self, block: &Block, probe: &Probe, floor: i32, scores: &mut Lanes<i32>) -> Mask {
+        self.run(Sift { lanes: Scores { block, probe: *probe }, floor, out: scores })
     }
 
     /// The lanes that are at least `floor`.
     pub fn at_least(self, values: &Lanes<i32>, floor: i32) -> Mask {
-        self.arch.dispatch(AtLeast { values, floor })
+        self.run(AtLeast { values, floor })
     }
 }
 
 // Structs and not closures: a kernel gets its instruction set only by being inlined into the
 // dispatch, and nothing can force that on a closure.
 
-trait PerLane {
+pub trait PerLane {
     fn value(&self, lane: usize) -> i32;
 }
 
@@ -148,37 +146,15 @@ struct Scores<'a> {
 impl PerLane for Scores<'_> {
     #[inline(always)]
     fn value(&self, lane: usize) -> i32 {
-        let Self { block, probe } = self;
-        probe.fit.score(
-            (block.cpu[lane].wrapping_sub(probe.cpu), block.cpu_scale[lane]),
-            (block.memory[lane].wrapping_sub(probe.memory), block.memory_scale[lane]),
-        )
+        self.probe.score(self.block.row(lane))
     }
 }
 
-struct Bounds<'a> {
-    corner: &'a Block,
-    most: &'a Block,
-    probe: Probe,
-}
-
-impl PerLane for Bounds<'_> {
-    #[inline(always)]
-    fn value(&self, lane: usize) -> i32 {
-        let Self { corner, most, probe } = self;
-        let bound = probe.fit.score(
-            (corner.cpu[lane].wrapping_sub(probe.cpu).max(0), corner.cpu_scale[lane]),
-            (corner.memory[lane].wrapping_sub(probe.memory).max(0), corner.memory_scale[lane]),
-        );
-        let may_fit = (most.cpu[lane] >= probe.cpu) & (most.memory[lane] >= probe.memory);
-        if may_fit { bound } else { UNFIT }
-    }
-}
-
-struct Sift<'a, L> {
-    lanes: L,
-    floor: i32,
-    out: &'a mut Lanes<i32>,
+/// Gives each lane's value, and the lanes that reach `floor`.
+pub struct Sift<'a, L> {
+    pub lanes: L,
+    pub floor: i32,
+    pub out: &'a mut Lanes<i32>,
 }
 
 impl<L: PerLane> WithSimd for Sift<'_, L> {

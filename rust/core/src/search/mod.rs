@@ -8,10 +8,12 @@
 //! - for one that does not, an [`atlas`] of the nodes sorted by their room, and the log since.
 
 mod atlas;
+mod boxes;
 mod kernel;
 mod seeker;
 mod shortlist;
 mod table;
+mod tree;
 
 use crate::filter::Eligible;
 use crate::model::{CPU, Demand, MEMORY, NodeId};
@@ -60,12 +62,22 @@ impl Query<'_> {
     /// One node's key, from the state alone. Every route must agree with this.
     pub fn key(&self, node: NodeId, room: Room) -> Option<Key> {
         self.grant(node, room)?;
+        Some(Key::new(self.score(node, room), node))
+    }
+
+    /// As [`Search::all_scores`], for one node.
+    pub fn rough_score(&self, node: NodeId) -> Option<i32> {
+        let has_room = || self.state.load(node).has_room(&self.demand.ask, Room::NOW);
+        (self.eligible.contains(node) && has_room()).then(|| self.score(node, Room::NOW))
+    }
+
+    fn score(&self, node: NodeId, room: Room) -> i32 {
         let load = self.state.load(node);
         let left = |resource| {
             let left = table::narrow(load.room(resource, room)) - self.demand.ask.get(resource);
             (left, scale_of(load.line(resource).usable))
         };
-        Some(Key::new(self.fit().score(left(CPU), left(MEMORY)) + self.eligible.bonus(node), node))
+        self.fit().score(left(CPU), left(MEMORY)) + self.eligible.bonus(node)
     }
 }
 
@@ -137,21 +149,28 @@ impl Search {
         }
     }
 
-    /// Offers `best` every fitting node that could win.
-    pub fn find(&mut self, query: Query, best: &mut Best<impl Fn(NodeId) -> Option<i64>>) {
+    /// Offers `best` every fitting node that could win. The same will be asked `repeats` more times.
+    pub fn find(
+        &mut self,
+        query: Query,
+        repeats: usize,
+        best: &mut Best<impl Fn(NodeId) -> Option<i64>>,
+    ) {
         self.sync(query.state);
         let seeker = Seeker::new(query, &self.table, self.tuning.level);
         if !self.tuning.indexes || self.table.len() <= SMALL_CLUSTER {
             seeker.scan(best);
-        } else if !self.shortlists.find(&seeker, &mut self.atlas, best) {
+        } else if !self.shortlists.find(&seeker, &mut self.atlas, repeats, best) {
             best.effort += self.table.blocks.len() / 2;
             self.atlas.explore(&seeker, best);
         }
     }
 
-    /// Every node's key, or [`Key::NONE`]. Ports and single devices are not checked.
-    pub fn all_keys(&mut self, query: Query, keys: &mut Vec<Key>) {
+    /// Every node's score, or [`NO_SCORE`]. Ports and single devices are not checked.
+    ///
+    /// [`NO_SCORE`]: crate::score::NO_SCORE
+    pub fn all_scores(&mut self, query: Query) -> Vec<i32> {
         self.sync(query.state);
-        Seeker::new(query, &self.table, self.tuning.level).all_keys(keys);
+        Seeker::new(query, &self.table, self.tuning.level).all_scores()
     }
 }

@@ -6,7 +6,9 @@ use super::Query;
 use super::kernel::{LANES, Lanes, Level, Mask, Probe, lanes_of};
 use super::table::{Listing, Stamp, Table};
 use crate::model::{CPU, MEMORY, NodeId};
-use crate::score::Key;
+use crate::score::{Key, NO_SCORE, UNFIT};
+
+const FEW_ROWS: usize = 2;
 
 /// Takes nodes that fit, and says which are no longer of interest.
 pub trait Sink {
@@ -68,27 +70,33 @@ impl<'a> Seeker<'a> {
         }
     }
 
-    pub fn all_keys(&self, keys: &mut Vec<Key>) {
-        keys.clear();
-        let mut scores = [0; LANES];
-        for at in 0..self.table.blocks.len() {
-            let fitting = self.sift(at, 0, &mut scores);
-            keys.extend((0..LANES).map(|lane| {
-                let key = self.key(NodeId::at(at * LANES + lane), scores[lane]);
-                if fitting >> lane & 1 == 1 { key } else { Key::NONE }
-            }));
+    pub fn all_scores(&self) -> Vec<i32> {
+        let mut blocks = vec![[0; LANES]; self.table.blocks.len()];
+        for (at, scores) in blocks.iter_mut().enumerate() {
+            let fitting = self.sift(at, 0, scores);
+            self.query.eligible.add_bonuses(NodeId::at(at * LANES), scores);
+            lanes_of(!fitting).for_each(|lane| scores[lane] = NO_SCORE);
         }
+        blocks.into_flattened()
     }
 
     /// The rows that have changed since `then`, which the log must reach back to.
     pub fn scan_log(&self, then: Stamp, sink: &mut impl Sink) {
         let from = self.table.log_offset(then).expect("the caller checked");
-        if from == self.table.log.nodes.len() {
+        let log = &self.table.log;
+        // Between two placements there is often just one, which is not worth a whole block.
+        if log.nodes.len() - from <= FEW_ROWS {
+            for (at, &node) in log.nodes.iter().enumerate().skip(from) {
+                let fit = self.probe.score(log.blocks[at / LANES].row(at % LANES));
+                if fit != UNFIT && self.key(node, fit) > sink.bar() && self.passes(node) {
+                    sink.offer(self.key(node, fit));
+                }
+            }
             return;
         }
         let mut lanes = Mask::MAX << (from % LANES);
-        for at in from / LANES..self.table.log.blocks.len() {
-            self.scan_listed(&self.table.log, at, lanes, Stamp::MAX, sink);
+        for at in from / LANES..log.blocks.len() {
+            self.scan_listed(log, at, lanes, Stamp::MAX, sink);
             lanes = Mask::MAX;
         }
     }

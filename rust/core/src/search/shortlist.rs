@@ -44,11 +44,20 @@ struct Shortlist {
 
 impl Shortlists {
     /// Returns false if the answer is not certain, or the demand is not worth a list.
-    pub fn find(&mut self, seeker: &Seeker, atlas: &mut Atlas, best: &mut impl Sink) -> bool {
+    ///
+    /// `repeats` is how often the caller knows that it will ask again.
+    pub fn find(
+        &mut self,
+        seeker: &Seeker,
+        atlas: &mut Atlas,
+        repeats: usize,
+        best: &mut impl Sink,
+    ) -> bool {
         let (table, demand) = (seeker.table, seeker.query.demand);
         let hash = FxBuildHasher.hash_one(demand);
         let is_recent =
             |then: Stamp| table.now() - then <= REPEAT_WITHIN && table.log_offset(then).is_some();
+        let deepest = (table.len() / 8).clamp(MIN_DEPTH, MAX_DEPTH);
         let depth = match self.lists.get_mut(&hash) {
             Some(list) if list.demand == *demand && is_recent(list.as_of) => {
                 list.refresh(seeker, &mut self.found);
@@ -56,7 +65,6 @@ impl Shortlists {
                     return true;
                 }
                 // It ran short. Go deeper unless keeping it has cost more than filling it will.
-                let deepest = (table.len() / 8).clamp(MIN_DEPTH, MAX_DEPTH);
                 let deeper = (list.depth << u8::from(list.added < FILLING_COST)).min(deepest);
                 if list.drop_void(table) >= deeper / 2 && deeper == list.depth {
                     return false;
@@ -67,7 +75,7 @@ impl Shortlists {
                 self.sightings.resize(SIGHTINGS, (0, 0));
                 let slot = &mut self.sightings[hash as usize % SIGHTINGS];
                 let (seen, then) = std::mem::replace(slot, (hash, table.now()));
-                if seen != hash || !is_recent(then) {
+                if repeats == 0 && (seen != hash || !is_recent(then)) {
                     return false;
                 }
                 if self.lists.len() >= MAX_LISTS {
@@ -76,7 +84,7 @@ impl Shortlists {
                 MIN_DEPTH
             }
         };
-        let list = Shortlist::fill(seeker, atlas, depth, &mut self.found);
+        let list = Shortlist::fill(seeker, atlas, depth.max(repeats).min(deepest), &mut self.found);
         self.lists.entry(hash).insert_entry(list).into_mut().walk(table, best)
     }
 }

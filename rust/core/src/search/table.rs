@@ -87,6 +87,12 @@ impl Table {
         then.checked_sub(self.log_start).map(|offset| offset as usize)
     }
 
+    /// The nodes that have changed since `then`, each once. The log must reach back that far.
+    pub fn changes_since(&self, then: Stamp) -> impl Iterator<Item = NodeId> {
+        let logged = self.log.nodes[(then - self.log_start) as usize..].iter().zip(then + 1..);
+        logged.filter(|(node, stamp)| self.stamps[node.index()] == *stamp).map(|(&node, _)| node)
+    }
+
     /// Returns false if it had to start afresh, which voids every stamp.
     pub fn catch_up(&mut self, state: &State) -> bool {
         let Some(changed) = state.tallies().changed_nodes.follow(&mut self.cursor) else {

@@ -109,9 +109,7 @@ impl State {
                 Effect::Deployment(job, id, put_sorted(records, id, |record| record.id, new))
             }
             Effect::Issue(allocation) => {
-                facts.allocations.last_id += 1;
-                tallies.allocation(facts, &allocation, 1);
-                facts.allocations.replace(allocation.id, Some(*allocation));
+                self.put_next_allocation(*allocation);
                 Effect::Retract
             }
             Effect::Retract => {
@@ -231,6 +229,12 @@ impl State {
             facts.job_mut(job).seats.insert((lane, number), *seat);
         }
         old.map(Box::new)
+    }
+
+    pub(super) fn put_next_allocation(&mut self, allocation: Allocation) {
+        self.facts.allocations.last_id += 1;
+        self.tallies.allocation(&self.facts, &allocation, 1);
+        self.facts.allocations.replace(allocation.id, Some(allocation));
     }
 
     fn put_allocation(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, Allocations, JobRecord, Mix, Reason, Status};
+use super::{Allocation, Allocations, Job, JobRecord, Mix, Reason, Status};
 use crate::model::{
     AccountId, AllocationId, Catalog, Config, JobId, Name, NodeId, NodeMode, NodeSpec, NodeStatus,
     PoolId, RecordId, Totals, UserSpec,
@@ -176,6 +176,15 @@ pub struct Hold {
     /// When the room will be free, if everything in its way has a known run time.
     pub start: Option<f64>,
     pub amounts: Vec<(NodeId, Totals)>,
+}
+
+impl Hold {
+    /// Whether a job may take the room: its holder, guaranteed work, or work that ends in time.
+    pub fn admits(&self, job: &Job, is_guaranteed: bool, now: f64) -> bool {
+        let runtime = job.spec.expected_runtime.zip(self.start);
+        let ends_in_time = runtime.is_some_and(|(runs, start)| now + runs.0 <= start);
+        is_guaranteed || job.turn == self.turn || ends_in_time
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

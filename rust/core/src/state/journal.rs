@@ -1,6 +1,6 @@
 //! The door itself: applies effects, and remembers enough to undo or to store them.
 
-use super::{Effect, State};
+use super::{Allocation, Effect, State};
 
 #[derive(Default)]
 pub(super) struct Journal {
@@ -17,6 +17,13 @@ enum Undo {
 }
 
 impl Journal {
+    fn push_retraction(&mut self) {
+        match self.undo.last_mut() {
+            Some(Undo::Retract(count)) => *count += 1,
+            _ => self.undo.push(Undo::Retract(1)),
+        }
+    }
+
     fn last_run(&self) -> usize {
         if let Some(Undo::Retract(count)) = self.undo.last() { *count } else { 0 }
     }
@@ -38,11 +45,19 @@ impl State {
         if let Some(log) = &mut self.journal.log {
             rmp_serde::encode::write(log, &effect).expect("effects are plain data");
         }
-        match (self.perform(effect), self.journal.undo.last_mut()) {
-            (Effect::Retract, Some(Undo::Retract(count))) => *count += 1,
-            (Effect::Retract, _) => self.journal.undo.push(Undo::Retract(1)),
-            (inverse, _) => self.journal.undo.push(Undo::Effect(inverse)),
+        match self.perform(effect) {
+            Effect::Retract => self.journal.push_retraction(),
+            inverse => self.journal.undo.push(Undo::Effect(inverse)),
         }
+    }
+
+    /// Applies [`Effect::Issue`], which is most of all effects, without boxing it if it can.
+    pub fn issue(&mut self, allocation: Allocation) {
+        if self.journal.log.is_some() {
+            return self.apply(Effect::Issue(Box::new(allocation)));
+        }
+        self.put_next_allocation(allocation);
+        self.journal.push_retraction();
     }
 
     pub fn savepoint(&self) -> Savepoint {

@@ -21,6 +21,11 @@ impl Rank {
         Self { priority: Reverse(priority), turn, lane, allocation }
     }
 
+    /// Just ahead of everything of the same submission.
+    pub fn start_of_turn(self) -> Self {
+        Self { lane: LaneId(0), allocation: AllocationId(0), ..self }
+    }
+
     /// Just behind everything of the same submission.
     pub fn end_of_turn(self) -> Self {
         Self { lane: LaneId(u16::MAX), allocation: AllocationId(u64::MAX), ..self }
@@ -35,6 +40,22 @@ pub struct Entry {
     pub copies: u32,
     pub node: Option<NodeId>,
     pub in_gang: bool,
+}
+
+impl Entry {
+    /// Reads entries in a tight loop, so that the waits for their memory overlap.
+    pub fn prefetch<'a>(entries: impl Iterator<Item = &'a Self>) {
+        std::hint::black_box(entries.fold(0, |mix, entry| mix ^ entry.copies));
+    }
+}
+
+/// Some entries that lie together.
+pub struct Leaf<'a> {
+    /// About the first entry's rank. It is known without reading any entry.
+    pub from: Rank,
+    /// The sum of all earlier entries.
+    pub before: Totals,
+    pub entries: &'a [Entry],
 }
 
 const FANOUT: usize = 32;
@@ -94,8 +115,19 @@ impl Ledger {
         }
     }
 
-    pub fn last_before(&self, rank: Rank) -> Option<&Entry> {
-        self.leaf_before(rank).last()
+    pub fn last(&self) -> Option<&Entry> {
+        self.last_leaf().last()
+    }
+
+    /// The last entries, as many as lie together.
+    pub fn last_leaf(&self) -> &[Entry] {
+        let mut tree = &self.0;
+        loop {
+            match tree {
+                Tree::Leaf(entries) => return entries,
+                Tree::Branch(children) => tree = &children[children.len() - 1].tree,
+            }
+        }
     }
 
     /// The entries just before `rank`, as many as lie together. Empty only if there are none.
@@ -128,21 +160,36 @@ impl Ledger {
 
     /// Every entry, in order.
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
-        let mut stack = vec![&self.0];
-        let leaves = std::iter::from_fn(move || {
+        self.leaves().flat_map(|leaf| leaf.entries)
+    }
+
+    pub fn leaves(&self) -> impl Iterator<Item = Leaf<'_>> {
+        let (mut stack, mut sum) = (vec![(&self.0, None::<&Child>)], Totals::default());
+        std::iter::from_fn(move || {
             loop {
                 match stack.pop()? {
-                    Tree::Leaf(entries) => return Some(entries),
-                    Tree::Branch(children) => stack.extend(children.iter().rev().map(|c| &c.tree)),
+                    (Tree::Branch(children), _) => {
+                        stack.extend(children.iter().rev().map(|child| (&child.tree, Some(child))))
+                    }
+                    (Tree::Leaf(entries), child) => {
+                        let (from, before) = (child.map_or(Rank::FIRST, |c| c.from), sum.clone());
+                        child.inspect(|child| sum.add_all(&child.sum, 1));
+                        return Some(Leaf { from, before, entries });
+                    }
                 }
             }
-        });
-        leaves.flatten()
+        })
     }
 }
 
 fn child_for(children: &[Child], rank: Rank) -> usize {
-    children[1..].partition_point(|child| child.from <= rank)
+    count_while(&children[1..], |child| child.from <= rank)
+}
+
+/// As `partition_point`, but quick when it is at the end, where most new work belongs.
+#[inline]
+fn count_while<T>(items: &[T], holds: impl Fn(&T) -> bool) -> usize {
+    if items.last().is_some_and(&holds) { items.len() } else { items.partition_point(holds) }
 }
 
 /// Splits a node that is over full. Most work arrives in order, and then leaves it full.
@@ -160,7 +207,7 @@ impl Tree {
     fn insert(&mut self, entry: Entry) -> Option<Child> {
         let sibling = match self {
             Self::Leaf(entries) => {
-                let at = entries.partition_point(|other| other.rank < entry.rank);
+                let at = count_while(entries, |other| other.rank < entry.rank);
                 entries.insert(at, entry);
                 Self::Leaf(split(entries, at)?)
             }
@@ -203,9 +250,7 @@ impl Tree {
 
     fn leaf_before(&self, rank: Rank) -> Option<&[Entry]> {
         match self {
-            // Walks ask for whole leaves, and a search through a cold one is slow.
-            Self::Leaf(entries) if entries.last()?.rank < rank => Some(entries),
-            Self::Leaf(entries) => Some(&entries[..entries.partition_point(|e| e.rank < rank)])
+            Self::Leaf(entries) => Some(&entries[..count_while(entries, |e| e.rank < rank)])
                 .filter(|run| !run.is_empty()),
             Self::Branch(children) => {
                 let candidates = &children[..=child_for(children, rank)];
@@ -260,8 +305,9 @@ mod tests {
                 let mut sum = Totals::default();
                 ledger.add_before(rank, &mut sum);
                 assert_eq!(sum.get(CPU), plain.range(..rank).map(|(_, cpu)| cpu).sum());
-                let before = ledger.last_before(rank).map(|entry| &entry.rank);
+                let before = ledger.leaf_before(rank).last().map(|entry| &entry.rank);
                 assert_eq!(before, plain.range(..rank).next_back().map(|(rank, _)| rank));
+                assert_eq!(ledger.last().map(|entry| &entry.rank), plain.keys().next_back());
                 let beyond = ledger.first_beyond(|total| total.get(CPU) <= sum.get(CPU));
                 assert_eq!(
                     beyond.map(|e| &e.rank),

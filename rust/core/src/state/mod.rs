@@ -8,6 +8,7 @@ mod effect;
 mod facts;
 mod feed;
 mod handover;
+mod id_set;
 mod job;
 mod journal;
 mod ledger;
@@ -29,7 +30,7 @@ pub use facts::*;
 pub use feed::{Cursor, Feed};
 pub use job::*;
 pub use journal::Savepoint;
-pub use ledger::{Entry, Ledger, Rank};
+pub use ledger::{Entry, Leaf, Ledger, Rank};
 pub use load::{Claim, Line, Load};
 pub use mix::{Mix, Weighted};
 pub use properties::{Column, ColumnId, Properties, ValueId};
@@ -149,9 +150,17 @@ impl State {
         &self.facts.accounts[id.index()]
     }
 
-    /// The order of each user's running work is not kept until there is someone to be fair to.
+    /// The order of each user's running work is not kept until something needs it.
     pub fn wake_ledgers(&mut self) {
         self.tallies.wake_ledgers(&self.facts);
+    }
+
+    /// No decision needs it while there is nobody to be fair to, and nothing to evict or protect.
+    pub fn wake_ledgers_if_contested(&mut self) {
+        let Facts { accounts, users, config, .. } = &self.facts;
+        if accounts.len() > 1 || !users.is_empty() || config.preemption.is_some() {
+            self.wake_ledgers();
+        }
     }
 
     /// Forgets property values that no node has and columns that no job uses, once they are many.

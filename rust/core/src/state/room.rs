@@ -92,7 +92,15 @@ impl Load {
     }
 
     /// The largest amount of `resource` that one more ask could have. May be negative.
+    #[inline]
     pub fn room(&self, resource: Resource, room: Room) -> i64 {
+        if self.devices.is_empty() && self.held.is_none() && self.policies.is_none() {
+            return self.line(resource).usable - self.claim(resource, room.when).charged;
+        }
+        self.room_in_general(resource, room)
+    }
+
+    fn room_in_general(&self, resource: Resource, room: Room) -> i64 {
         let held = self.held.as_ref().filter(|_| !room.ignores_hold).map_or(0, |h| h.get(resource));
         if self.has_devices(resource) {
             // One number serves both kinds of ask, as any share fits an untouched device.
@@ -124,16 +132,19 @@ impl Load {
 
     /// Whether it may be given anything. A node that is past capacity in any resource may not.
     pub fn is_open(&self, when: When) -> bool {
-        let overfull = |resource| self.free(resource, When::AfterExits) < 0;
-        self.takes_work
-            && (when == When::Empty || !(self.is_overloaded() || self.resources().any(overfull)))
+        let is_overfull = || match self.devices.is_empty() {
+            true => {
+                self.lines.iter().any(|line| line.all.charged - line.leaving.charged > line.usable)
+            }
+            false => self.resources().any(|resource| self.free(resource, When::AfterExits) < 0),
+        };
+        self.takes_work && (when == When::Empty || !(self.is_overloaded() || is_overfull()))
     }
 
     /// Whether the amounts fit. CPU and memory always count, even for an ask without them.
     pub fn has_room(&self, ask: &Ask, room: Room) -> bool {
-        let mut amounts = ask.iter().chain([(CPU, 0), (MEMORY, 0)]);
-        self.is_open(room.when)
-            && amounts.all(|(resource, amount)| self.room(resource, room) >= amount.into())
+        let fits = |(resource, amount): (Resource, i32)| self.room(resource, room) >= amount.into();
+        self.is_open(room.when) && ask.iter().all(fits) && fits((CPU, 0)) && fits((MEMORY, 0))
     }
 
     /// The fullest device that takes a share, or the first untouched ones.
@@ -169,6 +180,7 @@ impl State {
     }
 
     /// As [`Self::grant`], for a caller that knows that the amounts fit.
+    #[inline]
     pub fn grant_given_room(
         &self,
         node: NodeId,
@@ -176,7 +188,12 @@ impl State {
         mask: DeviceMask,
         when: When,
     ) -> Option<Grant> {
-        self.load(node).grant(&self.node(node).spec, demand, mask, when)
+        let load = self.load(node);
+        if load.devices.is_empty() && !demand.ask.dedicated_cpu && demand.selector.ports.is_empty()
+        {
+            return Some(Grant::default());
+        }
+        load.grant(&self.node(node).spec, demand, mask, when)
     }
 
     pub fn free_dynamic_ports(&self, node: NodeId, network: &Name, when: When) -> usize {

@@ -6,13 +6,14 @@ use std::num::NonZeroU64;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
+use super::id_set::IdSet;
 use super::{Allocation, ColumnId, Copy, Facts, Job, Phase, Properties, Seat};
 use crate::model::{AllocationId, JobType, LaneId, NodeMode};
 
 #[derive(Clone, Default)]
 pub struct JobTally {
     /// Every allocation of the job that has a record.
-    pub records: BTreeSet<AllocationId>,
+    pub records: IdSet,
     /// By lane.
     pub rosters: Vec<Roster>,
     /// By counter.

@@ -178,7 +178,7 @@ impl Tallies {
             self.seat(facts, (id, lane, number), seat, sign);
         }
         let records = std::mem::take(&mut self.jobs[id.index()].records);
-        records.iter().for_each(|&a| self.owner(facts, facts.allocations.expect(a), sign));
+        records.iter().for_each(|a| self.owner(facts, facts.allocations.expect(a), sign));
         self.jobs[id.index()].records = records;
     }
 
@@ -198,7 +198,7 @@ impl Tallies {
 
     pub(super) fn allocation(&mut self, facts: &Facts, allocation: &Allocation, sign: i64) {
         if let Some(copy) = allocation.copy() {
-            set(&mut self.jobs[copy.job.index()].records, allocation.id, sign > 0);
+            self.jobs[copy.job.index()].records.set(allocation.id, sign > 0);
             self.touch_job(copy.job);
         }
         if !allocation.status.holds_room() {
