@@ -181,6 +181,34 @@ def test_groups_with_limits_and_soft_terms(tuning, strategy):
             plain.free += copies[:, None] * ask
 
 
+@pytest.mark.parametrize(("strategy", "noise"), [("binpack", 0), ("binpack", 2000), ("spread", 3)])
+def test_a_deep_atlas_chooses_as_the_scan_does(monkeypatch, strategy, noise):
+    """The tree grows from one shelf to three tiers, by splitting and by being drawn again."""
+    chosen = []
+    for indexes in ("on", "off"):
+        monkeypatch.setenv("FAIRPACK_INDEXES", indexes)
+        rng, cluster = np.random.default_rng(noise), fp.Cluster(fp.Config(strategy=strategy))
+        ids, nodes = np.empty(0, np.int64), []
+        for step in range(24):
+            count = [700, 2000, 18_000][step // 4] if step in (0, 4, 8) else 5
+            sizes = rng.choice([8000, 32_000], (count, 2)) - rng.integers(
+                noise + 1, size=(count, 2)
+            )
+            cluster.add_nodes(
+                fp.Node(f"{step}-{at}", {"cpu": cpu, "memory": memory})
+                for at, (cpu, memory) in enumerate(sizes.tolist())
+            )
+            cpu, memory = rng.integers(1, 9000, (2, 3000))
+            rows = cluster.place({"cpu": cpu, "memory": memory}, now=0)
+            ids = rng.permutation(np.append(ids, rows.ids[rows.ids >= 0]))
+            cluster.finish(ids[:600], now=0)
+            nodes += rows.nodes.tolist()
+        chosen.append(nodes)
+    assert chosen[0] == chosen[1]
+    assert None in chosen[0]
+    assert len(set(chosen[0])) > 10_000
+
+
 def test_an_unknown_level_is_refused(monkeypatch):
     monkeypatch.setenv("FAIRPACK_SIMD", "mmx")
     with pytest.raises(fp.InputError, match=r"FAIRPACK_SIMD: this CPU has .*portable"):

@@ -46,16 +46,56 @@ def random_job(rng, name, users, **fields):
 def checked_round(cluster, now):
     cluster.finish([], now=now)  # so that the model reads the round's prices
     model = Model(cluster)
-    scores = cluster.dru()
+    check_scores(cluster.dru(), model)
+    plan = cluster.schedule(now=now)
+    model.check(plan)
+    cluster._engine.audit()
+    return plan
+
+
+def check_scores(scores, model):
     running = sorted((w for w in model.work if w.node), key=lambda w: w.id)
     assert scores["id"].tolist() == [w.id for w in running]
     assert scores["user"].tolist() == [w.user for w in running]
     assert scores["dru"].tolist() == pytest.approx([model.dru(w) for w in running])
     assert scores["protected"].tolist() == [model.is_protected(w) for w in running]
-    plan = cluster.schedule(now=now)
-    model.check(plan)
-    cluster._engine.audit()
-    return plan
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_long_ledgers_are_scored_with_their_gangs_whole(seed):
+    rng = random.Random(seed)
+    cluster = random_cluster(rng, nodes=90)
+    cluster.set_user("ana", guarantee={"cpu": 70}, quota={})
+    for at in range(30):
+        fields = {"user": rng.choice(USERS[:2]), "priority": rng.choice([40, 50])}
+        count, gang = rng.choice([1, 2, 9, 40]), rng.random() < 0.5
+        cluster.submit(job(f"j{at}", 1, count=count, type="batch", gang=gang, **fields), now=0)
+        cluster.schedule(now=0)
+    cluster.finish(rng.sample(cluster.allocations().ids.tolist(), 20), now=0)
+    scores = cluster.dru()
+    check_scores(scores, Model(cluster))
+    (ana,) = (user for user in cluster.shares()["default"].users if user.user == "ana")
+    assert ana.at_risk.get("cpu", 0) == sum((scores["user"] == "ana") & ~scores["protected"])
+
+
+def test_scores_of_ids_that_lie_far_apart():
+    cluster = random_cluster(random.Random(0), nodes=4)
+    cluster.place({"cpu": [1, 2]}, user="old", now=0)
+    for _ in range(30):
+        cluster.finish(cluster.place({"cpu": [1, 1]}, user="brief", now=0).ids, now=0)
+    cluster.gc(force=True, now=0)
+    cluster.place({"cpu": 3}, user="new", now=0)
+    scores, capacity = cluster.dru(), cluster.shares()["default"].capacity["cpu"]
+    assert (scores["id"].tolist(), scores["user"].tolist()) == ([1, 2, 63], ["old", "old", "new"])
+    assert scores["dru"].tolist() == [1 / capacity, 3 / capacity, 3 / capacity]
+
+
+def test_work_placed_by_a_lone_user_counts_once_there_is_a_rival():
+    cluster = fp.Cluster()
+    cluster.add_nodes(node("n", 4))
+    run(cluster, job("first", 1, count=3, user="ana", type="batch"))
+    cluster.submit([job("more", 1, user="ana"), job("rival", 1, user="ben")], now=0)
+    assert [a.job for a in cluster.schedule(now=0).placed] == ["rival"]
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -5,7 +5,7 @@ use crate::model::{AccountId, PoolId, Totals};
 use crate::state::{Entry, Rank, State};
 
 /// How many leaves are fetched at once.
-const PREFETCHED: usize = 8;
+const PREFETCHED: usize = 32;
 
 /// Columns for the active allocations, in order of id.
 ///
@@ -76,19 +76,20 @@ fn each_score(state: &State, standings: &Standings, mut visit: impl FnMut(u64, u
     // Leaves of one age lie together in memory, and so do their rows. User by user is far slower.
     let mut by_age: Vec<_> = leaves.iter().map(|owned| (owned.1.from.allocation, owned)).collect();
     by_age.sort_unstable_by_key(|&(age, _)| age);
-    let shelters: Vec<_> = owned.map(|(id, tally)| standings[id].shelter(&tally.ledger)).collect();
-    let mut drus = Vec::new();
+    let terms = owned.map(|(id, tally)| {
+        (&standings[id], &prices[facts.pool_of(id).index()], standings[id].shelter(&tally.ledger))
+    });
+    let terms: Vec<_> = terms.collect();
     for batch in by_age.chunks(PREFETCHED) {
-        Entry::prefetch(batch.iter().flat_map(|(_, (_, leaf))| leaf.entries));
+        Entry::prefetch(batch.iter().map(|(_, (_, leaf))| leaf.entries));
         for &(_, &(account, ref leaf)) in batch {
-            let (standing, prices) = (&standings[account], &prices[facts.pool_of(account).index()]);
-            standing.drus(leaf, prices, &mut drus);
+            let (standing, prices, shelter) = terms[account.index()];
+            let mut drus = standing.drus(leaf, prices);
             level_gangs(leaf.entries, &mut drus, |end| {
                 let mut sum = Totals::default();
                 accounts[account.index()].ledger.add_before(end, &mut sum);
                 standing.dru(&sum, prices)
             });
-            let shelter = shelters[account.index()];
             for (entry, &dru) in leaf.entries.iter().zip(&drus) {
                 visit(entry.rank.allocation.0, account.0 + 1, dru, entry.rank < shelter);
             }

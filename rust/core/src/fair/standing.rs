@@ -2,6 +2,8 @@
 
 use std::ops::Index;
 
+use smallvec::SmallVec;
+
 use super::Prices;
 use crate::model::{
     ANY, AccountId, Catalog, MAX_TOTAL, Name, NameMap, Quantity, Resource, Round, Totals, UserSpec,
@@ -16,7 +18,7 @@ pub struct Standing {
     pub guarantee: Option<Vec<f64>>,
     pub quota: Vec<(Resource, i64)>,
     /// Only the resources that count.
-    divisors: Vec<(Resource, f64)>,
+    divisors: SmallVec<[(Resource, f64); 4]>,
     /// A share is a fixed divisor, which prices leave alone.
     follows_prices: bool,
 }
@@ -81,19 +83,23 @@ impl Standing {
     }
 
     /// The same for each entry of a leaf, counting no further than that entry.
-    pub fn drus(&self, leaf: &Leaf, prices: &Prices, drus: &mut Vec<f64>) {
+    pub fn drus(&self, leaf: &Leaf, prices: &Prices) -> [f64; Leaf::CAPACITY] {
         let prices = if self.follows_prices { prices } else { &Prices::FLAT };
-        drus.clear();
-        drus.resize(leaf.entries.len(), 0.0);
+        let [mut sums, mut drus] = [[0.0; Leaf::CAPACITY]; 2];
         for &(resource, divisor) in &self.divisors {
             let (mut sum, price) = (leaf.before.get(resource), prices.get(resource));
-            for (most, entry) in drus.iter_mut().zip(leaf.entries) {
+            for (so_far, entry) in sums.iter_mut().zip(leaf.entries) {
                 sum += i64::from(entry.ask.get(resource));
-                let share = sum as f64 / divisor * price;
+                *so_far = sum as f64;
+            }
+            // In a loop of its own, to be done in vectors.
+            for (most, sum) in drus.iter_mut().zip(&sums[..leaf.entries.len()]) {
+                let share = sum / divisor * price;
                 *most = if share > *most { share } else { *most };
             }
         }
-        drus.iter_mut().for_each(|dru| *dru /= self.weight);
+        drus[..leaf.entries.len()].iter_mut().for_each(|dru| *dru /= self.weight);
+        drus
     }
 
     /// The rank before which the user's running work is protected.

@@ -137,7 +137,7 @@ fn prefetch<'w, 'a: 'w>(walks: impl Iterator<Item = &'w mut Walk<'a>>) {
         let leaf = walk.leaf();
         &leaf[leaf.len().saturating_sub(2 + walk.passed)..]
     });
-    Entry::prefetch(ahead.collect::<Vec<_>>().into_iter().flatten());
+    Entry::prefetch(ahead);
 }
 
 pub(super) fn best_verdict(vacancies: &mut Vacancies, hearing: &mut Hearing) -> Option<Verdict> {

@@ -44,7 +44,8 @@ pub struct Entry {
 
 impl Entry {
     /// Reads entries in a tight loop, so that the waits for their memory overlap.
-    pub fn prefetch<'a>(entries: impl Iterator<Item = &'a Self>) {
+    pub fn prefetch<'a>(stretches: impl Iterator<Item = &'a [Self]>) {
+        let entries = stretches.collect::<Vec<_>>().into_iter().flatten();
         std::hint::black_box(entries.fold(0, |mix, entry| mix ^ entry.copies));
     }
 }
@@ -56,6 +57,10 @@ pub struct Leaf<'a> {
     /// The sum of all earlier entries.
     pub before: Totals,
     pub entries: &'a [Entry],
+}
+
+impl Leaf<'_> {
+    pub const CAPACITY: usize = FANOUT;
 }
 
 const FANOUT: usize = 32;

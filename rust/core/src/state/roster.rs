@@ -8,7 +8,10 @@ use rustc_hash::FxHashMap;
 
 use super::id_set::IdSet;
 use super::{Allocation, ColumnId, Copy, Facts, Job, Phase, Properties, Seat};
-use crate::model::{AllocationId, JobType, LaneId, NodeMode};
+use crate::model::{AllocationId, JobType, LaneId, NodeId, NodeMode};
+
+/// With its first copy a group gets room for the rest, up to this many, to spare growing by steps.
+const MOST_EXPECTED: u32 = 128;
 
 #[derive(Clone, Default)]
 pub struct JobTally {
@@ -110,8 +113,9 @@ impl JobTally {
         let job = &*facts.job(copy.job).job;
         let (roster, seat) = (&mut self.rosters[copy.lane.index()], copy.seat);
         let wanted = job.wants_seat(copy.lane, seat);
+        let expected = job.wanted(copy.lane).min(MOST_EXPECTED);
         if roster.occupants.len() <= seat as usize {
-            roster.occupants.resize(seat as usize + 1, None);
+            roster.occupants.resize((seat + 1).max(expected) as usize, None);
         }
         roster.occupants[seat as usize] = NonZeroU64::new(allocation.id.0).filter(|_| sign > 0);
         roster.fill(seat, wanted, sign);
@@ -129,7 +133,7 @@ impl JobTally {
         }
         for rule in &group.rules {
             if !(allocation.misplaced && job.counters[rule.counter].skips_misplaced) {
-                self.censuses[rule.counter].tally(properties, allocation, sign);
+                self.censuses[rule.counter].tally(properties, allocation.node, expected, sign);
             }
         }
     }
@@ -188,10 +192,13 @@ impl Census {
         self.counts.get(&key).copied().unwrap_or(0)
     }
 
-    fn tally(&mut self, properties: &Properties, allocation: &Allocation, sign: i64) {
-        let node = allocation.node;
+    fn tally(&mut self, properties: &Properties, node: NodeId, expected: u32, sign: i64) {
         let key = self.column.map_or(Some(node.0), |column| properties.columns[column].of(node));
         let Some(key) = key else { return };
+        if self.counts.capacity() == 0 {
+            let values = self.column.map(|column| properties.columns[column].values().len());
+            self.counts.reserve(values.unwrap_or(usize::MAX).min(expected as usize));
+        }
         count(&mut self.total, true, sign);
         let copies = self.counts.entry(key).or_default();
         count(copies, true, sign);
