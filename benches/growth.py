@@ -18,6 +18,7 @@ import fairpack as fp
 from peers import RESOURCES, draw_asks, draw_capacity
 
 NODES = 10_000
+BATCH = 250
 ASK = {"cpu": 2000, "memory": 4096}
 
 
@@ -52,16 +53,17 @@ def resident_megabytes(field: str = "VmHWM") -> float:
 
 
 def grow(nodes: int, shapes: int) -> tuple[float, float, float]:
-    """Seconds to place ten allocations a node, then to replace one; the MB that all of it took."""
+    """Seconds to place ten allocations a node, then to replace a tenth; the MB that all of it took."""
     asks, ids, before = asks_of(10 * nodes, shapes), [], resident_megabytes("VmRSS")
     cluster = cluster_of(nodes)
     fill = timed(lambda: ids.append(cluster.place(asks, now=0).ids))
-    old = np.random.default_rng(3).choice(ids[0][ids[0] >= 0], (30, 256), replace=False)
+    batches = (nodes // BATCH, BATCH)
+    old = np.random.default_rng(3).choice(ids[0][ids[0] >= 0], batches, replace=False)
 
     def churn() -> None:
         for at, batch in enumerate(old):
             cluster.finish(batch, now=0)
-            cluster.place({name: c[at * 256 :][:256] for name, c in asks.items()}, now=0)
+            cluster.place({name: c[at * BATCH :][:BATCH] for name, c in asks.items()}, now=0)
 
     replace = timed(churn) / old.size
     return fill / (10 * nodes), replace, resident_megabytes() - before
@@ -143,6 +145,16 @@ def nodes_lost() -> tuple[float, int]:
     return seconds, len(plans[0].placed)
 
 
+def blocked_gang() -> tuple[float, int]:
+    """A gang of 1,000 that holds room and is one node short: a round"""
+    cluster = fp.Cluster(fp.Config(fair_share=fp.FairShare(hold_after=1)))
+    cluster.add_nodes(fp.Node(str(at), ASK) for at in range(NODES))
+    cluster.place({"cpu": np.full(NODES - 999, 2000)}, now=0)
+    scheduled([fp.Job("gang", [fp.Group("g", 1000, ASK)], "batch", gang=True)], cluster)
+    cluster.schedule(now=2)
+    return timed(lambda: [cluster.schedule(now=3) for _ in range(20)]), 20
+
+
 CORNERS = [
     distinct_constraints,
     pinned_to_nodes,
@@ -152,6 +164,7 @@ CORNERS = [
     many_small_jobs,
     long_queue,
     nodes_lost,
+    blocked_gang,
 ]
 
 
@@ -181,7 +194,7 @@ def growth() -> bool:
 
 
 def corners() -> None:
-    print(f"| On {NODES:,} nodes | Placed | µs each |")
+    print(f"| On {NODES:,} nodes | Count | µs each |")
     for corner in CORNERS:
         seconds, placed = alone(corner)
         print(f"| {corner.__doc__} | {placed:,} | {seconds / placed * 1e6:.1f} |", flush=True)

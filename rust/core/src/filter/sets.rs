@@ -47,19 +47,18 @@ impl Sets {
         let (Target::Literal(right), false) = (&test.right, test.is_about_devices()) else {
             return each_node(state, |node| test.holds_for(&node.spec));
         };
-        let column = self.column(state, &test.left);
-        let verdicts = match test.answer_if_equal() {
-            // Pinning work to a node must not compare a string for every other node.
-            Some(answer) => {
-                let mut verdicts = vec![!answer; column.values().len()];
-                column.find(right).inspect(|&value| verdicts[value as usize] = answer);
-                verdicts
+        let (column, nodes) = (self.column(state, &test.left), state.facts().nodes.len());
+        // Pinning work to a node must not compare a string for every other node.
+        if let Some(answer) = test.answer_if_equal() {
+            let equal = column.find(right).map(|value| column.select_value(nodes, value));
+            let mut set = equal.unwrap_or_else(|| FixedBitSet::with_capacity(nodes));
+            if !answer {
+                set.toggle_range(..);
             }
-            None => {
-                column.values().iter().map(|left| test.holds(Some(left), Some(right))).collect()
-            }
-        };
-        column.select(state.facts().nodes.len(), &verdicts, test.holds(None, Some(right)))
+            return set;
+        }
+        let verdicts = column.values().iter().map(|left| test.holds(Some(left), Some(right)));
+        column.select(nodes, &verdicts.collect::<Vec<_>>(), test.holds(None, Some(right)))
     }
 }
 

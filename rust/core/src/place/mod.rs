@@ -215,7 +215,7 @@ fn choose_tightly(
     })
 }
 
-fn held_nodes(state: &State) -> impl Iterator<Item = NodeId> {
+pub fn held_nodes(state: &State) -> impl Iterator<Item = NodeId> {
     let holds = state.facts().pools.iter().filter_map(|pool| pool.hold.as_ref());
     holds.flat_map(|hold| hold.amounts.iter().map(|(node, _)| *node))
 }

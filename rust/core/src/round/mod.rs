@@ -7,6 +7,7 @@
 //! 5. Evaluations and deployments are brought up to date.
 
 mod drain;
+mod gang;
 mod hold;
 mod reconcile;
 mod reprieve;

@@ -1,16 +1,11 @@
-//! Puts one copy in its seat, or a whole gang in theirs, evicting others if the claim allows.
+//! Puts one copy in its seat, evicting others if the claim allows.
 
 use super::Round;
 use crate::fair::Prices;
-use crate::forecast::largest_first;
 use crate::model::{AccountId, AllocationId, JobId, LaneId, NodeId, Result};
-use crate::place::{Choice, Request, Terms};
+use crate::place::{Choice, Request};
 use crate::preempt::{Claim, Setting};
-use crate::queue::placeable;
-use crate::state::{CountRuleKind, Eviction, Reason, Status, ValueId};
-
-/// How many values of a `same_property` a gang tries in one round.
-const MAX_ANCHORS: usize = 8;
+use crate::state::{Eviction, Reason, ValueId};
 
 /// On what terms a group's copies are placed.
 #[derive(Clone)]
@@ -24,8 +19,8 @@ pub(super) struct Seating<'a> {
     pub claim: Option<(Claim, &'a Prices)>,
     pub shielded_until: Option<f64>,
     /// Set once a replacement has searched the whole pool for victims in vain.
-    has_searched: bool,
-    spent_anchors: Vec<ValueId>,
+    pub has_searched: bool,
+    pub spent_anchors: Vec<ValueId>,
 }
 
 impl Seating<'_> {
@@ -178,76 +173,5 @@ impl Round<'_, '_> {
                 .choose_on(self.state, request, node)
                 .expect("the trial showed that it fits"),
         )
-    }
-
-    /// Places all of a gang's open seats, or changes nothing. The lane of `terms` is not used.
-    pub(super) fn seat_gang(&mut self, terms: &Seating, reason: Reason) -> Result<bool> {
-        let peaceful = Seating { claim: None, ..terms.clone() };
-        let may_preempt = terms.claim.is_some() && self.preemptor.is_some();
-        for mut terms in std::iter::once(peaceful).chain(may_preempt.then(|| terms.clone())) {
-            while terms.spent_anchors.len() < MAX_ANCHORS {
-                let (start, first) =
-                    (self.state.savepoint(), self.state.facts().allocations.next_id());
-                let allowance = self.preemptor.as_ref().map(|preemptor| preemptor.allowance);
-                if self.seat_members(&terms, reason)? {
-                    self.start_together(first);
-                    return Ok(true);
-                }
-                let anchor = self.anchor_of(first);
-                self.state.roll_back(start);
-                self.preemptor
-                    .iter_mut()
-                    .zip(allowance)
-                    .for_each(|(p, allowance)| p.allowance = allowance);
-                match anchor.filter(|anchor| !terms.spent_anchors.contains(anchor)) {
-                    Some(anchor) => terms.spent_anchors.push(anchor),
-                    None => break,
-                }
-            }
-        }
-        Ok(false)
-    }
-
-    fn seat_members(&mut self, terms: &Seating, reason: Reason) -> Result<bool> {
-        let (id, lanes) = (terms.job, largest_first(self.state, terms.job).into_iter());
-        let lanes: Vec<_> = lanes.map(|lane| (lane, placeable(self.state, id, lane))).collect();
-        for &(lane, copies) in &lanes {
-            let seating = Seating { lane, prefer: self.seating(id, lane).prefer, ..terms.clone() };
-            let mut seat = 0;
-            for _ in 0..copies {
-                self.beat()?;
-                seat = self.state.roster(id, lane).next_vacancy(seat);
-                if self.seat(&seating, seat, reason).is_none() {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(lanes.iter().any(|&(_, copies)| copies > 0))
-    }
-
-    /// If any member from `first` on must wait for an exit, then they all do.
-    fn start_together(&mut self, first: AllocationId) {
-        let members = (first.0..self.state.facts().allocations.next_id().0).map(AllocationId);
-        let mut after: Vec<_> = members
-            .clone()
-            .flat_map(|id| &self.state.allocation(id).details().after)
-            .copied()
-            .collect();
-        after.sort_unstable();
-        after.dedup();
-        for id in members.filter(|_| !after.is_empty()) {
-            self.state.edit_allocation(id, |member| {
-                member.status = Status::Pending;
-                member.details.get_or_insert_default().after.clone_from(&after);
-            });
-        }
-    }
-
-    /// The value of its `same_property` to which a gang's first member, if placed, tied it.
-    fn anchor_of(&self, first: AllocationId) -> Option<ValueId> {
-        let member = self.state.facts().allocations.get(first)?;
-        let terms = Terms::new(self.state, member.copy().map(|copy| (copy.job, copy.lane)), &[]);
-        let mut same = terms.each.iter().filter(|term| *term.rule == CountRuleKind::Same);
-        same.next().filter(|_| same.next().is_none())?.key(member.node)
     }
 }

@@ -17,6 +17,7 @@ const DRAWING_COST: usize = 4;
 const MOVING_COST: usize = 8;
 /// Rows must be moved sooner or later, so it is done once the waste is this part of its cost.
 const HASTE: usize = 8;
+const SHORT_LOG: usize = 4 * LANES;
 
 #[derive(Default)]
 pub struct Atlas {
@@ -37,7 +38,11 @@ impl Atlas {
             self.waste += scan_cost;
             return seeker.scan(sink);
         };
-        seeker.scan_log(*as_of, sink);
+        // What is read first sets the bar for the rest, and the latest rows are often the best.
+        let log_first = age(table, *as_of) <= SHORT_LOG;
+        if log_first {
+            seeker.scan_log(*as_of, sink);
+        }
         // The boxes know only CPU and memory. If something else binds, give up in good time.
         let budget = scan_cost + LANES;
         let mut descent = Descent { tree, seeker, as_of: *as_of, in_vain: 0, budget };
@@ -46,6 +51,8 @@ impl Atlas {
         if !finished {
             sink.restart();
             seeker.scan(sink);
+        } else if !log_first {
+            seeker.scan_log(*as_of, sink);
         }
     }
 
@@ -97,7 +104,7 @@ impl Descent<'_, '_> {
             let child = shelf.children[lane] as usize;
             if tier == 0 {
                 self.in_vain +=
-                    seeker.scan_listed(&self.tree.leaves, child, Mask::MAX, self.as_of, sink);
+                    seeker.scan_listed(&self.tree.leaves, child, Mask::MAX, Some(self.as_of), sink);
             }
             if self.in_vain > self.budget || (tier > 0 && !self.visit(tier - 1, child, sink)) {
                 return false;

@@ -202,3 +202,36 @@ pub fn lanes_of(mut mask: Mask) -> impl Iterator<Item = usize> {
         lane
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Strategy;
+    use crate::score::scale_of;
+
+    /// Pinned, so that another architecture must get the same bits too.
+    #[test]
+    fn every_level_gets_the_same_bits() {
+        for level in Level::available() {
+            let (mut random, mut digest) = (fastrand::Rng::with_seed(1), crc32fast::Hasher::new());
+            for strategy in [Strategy::Binpack, Strategy::Spread].repeat(500) {
+                let mut amount = || random.i32(0..i32::MAX) >> random.u32(0..31);
+                let probe = Probe { cpu: amount(), memory: amount(), fit: Fit::new(strategy) };
+                let (mut block, mut scores) = (Block::CLOSED, [0; LANES]);
+                for lane in 0..LANES {
+                    let [cpu_scale, memory_scale] = [(); 2].map(|()| scale_of(amount().into()));
+                    block.set(
+                        lane,
+                        Row { cpu: amount(), memory: amount(), cpu_scale, memory_scale },
+                    );
+                }
+                let plain: Lanes<_> = std::array::from_fn(|lane| probe.score(block.row(lane)));
+                let reached = level.score(&block, &probe, 1 << 20, &mut scores);
+                assert_eq!(scores, plain);
+                assert!(lanes_of(reached).eq((0..LANES).filter(|&lane| plain[lane] >= 1 << 20)));
+                scores.iter().for_each(|score| digest.update(&score.to_le_bytes()));
+            }
+            assert_eq!(digest.finalize(), 4_232_862_592, "{}", level.name());
+        }
+    }
+}

@@ -96,19 +96,19 @@ impl<'a> Seeker<'a> {
         }
         let mut lanes = Mask::MAX << (from % LANES);
         for at in from / LANES..log.blocks.len() {
-            self.scan_listed(log, at, lanes, Stamp::MAX, sink);
+            self.scan_listed(log, at, lanes, None, sink);
             lanes = Mask::MAX;
         }
     }
 
-    /// One block of a listing made `as_of` then. Returns how many rows stood out in vain.
+    /// One block of a listing that is current, or was `as_of` then. Returns how many rows stood out in vain.
     #[inline]
     pub fn scan_listed(
         &self,
         listing: &Listing,
         at: usize,
         lanes: Mask,
-        as_of: Stamp,
+        as_of: Option<Stamp>,
         sink: &mut impl Sink,
     ) -> usize {
         let (mut scores, mut in_vain) = ([0; LANES], 0);
@@ -120,7 +120,8 @@ impl<'a> Seeker<'a> {
             if key <= sink.bar() {
                 continue;
             }
-            if !self.table.changed_since(key.node(), as_of) && self.passes(key.node()) {
+            let is_stale = as_of.is_some_and(|then| self.table.changed_since(key.node(), then));
+            if !is_stale && self.passes(key.node()) {
                 sink.offer(key);
             } else {
                 in_vain += 1;

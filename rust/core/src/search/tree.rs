@@ -85,18 +85,17 @@ impl Tree {
     pub fn mend(&mut self, table: &Table, nodes: &[NodeId]) {
         self.homes.resize(table.len(), NOWHERE);
         let mut changed = Vec::with_capacity(2 * nodes.len());
-        for node in nodes {
-            let home = replace(&mut self.homes[node.index()], NOWHERE);
-            if home != NOWHERE {
-                self.leaves.blocks[home as usize / LANES].close(home as usize % LANES);
-                changed.push(home as usize / LANES);
-            }
+        // Each step is a loop of its own, in which the waits for memory can overlap.
+        let homes = nodes.iter().map(|node| replace(&mut self.homes[node.index()], NOWHERE));
+        for home in homes.collect::<Vec<_>>().into_iter().filter(|&home| home != NOWHERE) {
+            self.leaves.blocks[home as usize / LANES].close(home as usize % LANES);
+            changed.push(home as usize / LANES);
         }
-        for (node, row) in nodes.iter().map(|&node| (node, table.row(node))) {
-            if row.is_open() {
-                let leaf = self.insert(node, row, &mut changed);
-                changed.push(leaf);
-            }
+        let mut rows: Vec<_> = nodes.iter().map(|&node| (node, table.row(node))).collect();
+        rows.retain(|(_, row)| row.is_open());
+        for (node, row) in rows {
+            let leaf = self.insert(node, row, &mut changed);
+            changed.push(leaf);
         }
         for height in 0..self.tiers.len() {
             changed.sort_unstable();

@@ -65,6 +65,16 @@ impl Column {
         set
     }
 
+    /// Of the first `nodes`, those that have this value. Quick when they are few.
+    pub fn select_value(&self, nodes: usize, value: ValueId) -> FixedBitSet {
+        let word = |run: &[ValueId]| match run.contains(&value) {
+            true => run.iter().rfold(0, |word, &other| word << 1 | usize::from(other == value)),
+            false => 0,
+        };
+        let known = &self.by_node[..self.by_node.len().min(nodes)];
+        FixedBitSet::with_capacity_and_blocks(nodes, known.chunks(usize::BITS as usize).map(word))
+    }
+
     fn update(&mut self, id: NodeId, node: Option<&Node>) {
         let text = node.and_then(|node| self.target.of_node(&node.spec));
         let value = text.map_or(MISSING, |text| {
