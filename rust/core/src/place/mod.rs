@@ -14,7 +14,7 @@ use crate::search::{Best, Query, Search, Tuning};
 use crate::state::{DeviceMask, Grant, Room, State, ValueId, When};
 use crate::tight::{Extras, Tight};
 pub use capacity::{Bound, Limits, bounds_on, copies_on, count_copies};
-use run::Runs;
+use run::{Route, Runs};
 pub use terms::{Term, Terms};
 
 #[derive(Clone, Copy)]
@@ -153,12 +153,13 @@ impl Placer {
         for room in request.rooms(state) {
             let run_for =
                 request.group.filter(|_| room == Room::NOW && terms.suit_a_run() && tuning.indexes);
-            let choice = match run_for.and_then(|group| runs.worth_having(state, group, &terms)) {
-                Some(run) => run.best(query, &terms, request.prefer, free),
-                None => {
+            let route = run_for.map(|group| runs.route(state, group, &terms));
+            let choice = match route.unwrap_or(Route::Search(None)) {
+                Route::Run(run) => run.best(query, &terms, request.prefer, free),
+                Route::Search(effort) => {
                     let search = if room.when == When::Now { &mut *free } else { &mut *vacated };
-                    let (node, effort) = best_by_search(search, query, request, &terms, room);
-                    run_for.inspect(|&group| runs.note_effort(group, effort));
+                    let (node, spent) = best_by_search(search, query, request, &terms, room);
+                    effort.into_iter().for_each(|effort| effort.note(spent));
                     node.map(|node| Choice::of(query, node, room.when))
                 }
             };

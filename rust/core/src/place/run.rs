@@ -20,7 +20,7 @@ use crate::state::{Cursor, State, When};
 const MAX_RUNS: usize = 16;
 /// So many nodes can be scored in bulk for the effort of judging one.
 const BULK: usize = 32;
-/// The least effort that a search takes when copies are counted by a property.
+/// The least that a search costs a copy that is counted by a property. It is charged in advance.
 const EFFORT_BY_PROPERTY: usize = 4;
 /// How many copies ahead the effort of the last is taken to hold.
 const FORESIGHT: usize = 16;
@@ -31,36 +31,49 @@ type Group = (JobId, LaneId);
 #[derive(Default)]
 pub struct Runs {
     recent: Vec<Run>,
-    /// For groups without a run: the effort spent on all their copies, and on the last.
-    efforts: FxHashMap<Group, (usize, usize)>,
+    efforts: FxHashMap<Group, Effort>,
     partitions: Partitions,
 }
 
+/// What searching has cost a group that has no run, and what it is expected to cost a copy.
+pub struct Effort {
+    spent: usize,
+    each: usize,
+}
+
+pub enum Route<'a> {
+    Run(&'a mut Run),
+    Search(Option<&'a mut Effort>),
+}
+
+impl Effort {
+    pub fn note(&mut self, effort: usize) {
+        (self.spent, self.each) = (self.spent + effort, effort);
+    }
+}
+
 impl Runs {
-    /// A group's run, once judging nodes one by one would soon have cost what scoring all does.
-    pub fn worth_having(&mut self, state: &State, group: Group, terms: &Terms) -> Option<&mut Run> {
+    /// A group gets a run once judging nodes one by one would soon cost what scoring all does.
+    pub fn route(&mut self, state: &State, group: Group, terms: &Terms) -> Route<'_> {
         if let Some(at) = self.recent.iter().position(|run| run.group == group) {
-            return Some(&mut self.recent[at]);
+            return Route::Run(&mut self.recent[at]);
         }
-        let copies = Some(terms.copies_to_come() as usize).filter(|&copies| copies > 1)?;
-        let (spent, last) = self.efforts.get(&group).copied().unwrap_or_default();
-        let by_property = terms.each.iter().any(|term| term.column.is_some());
-        // A group that has lost its run to others must earn the next, or they would all thrash.
-        let is_fresh = by_property && !self.efforts.contains_key(&group);
-        let foreseen =
-            if is_fresh { EFFORT_BY_PROPERTY * copies } else { last * copies.min(FORESIGHT) };
-        if spent + foreseen <= state.facts().nodes.len() / BULK {
-            return None;
+        let copies = terms.copies_to_come() as usize;
+        if copies <= 1 {
+            return Route::Search(None);
         }
-        self.efforts.insert(group, (0, 0));
+        let effort = self.efforts.entry(group).or_insert_with(|| {
+            let by_property = terms.each.iter().any(|term| term.column.is_some());
+            Effort { spent: if by_property { EFFORT_BY_PROPERTY * copies } else { 0 }, each: 0 }
+        });
+        if effort.spent + effort.each * copies.min(FORESIGHT) <= state.facts().nodes.len() / BULK {
+            return Route::Search(Some(effort));
+        }
+        // If it loses this run to other groups it must earn the next, or they would all thrash.
+        *effort = Effort { spent: 0, each: 0 };
         self.recent.truncate(MAX_RUNS - 1);
         self.recent.insert(0, Run::new(group, self.partitions.for_terms(state, terms)));
-        self.recent.first_mut()
-    }
-
-    pub fn note_effort(&mut self, group: Group, effort: usize) {
-        let (spent, last) = self.efforts.entry(group).or_default();
-        (*spent, *last) = (*spent + effort, effort);
+        Route::Run(&mut self.recent[0])
     }
 
     pub fn forget(&mut self) {

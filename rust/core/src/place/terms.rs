@@ -33,28 +33,20 @@ impl<'a> Terms<'a> {
         let Some((id, lane)) = group else { return Self::default() };
         let (job, tally) = (state.job(id), state.job_tally(id));
         let count = job.wanted(lane);
-        let each = job.group(lane).rules.iter().map(|rule| {
+        let settled = tally.rosters[lane.index()].settled;
+        let mut terms = Self { each: SmallVec::new(), failed_on, count, settled };
+        for rule in &job.group(lane).rules {
             let census = &tally.censuses[rule.counter];
             let column = census.column.map(|column| &state.tallies().properties.columns[column]);
-            let mut term = Term {
-                census,
-                column,
-                rule: &rule.kind,
-                anchors: None,
-                deficits: Vec::new(),
-                rest_deficit: 0.0,
-            };
+            let (anchors, deficits, rest_deficit) = Default::default();
+            let mut term =
+                Term { census, column, rule: &rule.kind, anchors, deficits, rest_deficit };
             if let (CountRuleKind::Spread { targets, .. }, Some(column)) = (&rule.kind, column) {
                 term.aim(targets, column, count);
             }
-            term
-        });
-        Self {
-            each: each.collect(),
-            failed_on,
-            count,
-            settled: tally.rosters[lane.index()].settled,
+            terms.each.push(term);
         }
+        terms
     }
 
     /// What to add to a node's score, or `None` if a limit rules it out.

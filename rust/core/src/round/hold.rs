@@ -108,7 +108,7 @@ impl Round<'_, '_> {
         }
     }
 
-    fn hold(&self, pool: PoolId) -> Option<&Hold> {
+    pub(super) fn hold(&self, pool: PoolId) -> Option<&Hold> {
         self.state.facts().pools[pool.index()].hold.as_deref()
     }
 

@@ -1,5 +1,7 @@
 //! Puts one copy in its seat, evicting others if the claim allows.
 
+use std::sync::Arc;
+
 use super::Round;
 use crate::fair::Prices;
 use crate::model::{AccountId, AllocationId, JobId, LaneId, NodeId, Result};
@@ -56,7 +58,9 @@ impl Round<'_, '_> {
     ) -> Option<AllocationId> {
         let (id, lane) = (seating.job, seating.lane);
         let record = self.state.facts().job(id);
-        let (job, demand) = (&record.job, record.job.group(lane).demand.clone());
+        // Held apart from the state, which preemption changes.
+        let job = Arc::clone(&record.job);
+        let demand = &job.group(lane).demand;
         let active = &self.state.tallies().accounts[job.account.index()].active;
         if self.standings[job.account].over_quota(active, |r| demand.ask.get(r).into()).is_some() {
             return None;
@@ -69,7 +73,7 @@ impl Round<'_, '_> {
             failed_on: &failed_on,
             spent_anchors: &seating.spent_anchors,
             may_take_held: seating.may_take_held,
-            ..Request::new(&demand)
+            ..Request::new(demand)
         };
         let choice = match seating.only {
             Some(node) => self.placer.choose_on(self.state, &request, node),

@@ -75,14 +75,18 @@ impl Round<'_, '_> {
             accounts.filter_map(|id| self.next_turn(id, None, prices, may_preempt)).collect();
         let mut heap: BinaryHeap<_> =
             turns.iter().enumerate().map(|(at, turn)| turn.order(at)).collect();
-        while let Some(mut top) = heap.peek_mut() {
+        while let (users, Some(mut top)) = (heap.len(), heap.peek_mut()) {
             let Reverse((.., at)) = *top;
             self.beat()?;
             let turn = &mut turns[at];
             if only_guaranteed && !turn.claim.is_guaranteed {
                 break;
             }
-            match self.step(turn, prices)? {
+            let mut step = self.step(turn, prices)?;
+            if step == Step::Placed && users == 1 && !only_guaranteed {
+                step = self.seat_unrivalled(turn, prices)?;
+            }
+            match step {
                 Step::Placed => {
                     *top = turn.order(at);
                     continue;
@@ -170,22 +174,44 @@ impl Round<'_, '_> {
             return Ok(Step::Blocked);
         }
         self.stop_clock(claim.account, claim.rank.turn);
-        let job = self.state.job(id);
-        if claim.is_gang
-            || self.state.roster(id, lane).next_vacancy(turn.next_seat) >= job.wanted(lane)
-        {
-            return Ok(Step::Finished);
+        Ok(self.move_on(turn, 1, prices))
+    }
+
+    /// With nobody to take turns with, an entry's further copies go on the terms of the last.
+    ///
+    /// It leaves the first that does not fit to [`Self::step`], which may preempt for it.
+    fn seat_unrivalled(&mut self, turn: &mut Turn, prices: &Prices) -> Result<Step> {
+        let seating = turn.seating.as_mut().expect("a copy has been placed");
+        let (id, lane) = (seating.job, seating.lane);
+        let pool = self.state.account(turn.claim.account).pool;
+        // Who may take held room depends on each copy's own claim.
+        if self.hold(pool).is_some() || !self.placer.tuning().indexes {
+            return Ok(Step::Placed);
         }
-        turn.sum.add_ask(&job.group(lane).demand.ask, 1);
-        turn.claim = Claim::new(
-            self.state,
-            id,
-            claim.rank,
-            &turn.sum,
-            &self.standings[claim.account],
-            prices,
-        );
-        Ok(Step::Placed)
+        seating.claim = None;
+        let (wanted, mut placed) = (self.state.job(id).wanted(lane), 0);
+        loop {
+            self.beat()?;
+            turn.next_seat = self.state.roster(id, lane).next_vacancy(turn.next_seat);
+            if turn.next_seat >= wanted
+                || self.seat(seating, turn.next_seat, Reason::Placed).is_none()
+            {
+                return Ok(self.move_on(turn, placed, prices));
+            }
+            placed += 1;
+        }
+    }
+
+    /// Makes a turn that of its entry's next copy, if there is one.
+    fn move_on(&self, turn: &mut Turn, placed: i64, prices: &Prices) -> Step {
+        let (state, Claim { job: id, rank, account, is_gang, .. }) = (&*self.state, turn.claim);
+        let (job, roster) = (state.job(id), state.roster(id, rank.lane));
+        if is_gang || roster.next_vacancy(turn.next_seat) >= job.wanted(rank.lane) {
+            return Step::Finished;
+        }
+        turn.sum.add_ask(&job.group(rank.lane).demand.ask, placed);
+        turn.claim = Claim::new(state, id, rank, &turn.sum, &self.standings[account], prices);
+        Step::Placed
     }
 
     pub(super) fn is_over_quota(&self, head: Head) -> bool {

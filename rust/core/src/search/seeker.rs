@@ -33,6 +33,7 @@ pub struct Seeker<'a> {
 }
 
 impl<'a> Seeker<'a> {
+    #[inline]
     pub fn new(query: Query<'a>, table: &'a Table, level: Level) -> Self {
         let (mut probe, mut others) =
             (Probe { cpu: 0, memory: 0, fit: query.fit() }, SmallVec::new());

@@ -52,6 +52,7 @@ impl Use {
 }
 
 impl Load {
+    #[inline]
     pub fn claim(&self, resource: Resource, when: When) -> Claim {
         let line = self.line(resource);
         match when {
