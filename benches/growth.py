@@ -53,7 +53,7 @@ def resident_megabytes(field: str = "VmHWM") -> float:
 
 
 def grow(nodes: int, shapes: int) -> tuple[float, float, float]:
-    """Seconds to place ten allocations a node, then to replace a tenth; the MB that all of it took."""
+    """Seconds to place ten allocations a node, then to replace a tenth; the MB of it all."""
     asks, ids, before = asks_of(10 * nodes, shapes), [], resident_megabytes("VmRSS")
     cluster = cluster_of(nodes)
     fill = timed(lambda: ids.append(cluster.place(asks, now=0).ids))
