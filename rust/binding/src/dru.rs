@@ -29,10 +29,15 @@ pub fn columns<'py>(py: Python<'py>, engine: &Engine) -> PyResult<Bound<'py, PyD
     let owners = owners.readonly();
     let owners =
         owners.as_slice()?[..filled].iter().map(|&owner| users[owner as usize - 1].clone());
-    let (filled, columns) = (PySlice::new(py, 0, filled as isize, 1), PyDict::new(py));
-    columns.set_item("id", ids.as_any().get_item(&filled)?)?;
+    // A view would keep the whole array alive.
+    let trim = |column: &Bound<'py, PyAny>| match filled == rows {
+        true => Ok(column.clone()),
+        false => column.get_item(PySlice::new(py, 0, filled as isize, 1))?.call_method0("copy"),
+    };
+    let columns = PyDict::new(py);
+    columns.set_item("id", trim(&ids)?)?;
     columns.set_item("user", objects(py, owners))?;
-    columns.set_item("dru", drus.as_any().get_item(&filled)?)?;
-    columns.set_item("protected", protected.as_any().get_item(&filled)?)?;
+    columns.set_item("dru", trim(&drus)?)?;
+    columns.set_item("protected", trim(&protected)?)?;
     Ok(columns)
 }

@@ -74,7 +74,7 @@ impl Standing {
     }
 
     /// The score of a cumulative request.
-    #[inline]
+    #[inline(always)]
     pub fn dru(&self, sum: &Totals, prices: &Prices) -> f64 {
         let prices = if self.follows_prices { prices } else { &Prices::FLAT };
         let shares =

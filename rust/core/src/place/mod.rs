@@ -159,7 +159,9 @@ impl Placer {
                 Route::Search(effort) => {
                     let search = if room.when == When::Now { &mut *free } else { &mut *vacated };
                     let (node, spent) = best_by_search(search, query, request, &terms, room);
-                    effort.into_iter().for_each(|effort| effort.note(spent));
+                    if let Some(effort) = effort.filter(|_| node.is_some()) {
+                        effort.note(state, &terms, spent);
+                    }
                     node.map(|node| Choice::of(query, node, room.when))
                 }
             };
@@ -194,8 +196,9 @@ fn best_by_search(
         held_nodes(query.state).for_each(|node| _ = judge(node));
     } else {
         request.prefer.iter().for_each(|&node| _ = judge(node));
-        // Without terms, the best node stays the best until it is full.
-        let repeats = if terms.each.is_empty() { 0 } else { terms.copies_to_come() };
+        // Only copies that avoid each other's nodes work their way down a list.
+        let repeats =
+            if terms.each.is_empty() || terms.values() > 0 { 0 } else { terms.copies_to_come() };
         search.find(query, repeats.saturating_sub(1) as usize, &mut best);
     }
     (best.node(), best.effort)

@@ -20,8 +20,10 @@ use crate::state::{Cursor, State, When};
 const MAX_RUNS: usize = 16;
 /// So many nodes can be scored in bulk for the effort of judging one.
 const BULK: usize = 32;
-/// The least that a search costs a copy that is counted by a property. It is charged in advance.
-const EFFORT_BY_PROPERTY: usize = 4;
+/// The effort of bringing a run up to date with one other placement.
+const UPKEEP: usize = 4;
+/// The least that a run saves on a copy that is counted by a property.
+const SAVING_BY_PROPERTY: usize = 4;
 /// How many copies ahead the effort of the last is taken to hold.
 const FORESIGHT: usize = 16;
 
@@ -35,10 +37,12 @@ pub struct Runs {
     partitions: Partitions,
 }
 
-/// What searching has cost a group that has no run, and what it is expected to cost a copy.
+/// What a run would have saved a group that has none, and would save it from here on.
+#[derive(Default)]
 pub struct Effort {
-    spent: usize,
-    each: usize,
+    wasted: usize,
+    foreseen: usize,
+    last_copy: Option<u64>,
 }
 
 pub enum Route<'a> {
@@ -47,8 +51,15 @@ pub enum Route<'a> {
 }
 
 impl Effort {
-    pub fn note(&mut self, effort: usize) {
-        (self.spent, self.each) = (self.spent + effort, effort);
+    /// Notes a search that found a node. A group that is blocked has no use for a run.
+    pub fn note(&mut self, state: &State, terms: &Terms, effort: usize) {
+        let copy = state.facts().allocations.next_id().0;
+        let Some(last) = self.last_copy.replace(copy) else { return };
+        let upkeep = UPKEEP * copy.saturating_sub(last + 1) as usize;
+        let least = if terms.values() > 0 { SAVING_BY_PROPERTY.saturating_sub(upkeep) } else { 0 };
+        let (saving, copies) = (effort.saturating_sub(upkeep), terms.copies_to_come() as usize);
+        self.wasted += saving;
+        self.foreseen = (saving * copies.min(FORESIGHT)).max(least * copies);
     }
 }
 
@@ -58,20 +69,19 @@ impl Runs {
         if let Some(at) = self.recent.iter().position(|run| run.group == group) {
             return Route::Run(&mut self.recent[at]);
         }
-        let copies = terms.copies_to_come() as usize;
-        if copies <= 1 {
+        if terms.copies_to_come() <= 1 {
             return Route::Search(None);
         }
-        let effort = self.efforts.entry(group).or_insert_with(|| {
-            let by_property = terms.each.iter().any(|term| term.column.is_some());
-            Effort { spent: if by_property { EFFORT_BY_PROPERTY * copies } else { 0 }, each: 0 }
-        });
-        if effort.spent + effort.each * copies.min(FORESIGHT) <= state.facts().nodes.len() / BULK {
+        let effort = self.efforts.entry(group).or_default();
+        if effort.wasted + effort.foreseen <= state.facts().nodes.len() / BULK + terms.values() {
             return Route::Search(Some(effort));
         }
-        // If it loses this run to other groups it must earn the next, or they would all thrash.
-        *effort = Effort { spent: 0, each: 0 };
-        self.recent.truncate(MAX_RUNS - 1);
+        // Groups that took runs from each other would spend all their time setting them up.
+        self.recent.retain(|run| run.is_in_use(state));
+        if self.recent.len() == MAX_RUNS {
+            return Route::Search(None);
+        }
+        *effort = Effort::default();
         self.recent.insert(0, Run::new(group, self.partitions.for_terms(state, terms)));
         Route::Run(&mut self.recent[0])
     }
@@ -97,6 +107,12 @@ impl Run {
         let heats = Tournament::new([].into_iter(), Key::NONE);
         let cells = Tournament::new([].into_iter(), Merit::NONE);
         Self { group, partition, scores: Vec::new(), heats, cells, cursor: Cursor::default() }
+    }
+
+    fn is_in_use(&self, state: &State) -> bool {
+        let (job, lane) = self.group;
+        let has_seats = state.roster(job, lane).settled < state.job(job).wanted(lane);
+        has_seats && self.cells.winner().node().is_some()
     }
 
     pub fn best(

@@ -73,6 +73,11 @@ impl<'a> Terms<'a> {
             && !self.each.iter().any(Term::needs_anchor)
     }
 
+    /// How many values the counted properties have between them.
+    pub fn values(&self) -> usize {
+        self.each.iter().filter_map(|term| term.column).map(|column| column.values().len()).sum()
+    }
+
     pub fn copies_to_come(&self) -> u32 {
         self.count.saturating_sub(self.settled)
     }

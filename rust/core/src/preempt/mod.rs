@@ -28,7 +28,7 @@ pub struct Preemptor<'a> {
     /// What the round itself places is not evicted by it.
     first_new: AllocationId,
     /// How many more allocations may be evicted.
-    pub allowance: u32,
+    allowance: u32,
     /// When a victim that had to be passed over could be taken.
     pub retry_at: Option<f64>,
     /// No victim in the pool that is being served has a DRU above this.
@@ -37,6 +37,13 @@ pub struct Preemptor<'a> {
     failures: FxHashMap<(Demand, bool), Claim>,
     /// Each victim's members as they were. May include evictions that were undone.
     pub evicted: Vec<Vec<Allocation>>,
+}
+
+/// What a [`Preemptor`] must return to when the state does.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    allowance: u32,
+    top_dru: f64,
 }
 
 /// What a search looks at and does not change.
@@ -71,6 +78,14 @@ impl<'a> Preemptor<'a> {
         });
         self.top_dru = exposed.fold(f64::NEG_INFINITY, f64::max);
         self.forget_failures();
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { allowance: self.allowance, top_dru: self.top_dru }
+    }
+
+    pub fn roll_back(&mut self, to: Mark) {
+        (self.allowance, self.top_dru) = (to.allowance, to.top_dru);
     }
 
     /// To be called before the round starts or stops any of an account's work.

@@ -78,7 +78,7 @@ impl Court<'_> {
     /// The ground on which running work with this cumulative request may be evicted, and its DRU.
     ///
     /// If there is none, there is none for anything that its owner ranks earlier.
-    #[inline]
+    #[inline(always)]
     pub fn judge(&self, account: AccountId, rank: Rank, sum: &Totals) -> Option<(Ground, f64)> {
         let Setting { standings, prices, claim } = self.setting;
         let standing = &standings[account];

@@ -17,8 +17,6 @@ use crate::state::{Cursor, Entry, Ledger, Load, Rank, State, When};
 /// The first band is this fraction of the highest DRU deep, and each is deeper than the last.
 const FIRST_BAND: f64 = 1.0 / 64.0;
 const BAND_GROWTH: f64 = 1.3;
-/// A walk's stride is this part of the way that it has come.
-const STRIDE_GROWTH: usize = 4;
 
 /// What each node will have free once all that is stopping has exited, by resource. Derived.
 #[derive(Default)]
@@ -105,39 +103,31 @@ impl<'a> Walk<'a> {
         self.leaf
     }
 
-    fn peek(&mut self) -> Option<Exposure> {
-        let entry = self.leaf().last()?;
-        let rank = if entry.in_gang { entry.rank.end_of_turn() } else { entry.rank };
-        Some(Exposure::new(self.dru, rank))
+    /// The entries that the next band may reach.
+    fn ahead(&mut self) -> &'a [Entry] {
+        let leaf = self.leaf();
+        &leaf[leaf.len().saturating_sub(2 + self.passed / 2)..]
     }
 
-    /// Passes one entry of a gang, or a few that are in none, and returns them.
-    ///
-    /// To credit too much costs only a hearing, so a long walk stops less often to be judged.
-    fn stride(&mut self, court: &Court) -> &'a [Entry] {
-        let ahead = self.leaf.iter().rev().take(1 + self.passed / STRIDE_GROWTH);
-        let length = ahead.take_while(|entry| !entry.in_gang).count().max(1);
-        let (leaf, passed) = self.leaf.split_at(self.leaf.len() - length);
-        passed.iter().for_each(|entry| self.sum.add_ask(&entry.ask, -1));
-        self.passed += length;
-        let entry = &passed[0];
-        self.leaf = if leaf.is_empty() { self.ledger.leaf_before(entry.rank) } else { leaf };
+    fn peek(&mut self) -> Option<(Exposure, &'a Entry)> {
+        let entry = self.leaf().last()?;
+        let rank = if entry.in_gang { entry.rank.end_of_turn() } else { entry.rank };
+        Some((Exposure::new(self.dru, rank), entry))
+    }
+
+    fn pass(&mut self, entry: &Entry, court: &Court) {
+        self.sum.add_ask(&entry.ask, -1);
+        self.passed += 1;
+        self.leaf = &self.leaf[..self.leaf.len() - 1];
+        if self.leaf.is_empty() {
+            self.leaf = self.ledger.leaf_before(entry.rank);
+        }
         self.dru = match self.leaf.last() {
             Some(next) if next.in_gang && next.rank.turn == entry.rank.turn => self.dru,
             Some(next) => court.judge(self.account, next.rank, &self.sum).map_or(-1.0, |(_, d)| d),
             None => -1.0,
         };
-        passed
     }
-}
-
-/// Fetches what lies just ahead of each walk, as many users' ledgers do not stay in the cache.
-fn prefetch<'w, 'a: 'w>(walks: impl Iterator<Item = &'w mut Walk<'a>>) {
-    let ahead = walks.map(|walk| {
-        let leaf = walk.leaf();
-        &leaf[leaf.len().saturating_sub(2 + walk.passed)..]
-    });
-    Entry::prefetch(ahead);
 }
 
 pub(super) fn best_verdict(vacancies: &mut Vacancies, hearing: &mut Hearing) -> Option<Verdict> {
@@ -152,26 +142,28 @@ pub(super) fn best_verdict(vacancies: &mut Vacancies, hearing: &mut Hearing) -> 
     let (mut best, mut depth) = (None::<Verdict>, FIRST_BAND);
 
     // The most exposed go first, so that one victim often settles it even among equal users.
-    let leads = |walk: &mut Walk| (walk.dru == top).then(|| walk.peek()).flatten();
+    let leads = |walk: &mut Walk| (walk.dru == top).then(|| walk.peek().map(|(e, _)| e)).flatten();
     let exposures = walks.iter_mut().map(leads).enumerate();
     let first = exposures.min_by_key(|&(_, exposure)| Reverse(exposure))?.0;
     walks.swap(0, first);
 
     while top >= 0.0 && best.as_ref().is_none_or(|best| best.exposure.dru() <= top) {
         let floor = (top * (1.0 - depth)).max(0.0);
-        prefetch(walks.iter_mut().filter(|walk| walk.dru >= floor));
+        let in_band = walks.iter_mut().filter(|walk| walk.dru >= floor);
+        // Many users' ledgers do not stay in the cache.
+        Entry::prefetch(in_band.map(Walk::ahead));
         for walk in &mut walks {
             while walk.dru >= floor {
-                let bar = |best: &Option<Verdict>| best.as_ref().map(|best| best.exposure);
-                if walk.peek() <= bar(&best) {
+                let bar = best.as_ref().map(|best| best.exposure);
+                let Some((_, entry)) = walk.peek().filter(|&(exposure, _)| Some(exposure) > bar)
+                else {
                     walk.dru = -1.0;
                     break;
-                }
-                for entry in walk.stride(court).iter().rev() {
-                    let node = entry.node.expect("running work has a node");
-                    if credit.add(node, &entry.ask) && !heard.put(node.index()) {
-                        best = hearing.hear(node, bar(&best)).or(best);
-                    }
+                };
+                walk.pass(entry, court);
+                let node = entry.node.expect("running work has a node");
+                if credit.add(node, &entry.ask) && !heard.put(node.index()) {
+                    best = hearing.hear(node, bar).or(best);
                 }
             }
         }

@@ -135,6 +135,8 @@ impl Queue {
     }
 
     /// All of an account's work, running and waiting, that ranks before `rank`.
+    ///
+    /// What runs is left out while the ledgers sleep, which they do only if it decides nothing.
     pub fn sum_before(&self, state: &State, account: AccountId, rank: Rank) -> Totals {
         let mut sum = Totals::default();
         state.tallies().accounts[account.index()].ledger.add_before(rank, &mut sum);

@@ -5,6 +5,7 @@ use super::seat::Seating;
 use crate::forecast::largest_first;
 use crate::model::{AllocationId, Result};
 use crate::place::{Terms, count_copies, held_nodes};
+use crate::preempt::Preemptor;
 use crate::queue::placeable;
 use crate::state::{CountRuleKind, Reason, Room, Status, ValueId, When};
 
@@ -22,17 +23,14 @@ impl Round<'_, '_> {
             while terms.spent_anchors.len() < MAX_ANCHORS {
                 let (start, first) =
                     (self.state.savepoint(), self.state.facts().allocations.next_id());
-                let allowance = self.preemptor.as_ref().map(|preemptor| preemptor.allowance);
+                let mark = self.preemptor.as_ref().map(Preemptor::mark);
                 if self.seat_members(&terms, reason)? {
                     self.start_together(first);
                     return Ok(true);
                 }
                 let anchor = self.anchor_of(first);
                 self.state.roll_back(start);
-                self.preemptor
-                    .iter_mut()
-                    .zip(allowance)
-                    .for_each(|(p, allowance)| p.allowance = allowance);
+                self.preemptor.iter_mut().zip(mark).for_each(|(p, mark)| p.roll_back(mark));
                 match anchor.filter(|anchor| !terms.spent_anchors.contains(anchor)) {
                     Some(anchor) => terms.spent_anchors.push(anchor),
                     None => break,

@@ -83,7 +83,7 @@ impl Round<'_, '_> {
                 break;
             }
             let mut step = self.step(turn, prices)?;
-            if step == Step::Placed && users == 1 && !only_guaranteed {
+            if step == Step::Placed && users == 1 && !only_guaranteed && !turn.may_preempt {
                 step = self.seat_unrivalled(turn, prices)?;
             }
             match step {
@@ -177,18 +177,17 @@ impl Round<'_, '_> {
         Ok(self.move_on(turn, 1, prices))
     }
 
-    /// With nobody to take turns with, an entry's further copies go on the terms of the last.
+    /// With nobody to take turns with or to evict, further copies go on the terms of the last.
     ///
-    /// It leaves the first that does not fit to [`Self::step`], which may preempt for it.
+    /// It leaves the first that fails to [`Self::step`], which finds out why.
     fn seat_unrivalled(&mut self, turn: &mut Turn, prices: &Prices) -> Result<Step> {
-        let seating = turn.seating.as_mut().expect("a copy has been placed");
+        let seating = turn.seating.as_ref().expect("a copy has been placed");
         let (id, lane) = (seating.job, seating.lane);
         let pool = self.state.account(turn.claim.account).pool;
         // Who may take held room depends on each copy's own claim.
         if self.hold(pool).is_some() || !self.placer.tuning().indexes {
             return Ok(Step::Placed);
         }
-        seating.claim = None;
         let (wanted, mut placed) = (self.state.job(id).wanted(lane), 0);
         loop {
             self.beat()?;

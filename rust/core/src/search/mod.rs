@@ -149,7 +149,7 @@ impl Search {
         }
     }
 
-    /// Offers `best` every fitting node that could win. The same will be asked `repeats` more times.
+    /// Offers `best` every fitting node that could win. It will be asked `repeats` more times.
     pub fn find(
         &mut self,
         query: Query,

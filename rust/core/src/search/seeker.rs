@@ -102,7 +102,9 @@ impl<'a> Seeker<'a> {
         }
     }
 
-    /// One block of a listing that is current, or was `as_of` then. Returns how many rows stood out in vain.
+    /// One block of a listing that is current, or was `as_of` then.
+    ///
+    /// Returns how many rows stood out in vain.
     #[inline]
     pub fn scan_listed(
         &self,

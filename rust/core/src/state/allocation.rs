@@ -177,11 +177,6 @@ impl Details {
     pub fn of(details: &Option<Box<Self>>) -> &Self {
         details.as_deref().unwrap_or(&NO_DETAILS)
     }
-
-    /// `None` if there is nothing to keep.
-    pub fn boxed(self) -> Option<Box<Self>> {
-        (self != NO_DETAILS).then(|| Box::new(self))
-    }
 }
 
 impl Allocation {

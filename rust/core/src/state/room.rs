@@ -117,10 +117,11 @@ impl Load {
         let (usable, claim) = (self.line(resource).usable, self.claim(resource, room.when));
         let mut left = usable - claim.charged;
         if self.policies.is_some() && usable > 0 {
-            if matches!(self.policy(resource), Policy::Unchecked(_)) {
-                left = i32::MAX.into();
-            }
-            left = left.min(self.request_cap(resource).map_or(left, |cap| cap - claim.requested));
+            let under_cap = self.request_cap(resource).map(|cap| cap - claim.requested);
+            left = match self.policy(resource) {
+                Policy::Unchecked(_) => under_cap.unwrap_or(i32::MAX.into()),
+                _ => left.min(under_cap.unwrap_or(left)),
+            };
         }
         (left - held).max(left.min(0))
     }
@@ -201,6 +202,8 @@ impl State {
         let spec = &self.node(node).spec;
         let (low, high) = spec.dynamic_ports;
         let bound = self.load(node).ports.range((network.clone(), low)..=(network.clone(), high));
+        // A port may have been reserved after it was bound.
+        let bound = bound.filter(|((_, port), _)| spec.reserved_ports.binary_search(port).is_err());
         let taken = bound.filter(|(_, taken)| taken.at(when) > 0).count();
         let reserved =
             spec.reserved_ports.iter().filter(|port| (low..=high).contains(port)).count();
