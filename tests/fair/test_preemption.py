@@ -1,3 +1,5 @@
+import itertools
+import random
 from collections import Counter
 
 import pytest
@@ -251,3 +253,77 @@ def test_a_gang_requeues_whole_when_a_member_fails():
     assert not cluster.schedule(now=100).placed
     cluster.finish(others, now=100)
     assert len(cluster.schedule(now=100).placed) == 3
+
+
+def test_a_gang_is_given_every_port_that_is_left():
+    cluster, port = cluster_of(node("n", dynamic_ports=(20000, 20003))), [fp.Port("http")]
+    run(cluster, job("first", ports=port))
+    cluster.update_nodes(node("n", dynamic_ports=(20000, 20003), reserved_ports=[20000]))
+    assert len(run(cluster, job("gang", count=3, ports=port, gang=True)).placed) == 3
+
+
+def test_a_gang_is_given_all_of_a_large_overcommit():
+    admission = {"net": fp.Unchecked(max_overcommit=4)}
+    cluster = cluster_of(node("n", resources={"net": 10**9}), admission=admission)
+    gang = job("gang", 1, {"net": 5 * 10**8}, count=8, gang=True)
+    assert len(run(cluster, gang).placed) == 8
+
+
+def test_how_far_a_failed_gang_got_changes_nothing_for_others(monkeypatch):
+    def pinned(name, cpu, on, **fields):
+        rule = fp.Constraint("${node.unique.id}", "=", on)
+        return job(name, cpu, user=name[0], constraints=[rule], **fields)
+
+    plans = []
+    for indexes in ("on", "off"):
+        monkeypatch.setenv("FAIRPACK_INDEXES", indexes)
+        cluster = preempting(node("a", 100), node("c", 100), node("z", 455))
+        gang = pinned("A1", 10, "g", count=10, gang=True)
+        run(cluster, gang, pinned("C1", 125, "e"), pinned("A2", 100, "a"), pinned("C2", 100, "c"))
+        cluster.add_nodes([node("g", 100), node("b", 120), node("e", 125)])
+        cluster.adopt([fp.Adoption(on, resources={"cpu": 10}, user="D") for on in "gb"], now=0)
+        plans.append(run(cluster, pinned("B1", 120, "b"), pinned("B2", 20, "c")))
+    assert plans[0] == plans[1]
+
+
+def test_no_round_is_due_for_a_node_that_could_never_be_freed():
+    cluster = cluster_of(
+        *(node(f"n{at}", 20) for at in range(20)),
+        strategy="spread",
+        preemption=fp.Preemption(min_runtime=100),
+        users=[fp.User("ana", guarantee={"cpu": 200})],
+        fair_share=fp.FairShare(hold_after=None),
+    )
+    run(cluster, job("halves", 10, count=40, type="batch", user="ana"))
+    assert run(cluster, job("whole", 20, user="ben"), now=1).due is None
+
+
+@pytest.mark.parametrize("seed", [*range(30), 935, 1129])
+def test_a_restored_cluster_evicts_the_same_among_gangs(seed):
+    """All of a gang's nodes tie, and a restored ledger has other leaves."""
+    rng, names = random.Random(seed), map(str, itertools.count())
+    nodes, slots = rng.randint(10, 40), rng.choice([2, 3, 4])
+    cluster = cluster_of(
+        *(node(f"n{at}", slots) for at in range(nodes)),
+        strategy="spread",
+        preemption=fp.Preemption(),
+        fair_share=fp.FairShare(hold_after=None),
+    )
+
+    def work():
+        count, user, gang = rng.randint(2, nodes), rng.choice("ab"), rng.random() < 0.35
+        priority = rng.choice([50, 50, 60])
+        return job(
+            next(names), 1, count=count, type="batch", user=user, gang=gang, priority=priority
+        )
+
+    for now in range(4):
+        run(cluster, *(work() for _ in range(rng.randint(2, 6))), now=now)
+        ended = [a.id for a in cluster.allocations(status="running") if rng.random() < 0.15]
+        cluster.finish(
+            [*cluster.allocations(status="stopping").ids, *ended * (now < 3)], now=now + 1
+        )
+    count = rng.randint(1, nodes)
+    cluster.submit(job("large", rng.randint(2, slots), count=count, user="c"), now=4)
+    restored = fp.Cluster.restore(cluster.snapshot())
+    assert cluster.schedule(now=4) == restored.schedule(now=4)
