@@ -2,6 +2,7 @@
 
 mod adopt;
 mod batch;
+mod catalogue;
 mod jobs;
 mod measure;
 mod metrics;

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::judge::{Judge, spell_port};
+use super::judge::Judge;
 use super::queue::hold_in;
 use super::reason::{Kind, Obstacle, Reason, Reasons};
+use super::spelling::spell_port;
 use crate::cluster::Cluster;
 use crate::model::{JobId, JobSpec, LaneId, MAX_COUNT, Name, NodeId, Pulse, Result, require};
 use crate::place::{Bound, Limits, Request, bounds_on, copies_on};

@@ -3,12 +3,13 @@
 use fixedbitset::FixedBitSet;
 
 use super::reason::{Kind, Obstacle, Shortage};
+use super::spelling::{spell_constraint, spell_limit, spell_port};
 use crate::matching::Test;
 use crate::model::{
-    CPU, ConstraintSpec, MEMORY, Name, NodeId, NodeMode, NodeSpec, NodeStatus, PortSpec, Quantity,
-    Resource, SWAP, Target, WHOLE_DEVICE,
+    CPU, MEMORY, Name, NodeId, NodeMode, NodeSpec, NodeStatus, PortSpec, Quantity, Resource, SWAP,
+    WHOLE_DEVICE,
 };
-use crate::place::{Term, Terms};
+use crate::place::Terms;
 use crate::search::Query;
 use crate::state::{CountRuleKind, DeviceMask, Load, Room, When};
 use crate::tight::Tight;
@@ -296,34 +297,4 @@ fn release_of(version: &str) -> Option<&str> {
         .trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     (!suffix.is_empty() && !suffix.starts_with('+'))
         .then(|| &version[..version.len() - suffix.len()])
-}
-
-fn spell_constraint(spec: &ConstraintSpec) -> Name {
-    format!("{} {} {}", spec.attribute, spec.operator, &*spec.value).trim().into()
-}
-
-pub fn spell_port(port: &PortSpec) -> Name {
-    let what = port.number.map_or("dynamic ports".into(), |number| format!("port {number}"));
-    if &*port.network == "default" { what } else { format!("{what} on {}", port.network) }.into()
-}
-
-fn spell_limit(term: &Term) -> Name {
-    let Some(column) = term.column else { return "distinct_hosts".into() };
-    let property = match &column.target {
-        Target::NodeId => "${node.unique.id}".into(),
-        Target::NodeName => "${node.unique.name}".into(),
-        Target::Datacenter => "${node.datacenter}".into(),
-        Target::Class => "${node.class}".into(),
-        Target::Pool => "${node.pool}".into(),
-        Target::Attribute(key) => format!("${{attr.{key}}}"),
-        Target::Meta(key) => format!("${{meta.{key}}}"),
-        Target::Literal(text) => text.to_string(),
-        _ => unreachable!("copies are counted only by a node's properties"),
-    };
-    match term.rule {
-        CountRuleKind::AtMost(limit) => format!("{property} distinct_property {limit}"),
-        CountRuleKind::Same => format!("{property} same_property"),
-        _ => property,
-    }
-    .into()
 }

@@ -9,6 +9,7 @@ mod need;
 mod outlook;
 mod queue;
 mod reason;
+mod spelling;
 mod survey;
 
 use serde::Serialize;

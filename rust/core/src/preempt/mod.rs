@@ -3,6 +3,7 @@
 //! [`rules`] say who may evict whom, [`hearing`] settles the matter for one node, and [`sieve`]
 //! finds the few nodes that are worth a hearing.
 
+mod credit;
 mod hearing;
 mod rules;
 mod sieve;
@@ -13,11 +14,11 @@ use crate::fair::{Prices, Standings};
 use crate::model::{AccountId, AllocationId, Demand, NodeId, PoolId, Preemption};
 use crate::place::{Placer, Request};
 use crate::state::{Allocation, CountRule, Rank, State, When};
+pub use credit::Vacancies;
 use hearing::Hearing;
 pub use hearing::Victim;
 pub use rules::Claim;
 use rules::Court;
-pub use sieve::Vacancies;
 
 /// The state of preemption during one round.
 pub struct Preemptor<'a> {

@@ -4,7 +4,7 @@
 //! that an earlier victim fits again. Nobody has been told yet, so it simply stays.
 
 use super::Round;
-use crate::model::{AllocationId, WHOLE_DEVICE};
+use crate::model::WHOLE_DEVICE;
 use crate::place::Terms;
 use crate::state::{Allocation, Effect, Phase, Reason, Room, Status, When};
 
@@ -40,9 +40,7 @@ impl Round<'_, '_> {
 
         let leaving = self.state.allocations_on(node).filter(|a| a.status == Status::Stopping);
         let leaving: Vec<_> = leaving.map(|allocation| allocation.id).collect();
-        let heirs =
-            self.state.tallies().heirs.range((id, AllocationId(0))..=(id, AllocationId(u64::MAX)));
-        for heir in heirs.map(|&(_, heir)| heir).collect::<Vec<_>>() {
+        for heir in self.state.heirs_of(id).collect::<Vec<_>>() {
             self.state.edit_allocation(heir, |heir| {
                 let after = &mut heir.details.get_or_insert_default().after;
                 after.retain(|other| *other != id && !leaving.contains(other));

@@ -67,7 +67,10 @@ const FANOUT: usize = 32;
 
 /// A B-tree whose branches know their sums. Nodes are dropped when empty, and never merged.
 #[derive(Clone)]
-pub struct Ledger(Tree);
+pub struct Ledger {
+    root: Tree,
+    len: usize,
+}
 
 #[derive(Clone)]
 enum Tree {
@@ -85,30 +88,36 @@ struct Child {
 
 impl Default for Ledger {
     fn default() -> Self {
-        Self(Tree::Leaf(Vec::new()))
+        Self { root: Tree::EMPTY, len: 0 }
     }
 }
 
 impl Ledger {
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn insert(&mut self, entry: Entry) {
-        if let Some(right) = self.0.insert(entry) {
-            let left = Child::of(std::mem::take(self).0);
-            self.0 = Tree::Branch(vec![left, right]);
+        self.len += 1;
+        if let Some(right) = self.root.insert(entry) {
+            let left = Child::of(std::mem::replace(&mut self.root, Tree::EMPTY));
+            self.root = Tree::Branch(vec![left, right]);
         }
     }
 
     pub fn remove(&mut self, rank: Rank) {
-        self.0.remove(rank);
-        while let Tree::Branch(children) = &mut self.0
+        self.len -= 1;
+        self.root.remove(rank);
+        while let Tree::Branch(children) = &mut self.root
             && children.len() < 2
         {
-            *self = children.pop().map(|only| Self(only.tree)).unwrap_or_default();
+            self.root = children.pop().map_or(Tree::EMPTY, |only| only.tree);
         }
     }
 
     /// Adds everything that ranks before `rank` to `sum`.
     pub fn add_before(&self, rank: Rank, sum: &mut Totals) {
-        let mut tree = &self.0;
+        let mut tree = &self.root;
         while let Tree::Branch(children) = tree {
             let at = child_for(children, rank);
             children[..at].iter().for_each(|child| sum.add_all(&child.sum, 1));
@@ -126,7 +135,7 @@ impl Ledger {
 
     /// The last entries, as many as lie together.
     pub fn last_leaf(&self) -> &[Entry] {
-        let mut tree = &self.0;
+        let mut tree = &self.root;
         loop {
             match tree {
                 Tree::Leaf(entries) => return entries,
@@ -137,12 +146,12 @@ impl Ledger {
 
     /// The entries just before `rank`, as many as lie together. Empty only if there are none.
     pub fn leaf_before(&self, rank: Rank) -> &[Entry] {
-        self.0.leaf_before(rank).unwrap_or_default()
+        self.root.leaf_before(rank).unwrap_or_default()
     }
 
     /// The first entry at which the running sum is no longer `within`, which must be monotone.
     pub fn first_beyond(&self, within: impl Fn(&Totals) -> bool) -> Option<&Entry> {
-        let (mut tree, mut sum) = (&self.0, Totals::default());
+        let (mut tree, mut sum) = (&self.root, Totals::default());
         loop {
             match tree {
                 Tree::Leaf(entries) => {
@@ -169,7 +178,7 @@ impl Ledger {
     }
 
     pub fn leaves(&self) -> impl Iterator<Item = Leaf<'_>> {
-        let (mut stack, mut sum) = (vec![(&self.0, None::<&Child>)], Totals::default());
+        let (mut stack, mut sum) = (vec![(&self.root, None::<&Child>)], Totals::default());
         std::iter::from_fn(move || {
             loop {
                 match stack.pop()? {
@@ -208,6 +217,8 @@ fn split<T>(items: &mut Vec<T>, inserted_at: usize) -> Option<Vec<T>> {
 }
 
 impl Tree {
+    const EMPTY: Self = Self::Leaf(Vec::new());
+
     /// Returns a new right sibling if this node had to split.
     fn insert(&mut self, entry: Entry) -> Option<Child> {
         let sibling = match self {
@@ -313,6 +324,7 @@ mod tests {
                 let before = ledger.leaf_before(rank).last().map(|entry| &entry.rank);
                 assert_eq!(before, plain.range(..rank).next_back().map(|(rank, _)| rank));
                 assert_eq!(ledger.last().map(|entry| &entry.rank), plain.keys().next_back());
+                assert_eq!(ledger.len(), plain.len());
                 let beyond = ledger.first_beyond(|total| total.get(CPU) <= sum.get(CPU));
                 assert_eq!(
                     beyond.map(|e| &e.rank),
