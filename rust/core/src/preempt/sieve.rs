@@ -18,6 +18,8 @@ use crate::state::{Entry, Ledger, Rank, State};
 /// The first band is this fraction of the highest DRU deep, and each is deeper than the last.
 const FIRST_BAND: f64 = 1.0 / 64.0;
 const BAND_GROWTH: f64 = 1.3;
+/// For how many users entries are fetched at once.
+const PREFETCHED: usize = 32;
 
 /// One user's evictable work, from its end.
 struct Walk<'a> {
@@ -96,10 +98,14 @@ pub(super) fn best_verdict(vacancies: &mut Vacancies, hearing: &mut Hearing) -> 
 
     while top >= 0.0 && best.as_ref().is_none_or(|best| best.exposure.dru() <= top) {
         let floor = (top * (1.0 - depth)).max(0.0);
-        let in_band = walks.iter_mut().filter(|walk| walk.dru >= floor);
-        // Many users' ledgers do not stay in the cache.
-        Entry::prefetch(in_band.flat_map(|walk| walk.ahead(floor)));
-        for walk in &mut walks {
+        let mut in_band: Vec<_> = walks.iter_mut().filter(|walk| walk.dru >= floor).collect();
+        for at in 0..in_band.len() {
+            // Many users' ledgers do not stay in the cache.
+            if at % PREFETCHED == 0 {
+                let next = in_band[at..].iter_mut().take(PREFETCHED);
+                Entry::prefetch(next.flat_map(|walk| walk.ahead(floor)));
+            }
+            let walk = &mut *in_band[at];
             while walk.dru >= floor {
                 let is_beaten = best.as_ref().is_some_and(|b| walk.exposure() <= Some(b.exposure));
                 let Some(entry) = (!is_beaten).then(|| walk.pass(court)).flatten() else {
