@@ -299,7 +299,7 @@ def test_no_round_is_due_for_a_node_that_could_never_be_freed():
 
 
 @pytest.mark.parametrize("seed", [*range(30), 935, 1129])
-def test_a_restored_cluster_evicts_the_same_among_gangs(seed):
+def test_a_restored_cluster_evicts_the_same_among_gangs(seed, monkeypatch):
     """All of a gang's nodes tie, and a restored ledger has other leaves."""
     rng, names = random.Random(seed), map(str, itertools.count())
     nodes, slots = rng.randint(10, 40), rng.choice([2, 3, 4])
@@ -326,4 +326,23 @@ def test_a_restored_cluster_evicts_the_same_among_gangs(seed):
     count = rng.randint(1, nodes)
     cluster.submit(job("large", rng.randint(2, slots), count=count, user="c"), now=4)
     restored = fp.Cluster.restore(cluster.snapshot())
-    assert cluster.schedule(now=4) == restored.schedule(now=4)
+    monkeypatch.setenv("FAIRPACK_INDEXES", "off")
+    plain = fp.Cluster.restore(cluster.snapshot())
+    assert cluster.schedule(now=4) == restored.schedule(now=4) == plain.schedule(now=4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_leaps_through_long_ledgers_evict_as_single_steps_do(seed, monkeypatch):
+    plans = []
+    for indexes in ("on", "off"):
+        monkeypatch.setenv("FAIRPACK_INDEXES", indexes)
+        rng, nodes = random.Random(seed), [node(f"n{at}", 24) for at in range(120)]
+        settings = {"preemption": fp.Preemption(min_runtime=seed % 3 * 20), "strategy": "spread"}
+        cluster = cluster_of(*nodes, users=[fp.User("a", guarantee={"cpu": 600})], **settings)
+        for at in range(60):
+            fields = {"user": rng.choice("abc"), "gang": rng.random() < 0.2, "type": "batch"}
+            run(cluster, job(f"j{at}", rng.randint(1, 4), count=20, **fields), now=at)
+        claims = [job(f"k{at}", rng.randint(12, 24), count=3, user=f"d{at}") for at in range(8)]
+        plans.append(run(cluster, *claims, now=60))
+    assert plans[0] == plans[1]
+    assert plans[0].stopped

@@ -144,12 +144,13 @@ impl<'a> Preemptor<'a> {
             return None;
         }
 
+        let leaps = placer.tuning().indexes;
         let terms = placer.terms(state, request, When::Empty);
         let query = placer.query(state, request.demand);
         let mut hearing = Hearing::new(&court, query, terms, request.may_take_held, self.allowance);
         let verdict = match only {
             Some(node) => hearing.hear(node, None),
-            None => sieve::best_verdict(self.vacancies, &mut hearing),
+            None => sieve::best_verdict(self.vacancies, &mut hearing, leaps),
         };
         let Some(verdict) = verdict else {
             // The next round has a new allowance, which may be enough if this one has been spent.

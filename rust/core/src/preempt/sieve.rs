@@ -51,10 +51,13 @@ impl<'a> Walk<'a> {
         self.leaf
     }
 
-    /// About the entries that lie above `floor`.
+    /// About how many entries lie above `floor`.
+    fn reach(&self, floor: f64) -> usize {
+        (self.length as f64 * (1.0 - floor / self.dru)) as usize
+    }
+
     fn ahead(&mut self, floor: f64) -> [&'a [Entry]; 2] {
-        let (leaf, reach) =
-            (self.leaf(), 2 + (self.length as f64 * (1.0 - floor / self.dru)) as usize);
+        let (leaf, reach) = (self.leaf(), 2 + self.reach(floor));
         let tail = |leaf: &'a [Entry], count| &leaf[leaf.len().saturating_sub(count)..];
         let next = leaf.first().filter(|_| reach > leaf.len());
         let next = next.map_or(&[][..], |first| self.ledger.leaf_before(first.rank));
@@ -67,8 +70,36 @@ impl<'a> Walk<'a> {
         Some(Exposure::new(self.dru, rank))
     }
 
-    fn pass(&mut self, court: &Court) -> Option<&'a Entry> {
-        let (entry, earlier) = self.leaf().split_last()?;
+    /// Passes and returns several entries, all of them above `floor` and `bar`.
+    ///
+    /// DRU falls along a walk, so it is enough to judge the entry that a leap lands on.
+    fn leap(&mut self, court: &Court, floor: f64, bar: Option<Exposure>) -> Option<&'a [Entry]> {
+        let (leaf, reach) = (self.leaf(), self.reach(bar.map_or(floor, |b| b.dru().max(floor))));
+        let single = leaf.iter().rev().take(reach + 1).take_while(|entry| !entry.in_gang);
+        let mut count = single.count().checked_sub(1).filter(|&count| count > 1)?;
+        loop {
+            self.move_to(&leaf[..leaf.len() - count], leaf, court);
+            if count == 0 || (self.dru >= floor && self.exposure() > bar) {
+                return (count > 0).then(|| &leaf[leaf.len() - count..]);
+            }
+            count /= 2;
+        }
+    }
+
+    /// Goes forth or back until `rest` is what is left of `leaf`, over work that is in no gang.
+    fn move_to(&mut self, rest: &'a [Entry], leaf: &[Entry], court: &Court) {
+        let (from, to) = (self.leaf.len(), rest.len());
+        let sign = if to < from { -1 } else { 1 };
+        leaf[from.min(to)..from.max(to)]
+            .iter()
+            .for_each(|entry| self.sum.add_ask(&entry.ask, sign));
+        (self.leaf, self.length) = (rest, self.length + to - from);
+        self.dru = court.judge(self.account, rest[to - 1].rank, &self.sum).map_or(-1.0, |(_, d)| d);
+    }
+
+    /// Passes and returns one entry.
+    fn pass(&mut self, court: &Court) -> &'a [Entry] {
+        let (entry, earlier) = self.leaf.split_last().expect("the caller looked");
         self.sum.add_ask(&entry.ask, -1);
         self.length -= 1;
         self.leaf = if earlier.is_empty() { self.ledger.leaf_before(entry.rank) } else { earlier };
@@ -77,11 +108,16 @@ impl<'a> Walk<'a> {
             Some(next) => court.judge(self.account, next.rank, &self.sum).map_or(-1.0, |(_, d)| d),
             None => -1.0,
         };
-        Some(entry)
+        std::slice::from_ref(entry)
     }
 }
 
-pub(super) fn best_verdict(vacancies: &mut Vacancies, hearing: &mut Hearing) -> Option<Verdict> {
+/// Leaps change no result.
+pub(super) fn best_verdict(
+    vacancies: &mut Vacancies,
+    hearing: &mut Hearing,
+    leaps: bool,
+) -> Option<Verdict> {
     let (state, court) = (hearing.query.state, hearing.court);
     let accounts = accounts_in(state, state.account(court.setting.claim.account).pool);
     let mut walks: Vec<_> = accounts.filter_map(|id| Walk::new(state, court, id)).collect();
@@ -107,14 +143,26 @@ pub(super) fn best_verdict(vacancies: &mut Vacancies, hearing: &mut Hearing) -> 
             }
             let walk = &mut *in_band[at];
             while walk.dru >= floor {
-                let is_beaten = best.as_ref().is_some_and(|b| walk.exposure() <= Some(b.exposure));
-                let Some(entry) = (!is_beaten).then(|| walk.pass(court)).flatten() else {
+                let (leaf, bar) = (walk.leaf(), best.as_ref().map(|best| best.exposure));
+                if leaf.is_empty() || (bar.is_some() && walk.exposure() <= bar) {
                     walk.dru = -1.0;
                     break;
-                };
-                let node = entry.node.expect("running work has a node");
-                if credit.add(node, &entry.ask) && !heard.put(node.index()) {
-                    best = hearing.hear(node, best.as_ref().map(|best| best.exposure)).or(best);
+                }
+                let leap = leaps.then(|| walk.leap(court, floor, bar)).flatten();
+                let passed = leap.unwrap_or_else(|| walk.pass(court));
+                for (unseen, entry) in passed.iter().enumerate().rev() {
+                    let node = entry.node.expect("running work has a node");
+                    if credit.add(node, &entry.ask)
+                        && !heard.put(node.index())
+                        && let Some(verdict) = hearing.hear(node, bar)
+                    {
+                        best = Some(verdict);
+                        // The rest of a leap may lie under the new bar.
+                        if unseen > 0 {
+                            walk.move_to(&leaf[..walk.leaf.len() + unseen], leaf, court);
+                        }
+                        break;
+                    }
                 }
             }
         }
