@@ -134,8 +134,11 @@ def backlog() -> Iterator[Figure]:
         )
 
 
-def one_decision(users: int, per_node: int, victims: int) -> float:
-    """The seconds of a whole round that evicts for one job, with work scattered at random."""
+def one_decision(users: int, per_node: int, victims: int) -> tuple[float, float]:
+    """A whole round that evicts for one job, in seconds and in NumPy placements.
+
+    Work is scattered at random. The unit is taken beside each round, as a machine's pace drifts.
+    """
     rng, nodes = np.random.default_rng(3), 10_000
     cluster = cluster_of(nodes, 2000 * per_node, 4096 * per_node, PREEMPTING)
     homes = rng.permutation(nodes * per_node) % nodes
@@ -143,25 +146,26 @@ def one_decision(users: int, per_node: int, victims: int) -> float:
     size = {"cpu": 2000, "memory": 4096}
     pairs = zip(homes, owners, strict=True)
     cluster.adopt((fp.Adoption(f"n{n}", resources=size, user=f"u{u}") for n, u in pairs), now=0)
-    ask, times = {name: amount * victims for name, amount in size.items()}, []
+    ask, times, units = {name: amount * victims for name, amount in size.items()}, [], []
     for at in range(41):
         cluster.submit(job(f"j{at}", f"claimant{at}", ask), now=0)
         start = process_time()
         stopped = cluster.schedule(now=0).stopped
         times.append(process_time() - start)
+        units.append(numpy_placement(batches=3))
         assert len(stopped) == victims
         cluster.finish(stopped.ids, now=0)
-    return median(times)
+    return median(times), median(time / unit for time, unit in zip(times, units, strict=True))
 
 
 def preemption() -> Iterator[Figure]:
     for users in (10, USERS):
         for per_node, victims in [(8, 1), (8, 4), (16, 8), (8, 8)]:
-            cost, unit = one_decision(users, per_node, victims), numpy_placement(process_time)
+            cost, placements = one_decision(users, per_node, victims)
             yield Figure(
                 f"evicting {victims} of a node's {per_node}, {users} users, 10,000 full nodes:"
-                f" {cost * 1e6:.0f} µs, {cost / unit:.1f} NumPy placements (at most 20)",
-                cost <= 20 * unit,
+                f" {cost * 1e6:.0f} µs, {placements:.1f} NumPy placements (at most 20)",
+                placements <= 20,
             )
 
 

@@ -49,13 +49,13 @@ def draw_capacity(rng: np.random.Generator, nodes: int) -> Ints:
     return np.column_stack([sizes - reserved, np.full(nodes, 1_000_000)])
 
 
-def numpy_placement(clock: Callable[[], float] = process_time) -> float:
+def numpy_placement(clock: Callable[[], float] = process_time, batches: int = 200) -> float:
     """The seconds that the NumPy placer takes for one placement on 10,000 nodes, here and now."""
     rng = np.random.default_rng(1)
     capacity = draw_capacity(rng, 10_000)
     placer, times = NumpyPlacer(capacity, capacity), []
     # Short batches, so that on a busy machine the median is one that was not interrupted.
-    for asks in draw_asks(rng, 5000).astype(np.float32).reshape(-1, 25, 3):
+    for asks in draw_asks(rng, 25 * batches).astype(np.float32).reshape(-1, 25, 3):
         start = clock()
         for ask in asks:
             placer.place(ask)

@@ -1,6 +1,6 @@
 """Runs every benchmark behind a figure in the docs, and exits 1 if any misses its target.
 
-It takes about an hour, and needs FAIRPACK_DATA and a Nomad binary. Each can be run alone.
+It takes over half an hour, and needs FAIRPACK_DATA and a Nomad binary. Each can be run alone.
 """
 
 import subprocess

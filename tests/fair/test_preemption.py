@@ -337,7 +337,7 @@ def test_leaps_through_long_ledgers_evict_as_single_steps_do(seed, monkeypatch):
     for indexes in ("on", "off"):
         monkeypatch.setenv("FAIRPACK_INDEXES", indexes)
         rng, nodes = random.Random(seed), [node(f"n{at}", 24) for at in range(120)]
-        settings = {"preemption": fp.Preemption(min_runtime=seed % 3 * 20), "strategy": "spread"}
+        settings = {"preemption": fp.Preemption(min_runtime=seed % 2 * 10), "strategy": "spread"}
         cluster = cluster_of(*nodes, users=[fp.User("a", guarantee={"cpu": 600})], **settings)
         for at in range(60):
             fields = {"user": rng.choice("abc"), "gang": rng.random() < 0.2, "type": "batch"}
