@@ -1,10 +1,9 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
 import fairpack as fp
-from fairpack.cli import main
+from support.commands import fairpack
 
 TYPES = """\
 id,cpu,memory,price,datacenter,meta.rack
@@ -21,12 +20,6 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "types.csv").write_text(TYPES)
     (tmp_path / "jobs.csv").write_text(JOBS)
     return tmp_path
-
-
-def fairpack(*arguments, code):
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
 
 
 def test_the_nodes_that_it_writes_pass_the_other_commands():

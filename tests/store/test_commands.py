@@ -1,17 +1,14 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
 import fairpack as fp
-from fairpack.cli import main
+from support import commands
 from support.builders import job, node, run
 
 
 def fairpack(*arguments, code=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)))
-    assert result.exit_code == code, result.output
-    return result.output
+    return commands.fairpack(*arguments, code=code).output
 
 
 def test_status_and_a_dry_run_work_beside_a_service(path):

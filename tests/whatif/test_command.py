@@ -1,10 +1,9 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
 import fairpack as fp
-from fairpack.cli import main
+from support.commands import fairpack
 
 NODES = "id,cpu,memory,meta.rack\na0,8000,8GiB,a\na1,8000,8GiB,a\nb0,8000,8GiB,b\n"
 JOBS = "id,type,cpu,count\nweb,service,3000,4\nlogs,system,100,1\n"
@@ -20,9 +19,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def what_if(*arguments, code):
-    result = CliRunner().invoke(main, ["what-if", *arguments], catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
+    return fairpack("what-if", *arguments, code=code)
 
 
 def test_a_loss_that_strands_work_exits_with_1():

@@ -1,9 +1,8 @@
 import json
 
 import pytest
-from click.testing import CliRunner
 
-from fairpack.cli import main
+from support import commands
 from support.nomad_peer import node_id
 
 NODES = [{"id": f"n{at}", "meta": {"rack": f"r{at % 3}"}} for at in range(6)]
@@ -16,9 +15,7 @@ def hcl(name, job="", count=1):
 
 
 def fairpack(*arguments, code):
-    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.stdout
+    return commands.fairpack(*arguments, code=code).stdout
 
 
 @pytest.fixture(scope="module")
