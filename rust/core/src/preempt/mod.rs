@@ -7,6 +7,7 @@ mod credit;
 mod hearing;
 mod rules;
 mod sieve;
+mod walk;
 
 use rustc_hash::FxHashMap;
 

@@ -18,7 +18,7 @@ impl Round<'_, '_> {
     /// Places all of a gang's open seats, or changes nothing. The lane of `terms` is not used.
     pub(super) fn seat_gang(&mut self, terms: &Seating, reason: Reason) -> Result<bool> {
         let peaceful = Seating { claim: None, ..terms.clone() };
-        let may_preempt = terms.claim.is_some() && self.preemptor.is_some();
+        let may_preempt = self.may_preempt(terms);
         for mut terms in std::iter::once(peaceful).chain(may_preempt.then(|| terms.clone())) {
             while terms.spent_anchors.len() < MAX_ANCHORS {
                 let (start, first) =
@@ -38,6 +38,10 @@ impl Round<'_, '_> {
             }
         }
         Ok(false)
+    }
+
+    fn may_preempt(&self, seating: &Seating) -> bool {
+        seating.claim.is_some() && self.preemptor.is_some()
     }
 
     fn seat_members(&mut self, terms: &Seating, reason: Reason) -> Result<bool> {
@@ -63,10 +67,9 @@ impl Round<'_, '_> {
 
     /// After how many members placing them has cost what counting the room for the rest would.
     fn members_worth_a_count(&self, seating: &Seating) -> Option<u32> {
-        let may_preempt = seating.claim.is_some() && self.preemptor.is_some();
         let held = if seating.may_take_held { held_nodes(self.state).count() } else { 0 };
         let members = 1 + self.state.facts().nodes.len() / (MEMBER_COST + held);
-        (!may_preempt && self.placer.tuning().indexes).then_some(members as u32)
+        (!self.may_preempt(seating) && self.placer.tuning().indexes).then_some(members as u32)
     }
 
     /// False only if so many more copies cannot fit, whatever their limits.
