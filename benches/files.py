@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import fairpack as fp
-from fairpack.formats.export import write_table
+from fairpack.formats.tables.export import write_table
 
 ROWS = 100_000
 CSV_SECONDS = 2.0

@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 
 import fairpack as fp
-from fairpack.sim.figures import duration, percent
+from fairpack.sim.report.figures import duration, percent
 from peers import numpy_placement
 from public_data import data_path
 

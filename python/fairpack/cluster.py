@@ -1,4 +1,4 @@
-"""The scheduler's face."""
+"""`Cluster`: the public interface to the engine, with one lock around each call."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from fairpack import _core, store
 from fairpack.config import Config, User
 from fairpack.errors import InputError
 from fairpack.explanations import Explanation, Headroom, QueueEntry
-from fairpack.gc import Review
+from fairpack.gc import GcPass
 from fairpack.models import (
     Adoption,
     Constraint,
@@ -29,7 +29,7 @@ from fairpack.models import (
 )
 from fairpack.records import Collection, Finished, Kept, Kind, Policy
 from fairpack.results import Allocations, Amounts, Plan, PoolShares, Rows, Status, Utilisation
-from fairpack.wire import build, pack, pack_each, unpack
+from fairpack.wire import build, decode, encode, encode_each
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -60,57 +60,65 @@ class Cluster:
         on_collect: Callable[[Collection], object] | None = None,
         gc_policy: Policy | None = None,
     ) -> None:
-        self._hold(_core.Engine())
-        self._hook(on_collect, gc_policy)
+        self._attach(_core.Engine())
+        self._set_callbacks(on_collect, gc_policy)
         if config is not None:
             self.configure(config)
 
-    def _hold(self, engine: _core.Engine) -> Self:
+    def _attach(self, engine: _core.Engine) -> Self:
         self._engine = engine
         self._lock = threading.RLock()
         self._store: store.Store | None = None
-        self._rounds = (0, 0.0)
-        self._news: list[Collection] = []
+        self._round_count = 0
+        self._round_seconds = 0.0
+        self._pending_gc: list[Collection] = []  # deletions that `on_collect` has yet to be told of
         self.on_collect: Callable[[Collection], object] | None = None
         self.gc_policy: Policy | None = None
         return self
 
-    def _hook(self, listener: Callable[[Collection], object] | None, policy: Policy | None) -> None:
+    def _set_callbacks(
+        self, listener: Callable[[Collection], object] | None, policy: Policy | None
+    ) -> None:
         for field, hook in (("on_collect", listener), ("gc_policy", policy)):
             if hook is not None and not callable(hook):
                 raise InputError(f"must be a function, not {type(hook).__name__}", field)
-        self.on_collect, self.gc_policy = listener, policy
+        self.on_collect = listener
+        self.gc_policy = policy
 
     def _change(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         with self._lock:
             result = call(*arguments)
             if not self._engine.has_chores():
                 return result
-        self._do_chores()
+        self._run_maintenance()
         return result
 
-    def _do_chores(self) -> None:
-        """Follows a change that is already final, so it logs its failures and raises none."""
+    def _run_maintenance(self) -> None:
+        """Runs garbage collection and log compaction if they are due.
+
+        It follows a change that is already committed, so it logs its failures and raises none.
+        """
         with self._lock:
             if _core.in_transaction(self._engine):
                 return
             if _core.take_due_collection(self._engine):
                 try:
-                    self._sweep(self._review())
+                    self._delete(self._gc_pass())
                 except Exception:
                     _log.exception("garbage collection failed, and waits for the next interval")
             if self._store and _core.wants_snapshot(self._engine):
                 self._store.compact()
-            news, self._news[:] = self._news[:], []
+            deleted = self._pending_gc.copy()
+            self._pending_gc.clear()
         # Without the lock, so that the listener may wait for other threads that use the cluster.
-        for collection in news:
+        for collection in deleted:
             try:
                 if self.on_collect is not None:
                     self.on_collect(collection)
             except Exception:
                 _log.exception("on_collect failed")
 
-    def _ask(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    def _query(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         with self._lock:
             return call(*arguments)
 
@@ -119,13 +127,13 @@ class Cluster:
     @property
     def config(self) -> Config:
         """The settings in force, with every user that has been set."""
-        return build(Config, unpack(self._ask(self._engine.config)))
+        return build(Config, decode(self._query(self._engine.config)))
 
     def configure(self, config: Config) -> None:
         """Replace the settings. `config.users` are set as by `set_user`; other users stay."""
         if not isinstance(config, Config):
             raise InputError(f"must be a fairpack.Config, not {type(config).__name__}", "config")
-        self._change(self._engine.configure, pack(config))
+        self._change(self._engine.configure, encode(config))
 
     def set_user(
         self,
@@ -143,17 +151,17 @@ class Cluster:
         "*", for the user or the pool, sets defaults.
         """
         settings = User(user, pool, weight, guarantee, quota, safe_threshold, share)
-        self._change(self._engine.set_user, pack(settings))
+        self._change(self._engine.set_user, encode(settings))
 
     # Nodes
 
     def add_nodes(self, nodes: Node | Iterable[Node]) -> None:
         """Add nodes. Adding one again, just as it is, does nothing."""
-        self._change(self._engine.add_nodes, pack_each(nodes, Node, "nodes"))
+        self._change(self._engine.add_nodes, encode_each(nodes, Node, "nodes"))
 
     def update_nodes(self, nodes: Node | Iterable[Node]) -> None:
         """Replace the descriptions of nodes. Their status and mode stay as they are."""
-        self._change(self._engine.update_nodes, pack_each(nodes, Node, "nodes"))
+        self._change(self._engine.update_nodes, encode_each(nodes, Node, "nodes"))
 
     def remove_nodes(self, nodes: Names, now: float | None = None) -> Allocations:
         """Forget nodes, and return the allocations that were lost with them."""
@@ -191,7 +199,7 @@ class Cluster:
 
     def submit(self, jobs: Job | Iterable[Job], now: float | None = None) -> None:
         """Add jobs or, where an id is known, update them. `schedule` acts on it."""
-        self._change(self._engine.submit, pack_each(jobs, Job, "jobs"), now)
+        self._change(self._engine.submit, encode_each(jobs, Job, "jobs"), now)
 
     def stop(self, job: Names, now: float | None = None) -> None:
         """Stop one job or many. The next plan lists their allocations as stopped."""
@@ -208,7 +216,8 @@ class Cluster:
         began = time.perf_counter()
         answer = self._change(self._engine.schedule, now, bool(dry_run), progress)
         with self._lock:
-            self._rounds = (self._rounds[0] + 1, self._rounds[1] + time.perf_counter() - began)
+            self._round_count += 1
+            self._round_seconds += time.perf_counter() - began
         placed, stopped, waiting, due = answer
         plan = Plan(Allocations(placed), Allocations(stopped), waiting, due)
         _log.debug("%s: %r", "dry run" if dry_run else "round", plan)
@@ -236,12 +245,12 @@ class Cluster:
             "datacenters": datacenters,
             "prefer": prefer,
         }
-        return Rows(self._change(self._engine.place, resources, pack(rules), now))
+        return Rows(self._change(self._engine.place, resources, encode(rules), now))
 
     def adopt(self, work: Adoption | Iterable[Adoption], now: float | None = None) -> Allocations:
         """Take over work that already runs, even where there is no room for it."""
-        packed = pack_each(work, Adoption, "work")
-        return Allocations(self._change(self._engine.adopt, packed, now))
+        encoded = encode_each(work, Adoption, "work")
+        return Allocations(self._change(self._engine.adopt, encoded, now))
 
     def finish(
         self,
@@ -263,12 +272,12 @@ class Cluster:
         """Record measured use: for each resource, one amount per id."""
         self._change(self._engine.report_usage, ids, used, now)
 
-    # Questions
+    # Queries
 
     @property
     def now(self) -> float | None:
         """The latest time that the cluster has seen."""
-        return self._ask(self._engine.now)
+        return self._query(self._engine.now)
 
     def allocations(
         self,
@@ -277,32 +286,32 @@ class Cluster:
         status: Status | Iterable[Status] | None = None,
     ) -> Allocations:
         """By default, all that hold room: pending, running or stopping."""
-        return Allocations(self._ask(self._engine.allocations, node, job, status))
+        return Allocations(self._query(self._engine.allocations, node, job, status))
 
     def nodes(self) -> list[Node]:
         """In order of addition, each with its present status and mode."""
-        return [build(Node, node) for node in unpack(self._ask(self._engine.nodes))]
+        return [build(Node, node) for node in decode(self._query(self._engine.nodes))]
 
     def node(self, node: str) -> Node:
-        return build(Node, unpack(self._ask(self._engine.node, node)))
+        return build(Node, decode(self._query(self._engine.node, node)))
 
     def jobs(self, *, stopped: bool = False) -> list[Job]:
         """The jobs that have not been stopped, or those that have, in order of submission."""
-        return [build(Job, job) for job in unpack(self._ask(self._engine.jobs, bool(stopped)))]
+        return [build(Job, job) for job in decode(self._query(self._engine.jobs, bool(stopped)))]
 
     def job(self, job: str) -> Job:
         """As last submitted, with amounts and durations as numbers."""
-        return build(Job, unpack(self._ask(self._engine.job, job)))
+        return build(Job, decode(self._query(self._engine.job, job)))
 
     def free(self, node: str) -> Amounts:
         """Usable less charged, which may be negative."""
-        free: Amounts = unpack(self._ask(self._engine.free, node))
+        free: Amounts = decode(self._query(self._engine.free, node))
         return free
 
     def explain(self, job: str, node: str | None = None) -> Explanation:
         """Why a job waits, or why it runs where it does: over all nodes, or on one."""
-        packed = self._ask(_core.explain, self._engine, job, node)
-        return msgspec.msgpack.decode(packed, type=Explanation)
+        encoded = self._query(_core.explain, self._engine, job, node)
+        return msgspec.msgpack.decode(encoded, type=Explanation)
 
     def headroom(
         self,
@@ -320,41 +329,57 @@ class Cluster:
             raise InputError(f"must be a fairpack.Group, not {type(group).__name__}", "group")
         job = Job("headroom", [group], user=user, pool=pool, datacenters=datacenters)
         try:
-            packed = self._ask(_core.headroom, self._engine, pack(job))
+            encoded = self._query(_core.headroom, self._engine, encode(job))
         except InputError as error:
             raise InputError(error.cause, error.field.replace("groups[0]", "group", 1)) from None
-        return msgspec.msgpack.decode(packed, type=Headroom)
+        return msgspec.msgpack.decode(encoded, type=Headroom)
 
     def queue(self) -> list[QueueEntry]:
         """An entry for each group that has copies waiting, in the order that a round tries them."""
-        return msgspec.msgpack.decode(self._ask(_core.queue, self._engine), type=list[QueueEntry])
+        return msgspec.msgpack.decode(self._query(_core.queue, self._engine), type=list[QueueEntry])
 
     def utilisation(
         self, node: str | None = None, pool: str | None = None
     ) -> dict[str, Utilisation]:
         """By resource: over one node, or over all that are not down (in one pool, if given)."""
-        packed = self._ask(self._engine.utilisation, node, pool)
-        return dict(msgspec.msgpack.decode(packed, type=list[tuple[str, Utilisation]]))
+        encoded = self._query(self._engine.utilisation, node, pool)
+        return dict(msgspec.msgpack.decode(encoded, type=list[tuple[str, Utilisation]]))
 
     def overloaded(self) -> list[str]:
         """The nodes whose measured use is past their capacity. They take nothing more."""
-        nodes: list[str] = unpack(self._ask(self._engine.overloaded))
+        nodes: list[str] = decode(self._query(self._engine.overloaded))
         return nodes
 
     def dru(self) -> dict[str, NDArray[Any]]:
         """Running and pending allocations as arrays: "id", "user", "dru" and "protected"."""
-        return self._ask(self._engine.dru)
+        return self._query(self._engine.dru)
 
     def shares(self) -> dict[str, PoolShares]:
         """By pool: its prices, and how each user stands."""
-        pools = msgspec.msgpack.decode(self._ask(self._engine.shares), type=list[PoolShares])
+        pools = msgspec.msgpack.decode(self._query(self._engine.shares), type=list[PoolShares])
         return {pool.pool: pool for pool in pools}
 
     def metrics(self) -> dict[str, Any]:
         """Counters and gauges as nested dicts. `fp.metrics.SERIES` describes each."""
-        from fairpack.metrics import read
-
-        return self._ask(read, self)
+        with self._lock:  # so that all figures are of one moment
+            values: dict[str, Any] = decode(_core.metrics(self._engine))
+            values["rounds_total"] = self._round_count
+            values["round_seconds_total"] = self._round_seconds
+            pools = {pool: self.utilisation(pool=pool) for pool in values["nodes"]}
+            shares = self.shares().values()
+        for amount in ("usable", "requested", "charged", "used"):
+            values[f"resource_{amount}"] = {
+                pool: {resource: getattr(line, amount) for resource, line in lines.items()}
+                for pool, lines in pools.items()
+            }
+        values["resource_price"] = {pool.pool: pool.prices for pool in shares}
+        for field in ("dru", "running"):
+            values[f"user_{field}"] = {
+                pool.pool: {user.user: getattr(user, field) for user in pool.users}
+                for pool in shares
+            }
+        counters = {name: value for name, value in values.items() if name.endswith("_total")}
+        return counters | values
 
     # Garbage collection
 
@@ -363,27 +388,27 @@ class Cluster:
     ) -> Collection:
         """Delete the finished records that are old enough or, with `force`, whatever their age."""
         with self._lock:
-            with self._block(None if dry_run else lambda: None):
+            with self._transaction(None if dry_run else lambda: None):
                 _core.pass_time(self._engine, now)
-                review = self._review(force=bool(force))
-                gone = review.report()
+                gc_pass = self._gc_pass(force=bool(force))
+                gone = gc_pass.report()
                 if not dry_run:
-                    self._sweep(review, gone)
+                    self._delete(gc_pass, gone)
             if dry_run:
                 return gone
-            _core.take_due_collection(self._engine)  # this was it
-        self._do_chores()
+            _core.take_due_collection(self._engine)  # This pass counts as the periodic one.
+        self._run_maintenance()
         return gone
 
     def finished(self) -> Finished:
         """The records that collection looks at."""
         with self._lock:
-            return self._review().records()
+            return self._gc_pass().records()
 
     def why_kept(self, kind: Kind, id: str | int) -> Kept:
         """Why a record has not been collected, and until when."""
         with self._lock:
-            return self._review().why_kept(kind, id)
+            return self._gc_pass().why_kept(kind, id)
 
     def pin(self, kind: Kind, ids: Names | Ids) -> None:
         """Keep records, even from a forced collection. A job's pin covers all of its records."""
@@ -393,17 +418,17 @@ class Cluster:
         self._change(_core.set_pins, self._engine, kind, ids, False)
 
     def pins(self) -> list[tuple[Kind, str | int]]:
-        return self._ask(_core.pins, self._engine)
+        return self._query(_core.pins, self._engine)
 
-    def _review(self, *, force: bool = False) -> Review:
-        return Review(self._engine, self.gc_policy, self.trial, force=force)
+    def _gc_pass(self, *, force: bool = False) -> GcPass:
+        return GcPass(self._engine, self.gc_policy, self.trial, force=force)
 
-    def _sweep(self, review: Review, gone: Collection | None = None) -> None:
+    def _delete(self, gc_pass: GcPass, gone: Collection | None = None) -> None:
         if gone is None and self.on_collect is not None:
-            gone = review.report()
-        review.sweep()
+            gone = gc_pass.report()
+        gc_pass.delete()
         if gone:
-            self._news.append(gone)
+            self._pending_gc.append(gone)
 
     # State
 
@@ -423,10 +448,10 @@ class Cluster:
         the last calls survive a crash of the process but perhaps not of the machine.
         """
         file = store.Store(store.locate(path), sync=bool(sync))
-        cluster = object.__new__(cls)._hold(file.engine)
+        cluster = object.__new__(cls)._attach(file.engine)
         cluster._store = file
         try:
-            cluster._hook(on_collect, gc_policy)
+            cluster._set_callbacks(on_collect, gc_policy)
             if config is not None:
                 cluster.configure(config)
         except BaseException:
@@ -437,7 +462,7 @@ class Cluster:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """A copy in memory of a state file, which may be open elsewhere and is not changed."""
-        return object.__new__(cls)._hold(store.load(store.locate(path)))
+        return object.__new__(cls)._attach(store.load(store.locate(path)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write this cluster to a new state file, for `open` or `load`."""
@@ -457,28 +482,28 @@ class Cluster:
 
     def transaction(self) -> AbstractContextManager[Self]:
         """Make the block's calls one change, stored at its end. An exception undoes them all."""
-        return self._block(self._do_chores)
+        return self._transaction(self._run_maintenance)
 
     def trial(self) -> AbstractContextManager[Self]:
         """Undo the block's calls at its end. The cost follows what they changed."""
-        return self._block(None)
+        return self._transaction(None)
 
-    def _block(self, after: Callable[[], None] | None) -> AbstractContextManager[Self]:
-        return _core.Block(self, self._engine, self._lock, self._news, after)
+    def _transaction(self, after: Callable[[], None] | None) -> AbstractContextManager[Self]:
+        return _core.Block(self, self._engine, self._lock, self._pending_gc, after)
 
     def fork(self) -> Self:
         """An independent copy, in memory."""
-        return object.__new__(type(self))._hold(self._ask(self._engine.fork))
+        return object.__new__(type(self))._attach(self._query(self._engine.fork))
 
     def snapshot(self) -> bytes:
-        return self._ask(self._engine.snapshot)
+        return self._query(self._engine.snapshot)
 
     @classmethod
     def restore(cls, snapshot: bytes) -> Self:
         """A cluster that makes the same plans as the one that gave `snapshot`."""
         if not isinstance(snapshot, bytes | bytearray | memoryview):
             raise InputError(f"must be bytes, not {type(snapshot).__name__}", "snapshot")
-        return object.__new__(cls)._hold(_core.Engine.restore(bytes(snapshot), []))
+        return object.__new__(cls)._attach(_core.Engine.restore(bytes(snapshot), []))
 
     def __reduce__(self) -> tuple[Callable[[bytes], Self], tuple[bytes]]:
         return type(self).restore, (self.snapshot(),)

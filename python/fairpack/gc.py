@@ -1,4 +1,7 @@
-"""When finished records may go. The engine finds and deletes them, and guards what must stay."""
+"""Garbage collection policy: when finished records expire.
+
+The engine lists the records, deletes them, and protects those that must stay.
+"""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -48,8 +51,11 @@ def by_age(ages: dict[str, float], records: Columns) -> NDArray[np.float64]:
     return expiry
 
 
-class Review:
-    """One look at the finished records. It holds until the cluster next changes."""
+class GcPass:
+    """One pass of garbage collection over the finished records.
+
+    It is valid until the cluster next changes.
+    """
 
     def __init__(
         self,
@@ -59,7 +65,9 @@ class Review:
         *,
         force: bool = False,
     ) -> None:
-        self._engine, self._force, self._now = engine, force, engine.now() or 0.0
+        self._engine = engine
+        self._force = force
+        self._now = engine.now() or 0.0
         self._survey = _core.Survey(engine)
         self._numbers = self._survey.numbers()
         if force or not self._survey:
@@ -68,17 +76,17 @@ class Review:
         settings = msgspec.msgpack.decode(engine.config(), type=_Settings).retention
         self._expiry = by_age({name: age or 0.0 for name, age in settings.items()}, self._numbers)
         if policy is not None:
-            with trial():  # so that it can ask the cluster anything, and not spoil the survey
+            with trial():  # The policy may call the cluster, and must not invalidate the records.
                 self._expiry = _times(policy(self.records()), len(self._survey))
 
     def records(self) -> Finished:
         return Finished(self._survey, self._numbers, self._expiry)
 
-    def sweep(self) -> None:
+    def delete(self) -> None:
         self._survey.sweep(self._engine, self._expiry, self._force)
 
     def report(self) -> Collection:
-        """What `sweep` deletes."""
+        """What `delete` deletes."""
         goes = self._survey.deadlines(self._expiry) <= self._now
         rows = np.flatnonzero(goes).astype(np.int64)
         # The extra last place is where _NONE leads.

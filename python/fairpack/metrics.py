@@ -3,14 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fairpack import _core
+from fairpack.cluster import Cluster
 from fairpack.errors import FairpackError
-from fairpack.wire import unpack
 
 if TYPE_CHECKING:
     from prometheus_client import Metric
-
-    from fairpack.cluster import Cluster
 
 __all__ = ["SERIES", "Collector", "Series"]
 
@@ -23,7 +20,6 @@ class Series(NamedTuple):
 
 
 _BY_RESOURCE = ("pool", "resource")
-_AMOUNTS = ("usable", "requested", "charged", "used")
 
 # A name that ends in "_total" is a counter.
 SERIES = {
@@ -46,32 +42,13 @@ SERIES = {
 }
 
 
-def read(cluster: "Cluster") -> dict[str, Any]:
-    """For `Cluster.metrics`, which holds the lock so that all figures are of one moment."""
-    values = unpack(_core.metrics(cluster._engine))
-    values["rounds_total"], values["round_seconds_total"] = cluster._rounds
-    pools = {pool: cluster.utilisation(pool=pool) for pool in values["nodes"]}
-    for amount in _AMOUNTS:
-        values[f"resource_{amount}"] = {
-            pool: {resource: getattr(line, amount) for resource, line in lines.items()}
-            for pool, lines in pools.items()
-        }
-    shares = cluster.shares().values()
-    values["resource_price"] = {pool.pool: pool.prices for pool in shares}
-    for field in ("dru", "running"):
-        values[f"user_{field}"] = {
-            pool.pool: {user.user: getattr(user, field) for user in pool.users} for pool in shares
-        }
-    return {name: values[name] for name in SERIES}
-
-
 class Collector:
     """Reads a cluster at each scrape: `prometheus_client.REGISTRY.register(Collector(cluster))`.
 
     Without `users`, the series that have one value per user are left out.
     """
 
-    def __init__(self, cluster: "Cluster", *, prefix: str = "fairpack", users: bool = True) -> None:
+    def __init__(self, cluster: Cluster, *, prefix: str = "fairpack", users: bool = True) -> None:
         try:
             from prometheus_client import core
         except ImportError as error:

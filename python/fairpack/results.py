@@ -10,7 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from fairpack import _core
-from fairpack.wire import unpack
+from fairpack.wire import decode
 
 Status = Literal["pending", "running", "stopping", "complete", "failed", "lost"]
 Amounts = dict[str, int | float]
@@ -68,7 +68,7 @@ class Allocations(Sequence[Allocation]):
 
     def columns(self) -> dict[str, NDArray[Any]]:
         """The same as arrays, with a column such as `resources.cpu` for each resource."""
-        return self._listing.columns(unpack)
+        return self._listing.columns(decode)
 
     def __len__(self) -> int:
         return len(self._listing)
@@ -102,7 +102,7 @@ class Allocations(Sequence[Allocation]):
         self._listing = _core.Listing(packed)
 
     def _rows(self, start: int, count: int) -> list[Allocation]:
-        rows = self._listing.rows(start, count, unpack)
+        rows = self._listing.rows(start, count, decode)
         return [Allocation(*row) if row[-1] is None else _evicted(row) for row in rows]
 
 

@@ -30,10 +30,10 @@ def _as_plain(value: Any) -> Any:
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=_as_plain).encode
-unpack = msgspec.msgpack.Decoder().decode
+decode = msgspec.msgpack.Decoder().decode
 
 
-def pack(value: object, field: str = "") -> bytes:
+def encode(value: object, field: str = "") -> bytes:
     try:
         return _encode(value)
     except _UNPACKABLE as error:
@@ -44,14 +44,14 @@ def pack(value: object, field: str = "") -> bytes:
         raise InputError(cause, _culprit(value, field).lstrip(".")) from None
 
 
-def pack_each(items: M | Iterable[M], kind: type[M], field: str) -> bytes:
+def encode_each(items: M | Iterable[M], kind: type[M], field: str) -> bytes:
     """One model or many, which must all be of this kind."""
     rows = list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
     for row, item in enumerate(rows):
         if not isinstance(item, kind):
             cause = f"must be a fairpack.{kind.__name__}, not {type(item).__name__}"
             raise InputError(cause, f"{field}[{row}]")
-    return pack(rows, field)
+    return encode(rows, field)
 
 
 def _culprit(value: object, path: str, depth: int = 0) -> str:

@@ -5,7 +5,7 @@ import pytest
 
 import fairpack as fp
 from fairpack.formats.files import read_config, read_jobs, read_nodes
-from fairpack.formats.source import blaming, without_lines
+from fairpack.formats.source import with_locations, without_lines
 
 RULE = fp.Constraint("${meta.rack}", "distinct_property", "2")
 JOBS = [
@@ -86,7 +86,7 @@ def test_every_syntax_reads_alike(load, syntax):
     ],
 )
 def test_an_engine_error_gets_its_line(syntax, field, line):
-    with pytest.raises(fp.FileError) as caught, blaming(read_jobs("f", WRITTEN[syntax])):
+    with pytest.raises(fp.FileError) as caught, with_locations(read_jobs("f", WRITTEN[syntax])):
         raise fp.InputError("is wrong", field)
     assert (caught.value.line, caught.value.cause) == (line, "is wrong")
 
@@ -114,7 +114,7 @@ def test_an_engine_error_finds_its_file(tmp_path, field, message):
         read_jobs("c.csv", "name\nc"),
         read_config(tmp_path / "s.toml"),
     )
-    with pytest.raises(fp.InputError) as caught, blaming(*files):
+    with pytest.raises(fp.InputError) as caught, with_locations(*files):
         raise fp.InputError("bad", field)
     assert str(caught.value).endswith(message)
 

@@ -65,9 +65,9 @@ def test_a_respelt_number_keeps_its_value():
         plain = f"{rng.uniform(0, 10 ** rng.randrange(9)):_.{rng.randrange(5)}f}"
         point, group = rng.choice([".,", ",.", ", ", ".'", ",\u202f"])
         spelt = plain.replace(".", point).replace("_", rng.choice([group, ""]))
-        assert float(values.respell(spelt, point)) == float(plain)
+        assert float(values.normalise_number(spelt, point)) == float(plain)
         try:
-            assert float(values.respell(spelt, None)) == float(plain)
+            assert float(values.normalise_number(spelt, None)) == float(plain)
         except fp.InputError:
             assert len(spelt) <= 7 and spelt[-4] in ".,"
 

@@ -3,7 +3,8 @@ import gzip
 import pytest
 
 import fairpack as fp
-from fairpack.formats.text import MIB, read_text
+from fairpack.formats.text import read_text
+from fairpack.units import MIB
 
 LAUGHS = "x-0: &a0 ha\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 30))
 MERGES = "x-0: &a0 {a: b}\n" + "".join(

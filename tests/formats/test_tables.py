@@ -7,9 +7,9 @@ import unicodedata
 import pytest
 
 import fairpack as fp
-from fairpack.formats.export import write_table
 from fairpack.formats.files import read_nodes
-from fairpack.formats.table import Table
+from fairpack.formats.tables.export import write_table
+from fairpack.formats.tables.table import Table
 
 CLEAN = """\
 id,count,cpu,memory,gpu,user,gang

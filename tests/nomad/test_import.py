@@ -7,7 +7,7 @@ import pytest
 
 import fairpack as fp
 from fairpack.nomad import client
-from fairpack.nomad.survey import Surveyor
+from fairpack.nomad.importer import ClusterImporter
 from support.nomad_peer import node_id
 
 JOBS = Path(__file__).parent / "jobs"
@@ -80,15 +80,15 @@ def settled(nomad):
 
 
 @pytest.fixture(scope="module")
-def survey(settled):
+def imported(settled):
     with pytest.MonkeyPatch.context() as patch, client.Client(settled.address, "", 30) as reader:
         patch.setattr(client, "PAGE_SIZE", 4)
-        return Surveyor(reader).survey()
+        return ClusterImporter(reader).read()
 
 
-def test_nodes(survey):
-    nodes = {node.name: node for node in survey.nodes}
-    assert {node.id for node in survey.nodes} == {node_id(node["id"]) for node in NODES}
+def test_nodes(imported):
+    nodes = {node.name: node for node in imported.nodes}
+    assert {node.id for node in imported.nodes} == {node_id(node["id"]) for node in NODES}
     gpu, store = nodes["gpu"], nodes["store"]
     assert gpu.resources == ROOMY | {"disk": 100_000}
     assert (gpu.reserved, gpu.reserved_ports) == (
@@ -100,8 +100,8 @@ def test_nodes(survey):
     assert marks == ["0", "1", "rw"]
 
 
-def test_every_copy_is_accounted_for(survey):
-    found = Counter((adoption.job, adoption.status) for adoption in survey.adoptions)
+def test_every_copy_is_accounted_for(imported):
+    found = Counter((adoption.job, adoption.status) for adoption in imported.adoptions)
     assert found == {
         ("phases", "running"): 5,
         ("web", "running"): 3,
@@ -116,19 +116,19 @@ def test_every_copy_is_accounted_for(survey):
         ("broken", "running"): 1,
         (None, "stopping"): 1,
     }
-    jobs = {job.id: job for job in survey.jobs}
+    jobs = {job.id: job for job in imported.jobs}
     assert jobs["nightly"].template
     assert jobs["broken"].groups[0].count == 1
-    assert survey.warnings == [
+    assert imported.warnings == [
         "job 'broken': copies that failed for good are taken off their group's count"
     ]
 
 
-def test_a_file_asks_for_what_nomad_allocated(survey):
+def test_a_file_asks_for_what_nomad_allocated(imported):
     job = fp.nomad.load_job(JOBS / "phases.nomad.hcl", mhz_per_core=1000, keep_mhz=True)
-    held = {a.group: a.resources for a in survey.adoptions if a.job == "phases"}
+    held = {a.group: a.resources for a in imported.adoptions if a.job == "phases"}
     assert held == {group.name: group.resources for group in job.groups}
-    (registered,) = (other for other in survey.jobs if other.id == "phases")
+    (registered,) = (other for other in imported.jobs if other.id == "phases")
     assert [group.payload for group in registered.groups] == [group.payload for group in job.groups]
 
 

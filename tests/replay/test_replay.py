@@ -5,7 +5,7 @@ from msgspec.structs import replace
 import fairpack as fp
 from fairpack.formats import Trace, TraceJob
 from fairpack.sim import replay, synthetic_nodes, synthetic_trace
-from fairpack.sim.timeline import step_means
+from fairpack.sim.replays.timeline import step_means
 from support.replay_checks import faults, starts_of, uniform
 
 

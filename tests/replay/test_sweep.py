@@ -6,7 +6,9 @@ import pytest
 from distributed import LocalCluster
 
 import fairpack as fp
-from fairpack.sim import replay, runners, sweep
+from fairpack.sim import replay, sweep
+from fairpack.sim.replays.scenario import Scenario
+from fairpack.sim.sweeps import runners
 
 TRACE = "synthetic:120"
 GRID = {"policy": ["fcfs", "fair+preempt"]}
@@ -82,7 +84,7 @@ def test_a_worker_with_another_version_refuses():
 def test_paths_reach_into_the_config():
     settings = {"preemption.margin": "0.5", "users.u1.weight": 2, "admission.cpu": "unchecked"}
     base = fp.Config(users=[fp.User("u1", quota={"cpu": 9000})])
-    config = fp.sim.scenario.Scenario().changed(settings | {"config": base}).config
+    config = Scenario().changed(settings | {"config": base}).config
     assert (config.preemption.margin, config.admission) == (0.5, {"cpu": fp.Unchecked()})
     assert config.users == [fp.User("u1", weight=2, quota={"cpu": 9000})]
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 import fairpack as fp
 from fairpack.sim import NodeType, size, what_if
-from fairpack.sim.node_types import sites
+from fairpack.sim.sizing.node_types import sites
 from support.builders import cluster_of, group, job, node, racks, run
 
 ONE_PER_RACK = fp.Constraint("${meta.rack}", "distinct_property", "1")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from fairpack import _core
+from fairpack.about import __version__, simd_level
 from fairpack.cli.failures import reported
 
 # Each is the `command` of the module of that name, with "_" for "-", imported only when needed.
@@ -43,7 +43,7 @@ class _Commands(click.Group):
 def _show_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted and not ctx.resilient_parsing:
         with reported():
-            click.echo(f"fairpack {_core.__version__} (vector level: {_core.simd_level()})")
+            click.echo(f"fairpack {__version__} (vector level: {simd_level()})")
         ctx.exit()
 
 

@@ -6,8 +6,10 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from fairpack import Cluster, Node, _core
+from fairpack.about import simd_level
 from fairpack.cli import terminal
+from fairpack.cluster import Cluster
+from fairpack.models import Node
 
 _RESOURCES = ("cpu", "memory")
 _NODE_SIZES = [(32_000, 65_536), (64_000, 262_144), (96_000, 393_216), (128_000, 262_144)]
@@ -64,9 +66,9 @@ def command(nodes: int, shapes: int, seed: int, as_json: bool) -> None:
         "replaced_per_second": round(turnover / churned),
     }
     if as_json:
-        terminal.show_json({"level": _core.simd_level(), **figures})
+        terminal.show_json({"level": simd_level(), **figures})
         return
-    click.echo(f"vector level: {_core.simd_level()}")
+    click.echo(f"vector level: {simd_level()}")
     for name, figure in figures.items():
         click.echo(f"{name.replace('_', ' ')}: {figure:,}")
 

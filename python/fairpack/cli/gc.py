@@ -4,7 +4,7 @@ from itertools import islice
 
 import click
 
-from fairpack import store
+from fairpack import internals, store
 from fairpack.cli import terminal
 from fairpack.cluster import Cluster
 from fairpack.errors import InputError
@@ -38,8 +38,8 @@ def command(state: str, dry_run: bool, force: bool, now: float | None, as_json: 
         (Cluster.load if dry_run else Cluster.open)(state) as cluster,
     ):
         gone = collect(cluster, now, force=force, dry_run=dry_run)
-        if gone and cluster._store:
-            cluster._store.compact()
+        if gone:
+            internals.compact(cluster)
     if as_json:
         terminal.show_json({"dry_run": dry_run, "records": list(gone)})
         return

@@ -11,13 +11,13 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from fairpack.cli import terminal, units
+from fairpack.cli import cpu_units, terminal
 from fairpack.cli.arguments import Command, pairs
-from fairpack.cli.units import M
+from fairpack.cli.cpu_units import M
 from fairpack.cluster import Cluster
 from fairpack.errors import FairpackWarning
 from fairpack.formats import files
-from fairpack.formats.source import Loaded, blaming, without_lines
+from fairpack.formats.source import Loaded, with_locations, without_lines
 from fairpack.formats.syntax import syntax_of
 from fairpack.formats.text import read_text, unfenced
 from fairpack.models import Job, Node
@@ -59,10 +59,10 @@ class Inputs:
         if not self.names_a_cluster:
             raise click.UsageError("say which cluster, with --nodes, --state or --nomad")
         cluster = self._existing()
-        self.counts_mhz = self.nomad is not None or units.counts_mhz(cluster.nodes())
+        self.counts_mhz = self.nomad is not None or cpu_units.counts_mhz(cluster.nodes())
         self.configure(cluster)
         loaded = [self.read_nodes(path) for path in self.nodes]
-        with blaming(*loaded):
+        with with_locations(*loaded):
             cluster.add_nodes([node for file in loaded for node in file.items])
         if cluster.now is None:
             cluster.submit([], now=0)
@@ -78,7 +78,7 @@ class Inputs:
         """Applies --config, and then --strategy."""
         if self.config is not None:
             loaded = files.read_config(self.config)
-            with blaming(loaded):
+            with with_locations(loaded):
                 cluster.configure(loaded.items[0])
         if self.strategy is not None:
             cluster.configure(replace(cluster.config, strategy=self.strategy))
@@ -87,7 +87,7 @@ class Inputs:
         """Submits the jobs of these files, all or none, and returns them."""
         loaded = [self.read_jobs(path) for path in paths]
         jobs = [job for file in loaded for job in file.items]
-        with blaming(*loaded):
+        with with_locations(*loaded):
             cluster.submit(jobs, now=cluster.now or 0)
         return jobs
 
@@ -122,8 +122,10 @@ class Inputs:
     def _in_cluster_unit(self, loaded: Loaded[M], path: str) -> Loaded[M]:
         if self.counts_mhz:
             self._mind_units(f"{path} counts CPU in thousandths of a core, and the cluster in MHz")
-            with blaming(loaded):
-                loaded.items[:] = [units.to_mhz(item, self.mhz_per_core) for item in loaded.items]
+            with with_locations(loaded):
+                loaded.items[:] = [
+                    cpu_units.to_mhz(item, self.mhz_per_core) for item in loaded.items
+                ]
         return loaded
 
     def _mind_units(self, clash: str) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 
 from fairpack.cli import terminal
+from fairpack.messages.wording import counted
 from fairpack.results import Utilisation
-from fairpack.sim.questions import Loss
-from fairpack.sim.stranded import Stranded
-from fairpack.wording import counted
+from fairpack.sim.whatif import Loss
+from fairpack.sim.whatif.stranded import Stranded
 
 SHOWN = 20
 

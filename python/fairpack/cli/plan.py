@@ -4,10 +4,11 @@ import sys
 
 import click
 
-from fairpack import wording
 from fairpack.cli import arguments, summary, terminal
 from fairpack.cli import inputs as shared
 from fairpack.cluster import Cluster
+from fairpack.explanations import explanation_lines
+from fairpack.messages import wording
 from fairpack.models import Job
 from fairpack.results import Plan
 
@@ -57,7 +58,7 @@ def command(
     if answers and as_json:
         terminal.show_json({"explanations": answers})
     elif answers:
-        summary.show_lines(line for answer in answers for line in wording.explanation(answer))
+        summary.show_lines(line for answer in answers for line in explanation_lines(answer))
     elif as_json:
         terminal.show_json(_as_json(plan))
     else:

@@ -9,12 +9,13 @@ import click
 from msgspec.structs import asdict
 
 from fairpack.cli import arguments, simulation, terminal
-from fairpack.sim import figures, replays
-from fairpack.sim.inputs import Workload, read_nodes
+from fairpack.messages.wording import counted
+from fairpack.sim import replays
 from fairpack.sim.replays import Replay
+from fairpack.sim.replays.inputs import Workload, read_nodes
+from fairpack.sim.replays.scenario import Scenario
+from fairpack.sim.report import figures
 from fairpack.sim.report.replay_page import write_report
-from fairpack.sim.scenario import Scenario
-from fairpack.wording import counted
 
 _TABLES = ("summary", "sizes", "users", "jobs", "timeline")
 _SHOWN_USERS = 10

@@ -12,8 +12,8 @@ from fairpack.cli.arguments import Command
 from fairpack.cluster import Cluster
 from fairpack.config import Config
 from fairpack.formats import files
-from fairpack.formats.export import write_table
-from fairpack.formats.source import blaming
+from fairpack.formats.source import with_locations
+from fairpack.formats.tables.export import write_table
 
 _OPTIONS = (
     click.option(
@@ -45,7 +45,7 @@ def read_config(path: str | None) -> Config | None:
     if path is None:
         return None
     loaded = files.read_config(path)
-    with blaming(loaded):
+    with with_locations(loaded):
         Cluster(loaded.items[0])
     return loaded.items[0]
 

@@ -8,15 +8,15 @@ import click
 import msgspec
 from msgspec.structs import asdict, replace
 
-from fairpack.cli import arguments, outcomes, terminal, units
+from fairpack.cli import arguments, cpu_units, outcomes, terminal
 from fairpack.cli import inputs as shared
 from fairpack.cli.outcomes import heading, total
 from fairpack.cluster import Cluster
-from fairpack.formats.source import blaming
-from fairpack.sim.node_types import priced
-from fairpack.sim.rehearsal import Stage
+from fairpack.formats.source import with_locations
+from fairpack.messages.wording import counted
 from fairpack.sim.sizing import Fleet, Purchase, size_for
-from fairpack.wording import counted
+from fairpack.sim.sizing.node_types import priced
+from fairpack.sim.whatif.converge import Converger
 
 _PLACES_SHOWN = 6
 
@@ -59,14 +59,19 @@ def command(
         raise click.UsageError("name at least one file of jobs")
     arguments.check_output("--output", output, [*jobs, node_types, *inputs.files])
     with terminal.progress("Reading"):
-        stage = Stage(_starting_point(inputs))
+        converger = Converger(_starting_point(inputs))
         loaded = inputs.read_nodes(node_types, extras=["price"])
-        known = stage.catch_up().shortfalls
-        inputs.submit(stage.cluster, jobs)
-    with terminal.progress("Sizing"), blaming(dataclasses.replace(loaded, kind="node_types")):
-        fleet = size_for(stage, known, priced(loaded), survive, budget)
+        known = converger.catch_up().shortfalls
+        inputs.submit(converger.cluster, jobs)
+    with (
+        terminal.progress("Sizing"),
+        with_locations(dataclasses.replace(loaded, kind="node_types")),
+    ):
+        fleet = size_for(converger, known, priced(loaded), survive, budget)
     if inputs.counts_mhz:  # A nodes file never does.
-        fleet = replace(fleet, nodes=[units.from_mhz(n, inputs.mhz_per_core) for n in fleet.nodes])
+        fleet = replace(
+            fleet, nodes=[cpu_units.from_mhz(n, inputs.mhz_per_core) for n in fleet.nodes]
+        )
     if output is not None:
         Path(output).write_bytes(msgspec.json.format(msgspec.json.encode({"nodes": fleet.nodes})))
     if as_json:

@@ -3,11 +3,12 @@
 import textwrap
 from collections.abc import Iterable
 
-from fairpack import overview, wording
 from fairpack.cli import terminal
 from fairpack.cluster import Cluster
-from fairpack.explanations import GroupExplanation
+from fairpack.explanations import GroupExplanation, detail_lines, reason_text, verdict_text
+from fairpack.messages import wording
 from fairpack.results import Allocations, Plan
+from fairpack.sim.report import overview
 
 _ROWS = 15
 # Kinds of waiting work: all in full if they are few, otherwise some in full and more in brief.
@@ -75,10 +76,10 @@ def _show_waiting(cluster: Cluster) -> None:
         if 0 < at <= in_full:
             terminal.show()
         show_lines([f"{kind.title}: {kind.ask}"], "bold")
-        verdict = wording.verdict(answer, group)
+        verdict = verdict_text(answer, group)
         if at < in_full:
             show_lines([verdict], "red" if group.verdict == "never_fits" else "yellow", "  ")
-            show_lines(wording.details(answer, group), indent="  ")
+            show_lines(detail_lines(answer, group), indent="  ")
         else:
             show_lines([verdict + _chief_reason(group)], indent="  ")
     if rest := [entry for kind in kinds[in_full + _KINDS_IN_BRIEF :] for entry in kind.entries]:
@@ -114,4 +115,4 @@ def _chief_reason(group: GroupExplanation) -> str:
     if group.fitting or not group.nearest:
         return ""
     nearest = group.nearest[0]
-    return f"; nearest is {nearest.node}, with {' | '.join(map(wording.reason, nearest.reasons))}"
+    return f"; nearest is {nearest.node}, with {' | '.join(map(reason_text, nearest.reasons))}"

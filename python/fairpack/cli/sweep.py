@@ -6,7 +6,7 @@ import sys
 import click
 
 from fairpack.cli import arguments, simulation, terminal
-from fairpack.sim import figures
+from fairpack.sim.report import figures
 from fairpack.sim.sweeps import MAX_RUNS, Run, sweep
 
 _HEADINGS = ["utilisation", "mean wait", "p90", "light users", "heavy users", "work lost"]

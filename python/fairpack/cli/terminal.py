@@ -9,7 +9,7 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from fairpack.wording import UNSAFE, visible
+from fairpack.messages.wording import UNSAFE, visible
 
 _STYLES = {"error": "bold red", "warning": "yellow"}
 # A line goes through the console that shows a bar, or the bar would be left behind above it.

@@ -9,22 +9,23 @@ from typing import Any
 
 import click
 
-from fairpack import wording
 from fairpack.cli import inputs as shared
 from fairpack.cli import terminal
 from fairpack.cli.failures import BAD_INPUT
 from fairpack.cluster import Cluster
 from fairpack.config import Config
 from fairpack.errors import FairpackError
-from fairpack.formats import files, sheets
-from fairpack.formats.source import blaming
+from fairpack.formats import files
+from fairpack.formats.source import with_locations
 from fairpack.formats.syntax import parse_document, syntax_of
+from fairpack.formats.tables import models as tables
 from fairpack.formats.text import read_text, unfenced
+from fairpack.messages import wording
 from fairpack.models import Group, Job, Node
 
 _KEYS = {
-    "jobs": {*Job.__struct_fields__, *Group.__struct_fields__, *sheets.JOB_TITLES, "gpu_spec"},
-    "nodes": {*Node.__struct_fields__, *sheets.NODE_TITLES, *sheets.NODE_ALIASES, "attr"},
+    "jobs": {*Job.__struct_fields__, *Group.__struct_fields__, *tables.JOB_TITLES, "gpu_spec"},
+    "nodes": {*Node.__struct_fields__, *tables.NODE_TITLES, *tables.NODE_ALIASES, "attr"},
     "config": set(Config.__struct_fields__),
 }
 _SHARED_KEYS = (_KEYS["jobs"] & _KEYS["nodes"]) | {"datacenter", "gpu_model"}
@@ -70,15 +71,15 @@ def _check(inputs: shared.Inputs, path: str, kind: str | None) -> str:
     cluster, text, found = Cluster(), read_text(path), []
     kinds = [kind] if kind else _kinds_in(path, text)
     if "config" in kinds:
-        with blaming(settings := files.read_config(path, text)):
+        with with_locations(settings := files.read_config(path, text)):
             cluster.configure(settings.items[0])
         found.append("settings")
     if "nodes" in kinds:
-        with blaming(nodes := files.read_nodes(path, text=text)):
+        with with_locations(nodes := files.read_nodes(path, text=text)):
             cluster.add_nodes(nodes.items)
         found.append(wording.counted(len(nodes.items), "node"))
     if "jobs" in kinds:
-        with blaming(jobs := inputs.read_jobs(path, text)):
+        with with_locations(jobs := inputs.read_jobs(path, text)):
             cluster.submit(jobs.items, now=0)
         found.append(wording.counted(len(jobs.items), "job"))
     return f"{path}: valid ({', '.join(found)})"

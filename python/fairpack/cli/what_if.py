@@ -13,14 +13,14 @@ from fairpack.cli import inputs as shared
 from fairpack.cli.arguments import Command
 from fairpack.cli.outcomes import heading, total
 from fairpack.cluster import Cluster
-from fairpack.formats.source import blaming
+from fairpack.formats.source import with_locations
+from fairpack.messages.wording import counted
 from fairpack.models import Node
-from fairpack.sim.judge import MAX_NODES
-from fairpack.sim.questions import Move, Outcome, what_if
-from fairpack.sim.selection import select_nodes
-from fairpack.wording import counted
+from fairpack.sim.whatif import Move, Outcome, what_if
+from fairpack.sim.whatif.selection import select_nodes
 
 _COUNTS = {"callback": arguments.counts}
+_MAX_NEW_NODES = 100_000
 
 
 def _many(name: str, metavar: str, help: str, **more: Any) -> Callable[[Command], Command]:
@@ -72,7 +72,7 @@ def command(
         return
     if not cluster.jobs() and not cluster.allocations() and not question["submit"]:
         terminal.tell("warning", "the cluster has no work, so nothing can be stranded")
-    with terminal.progress("Rehearsing"):
+    with terminal.progress("Simulating"):
         outcome = _ask(cluster, inputs, **question)
     if as_json:
         terminal.show_json({"ok": outcome.ok, **asdict(outcome)})
@@ -98,7 +98,7 @@ def _ask(
     job_files = [inputs.read_jobs(path) for path in submit]
     nodes = [*(node for file in node_files for node in file.items), *_copies(cluster, add_like)]
     jobs = [job for file in job_files for job in file.items]
-    with blaming(*node_files, *job_files):
+    with with_locations(*node_files, *job_files):
         return what_if(cluster, add=nodes, submit=jobs, **rest)
 
 
@@ -107,8 +107,9 @@ def _copies(cluster: Cluster, counts: dict[str, str]) -> Iterator[Node]:
     taken = {node.id for node in cluster.nodes()} if counts else set()
     ids = (id for number in itertools.count(1) if (id := f"new-{number}") not in taken)
     for wanted, count in counts.items():
-        if not (count.isascii() and count.isdigit() and len(count) < 9 and int(count) <= MAX_NODES):
-            cause = f"expected a count from 0 to {MAX_NODES:,}, not {count!r}"
+        is_count = count.isascii() and count.isdigit() and len(count) < 9
+        if not is_count or int(count) > _MAX_NEW_NODES:
+            cause = f"expected a count from 0 to {_MAX_NEW_NODES:,}, not {count!r}"
             raise click.BadParameter(cause, param_hint="--add-like")
         originals = map(cluster.node, select_nodes(cluster, wanted, "--add-like"))
         for node in itertools.islice(itertools.cycle(originals), int(count)):

@@ -1,15 +1,17 @@
 """Reads nodes, jobs and settings from TOML, JSON, YAML and CSV files, gzipped or not.
 
-Bad input raises `FileError`, with the line and the field. What is left out, or looks like a slip
-but is valid, gives a `FairpackWarning`.
+Bad input raises `FileError`, with the line and the field. What is left out, or looks like a
+mistake but is valid, gives a `FairpackWarning`.
 """
 
 from fairpack.config import Config
 from fairpack.errors import FileError, InputError
-from fairpack.formats import files, traces
-from fairpack.formats.text import MAX_BYTES, MIB, FilePath, text_of
-from fairpack.formats.trace import Trace, TraceJob
+from fairpack.formats import files
+from fairpack.formats.text import MAX_BYTES, FilePath, text_of
+from fairpack.formats.trace.model import Trace, TraceJob
+from fairpack.formats.trace.reader import read_trace
 from fairpack.models import Job, Node
+from fairpack.units import MIB
 
 __all__ = [
     "Trace",
@@ -52,4 +54,4 @@ def load_config(path: FilePath) -> Config:
 
 def load_trace(path: FilePath) -> Trace:
     """A log of jobs, for `fairpack.sim.replay`. Rows that cannot be used are counted, not fatal."""
-    return traces.read_trace(path)
+    return read_trace(path)

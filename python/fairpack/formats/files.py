@@ -9,15 +9,14 @@ from typing import Any
 
 from fairpack.config import Config
 from fairpack.errors import FileError
-from fairpack.formats import documents, sheets
-from fairpack.formats.grid import warn
-from fairpack.formats.hints import closest, quote
+from fairpack.formats.documents import models as documents
 from fairpack.formats.shorthands import RESOURCES
-from fairpack.formats.source import Loaded
+from fairpack.formats.source import Loaded, Steps, warn
 from fairpack.formats.syntax import parse_document, syntax_of
-from fairpack.formats.table import Table
+from fairpack.formats.tables import models as tables
+from fairpack.formats.tables.table import Table
 from fairpack.formats.text import FilePath, read_text, unfenced
-from fairpack.formats.tree import Steps
+from fairpack.messages.suggestions import closest, quote
 from fairpack.models import Job, Node
 
 _MAX_WARNINGS = 10
@@ -43,8 +42,8 @@ def read_nodes(
     """`extras` names numbers that each node may have beside its own fields, such as "price"."""
     text, name, syntax = _open(path, text)
     if syntax == "csv":
-        table = Table(text, name, (*sheets.NODE_TITLES, *extras), sheets.NODE_ALIASES)
-        loaded = sheets.nodes(table, extras)
+        table = Table(text, name, (*tables.NODE_TITLES, *extras), tables.NODE_ALIASES)
+        loaded = tables.nodes(table, extras)
     else:
         loaded = documents.records(parse_document(text, name, syntax), "nodes", Node, extras)
     _check_resource_names(loaded)
@@ -56,7 +55,7 @@ def read_jobs(path: FilePath, text: str | None = None) -> Loaded[Job]:
     """`text` is the file's, if it has been read already: a pipe can be read only once."""
     text, name, syntax = _open(path, text)
     if syntax == "csv":
-        loaded = sheets.jobs(Table(text, name, sheets.JOB_TITLES, sheets.JOB_ALIASES))
+        loaded = tables.jobs(Table(text, name, tables.JOB_TITLES, tables.JOB_ALIASES))
     else:
         loaded = documents.records(parse_document(text, name, syntax), "jobs", Job)
     _check_resource_names(loaded)

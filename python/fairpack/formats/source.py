@@ -1,15 +1,17 @@
 """Remembers where models came from, so that the engine's errors can name a file and a line."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from fairpack.errors import FileError, InputError
-from fairpack.formats.tree import Steps, dotted
+from fairpack.errors import FairpackWarning, FileError, InputError
 
 T = TypeVar("T")
+# Keys and indexes that lead to a value. In a document, the first chooses the root.
+Steps = tuple[str | int, ...]
 
 _STEP = re.compile(r'\[(\d+)\]|([^.\[\]"]+)')
 
@@ -27,13 +29,23 @@ class Loaded(Generic[T]):
     extras: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
 
 
+def dotted(steps: Steps) -> str:
+    parts = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    return "".join(parts).removeprefix(".")
+
+
+def warn(problem: FileError) -> None:
+    """Reports, with its place, something that does not stop the reading."""
+    warnings.warn(str(problem), FairpackWarning, stacklevel=2)
+
+
 def without_lines(kind: str, items: list[T], path: str) -> Loaded[T]:
     """For models from another reader, whose errors can then at least name the file."""
     return Loaded(kind, items, lambda cause, _, steps: FileError(cause, path, field=dotted(steps)))
 
 
 @contextmanager
-def blaming(*files: Loaded[Any]) -> Iterator[None]:
+def with_locations(*files: Loaded[Any]) -> Iterator[None]:
     """Turns an `InputError` about the files' items into a `FileError`.
 
     The engine must have been given the items of each kind as one list, in this order.

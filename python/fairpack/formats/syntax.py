@@ -5,8 +5,8 @@ from importlib import import_module
 from pathlib import PurePath
 
 from fairpack.errors import FileError
-from fairpack.formats.text import MIB
-from fairpack.formats.tree import Document
+from fairpack.formats.documents.tree import Document
+from fairpack.units import MIB
 
 # These two parsers are some ten times slower than the others.
 MAX_YAML_OR_TOML = 32 * MIB
@@ -43,5 +43,7 @@ def parse_document(text: str, path: str, syntax: str) -> Document:
         limit = f"the limit of {MAX_YAML_OR_TOML // MIB} MiB for {syntax.upper()}"
         raise FileError(f"the file holds more than {limit}; use CSV or JSON", path)
     # Imported only now, so that a CSV file does not wait for PyYAML to load.
-    document: Document = import_module(f"fairpack.formats.{syntax}_tree").parse(text, path)
+    document: Document = import_module(f"fairpack.formats.documents.{syntax}_tree").parse(
+        text, path
+    )
     return document

@@ -7,10 +7,10 @@ import os
 import zlib
 
 from fairpack.errors import FileError
+from fairpack.units import MIB
 
 FilePath = str | os.PathLike[str]
 
-MIB = 1 << 20
 MAX_BYTES = 128 * MIB
 
 # UTF-32 comes first because its little-endian mark begins with UTF-16's.

@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from decimal import Decimal
 
-from fairpack import _core
 from fairpack.errors import InputError
-from fairpack.formats.hints import quote, suggest
+from fairpack.messages.suggestions import quote, suggest
+from fairpack.units import parse_amount, parse_seconds
 
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "y", "on", "1"), True),
@@ -17,7 +17,7 @@ _FLAGS = {
 _LONGEST_NUMBER = 100
 _LONGEST_NAME = 1000
 
-_SPELT = re.compile(r"([-+]?)([0-9.,][0-9.,' \u2019]*)(.*)", re.DOTALL)
+_SIGN_DIGITS_UNIT = re.compile(r"([-+]?)([0-9.,][0-9.,' \u2019]*)(.*)", re.DOTALL)
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([.,' \u2019])[0-9]{3}(?:\1[0-9]{3})*(?:(?!\1)[.,][0-9]+)?")
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _FRACTION = re.compile(r"[0-9]*([.,])[0-9]+")
@@ -78,7 +78,7 @@ def whole(value: str) -> int:
 
 def amount(value: str, resource: str, round_up: bool = True) -> int | float:
     """In the resource's own unit. Asks round up, capacities down."""
-    return _core.amount(resource, _short(value), round_up)
+    return parse_amount(resource, _short(value), round_up)
 
 
 def with_unit(value: str, unit: str) -> str:
@@ -90,11 +90,11 @@ def with_unit(value: str, unit: str) -> str:
 
 def duration(value: str) -> float | str:
     """Seconds if `value` is a bare number; otherwise the text, once it is known to be valid."""
-    seconds = _core.seconds(_short(value))
+    seconds = parse_seconds(_short(value))
     return seconds if value[-1].isdigit() else value
 
 
-def respell(value: str, point: str | None = ".") -> str:
+def normalise_number(value: str, point: str | None = ".") -> str:
     """Rewrites "1.234,5 GiB" as "1234.5 GiB". What is no number comes back for others to refuse.
 
     `point` is the decimal mark, where known. It only decides between the readings of "1,234".
@@ -139,7 +139,7 @@ def _split(value: str) -> tuple[str, str, str]:
         # Full-width digits and no-break spaces. NFKC would also turn "2³" into 23.
         value = re.sub(r"[\d\s]", lambda c: str(unicodedata.decimal(c[0], " ")), value)
         value = value.translate(_FULL_WIDTH_MARKS)
-    spelt = _SPELT.fullmatch(value)
+    spelt = _SIGN_DIGITS_UNIT.fullmatch(value)
     if not spelt:
         return "", "", value
     digits = spelt[2].rstrip()

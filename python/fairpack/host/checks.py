@@ -5,17 +5,15 @@ from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
 
-from fairpack import _core
 from fairpack.errors import InputError
 from fairpack.models import MAX_AMOUNT
-
-MIB = 1 << 20
+from fairpack.units import parse_amount
 
 StrPath = str | os.PathLike[str]
 
 
 def whole_amount(resource: str, value: object, *, round_up: bool) -> int:
-    amount = _core.amount(resource, value, round_up)
+    amount = parse_amount(resource, value, round_up)
     if not isinstance(amount, int) or amount > MAX_AMOUNT:
         raise InputError(f"must be a whole number up to {MAX_AMOUNT}, not {value!r}", resource)
     return amount

@@ -12,7 +12,6 @@ from numbers import Real
 from pathlib import Path
 from typing import Literal
 
-from fairpack import _core
 from fairpack.errors import InputError
 from fairpack.host import checks
 from fairpack.host.checks import StrPath
@@ -20,6 +19,7 @@ from fairpack.host.errors import HostError, attempt
 from fairpack.host.ledger import Entry, Ledger
 from fairpack.host.removal import remove_tree
 from fairpack.models import Duration, Model
+from fairpack.units import parse_seconds
 
 _log = logging.getLogger("fairpack.host")
 
@@ -60,8 +60,8 @@ class Directories:
         self._max_disk_percent = _percent(max_disk_percent, "max_disk_percent")
         self._max_inode_percent = _percent(max_inode_percent, "max_inode_percent")
         self._max_count = checks.whole_number(max_count, "max_count")
-        self._min_age = _core.seconds(min_age, "min_age")
-        self._interval = _core.seconds(interval, "interval")
+        self._min_age = parse_seconds(min_age, "min_age")
+        self._interval = parse_seconds(interval, "interval")
         self._max_parallel = checks.whole_number(max_parallel, "max_parallel", least=1)
         self._last_pass: float | None = None
         self._lock = threading.Lock()
@@ -199,7 +199,7 @@ def _percent(value: float, field: str) -> float:
 
 
 def _time(now: float | None) -> float:
-    return time.time() if now is None else _core.seconds(now, "now")
+    return time.time() if now is None else parse_seconds(now, "now")
 
 
 def _ids(ids: Ids) -> dict[int, None]:

@@ -13,10 +13,11 @@ from fairpack.errors import FairpackWarning, InputError
 from fairpack.host import cgroups, checks, nvidia
 from fairpack.host import plugins as fingerprinters
 from fairpack.host.cgroups import Confinement
-from fairpack.host.checks import MIB, StrPath
+from fairpack.host.checks import StrPath
 from fairpack.host.errors import HostError, attempt, require_psutil
 from fairpack.host.plugins import Plugin
 from fairpack.models import MAX_AMOUNT, Node
+from fairpack.units import MIB
 
 # Container images and Nomad jobs use Go's names.
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "386", "armv7l": "arm"}

@@ -10,13 +10,12 @@ from typing import Protocol, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from fairpack import _core
 from fairpack.errors import InputError, NotFoundError
 from fairpack.host import checks, counters
 from fairpack.host.cgroups import Cgroup, CgroupPaths
-from fairpack.host.checks import MIB
 from fairpack.host.counters import Counters, ProcessTable
 from fairpack.models import Duration
+from fairpack.units import MIB, parse_seconds
 
 
 class _Process(Protocol):
@@ -84,7 +83,7 @@ def usage(
     A source is a cgroup's folder (a list of them on v1), a process id, or anything with a `pid`.
     Given a mapping from allocation ids to sources, it waits once and answers like `Meter.read`.
     """
-    seconds = _core.seconds(interval, "interval")
+    seconds = parse_seconds(interval, "interval")
     if not 0 < seconds <= _LONGEST_WAIT_SECONDS:
         raise InputError(f"must be above zero and at most an hour, not {interval!r}", "interval")
     sources = source if isinstance(source, Mapping) else {0: source}

@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from fairpack.errors import InputError
 from fairpack.host import checks
-from fairpack.host.checks import MIB
 from fairpack.models import Resources
+from fairpack.units import MIB
 
 Target = Literal["docker", "oci", "lxc", "cgroup1", "cgroup2", "systemd"]
 

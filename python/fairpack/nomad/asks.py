@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import NamedTuple
 
-from fairpack.formats.hints import quote
+from fairpack.messages.suggestions import quote
 from fairpack.models import Constraint, Port
 from fairpack.nomad import rules
 from fairpack.nomad.fields import Fields

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import SplitResult, unquote, urlencode, urljoin, urlsplit
 
 from fairpack.errors import FairpackError, InputError
-from fairpack.formats.text import MIB
+from fairpack.units import MIB
 
 DEFAULT_ADDRESS = "http://127.0.0.1:4646"
 PAGE_SIZE = 1000

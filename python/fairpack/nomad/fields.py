@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from fairpack import _core
 from fairpack.errors import FairpackError, InputError
-from fairpack.formats.hints import quote
-from fairpack.formats.tree import Steps
+from fairpack.formats.source import Steps
+from fairpack.messages.suggestions import quote
 from fairpack.models import MAX_AMOUNT
+from fairpack.units import parse_amount, parse_seconds
 
 _NUMBER = re.compile(r"[-+]?[0-9]{1,18}(\.0*)?")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
@@ -88,7 +88,7 @@ class Fields:
         if not isinstance(value, str) or not value.endswith(("B", "i")):
             return self.whole(key, default, least)
         with self._reading(key):
-            return math.ceil(_core.amount("memory", value))
+            return math.ceil(parse_amount("memory", value))
 
     def truth(self, key: str, default: bool = False) -> bool:
         value = self.get(key)
@@ -102,7 +102,7 @@ class Fields:
         value = self.get(key)
         if isinstance(value, str):
             with self._reading(key):
-                return _core.seconds(value)
+                return parse_seconds(value)
         return default if value is None else self.whole(key, most=2**63) / 1e9
 
     def _spelling(self, key: str) -> str:

@@ -11,15 +11,17 @@ from numbers import Real
 from typing import Any
 
 from fairpack.errors import FairpackWarning, FileError, InputError
-from fairpack.formats import json_tree
-from fairpack.formats.text import MIB, FilePath, read_text, unfenced
-from fairpack.formats.tree import MAX_DEPTH, Steps, too_deep
+from fairpack.formats.documents import json_tree
+from fairpack.formats.documents.tree import MAX_DEPTH, too_deep
+from fairpack.formats.source import Steps
+from fairpack.formats.text import FilePath, read_text, unfenced
 from fairpack.models import Job
 from fairpack.nomad.asks import CpuScale
 from fairpack.nomad.fields import Fields, Origin
 from fairpack.nomad.hcl import HclFile
 from fairpack.nomad.jobs import to_job
 from fairpack.nomad.jobspec import Jobspec
+from fairpack.units import MIB
 
 MAX_FILE_BYTES = 16 * MIB
 MAX_WARNINGS = 100

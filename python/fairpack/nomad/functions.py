@@ -15,11 +15,11 @@ from typing import Any
 from urllib.parse import quote_plus
 
 from fairpack.errors import FileError
-from fairpack.formats import yaml_tree
-from fairpack.formats.hints import closest
-from fairpack.formats.text import MIB
-from fairpack.formats.tree import Spelt
+from fairpack.formats.documents import yaml_tree
+from fairpack.formats.documents.tree import RawScalar
+from fairpack.messages.suggestions import closest
 from fairpack.nomad.fields import as_text
+from fairpack.units import MIB
 
 MAX_READ_BYTES = 8 * MIB
 MAX_DECODED_VALUES = 200_000
@@ -130,7 +130,7 @@ class Library:
             return {self._plain(key): self._plain(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._plain(item) for item in value]
-        return value.value if isinstance(value, Spelt) else value
+        return value.value if isinstance(value, RawScalar) else value
 
 
 def _top(path: str) -> str:

@@ -9,9 +9,10 @@ import msgspec
 
 from fairpack import _core
 from fairpack.errors import FileError, InputError
-from fairpack.formats import json_tree
-from fairpack.formats.text import MIB, FilePath, read_text, unfenced
+from fairpack.formats.documents import json_tree
+from fairpack.formats.text import FilePath, read_text, unfenced
 from fairpack.nomad.functions import Library
+from fairpack.units import MIB
 
 MAX_HCL_BYTES = 2 * MIB
 _ENVIRONMENT_PREFIX = "NOMAD_VAR_"

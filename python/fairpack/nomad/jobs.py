@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar, get_args
 
-from fairpack.formats.hints import quote, suggest
+from fairpack.messages.suggestions import quote, suggest
 from fairpack.models import Group, Job, JobType, Reschedule
 from fairpack.nomad import asks, rules
 from fairpack.nomad.asks import CpuScale

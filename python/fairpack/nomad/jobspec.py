@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from fairpack.errors import FileError
-from fairpack.formats.hints import closest, quote
-from fairpack.formats.tree import Steps
+from fairpack.formats.source import Steps
+from fairpack.messages.suggestions import closest, quote
 from fairpack.nomad.hcl import Attribute, Block, HclFile, Position
-from fairpack.nomad.shapes import IGNORED_SHORTHANDS, LOOSE_LISTS, SHAPES, SHORTHANDS, Shape
+from fairpack.nomad.schema import IGNORED_SHORTHANDS, LOOSE_LISTS, SCHEMAS, SHORTHANDS, BlockSchema
 
 Json = dict[str, Any]
 
@@ -47,20 +47,20 @@ class Jobspec:
     def _decode(self, block: Block, steps: Steps) -> Json:
         if block.failure:
             raise self._file.error(*block.failure)
-        shape = SHAPES[block.kind]
+        schema = SCHEMAS[block.kind]
         self._places[steps] = (block.position, "")
-        data = self._label(block, shape)
+        data = self._label(block, schema)
         inner: dict[str, list[Block]] = defaultdict(list)
         for attribute in block.attributes:
             name = attribute.name
-            if key := shape.arguments.get(name):
+            if key := schema.arguments.get(name):
                 self._places[(*steps, key)] = (attribute.position, name)
                 if (value := self._value(attribute)) is not None:
                     data[key] = value
-            elif name in shape.one or name in shape.many:
+            elif name in schema.one or name in schema.many:
                 inner[name] += self._as_blocks(attribute)
-            elif name in shape.loose:
-                data[shape.loose[name]] = _loose_value(attribute)
+            elif name in schema.loose:
+                data[schema.loose[name]] = _loose_value(attribute)
             else:
                 self._check_unread(name, attribute.position, block.kind)
         for child in block.blocks:
@@ -69,11 +69,11 @@ class Jobspec:
         self._finish(block.kind, data, steps)
         return data
 
-    def _label(self, block: Block, shape: Shape) -> Json:
-        if len(block.labels) != bool(shape.label):
-            needs = "needs one name" if shape.label else "takes no name"
+    def _label(self, block: Block, schema: BlockSchema) -> Json:
+        if len(block.labels) != bool(schema.label):
+            needs = "needs one name" if schema.label else "takes no name"
             raise self._file.error(f"the {block.kind} block {needs}", block.position)
-        return {shape.label: block.labels[0]} if shape.label else {}
+        return {schema.label: block.labels[0]} if schema.label else {}
 
     def _value(self, attribute: Attribute) -> Any:
         if attribute.failure:
@@ -86,7 +86,7 @@ class Jobspec:
         blocks = []
         for item in value if isinstance(value, list) else [] if value is None else [value]:
             bodies: list[tuple[list[str], Any]] = [([], item)]
-            if SHAPES[name].label and isinstance(item, dict):
+            if SCHEMAS[name].label and isinstance(item, dict):
                 bodies = [([label], body) for label, body in item.items()]
             for labels, body in bodies:
                 if not isinstance(body, dict):
@@ -98,21 +98,21 @@ class Jobspec:
     def _add_blocks(
         self, data: Json, kind: str, inner: dict[str, list[Block]], steps: Steps
     ) -> None:
-        shape = SHAPES[kind]
+        schema = SCHEMAS[kind]
         # Nomad lists the tasks that stand directly under a job before its groups.
         for name in sorted(inner, key=lambda name: name != "task"):
             for child in inner[name]:
-                if key := shape.one.get(name):
+                if key := schema.one.get(name):
                     if key in data:
                         cause = f"only one {name} block is allowed here"
                         raise self._file.error(cause, child.position)
                     data[key] = self._decode(child, (*steps, key))
-                elif key := shape.many.get(name):
+                elif key := schema.many.get(name):
                     items = data.setdefault(key, [])
                     items.append(self._item(kind, child, (*steps, key, len(items))))
-                elif key := shape.loose.get(name):
+                elif key := schema.loose.get(name):
                     _add_loose(data, key, child)
-                elif name in shape.arguments:
+                elif name in schema.arguments:
                     cause = f"{name} is not a block: write {name} = ..."
                     raise self._file.error(cause, child.position)
                 else:
@@ -126,13 +126,13 @@ class Jobspec:
         return self._decode(block, steps)
 
     def _check_unread(self, name: str, position: Position, kind: str) -> None:
-        shape = SHAPES[kind]
-        if shape.unread is None or name in shape.unread.split() or position in self._unknown:
+        schema = SCHEMAS[kind]
+        if schema.unread is None or name in schema.unread.split() or position in self._unknown:
             return
         self._unknown.add(position)
         cause = f"the {kind} block takes no {quote(name)}"
-        homes = [other for other, known in SHAPES.items() if name in known.names()]
-        if meant := closest(name, shape.names()):
+        homes = [other for other, known in SCHEMAS.items() if name in known.names()]
+        if meant := closest(name, schema.names()):
             cause += f"; did you mean {quote(meant)}?"
         elif homes:
             cause += f"; it belongs in the {' or '.join(homes)} block"

@@ -5,13 +5,13 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from fairpack import _core
 from fairpack.cluster import Cluster
 from fairpack.config import Config
 from fairpack.errors import FairpackWarning, InputError
 from fairpack.models import Adoption, Duration, Job
 from fairpack.nomad.client import Client
-from fairpack.nomad.survey import Surveyor
+from fairpack.nomad.importer import ClusterImporter
+from fairpack.units import parse_seconds
 
 
 def load_cluster(
@@ -28,11 +28,11 @@ def load_cluster(
 
     Raises `NomadError`, and gives a `FairpackWarning` for what bears on placement but is left out.
     """
-    seconds = _core.seconds(timeout, "timeout")
+    seconds = parse_seconds(timeout, "timeout")
     if not 0 < seconds <= 86_400:
         raise InputError("must be above 0 and at most a day", "timeout")
     with Client(url, token, seconds) as client:
-        found = Surveyor(client).survey(config)
+        found = ClusterImporter(client).read(config)
     cluster = Cluster(found.config)
     cluster.add_nodes(found.nodes)
     refused = _submit(cluster, found.jobs)

@@ -9,7 +9,7 @@ from typing import Any
 
 from fairpack.nomad.asks import is_proxy
 from fairpack.nomad.fields import Fields, as_text
-from fairpack.nomad.shapes import LOOSE_LISTS
+from fairpack.nomad.schema import LOOSE_LISTS
 
 _LISTS = {"Artifacts": LOOSE_LISTS["artifact"], "Templates": LOOSE_LISTS["template"]}
 

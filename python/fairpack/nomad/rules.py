@@ -2,7 +2,7 @@
 
 import re
 
-from fairpack.formats.hints import quote, suggest
+from fairpack.messages.suggestions import quote, suggest
 from fairpack.models import Affinity, Constraint, Spread
 from fairpack.nomad.fields import Fields
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from fairpack import _core
+from fairpack.about import __version__
 from fairpack.errors import FileError
 from fairpack.formats.text import FilePath
-from fairpack.wording import visible
+from fairpack.messages.wording import visible
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
@@ -60,7 +60,7 @@ def write_page(path: FilePath, kind: str, title: str, *content: Content) -> None
         '<link rel="icon" href="data:,">'
     )
     header = tag("header", tag("p.kind", f"fairpack {kind}"), tag("h1", title))
-    body = tag("body", tag("main", header, content, tag("footer", f"fairpack {_core.__version__}")))
+    body = tag("body", tag("main", header, content, tag("footer", f"fairpack {__version__}")))
     page = tag("html", tag("head", head, tag("title", title), tag("style", style)), body, lang="en")
     try:
         Path(path).write_text(f"<!doctype html>\n{page}\n", encoding="utf-8")

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 
-from fairpack import overview, wording
 from fairpack.cluster import Cluster
+from fairpack.explanations import detail_lines, verdict_text
 from fairpack.formats.text import FilePath
+from fairpack.messages import wording
 from fairpack.models import Node
 from fairpack.results import Plan, Utilisation
-from fairpack.sim.report import charts
+from fairpack.sim.report import charts, overview
 from fairpack.sim.report.markup import Content, Markup, section, table, tag, tiles, write_page
 
 Wording = Callable[[str, float, float], str]
@@ -72,9 +73,9 @@ def _waiting(cluster: Cluster, kinds: Sequence[overview.Waiting]) -> Markup:
             tag("h3", kind.title, tag("small", kind.ask)),
             tag(
                 f"p.verdict.{'c4' if group.verdict == 'never_fits' else 'c1'}",
-                wording.verdict(answer, group),
+                verdict_text(answer, group),
             ),
-            _outline(wording.details(answer, group)),
+            _outline(detail_lines(answer, group)),
         )
 
     note = "One of each kind of waiting work, the most numerous first."

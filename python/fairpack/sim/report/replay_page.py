@@ -6,13 +6,12 @@ import numpy as np
 
 from fairpack.errors import InputError
 from fairpack.formats.text import FilePath
-from fairpack.sim import figures
-from fairpack.sim.replays import Replay
-from fairpack.sim.report import charts
+from fairpack.sim.replays import Replay, history_of
+from fairpack.sim.replays.summary import is_heavy
+from fairpack.sim.replays.timeline import MAX_NODE_ROWS, node_map
+from fairpack.sim.report import charts, figures
 from fairpack.sim.report.charts import Axis
 from fairpack.sim.report.markup import Content, Markup, section, table, tag, tiles, write_page
-from fairpack.sim.summary import is_heavy
-from fairpack.sim.timeline import MAX_NODE_ROWS, node_map
 
 _CHARTED_USERS = 5
 _LISTED_USERS = 200
@@ -86,7 +85,9 @@ class _Page:
         xs = np.linspace(0, top, 160)
 
         def draw(run: Replay) -> Markup:
-            history, heavy, lines = run._history, is_heavy(run._history), []
+            history = history_of(run)
+            heavy = is_heavy(history)
+            lines = []
             for chosen, colour in ((heavy, _HEAVY), (~heavy, _LIGHT)):
                 if len(waits := np.sort(history.wait[chosen & history.is_done])):
                     started = np.searchsorted(waits, np.expm1(xs), side="right") / len(waits)
@@ -146,7 +147,7 @@ class _Page:
     def nodes(self) -> Markup:
         def draw(run: Replay) -> Markup:
             cells = charts.heat(
-                node_map(run._history), max(run.summary.duration, 1) / self.time.top
+                node_map(history_of(run)), max(run.summary.duration, 1) / self.time.top
             )
             y = Axis(1, [(1, "1"), (0, f"{run.summary.nodes:,}")])
             return charts.plot("how full each node is over time", self.time, y, cells, kind="map")
@@ -202,7 +203,7 @@ class _Page:
         return section(title, note, legend, self._cards(draw))
 
     def _series(self, run: Replay, y: Axis, values: list[float], colour: int, kind: str) -> Markup:
-        since_start = np.subtract(run.timeline.times, run._history.start_time)
+        since_start = np.subtract(run.timeline.times, history_of(run).start_time)
         return charts.line(self.time, y, since_start, values, colour, kind)
 
     def _cards(self, draw: Callable[[Replay], Content]) -> Markup:

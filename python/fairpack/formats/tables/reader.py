@@ -1,0 +1,153 @@
+"""Finds the table in a CSV file: its delimiter, its header and its rows."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from fairpack.errors import FileError
+from fairpack.formats.source import warn
+from fairpack.messages.suggestions import quote
+
+MAX_LINES = 2_000_000
+MAX_COLUMNS = 16_384
+MAX_CELLS = 25_000_000
+
+_DELIMITERS = ",;\t|"
+_HEAD_LINES = 50
+_HEAD_CHARACTERS = 1 << 18
+_TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt"}
+
+
+class Cells(NamedTuple):
+    """Rows that are all as wide as the header, and the line on which each begins.
+
+    `uneven` tells of the rows that were of another width, and so were left out.
+    """
+
+    delimiter: str
+    header: list[str]
+    header_line: int
+    rows: list[list[str]]
+    lines: list[int]
+    uneven: list[FileError]
+
+
+def read_cells(text: str, path: str, is_known: Callable[[str], bool], lenient: bool) -> Cells:
+    """Splits `text` into cells. `is_known` tells a column's title from other text."""
+    if text.count("\n") > MAX_LINES:
+        raise FileError(f"the table has more than the limit of {MAX_LINES:,} lines", path)
+    delimiter, header_line = _find_header(text, path, is_known)
+    if text.count(delimiter) > MAX_CELLS:
+        raise FileError(f"the table has more than the limit of {MAX_CELLS:,} cells", path)
+    lines = text.split("\n")
+    try:
+        table = _read(lines, delimiter, header_line, path, lenient)
+    except FileError:
+        # The csv module can tell an unclosed quote or allow spaces after a closed one, not both.
+        padding = re.compile(f'" ++(?={re.escape(delimiter)}|$)')
+        trimmed = [padding.sub('"', line) for line in lines]
+        table = _read(trimmed, delimiter, header_line, path, lenient)
+    _check_edges(table, lines[: header_line - 1], path)
+    return table
+
+
+def _find_header(text: str, path: str, is_known: Callable[[str], bool]) -> tuple[str, int]:
+    """The first line that is mostly known titles or, failing that, the one with the most."""
+    head = text[:_HEAD_CHARACTERS].split("\n", _HEAD_LINES)[:_HEAD_LINES]
+    best = (0, ",", 0)
+    # A comment may be the header, as NumPy writes it, but may also just list the columns.
+    for number, line in sorted(enumerate(head, 1), key=lambda entry: entry[1].startswith("#")):
+        for delimiter in _DELIMITERS:
+            cells = _filled(line, delimiter)
+            known = sum(map(is_known, cells[:MAX_COLUMNS]))
+            if known > max(1, len(cells) / 2, best[0] if line.startswith("#") else 0):
+                return delimiter, number
+            if known > best[0]:
+                best = (known, delimiter, number)
+    if not best[0]:
+        cause = "found no header: no line at the top names a known column"
+        raise FileError(f"{cause} between commas, semicolons or tabs", path, 1)
+    return best[1:]
+
+
+def _filled(line: str, delimiter: str) -> list[str]:
+    with suppress(csv.Error):
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        return [cell for cell in cells if cell.strip()]
+    return []
+
+
+def _records(
+    lines: list[str], delimiter: str, first: int, path: str
+) -> Iterator[tuple[int, list[str]]]:
+    source = (f"{line}\n" for line in islice(lines, first - 1, None))
+    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = first
+    try:
+        for row in reader:
+            yield line, row
+            line = first + reader.line_num
+    except csv.Error as error:
+        cause = f"a quote is misplaced or not closed, or a cell is too long ({error})"
+        raise FileError(cause, path, line) from None
+
+
+def _read(lines: list[str], delimiter: str, header_line: int, path: str, lenient: bool) -> Cells:
+    records = _records(lines, delimiter, header_line, path)
+    _, titles = next(records)
+    width = len(titles)
+    if width > MAX_COLUMNS:
+        cause = f"the table has more than the limit of {MAX_COLUMNS:,} columns"
+        raise FileError(cause, path, header_line)
+    header = [title.strip() for title in titles]
+    while header and not header[-1]:
+        header.pop()
+    width = len(header)
+    table = Cells(delimiter, header, header_line, [], [], [])
+    for line, row in records:
+        # A header comes again where files were joined.
+        if not "".join(row).strip() or row == titles or _is_comment(row, width):
+            continue
+        if len(row) != width:
+            if len(row) < width or "".join(row[width:]).strip():
+                table.uneven.append(FileError(_uneven(row, width, delimiter), path, line))
+                if not lenient:
+                    raise table.uneven[0]
+                continue
+            del row[width:]
+        table.rows.append(row)
+        table.lines.append(line)
+    return table
+
+
+def _is_comment(row: list[str], width: int) -> bool:
+    return row[0].startswith("#") and (len(row) < width or row[0][1:2] in ("", " ", "#"))
+
+
+def _uneven(row: list[str], width: int, delimiter: str) -> str:
+    cause = f"the header has {width} columns, but the row that begins {quote(row[0])}"
+    if len(row) < width:
+        return f"{cause} has only {len(row)}"
+    return f"{cause} has {len(row)}; put quotes around any cell that holds {quote(delimiter)}"
+
+
+def _check_edges(table: Cells, above: list[str], path: str) -> None:
+    """Looks for data that would pass for a title, and for other rows that would pass for data."""
+    for number, line in enumerate(above, 1):
+        is_full = len(_filled(line, table.delimiter)) >= max(2, len(table.header))
+        if is_full and not line.startswith("#"):
+            cause = f"this row is left out, as it is above the header on line {table.header_line}"
+            warn(FileError(cause, path, number))
+    for row, number in zip(table.rows, table.lines, strict=True):
+        if row[0].startswith("#"):
+            cause = f'{quote(row[0])} is read as data; a comment begins with "# "'
+            warn(FileError(cause, path, number))
+            break
+    if len(table.rows) > 1:
+        label = next(cell.strip() for cell in table.rows[-1] if cell.strip())
+        if label.lower().rstrip(":") in _TOTALS:
+            cause = f"{quote(label)} looks like a row of totals; delete it or, if not, move it up"
+            raise FileError(cause, path, table.lines[-1])

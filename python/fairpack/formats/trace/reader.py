@@ -1,0 +1,28 @@
+"""Reads a trace of any format."""
+
+import os
+from pathlib import Path
+
+from fairpack.errors import FileError
+from fairpack.formats.source import warn
+from fairpack.formats.text import FilePath, read_text, unfenced
+from fairpack.formats.trace import swf, tables
+from fairpack.formats.trace.model import SkipCounts, Trace
+
+
+def read_trace(path: FilePath) -> Trace:
+    text, name, skips = unfenced(read_text(path)), os.fspath(path), SkipCounts()
+    if not text or text.isspace():
+        raise FileError("the file is empty", name, 1)
+    if name.lower().removesuffix(".gz").endswith(".swf") or swf.looks_like_swf(text):
+        nodes, jobs = swf.header_nodes(text, name), swf.jobs(text, name, skips)
+    else:
+        nodes, jobs = [], tables.jobs(text, name, skips)
+    skipped = list(skips.values())
+    reasons = "; ".join(map(str, skipped))
+    if not jobs:
+        cause = f"no row can be used: {reasons}" if skipped else "the file holds no jobs"
+        raise FileError(cause, name)
+    if skipped:
+        warn(FileError(f"left out rows: {reasons}", name))
+    return Trace(jobs, Path(name).name.encode(errors="replace").decode(), nodes, skipped)

@@ -1,0 +1,101 @@
+"""What `sim` and `cli` need of a cluster beyond its public methods. It is not public itself.
+
+This is the only module besides `cluster` that uses a cluster's private attributes.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from fairpack import _core
+from fairpack.cluster import Cluster
+from fairpack.models import Job
+from fairpack.results import Allocations, Amounts
+from fairpack.wire import decode, encode
+
+# The fields of an `Allocation`, in order.
+AllocationFields = tuple[Any, ...]
+
+
+class Shortfall(Struct, frozen=True):
+    """A group's copies that do not run, and those that run but should have been replaced."""
+
+    job: str
+    group: str
+    missing: int
+    outdated: int
+    resources: Amounts
+
+
+def shortfalls(cluster: Cluster) -> list[Shortfall]:
+    encoded = cluster._query(_core.shortfalls, cluster._engine)
+    return msgspec.msgpack.decode(encoded, type=list[Shortfall])
+
+
+def nodes_by(cluster: Cluster, target: str) -> dict[str | None, list[str]]:
+    """The nodes that are not down, by their value of `${...}`. Those with none are under None."""
+    return dict(decode(cluster._query(_core.nodes_by, cluster._engine, target)))
+
+
+def draining_nodes(cluster: Cluster) -> list[str]:
+    nodes: list[str] = decode(cluster._query(_core.draining_nodes, cluster._engine))
+    return nodes
+
+
+def awaited(cluster: Cluster) -> tuple[list[int], list[int]]:
+    """The allocations that have yet to exit, and those that an update needs marked healthy."""
+    return cluster._query(_core.awaited, cluster._engine)
+
+
+def rows_among(cluster: Cluster, allocations: Allocations) -> Allocations:
+    """Those of `allocations` that have no job."""
+    return Allocations(cluster._query(_core.rows_among, cluster._engine, allocations._listing))
+
+
+def copies_by_node(cluster: Cluster, jobs: Sequence[str]) -> NDArray[np.uint32]:
+    """How many copies of each group of `jobs` each node could take: group by group, flattened."""
+    return cluster._query(_core.copies_by_node, cluster._engine, jobs)
+
+
+def compact(cluster: Cluster) -> None:
+    """Replaces the log of the cluster's state file, if it has one, with a snapshot."""
+    with cluster._lock:
+        if cluster._store:
+            cluster._store.compact()
+
+
+class UnlockedCalls:
+    """The three calls that a replay makes for every job, without `Cluster`'s overhead.
+
+    They take no lock and run no periodic garbage collection, so the cluster must be in memory and
+    belong to one thread.
+    """
+
+    __slots__ = ("_engine",)
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._engine = cluster._engine
+
+    def submit(self, jobs: list[Job], now: float) -> None:
+        self._engine.submit(encode(jobs, "jobs"), now)
+
+    def schedule(
+        self, now: float
+    ) -> tuple[list[AllocationFields] | None, Allocations | None, int, float | None]:
+        """The fields of a `Plan`, with None where nothing is placed or nothing is stopped."""
+        placed, stopped, waiting, due = self._engine.schedule(now, False, None)
+        count = len(placed)
+        return (
+            placed.rows(0, count, decode) if count else None,
+            Allocations(stopped) if stopped else None,
+            waiting,
+            due,
+        )
+
+    def complete(self, ids: list[int], now: float) -> None:
+        """For allocations that were not told to stop, and so have none waiting for their exit."""
+        self._engine.finish(ids, "complete", now)

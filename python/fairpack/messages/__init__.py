@@ -1,0 +1,1 @@
+"""Helpers for the text of errors, warnings and reports."""

@@ -1,0 +1,62 @@
+"""Counts, lists, amounts and durations as text, and text made safe to show."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+# Control characters, line separators, overrides of the writing direction, and lone surrogates.
+UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NAMES_SHOWN = 3
+_IN_MIB = ("memory", "swap", "disk", "memory_max")
+
+
+def visible(text: str) -> str:
+    """One line, with whatever a terminal or a page would obey spelt out as an escape."""
+    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def as_text(lines: Iterable[str]) -> str:
+    """Stricter than `visible`: a no-break space in a label may be why a rule fails."""
+    safe = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+    return "\n".join(safe)
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def some(names: Sequence[str]) -> str:
+    if len(names) <= _NAMES_SHOWN + 1:
+        return ", ".join(names)
+    return f"{', '.join(names[:_NAMES_SHOWN])} and {len(names) - _NAMES_SHOWN:,} more"
+
+
+def amount(resource: str, value: float | None) -> str:
+    return f"{value} MiB" if resource in _IN_MIB else f"{value}"
+
+
+def tally(counts: Counter[str]) -> str:
+    """Such as "n1 x3, n2"."""
+    return some([name + f" x{count:,}" * (count > 1) for name, count in counts.most_common()])
+
+
+def amounts(named: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {amount(name, value)}" for name, value in named.items())
+
+
+def part_of(resource: str, part: float, whole: float, counts_mhz: bool) -> str:
+    size, unit = 1, ""
+    if resource == "cpu":
+        size, unit = (1, " MHz") if counts_mhz else (1000, " cores")
+    elif resource in ("memory", "swap", "disk"):
+        size, unit = (1024, " GiB") if whole >= 4096 else (1, " MiB")
+    places = 0 if whole >= 1000 * size else 2
+    part_text, whole_text = (f"{round(n / size, places):,.15g}" for n in (part, whole))
+    return f"{part_text} of {whole_text}{unit}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds:.3g} s"

@@ -1,0 +1,143 @@
+"""A replay over time: means over equal steps, so that no burst falls between two samples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from fairpack.results import PoolShares
+from fairpack.sim.replays.history import Floats, History, Ints
+
+STEPS = 240
+MAX_USERS = 1000
+MAX_NODE_ROWS = 64
+
+
+class Timeline(Struct, frozen=True):
+    """Each series has a value for each step, and `times` holds the steps' middles.
+
+    `shares` and `guarantees` are dominant shares of the whole fleet, by user, heaviest first.
+    `prices` is by resource, or by "pool/resource" outside the default pool.
+    """
+
+    times: list[float]
+    utilisation: dict[str, list[float]]
+    waiting: list[float]
+    shares: dict[str, list[float]]
+    guarantees: dict[str, float]
+    prices: dict[str, list[float]]
+
+
+def timeline(history: History, samples: Sequence[tuple[float, dict[str, PoolShares]]]) -> Timeline:
+    edges, capacity = _edges(history, STEPS), history.fleet.capacity.sum(axis=0)
+    work = np.bincount(history.user, history.work)
+    heaviest = np.argsort(-work, kind="stable")[:MAX_USERS]
+    rank = np.full(len(work), len(heaviest))
+    rank[heaviest] = np.arange(len(heaviest))
+    held = _held(
+        history, edges, rank[history.user[history.job[history.attempt]]], len(heaviest) + 1
+    )
+    held /= capacity[:, None, None]
+    times = (edges[:-1] + edges[1:]) / 2
+    users = [history.users[user] for user in heaviest]
+    return Timeline(
+        times.tolist(),
+        dict(zip(history.fleet.resources, _plain(held.sum(axis=1)), strict=True)),
+        _plain(_waiting(history, edges))[0],
+        dict(zip(users, _plain(held.max(axis=0)[:-1]), strict=True)),
+        _guarantees(samples, dict(zip(history.fleet.resources, capacity, strict=True))),
+        _prices(samples, times, history.fleet.resources),
+    )
+
+
+def node_map(history: History) -> Floats:
+    """How full the fullest resource is, for each band of neighbouring nodes and each step."""
+    nodes, resources = history.fleet.capacity.shape
+    rows = min(nodes, MAX_NODE_ROWS)
+    band = np.arange(nodes) * rows // nodes
+    capacity = np.zeros((rows, resources))
+    np.add.at(capacity, band, history.fleet.capacity)
+    held = _held(history, _edges(history, STEPS // 2), band[history.node], rows)
+    full: Floats = (held / np.where(capacity > 0, capacity, np.inf).T[:, :, None]).max(axis=0)
+    return full
+
+
+def step_means(
+    edges: Floats, starts: Floats, ends: Floats, weights: Floats, groups: Ints, size: int
+) -> Floats:
+    """For each group and step, the mean over time of the weights whose intervals are open."""
+    steps, width = len(edges) - 1, edges[1] - edges[0]
+    points = np.clip((np.concatenate([starts, ends]) - edges[0]) / width, 0, steps)
+    changes = np.concatenate([weights, -weights])
+    step = np.minimum(points.astype(np.int64), steps - 1)
+    cells = np.concatenate([groups, groups]) * steps + step
+    # A change counts in full from its own step on, less the part of that step before it.
+    whole = np.bincount(cells, changes, size * steps).reshape(size, steps).cumsum(axis=1)
+    early = np.bincount(cells, changes * (points - step), size * steps).reshape(size, steps)
+    means: Floats = np.maximum(whole - early, 0.0)
+    return means
+
+
+def _edges(history: History, steps: int) -> Floats:
+    end = max(history.end_time, history.start_time + 1)
+    return np.linspace(history.start_time, end, steps + 1)
+
+
+def _held(history: History, edges: Floats, groups: Ints, size: int) -> Floats:
+    """Mean amounts by resource, group and step. `groups` has an entry for each allocation."""
+    starts, ends = history.held_from, history.held_until
+    asks = history.asks[history.ask].T
+    return np.stack([step_means(edges, starts, ends, ask, groups, size) for ask in asks])
+
+
+def _waiting(history: History, edges: Floats) -> Floats:
+    """Jobs that are in the system, less those at work. Those that never finish are left out."""
+    done = history.is_done
+    worked = done[history.job] & ~np.isnan(history.started)
+    starts = np.concatenate([history.submit[done], history.started[worked]])
+    ends = np.concatenate([history.finish[done], history.ended[worked]])
+    weights = np.repeat([1.0, -1.0], [done.sum(), worked.sum()])
+    return step_means(edges, starts, ends, weights, np.zeros(len(starts), dtype=np.int64), 1)
+
+
+def _guarantees(
+    samples: Sequence[tuple[float, dict[str, PoolShares]]], capacity: dict[str, float]
+) -> dict[str, float]:
+    in_pools = {
+        (user.user, pool.pool): max(
+            (
+                amount / capacity[name]
+                for name, amount in user.guarantee.items()
+                if name in capacity
+            ),
+            default=0.0,
+        )
+        for _, pools in samples
+        for pool in pools.values()
+        for user in pool.users
+        if user.guarantee
+    }
+    guarantees: dict[str, float] = {}
+    for (user, _), part in in_pools.items():
+        guarantees[user] = guarantees.get(user, 0.0) + float(part)
+    return guarantees
+
+
+def _prices(
+    samples: Sequence[tuple[float, dict[str, PoolShares]]], times: Floats, resources: list[str]
+) -> dict[str, list[float]]:
+    seen: dict[str, list[tuple[float, float]]] = {}
+    for time, pools in samples:
+        for pool in pools.values():
+            prefix = "" if pool.pool == "default" else f"{pool.pool}/"
+            for name in (name for name in resources if name in pool.prices):
+                seen.setdefault(prefix + name, []).append((time, pool.prices[name]))
+    return {
+        name: np.interp(times, *np.transpose(points)).round(4).tolist()
+        for name, points in seen.items()
+    }
+
+
+def _plain(rows: Floats) -> list[list[float]]:
+    plain: list[list[float]] = rows.round(5).tolist()
+    return plain

@@ -1,0 +1,99 @@
+"""A summary's figures in words and in flat rows, the same for a terminal, a page and a sheet."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from msgspec.structs import asdict
+
+from fairpack.sim.replays.summary import Cohort, Summary
+
+COHORT_HEADINGS = ["jobs", "work", "wait p50", "p90", "p99", "slowdown p50", "p90", "p99"]
+_UNITS = ((2 * 86_400, 86_400, "d"), (5400, 3600, "h"), (90, 60, "min"), (0, 1, "s"))
+_NOTHING = "-"
+
+
+def number(value: float) -> str:
+    """To about two significant digits, but with all of the whole part."""
+    return f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}".removesuffix(".0")
+
+
+def duration(seconds: float) -> str:
+    size, unit = next((size, unit) for least, size, unit in _UNITS if seconds >= least)
+    return f"{number(seconds / size)} {unit}"
+
+
+def percent(part: float) -> str:
+    return f"{100 * part:.1f}%"
+
+
+def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
+    """A label and then a cell for each summary. What never happened in any has no row."""
+    rows: list[list[str]] = []
+
+    def add(label: str, cell: Callable[[Summary], str], is_shown: bool = True) -> None:
+        if is_shown:
+            rows.append([label, *map(cell, summaries)])
+
+    def add_waits(label: str, cohorts: list[Cohort | None], *parts: str) -> None:
+        for part in parts if any(cohorts) else ():
+            cells = [duration(getattr(each.wait, part)) if each else _NOTHING for each in cohorts]
+            rows.append([f"{label} {part}", *cells])
+
+    add("jobs finished", lambda s: f"{s.finished:,}")
+    add("jobs that never fit", lambda s: f"{s.never_fit:,}", any(s.never_fit for s in summaries))
+    add("duration", lambda s: duration(s.duration))
+    for kind in ("utilisation", "fragmentation"):
+        parts = [getattr(summary, kind) for summary in summaries]
+        for name in dict.fromkeys(name for part in parts for name in part):
+            cells = [percent(part[name]) if name in part else _NOTHING for part in parts]
+            rows.append([f"{kind}, {name}", *cells])
+    add_waits("wait,", [s.all for s in summaries], "mean", "p50", "p90", "p99")
+    if any(s.light for s in summaries):
+        add_waits("light users' wait,", [s.light for s in summaries], "mean")
+        add_waits("heavy users' wait,", [s.heavy for s in summaries], "mean")
+    add("slowdown, p50", lambda s: number(s.all.slowdown.p50) if s.all else _NOTHING)
+    add("slowdown, p90", lambda s: number(s.all.slowdown.p90) if s.all else _NOTHING)
+    add("preemptions", lambda s: f"{s.preemptions:,}")
+    has_failures = any(s.node_failures for s in summaries)
+    add("node failures", lambda s: f"{s.node_failures:,}", has_failures)
+    add("jobs restarted by them", lambda s: f"{s.restarts:,}", has_failures)
+    add("work lost", lambda s: percent(s.work_lost))
+    add(
+        "node time overloaded",
+        lambda s: percent(s.overloaded),
+        any(s.overloaded for s in summaries),
+    )
+    return rows
+
+
+def cohort_rows(cohorts: Mapping[str, Cohort], limit: int | None = None) -> list[list[str]]:
+    """Each cohort's name, and then its cells for `COHORT_HEADINGS`."""
+    return [
+        [
+            *(name, f"{each.jobs:,}", percent(each.work)),
+            *map(duration, (each.wait.p50, each.wait.p90, each.wait.p99)),
+            *map(number, (each.slowdown.p50, each.slowdown.p90, each.slowdown.p99)),
+        ]
+        for name, each in list(cohorts.items())[:limit]
+    ]
+
+
+def flat(summary: Summary) -> dict[str, object]:
+    """All but the cohorts by size and by user, as one row of a table."""
+    row: dict[str, object] = {}
+    for name, value in asdict(summary).items():
+        if name == "skipped":
+            row[name] = sum(reason.count for reason in summary.skipped)
+        elif name in ("utilisation", "fragmentation"):
+            row |= {f"{name}.{resource}": part for resource, part in value.items()}
+        elif isinstance(value, Cohort):
+            row |= {f"{name}.{key}": cell for key, cell in flat_cohort(value).items()}
+        elif isinstance(value, int | float):
+            row[name] = value
+    return row
+
+
+def flat_cohort(cohort: Cohort) -> dict[str, object]:
+    row = asdict(cohort)
+    for name in ("wait", "slowdown"):
+        row |= {f"{name}.{part}": value for part, value in asdict(row.pop(name)).items()}
+    return row

@@ -1,0 +1,228 @@
+"""How many machines, of which types, some jobs need."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from fractions import Fraction
+from numbers import Real
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fairpack.cluster import Cluster
+from fairpack.errors import FairpackWarning, InputError
+from fairpack.internals import nodes_by
+from fairpack.models import Job, Node
+from fairpack.results import Utilisation
+from fairpack.sim.sizing.catalog import Counts, NodeCatalog
+from fairpack.sim.sizing.estimates import Demand, Floats
+from fairpack.sim.sizing.evaluator import FleetEvaluator, work_key
+from fairpack.sim.sizing.node_types import NodeType
+from fairpack.sim.sizing.search import Search
+from fairpack.sim.whatif import Loss, try_losses
+from fairpack.sim.whatif.converge import Changes, Converger, Shortfalls
+from fairpack.sim.whatif.stranded import Stranded, newly_stranded
+
+# The default search places about this many allocations in all.
+_ALLOWANCE = 1_500_000
+
+
+class Purchase(Struct, frozen=True):
+    """`count` nodes of one type at `price` each, and how many have each choice of its labels."""
+
+    type: str
+    count: int
+    price: float
+    places: dict[str, dict[str, int]]
+
+
+class Fleet(Struct, frozen=True):
+    """The `nodes` to add, on which the scheduler really placed the jobs.
+
+    No fleet that does as much can cost less than `lower_bound`. `unplaced` is work that no number
+    of these types would place, and `hurt` the losses that no number of them would make up for.
+    """
+
+    purchases: list[Purchase]
+    cost: float
+    lower_bound: float
+    unplaced: list[Stranded]
+    hurt: list[Loss]
+    utilisation: dict[str, Utilisation]
+    nodes: list[Node]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """New nodes by type."""
+        return dict(sum((Counter({p.type: p.count}) for p in self.purchases), Counter[str]()))
+
+    @property
+    def ok(self) -> bool:
+        return not self.unplaced and not self.hurt
+
+    def __repr__(self) -> str:
+        bought = ", ".join(f"{count} {name}" for name, count in self.counts.items()) or "nothing"
+        costs = f"cost {self.cost:g}, lower bound {self.lower_bound:g}"
+        return f"<Fleet: {bought}; {costs}{'' if self.ok else '; not enough'}>"
+
+
+def size(
+    jobs: Job | Iterable[Job],
+    node_types: NodeType | Iterable[NodeType],
+    *,
+    cluster: Cluster | None = None,
+    survive: str | None = None,
+    budget: float = 1,
+) -> Fleet:
+    """A cheap set of nodes on which the scheduler places all of `jobs`.
+
+    `cluster` gives the settings, and any nodes and work that are there already; it is left as it
+    was. With `survive`, such as "meta.rack", the loss of any one value must strand nothing.
+    `budget` scales the effort spent on making the first answer cheaper.
+    """
+    if cluster is not None and not isinstance(cluster, Cluster):
+        raise InputError(f"must be a fairpack.Cluster, not {type(cluster).__name__}", "cluster")
+    converger = Converger(Cluster() if cluster is None else cluster.fork())
+    known = converger.catch_up().shortfalls
+    converger.cluster.submit(jobs, now=converger.now)
+    return size_for(converger, known, node_types, survive, budget)
+
+
+def size_for(
+    converger: Converger,
+    known: Shortfalls,
+    node_types: NodeType | Iterable[NodeType],
+    survive: str | None,
+    budget: float,
+) -> Fleet:
+    """`known` is what waited before the jobs were submitted to the converger."""
+    if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 <= budget <= 1e6:
+        raise InputError(f"must be a number from 0 to 1e6, not {budget!r:.60}", "budget")
+    catalog = NodeCatalog(converger.cluster, _listed(node_types), survive)
+    for name, job in catalog.too_small.items():
+        cause = f"nodes of type {name!r} have no room for the system job {job!r}"
+        warnings.warn(f"{cause}, and so are not bought", FairpackWarning, stacklevel=3)
+    evaluator = FleetEvaluator(converger, catalog)
+    order, lower_bound = _search(evaluator, budget * _ALLOWANCE)
+    old = {key: each for key, each in known.items() if each.job in catalog.per_node}
+    return _describe(evaluator, order, lower_bound, old)
+
+
+def _search(evaluator: FleetEvaluator, allowance: float) -> tuple[Counts, float]:
+    """Losses are dear to try, so the mix of types is first settled without them."""
+    catalog = evaluator.catalog
+    search = Search(evaluator, allowance, with_losses=False)
+    waiting = evaluator.waiting((0,) * len(catalog.variants))
+    demand = catalog.demand(waiting)
+    order = search.first(np.round(demand.best_mix()) if len(demand.counts) else ())
+    if evaluator.unplaceable:
+        demand = catalog.demand(evaluator.placeable(None, waiting))
+    floor = _lower_bound(evaluator, demand, with_losses=False)
+    mixes = search.rank(demand, catalog.cost(order) if catalog.cost(order) > floor else 0)
+    order = search.improve(order, mixes, floor)
+    if catalog.target is None:
+        return order, floor
+
+    search, margin = Search(evaluator, allowance / 2, with_losses=True), _margin(catalog)
+    counts = (catalog.count(order, option) for option in range(len(catalog.options)))
+    order = search.first(round(count * margin) for count in counts)
+    floor = max(floor, _lower_bound(evaluator, demand, with_losses=True))
+    mixes = [np.ceil(mix * margin).astype(np.int64) for mix in mixes]
+    return search.improve(search.shrink(order), mixes, floor), floor
+
+
+def _listed(given: NodeType | Iterable[NodeType]) -> list[NodeType]:
+    types = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for at, kind in enumerate(types):
+        if not isinstance(kind, NodeType) or not isinstance(kind.node, Node):
+            cause = f"must be a fairpack.sim.NodeType that holds a Node, not {kind!r:.60}"
+            raise InputError(cause, f"node_types[{at}]")
+    if not types:
+        raise InputError("must have at least one type", "node_types")
+    return [kind for kind in types if isinstance(kind, NodeType)]
+
+
+def _margin(catalog: NodeCatalog) -> float:
+    """Of k domains, the dearest is at least a kth of the fleet."""
+    domains = len(set(catalog.values))
+    is_fixed = catalog.target is not None and "node.unique." not in catalog.target
+    return domains / (domains - 1) if is_fixed and domains > 1 else 1.0
+
+
+def _lower_bound(evaluator: FleetEvaluator, demand: Demand, *, with_losses: bool) -> float:
+    catalog, cluster = evaluator.catalog, evaluator.converger.cluster
+    must_survive = with_losses and all(loss is None for loss, _ in evaluator.unplaceable)
+    if not catalog.options:
+        return 0.0
+    if not nodes_by(cluster, "${node.pool}"):
+        bound = demand.lower_bound()
+        if must_survive and bound:
+            # What is left must do, even after the loss of the dearest domain or the dearest node.
+            bound = demand.round_up(max(bound * _margin(catalog), bound + demand.one_node()))
+        return bound
+    with cluster.trial():
+        if must_survive and catalog.target is not None:
+            domains = nodes_by(cluster, catalog.target)
+            largest = max((n for v, n in domains.items() if v is not None), key=len, default=[])
+            lost = cluster.set_node_status(largest, "down", now=evaluator.converger.now)
+            kinds = Counter((a.job, a.group) for a in lost if a.job is not None)
+            asks = {(a.job, a.group): a.resources for a in lost}
+            displaced = [Stranded(*key, count, asks[key]) for key, count in kinds.items()]
+        else:
+            displaced = []
+        changes = Changes()
+        changes.shortfalls = evaluator.converger.shortfalls()
+        new = [replace(w, count=w.count - w.outdated) for w in newly_stranded(changes, {})]
+        work = evaluator.placeable(None, new) + displaced
+        return catalog.demand(work).lower_bound(_spare_room(evaluator))
+
+
+def _spare_room(evaluator: FleetEvaluator) -> Floats:
+    """What is free, or may be freed by the next round."""
+    cluster, vector = evaluator.converger.cluster, evaluator.catalog.vector
+    nodes = [node for each in nodes_by(cluster, "${node.pool}").values() for node in each]
+    stopped = cluster.schedule(now=evaluator.converger.now, dry_run=True).stopped
+    outdated = {key[0] for key, each in evaluator.converger.shortfalls().items() if each.outdated}
+    leaving = [*stopped, *(a for job in outdated for a in cluster.allocations(job=job))]
+    rooms = [*map(cluster.free, nodes), *(a.resources for a in leaving)]
+    return sum((vector(room).clip(0) for room in rooms), np.zeros(len(evaluator.catalog.resources)))
+
+
+def _describe(
+    evaluator: FleetEvaluator, order: Counts, lower_bound: float, known: Shortfalls
+) -> Fleet:
+    catalog, converger = evaluator.catalog, evaluator.converger
+
+    def with_reasons(loss: str | None, work: list[Stranded]) -> list[Stranded]:
+        return [replace(each, why=evaluator.unplaceable[loss, work_key(each)].why) for each in work]
+
+    with evaluator.with_nodes(order) as changes:
+        unplaced = with_reasons(None, newly_stranded(changes, known))
+        losses = (
+            []
+            if catalog.target is None
+            else try_losses(converger, catalog.target, changes.shortfalls)
+        )
+        utilisation = converger.cluster.utilisation()
+    hurt = [replace(x, stranded=with_reasons(x.value, x.stranded)) for x in losses if x.stranded]
+    nodes = catalog.nodes(order)
+    bought: dict[int, list[Node]] = {}
+    for at, node in nodes:
+        bought.setdefault(id(catalog.types[at]), []).append(node)
+    kinds = {id(kind): kind for kind in catalog.types}
+    purchases = [_purchase(kinds[key], each) for key, each in bought.items()]
+    cost = float(sum(Fraction(str(each.price)) * each.count for each in purchases))
+    return Fleet(purchases, cost, lower_bound, unplaced, hurt, utilisation, [n for _, n in nodes])
+
+
+def _purchase(kind: NodeType, nodes: list[Node]) -> Purchase:
+    def labels(node: Node) -> dict[str, str]:
+        meta = {f"meta.{key}": value for key, value in node.meta.items()}
+        attributes = {f"attr.{key}": value for key, value in node.attributes.items()}
+        return {"datacenter": node.datacenter, **meta, **attributes}
+
+    each = [labels(node) for node in nodes]
+    listed = [name for name, text in labels(kind.node).items() if text != each[0][name]]
+    places = {name: dict(Counter(chosen[name] for chosen in each)) for name in listed}
+    return Purchase(kind.node.id, len(nodes), float(kind.price), places)

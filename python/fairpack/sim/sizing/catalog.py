@@ -1,0 +1,214 @@
+"""What each node type options in each place, as the scheduler itself sees it."""
+
+import heapq
+import itertools
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from fairpack.cluster import Cluster
+from fairpack.config import Unchecked
+from fairpack.errors import FairpackWarning, InputError
+from fairpack.internals import copies_by_node, nodes_by
+from fairpack.models import Job, Node
+from fairpack.results import Amounts
+from fairpack.sim.sizing.estimates import Demand
+from fairpack.sim.sizing.node_types import MAX_SITES, NodeType, check_price, sites
+from fairpack.sim.whatif.converge import Converger
+from fairpack.sim.whatif.selection import property_target
+from fairpack.sim.whatif.stranded import Stranded
+
+# How many nodes of each variant.
+Counts = tuple[int, ...]
+
+
+class NodeCatalog:
+    """A variant is a type in one place. An option is a type's variants that suit the same work.
+
+    `room` is what an option's empty node has once its system jobs run, by `resources`.
+    """
+
+    def __init__(self, cluster: Cluster, types: Sequence[NodeType], survive: str | None) -> None:
+        self._taken = {node.id for node in cluster.nodes()}
+        scratch = Cluster(cluster.config)
+        variants = _variants(scratch, types)
+        self.target = None if survive is None else _target(cluster, variants, survive)
+        jobs = [job for job in cluster.jobs() if not job.template]
+        self.per_node = {job.id for job in jobs if job.type in ("system", "sysbatch")}
+        others = [job for job in jobs if job.id not in self.per_node]
+
+        _submit_again(scratch, [job for job in jobs if job.id in self.per_node])
+        self.too_small: dict[str, str] = {}
+        usable = [variant for variant in variants if self._runs_system_jobs(scratch, *variant)]
+        self.types = [kind for kind, _ in usable]
+        self.variants = [node for _, node in usable]
+        self.prices = np.array([float(kind.price) for kind in self.types])
+        scratch.add_nodes(self.variants)
+        Converger(scratch).converge()
+        _submit_again(scratch, others)
+
+        keys = [(job.id, group.name) for job in others for group in job.groups]
+        self._row_of = {key: row for row, key in enumerate(keys)}
+        copies = copies_by_node(scratch, [job.id for job in others])
+        self._copies = copies.reshape(len(keys), len(usable))
+        free = [scratch.free(node.id) for node in self.variants]
+        self.resources = sorted({name for each in free for name in each} - _unchecked(cluster))
+        self._group_into_options(np.array([self.vector(each) for each in free]))
+        self.values: list[str | None] = [node.id for node in self.variants]
+        self._head_start = np.zeros(len(usable))
+        if self.target is not None:
+            self._note_domains(cluster, scratch, self.target)
+
+    def _runs_system_jobs(self, scratch: Cluster, kind: NodeType, node: Node) -> bool:
+        with scratch.trial():
+            scratch.add_nodes(node)
+            shortfalls = Converger(scratch).converge().shortfalls
+        for job, _ in shortfalls:
+            self.too_small[kind.node.id] = job
+        return not shortfalls
+
+    def _group_into_options(self, rooms: NDArray[np.float64]) -> None:
+        options: dict[object, list[int]] = {}
+        for at, kind in enumerate(self.types):
+            key = id(kind), rooms[at].tobytes(), self._copies[:, at].tobytes()
+            options.setdefault(key, []).append(at)
+        self.options = list(options.values())
+        self._samples = [variants[0] for variants in self.options]
+        self.room = rooms[self._samples].reshape(len(self.options), len(self.resources)).clip(0)
+        self.option_prices = self.prices[self._samples]
+
+    def _note_domains(self, cluster: Cluster, scratch: Cluster, target: str) -> None:
+        """New nodes go where there is least, so that no one loss is larger than it must be."""
+        value_of = {n: value for value, nodes in nodes_by(scratch, target).items() for n in nodes}
+        self.values = [value_of[node.id] for node in self.variants]
+        present, there = nodes_by(cluster, target), {}
+        for value in set(self.values):
+            each = (cluster.utilisation(node) for node in present.get(value, ()))
+            usable = [self.vector({name: u.usable for name, u in uses.items()}) for uses in each]
+            there[value] = sum(usable, np.zeros(len(self.resources)))
+        for variants, room in zip(self.options, self.room, strict=True):
+            for at in variants if room.any() else ():
+                self._head_start[at] = (there[self.values[at]][room > 0] / room[room > 0]).min()
+
+    def vector(self, amounts: Amounts) -> NDArray[np.float64]:
+        return np.array([amounts.get(name, 0) for name in self.resources], dtype=np.float64)
+
+    def copies(self, work: Stranded) -> NDArray[np.float64]:
+        """How many of its copies an empty node of each option takes."""
+        if work.job is not None and work.group is not None:
+            row = self._row_of.get((work.job, work.group))
+            if row is None:
+                return np.zeros(len(self.options))
+            return self._copies[row, self._samples].astype(np.float64)
+        ask = self.vector(work.resources)
+        by_room = np.floor(self.room[:, ask > 0] / ask[ask > 0]).min(axis=1, initial=work.count)
+        in_pool = [work.pool == self.variants[at].pool for at in self._samples]
+        return np.where(in_pool, by_room, 0)
+
+    def demand(self, work: Sequence[Stranded]) -> Demand:
+        """The part of `work` that some option can take."""
+        copies = np.array([self.copies(each) for each in work]).reshape(
+            len(work), len(self.options)
+        )
+        asks = np.array([self.vector(each.resources) for each in work])
+        asks = asks.reshape(len(work), len(self.resources))
+        counts = np.array([each.count for each in work], dtype=np.float64)
+        fits = copies.any(axis=1) & (counts > 0)
+        return Demand(counts[fits], asks[fits], copies[fits], self.room, self.option_prices)
+
+    def cost(self, order: Counts) -> float:
+        return float(self.prices @ order) if order else 0.0
+
+    def count(self, order: Counts, option: int) -> int:
+        return sum(order[at] for at in self.options[option])
+
+    def adjust(self, order: Counts, option: int, change: int) -> Counts:
+        """Adds nodes of an option where there are fewest, or drops them where there are most."""
+        counts, sign = list(order), 1 if change > 0 else -1
+        spent: Counter[str | None] = Counter()
+        for value, price, count in zip(self.values, self.prices, order, strict=True):
+            spent[value if self.target else None] += price * count
+        heap = [
+            (sign * (counts[at] + self._head_start[at]), sign * spent[self.values[at]], sign * at)
+            for at in self.options[option]
+            if change > 0 or counts[at]
+        ]
+        heapq.heapify(heap)
+        for _ in range(abs(change)):
+            level, tie, at = heapq.heappop(heap)
+            counts[abs(at)] += sign
+            if counts[abs(at)]:
+                heapq.heappush(heap, (level + 1, tie, at))
+        return tuple(counts)
+
+    def nodes(self, order: Counts, mark: str = "") -> list[tuple[int, Node]]:
+        """The order's nodes, each with its variant: type by type, the places taking turns."""
+        found = []
+        for name, group in itertools.groupby(range(len(order)), lambda at: self.types[at].node.id):
+            turns = sorted((turn, at) for at in group for turn in range(order[at]))
+            ids = zip(turns, self._free_ids(name + mark), strict=False)
+            found += [(at, replace(self.variants[at], id=id)) for (_, at), id in ids]
+        return found
+
+    def _free_ids(self, stem: str) -> Iterator[str]:
+        ids = (f"{stem}-{number}" for number in itertools.count(1))
+        return (id for id in ids if id not in self._taken)
+
+
+def _variants(scratch: Cluster, types: Sequence[NodeType]) -> list[tuple[NodeType, Node]]:
+    """Those of a type stand together, though it may be given in several parts."""
+    for at, kind in enumerate(types):
+        try:
+            with scratch.trial():
+                scratch.add_nodes(kind.node)
+        except InputError as error:
+            raise InputError(
+                error.cause, error.field.replace("nodes[0]", f"node_types[{at}]")
+            ) from None
+    variants: dict[str, list[tuple[NodeType, Node]]] = {}
+    count = itertools.count(1)
+    for at, kind in enumerate(types):
+        try:
+            check_price(kind.price)
+            places = [replace(node, id=f"#{next(count)}") for node in sites(kind.node)]
+        except InputError as error:
+            raise InputError(error.cause, f"node_types[{at}].{error.field}") from None
+        variants.setdefault(kind.node.id, []).extend((kind, node) for node in places)
+        if int(places[-1].id[1:]) > MAX_SITES:
+            raise InputError(f"may list {MAX_SITES:,} places in all", "node_types")
+    return [variant for each in variants.values() for variant in each]
+
+
+def _target(cluster: Cluster, variants: list[tuple[NodeType, Node]], survive: str) -> str:
+    """A node without the property would never be lost, and so would prove nothing."""
+    advice = 'list where new nodes can go, as in "r1|r2|r3" or "r1..r8"'
+    scratch = Cluster()
+    scratch.add_nodes(node for _, node in variants)
+    try:
+        target = property_target(scratch, survive, "survive")
+    except LookupError:
+        raise InputError(f"no node type has {survive}; {advice}", "survive") from None
+    values = nodes_by(scratch, target)
+    for kind, node in variants:
+        if node.id in values.get(None, ()):
+            raise InputError(f"the type {kind.node.id!r} has no {survive}; {advice}", "survive")
+    if "node.unique." not in target and len({*values, *nodes_by(cluster, target)}) == 1:
+        raise InputError(f"every node would have the same {survive}; {advice}", "survive")
+    return target
+
+
+def _submit_again(scratch: Cluster, jobs: Sequence[Job]) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FairpackWarning)
+        scratch.submit(jobs, now=0)
+
+
+def _unchecked(cluster: Cluster) -> set[str]:
+    """The resources of which a node may take on more than it has."""
+    config = cluster.config
+    tables = [config.admission, *config.pool_admission.values()]
+    return {name for table in tables for name, rule in table.items() if isinstance(rule, Unchecked)}

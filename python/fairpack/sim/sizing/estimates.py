@@ -1,0 +1,160 @@
+"""Treats work as a fluid, to guess at a good mix of nodes and to bound the cost of any.
+
+The linear programme behind this is solved roughly, through its dual: each option's price is split
+over its dimensions, and a copy is worth what its cheapest option would charge for it. Every such
+split gives a true lower bound, so stopping early only makes the bound weaker.
+"""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairpack.packing import pack
+
+Floats = NDArray[np.float64]
+
+_NOISE = 1e-9
+_WORK = 1e8
+_PARTNERS = 6
+_MAX_PACKED = 100_000
+# An option that is dearer by this fraction gets 1/e as much of a group.
+_SOFTNESS = 0.01
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Groups to be placed, and the options that can be bought for them.
+
+    `copies[group, option]` fit one empty node. Every group fits some option.
+    """
+
+    counts: Floats
+    asks: Floats
+    copies: Floats
+    room: Floats
+    prices: Floats
+
+    @cached_property
+    def _shares(self) -> Floats:
+        """By group, option and dimension: the part of a node that a copy takes.
+
+        Beside the plain fractions stand Fekete and Schepers' dual feasible functions of them,
+        which know that where only k copies fit, each costs 1/k of the node.
+        """
+        plain = self.asks[:, None, :] / np.maximum(self.room, _NOISE)
+        plain = np.where(self.copies[:, :, None] > 0, plain, 0)[:, :, self.asks.any(axis=0)]
+        few = self.copies.astype(np.int64).clip(max=65)
+        weights = np.bincount(few.ravel(), (self.counts[:, None] / few.clip(1)).ravel(), 66)[1:65]
+        commonest = {1, *(int(k) + 1 for k in np.argsort(-weights, kind="stable")[:3])}
+        rounded = [np.floor((k + 1) * plain - _NOISE).clip(0) / k for k in sorted(commonest)]
+        return np.concatenate([plain, *rounded, np.zeros((*self.copies.shape, 1))], axis=2)
+
+    def simple_mixes(self, pairs: bool = False) -> list[NDArray[np.int64]]:
+        """For each option, the nodes needed if it took all that it can. The cheapest come first.
+
+        What it cannot take goes where it is cheapest or, with `pairs`, to each other option too.
+        """
+        share = np.maximum(self._shares.max(axis=2), _NOISE)
+        fits = self.copies > 0
+        cheapest = np.where(fits, share * self.prices, np.inf).argmin(axis=1)
+        options, mixes = np.flatnonzero(fits.any(axis=0)), {}
+        for first in options:
+            takers = (
+                options[fits[~fits[:, first]][:, options].any(axis=0)] if pairs else options[:0]
+            )
+            takers = takers[np.argsort(self.prices[takers], kind="stable")][:_PARTNERS]
+            for rest in (cheapest, *(np.where(fits[:, o], o, cheapest) for o in takers)):
+                mix = self._nodes_for(np.where(fits[:, first], first, rest))
+                mixes[mix.tobytes()] = mix
+        return sorted(mixes.values(), key=lambda mix: float(mix @ self.prices))
+
+    def _nodes_for(self, chosen: NDArray[np.intp]) -> NDArray[np.int64]:
+        """By option, if each group goes wholly to the one `chosen` for it."""
+        groups, nodes = np.arange(len(self.counts)), np.zeros(len(self.prices))
+        alone = self.counts / self.copies[groups, chosen]
+        for option in np.unique(chosen):
+            mine = chosen == option
+            nodes[option] = max(alone[mine].max(), *self.counts[mine] @ self._shares[mine, option])
+        return np.ceil(nodes * (1 - _NOISE)).astype(np.int64)
+
+    def rough_cost(self) -> float:
+        """What the work would cost if each group had nodes of its own, in fractions."""
+        each = np.where(self.copies > 0, self.prices / self.copies.clip(1), np.inf)
+        return float(self.counts @ each.min(axis=1, initial=np.inf))
+
+    def best_mix(self) -> Floats:
+        """Nodes of each option, in fractions."""
+        return self._solution[1]
+
+    def lower_bound(self, spare: Floats | None = None) -> float:
+        """No nodes that cost less can take it all, with the help of `spare` room elsewhere."""
+        if not len(self.counts):
+            return 0.0
+        pure = np.where(self.copies[:, :, None] > 0, self._shares * self.prices[:, None], np.inf)
+        worths = [self._solution[0], *pure.min(axis=1).T]
+        if spare is not None:
+            return self.round_up(max(self._beyond(spare, worth) for worth in worths))
+        each = np.where(self.copies > 0, self.prices / self.copies.clip(1), np.inf).min(axis=1)
+        bounds = [
+            *(self.counts @ worth for worth in worths),
+            *(self.counts * each),
+            self.one_node(),
+        ]
+        return self.round_up(max(*map(float, bounds), self._packing_bound()))
+
+    def one_node(self) -> float:
+        """The price of a node for the group that is dearest to find one for."""
+        return float(np.where(self.copies > 0, self.prices, np.inf).min(axis=1).max())
+
+    def round_up(self, cost: float) -> float:
+        """Any fleet's cost is a multiple of what divides all prices, and any node has a price."""
+        prices = [Fraction(str(price)) for price in self.prices]
+        unit = Fraction(1, math.lcm(*(price.denominator for price in prices)))
+        unit *= math.gcd(*(int(price / unit) for price in prices))
+        steps = math.ceil(cost * (1 - _NOISE) / unit - _NOISE)
+        return float(max(steps * unit, min(prices))) if steps > 0 else 0.0
+
+    @cached_property
+    def _solution(self) -> tuple[Floats, Floats]:
+        """What a copy of each group is worth, and the mix. By exponentiated gradient ascent."""
+        shares = np.ascontiguousarray(self._shares.transpose(1, 0, 2))
+        barred = np.where(self.copies.T > 0, _NOISE * self.prices[:, None], np.inf)
+        logs, loads = np.zeros((2, shares.shape[0], shares.shape[2]))
+        effort, best = np.full((len(logs), 1), _NOISE), np.zeros(len(self.counts))
+        steps = int(np.clip(_WORK / shares.size, 20, 400))
+        for step in range(steps):
+            split = np.exp(logs - logs.max(axis=1, keepdims=True))
+            split *= self.prices[:, None] / split.sum(axis=1, keepdims=True)
+            charges = np.einsum("ogd,od->og", shares, split)
+            worth = np.where(np.isinf(barred), np.inf, charges).min(axis=0)
+            best = max(best, worth, key=lambda each: float(self.counts @ each))
+            charges += barred
+            given = np.exp((1 - charges / charges.min(axis=0)) / _SOFTNESS)
+            load = np.einsum("og,ogd->od", given * self.counts / given.sum(axis=0), shares)
+            effort += load.max(axis=1, keepdims=True) ** 2
+            logs += 3 * load / np.sqrt(effort)
+            loads += load * (step >= steps // 2)
+        return best, loads.max(axis=1) / (steps - steps // 2)
+
+    def _beyond(self, spare: Floats, worth: Floats) -> float:
+        """The worth that is left when the spare room has taken the most that it could."""
+        is_candidate = (self.asks <= spare).all(axis=1)
+        values, most = (self.counts * worth)[is_candidate], []
+        for asks, room in zip(self.asks[is_candidate].T, spare, strict=True):
+            sizes = self.counts[is_candidate] * asks + _NOISE
+            order = np.argsort(-values / sizes, kind="stable")
+            taken = np.cumsum([0, *sizes[order]]), np.cumsum([0, *values[order]])
+            most.append(np.interp(room + _NOISE * (len(sizes) + 1), *taken))
+        return float(self.counts @ worth - min(most, default=values.sum()))
+
+    def _packing_bound(self) -> float:
+        """As if every node had the largest room of any, at the lowest price."""
+        room = self.room.max(axis=0)
+        if not room.any() or self.counts.sum() > _MAX_PACKED:
+            return 0.0
+        items = np.repeat(self.asks[:, room > 0], self.counts.astype(np.int64), axis=0)
+        return float(pack(items, room[room > 0], budget=0).lower_bound * self.prices.min())

@@ -1,0 +1,180 @@
+"""Tries orders of nodes on the real scheduler."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from fairpack.internals import nodes_by
+from fairpack.sim.sizing.catalog import Counts, NodeCatalog
+from fairpack.sim.whatif.converge import Changes, Converger
+from fairpack.sim.whatif.stranded import Stranded, explained, newly_stranded
+
+MAX_NODES = 100_000
+# What a node, and a trial, cost beside placing one allocation.
+_NODE_WORK, _TRIAL_WORK = 5, 50
+
+
+class Shortage(NamedTuple):
+    """Work that waits as things stand, or when the nodes with the value `loss` are lost."""
+
+    loss: str | None
+    work: list[Stranded]
+
+
+def work_key(work: Stranded) -> tuple[object, ...]:
+    if work.job is not None:
+        return work.job, work.group
+    return work.user, work.pool, *work.resources.items()
+
+
+class FleetEvaluator:
+    """`unplaceable` holds the work that no number of nodes would place, by loss and work_key."""
+
+    def __init__(self, converger: Converger, catalog: NodeCatalog) -> None:
+        self.converger, self.catalog = converger, catalog
+        self.unplaceable: dict[tuple[str | None, tuple[object, ...]], Stranded] = {}
+        self.work_done = 0
+        self._hardest: str | None = None
+
+    @contextmanager
+    def with_nodes(self, order: Counts) -> Iterator[Changes]:
+        with self.converger.cluster.trial() as cluster:
+            cluster.add_nodes([node for _, node in self.catalog.nodes(order)])
+            changes = self.converger.converge()
+            self.work_done += _TRIAL_WORK + _NODE_WORK * sum(order) + changes.count_placed()
+            yield changes
+
+    def waiting(self, order: Counts) -> list[Stranded]:
+        """What waits on these nodes, with none of them lost."""
+        with self.with_nodes(order) as changes:
+            return self.placeable(None, newly_stranded(changes, {}))
+
+    def shortage(self, order: Counts, with_losses: bool) -> Shortage | None:
+        """The first thing that goes wrong with these nodes, if anything does."""
+        cluster, target = self.converger.cluster, self.catalog.target
+        with self.with_nodes(order) as changes:
+            if work := self.placeable(None, newly_stranded(changes, {})):
+                return Shortage(None, work)
+            domains = nodes_by(cluster, target) if with_losses and target else {}
+            domains.pop(None, None)
+            for value in sorted(domains, key=lambda value: value != self._hardest):
+                with cluster.trial():
+                    after = self.converger.lose(domains[value])
+                self.work_done += _TRIAL_WORK + 2 * after.count_placed()
+                if work := self.placeable(value, newly_stranded(after, changes.shortfalls)):
+                    self._hardest = value
+                    return Shortage(value, work)
+        return None
+
+    def nodes_needed(self, order: Counts, loss: str | None) -> Counter[int]:
+        """Offers empty nodes to what is short, and counts by variant those that it takes.
+
+        What refuses them all is unplaceable from now on.
+        """
+        cluster, target = self.converger.cluster, self.catalog.target
+        with self.with_nodes(order) as changes:
+            before, rows = {}, []
+            if loss is not None and target is not None:
+                before, changes = (
+                    changes.shortfalls,
+                    self.converger.lose(nodes_by(cluster, target)[loss]),
+                )
+                rows = [work for work in newly_stranded(changes, before) if work.job is None]
+            taken: Counter[int] = Counter()
+            jobs = [work for work in newly_stranded(changes, before) if work.job is not None]
+            each, turn = 1, 0
+            while work := self.placeable(loss, jobs):
+                turn += 1
+                changes, used = self._try_empty_nodes(work, loss, each, f"+{turn}")
+                taken += used
+                jobs = newly_stranded(changes, before)
+                is_plenty = each >= min(self._most_wanted(work), MAX_NODES // max(1, len(order)))
+                if is_plenty and not used:
+                    self.mark_unplaceable(loss, [left for left in jobs if left.job is not None])
+                    break
+                each = each if is_plenty else 2 * each
+            self._add_nodes_for_rows(loss, rows, taken)
+            return taken
+
+    def give_up(self, shortage: Shortage) -> None:
+        """Excuses work that takes empty nodes when offered, yet never from a fresh start."""
+        for each in shortage.work:
+            old = self.unplaceable.get((shortage.loss, work_key(each)))
+            count = each.count + (old.count if old else 0)
+            why = "other work takes the nodes that are added for it"
+            self.unplaceable[shortage.loss, work_key(each)] = replace(each, count=count, why=why)
+
+    def mark_unplaceable(self, loss: str | None, work: list[Stranded]) -> None:
+        for each in explained(self.converger.cluster, work, self.converger.max_explained):
+            self.unplaceable[loss, work_key(each)] = replace(
+                each, why=self._too_large(each) or each.why
+            )
+
+    def _try_empty_nodes(
+        self, work: list[Stranded], loss: str | None, each: int, mark: str
+    ) -> tuple[Changes, Counter[int]]:
+        """Adds `each` nodes of every variant that suits the work, and one of every other."""
+        catalog, order = self.catalog, [1] * len(self.catalog.variants)
+        for option in np.flatnonzero(catalog.demand(work).copies.any(axis=0)):
+            for at in catalog.options[option]:
+                order[at] = each
+        allowed = (
+            n * (loss is None or v != loss) for n, v in zip(order, catalog.values, strict=True)
+        )
+        nodes = catalog.nodes(tuple(allowed), mark)
+        self.converger.cluster.add_nodes([node for _, node in nodes])
+        changes = self.converger.converge()
+        hosts = {
+            a.node for listing in changes.placed for a in listing if a.job not in catalog.per_node
+        }
+        return changes, Counter(at for at, node in nodes if node.id in hosts)
+
+    def _most_wanted(self, work: list[Stranded]) -> int:
+        """How many nodes of one variant a job might need at once, as a gang does."""
+        nodes: Counter[str | None] = Counter()
+        for each in work:
+            copies = self.catalog.copies(each)
+            nodes[each.job] += int(np.ceil(each.count / copies[copies > 0].min(initial=np.inf)))
+        return max(nodes.values())
+
+    def _add_nodes_for_rows(
+        self, loss: str | None, rows: list[Stranded], taken: Counter[int]
+    ) -> None:
+        catalog = self.catalog
+        for work in self.placeable(loss, rows):
+            options = np.flatnonzero(catalog.copies(work))
+            variants = [
+                at for o in options for at in catalog.options[o] if catalog.values[at] != loss
+            ]
+            if variants:
+                taken[min(variants, key=lambda at: catalog.prices[at])] |= 1
+            else:
+                self.mark_unplaceable(
+                    loss, [each for each in rows if work_key(each) == work_key(work)]
+                )
+
+    def _too_large(self, work: Stranded) -> str:
+        catalog = self.catalog
+        if work.job in catalog.per_node:
+            return ""
+        if not catalog.options:
+            return "no node type has room for the system jobs"
+        largest = dict(zip(catalog.resources, catalog.room.max(axis=0).tolist(), strict=True))
+        for name, asked in work.resources.items():
+            if name in largest and asked > largest[name]:
+                beside = " beside system jobs" * bool(catalog.per_node)
+                most = f"{largest[name]:,.15g}{beside}"
+                return f"it asks for {asked:,} of {name}, and no node type has more than {most}"
+        return ""
+
+    def placeable(self, loss: str | None, work: list[Stranded]) -> list[Stranded]:
+        if not self.unplaceable:
+            return work
+        excuses = (self.unplaceable.get((loss, work_key(each))) for each in work)
+        counts = (mark_unplaceable.count if mark_unplaceable else 0 for mark_unplaceable in excuses)
+        pairs = zip(work, counts, strict=True)
+        return [replace(each, count=each.count - n) for each, n in pairs if each.count > n]

@@ -1,0 +1,102 @@
+"""Kinds of machine that can be bought, and the racks and zones where they can stand."""
+
+import math
+from numbers import Real
+
+from msgspec.structs import replace
+
+from fairpack.errors import InputError
+from fairpack.formats import files
+from fairpack.formats.source import Loaded
+from fairpack.formats.text import FilePath
+from fairpack.models import Model, Node
+
+MAX_SITES = 2_000
+_MAX_PRICE = 1e12
+_LABELS = ("meta", "attributes")
+
+
+class NodeType(Model, frozen=True):
+    """Machines like `node`, whose id names the type, at `price` each.
+
+    Its datacenter, and any value in its `meta` or `attributes`, may list choices: "a|b|c", or
+    "r1..r8". Several lists go in step, the shorter ones repeating, so a rack stays in one zone.
+    """
+
+    node: Node
+    price: float = 1
+
+
+def load_node_types(path: FilePath) -> list[NodeType]:
+    """The types in a nodes file that has a `price` for each. With none at all, each costs 1."""
+    return priced(files.read_nodes(path, extras=["price"]))
+
+
+def priced(loaded: Loaded[Node]) -> list[NodeType]:
+    prices, types = loaded.extras["price"], []
+    is_priced = any(price is not None for price in prices)
+    for index, (node, price) in enumerate(zip(loaded.items, prices, strict=True)):
+        if is_priced and price is None:
+            raise loaded.error("is missing, though other types have one", index, ("price",))
+        types.append(NodeType(node, 1 if price is None else price))
+        try:
+            check_price(types[-1].price)
+            sites(node)
+        except InputError as error:
+            raise loaded.error(error.cause, index, tuple(error.field.split(".", 1))) from None
+    return types
+
+
+def check_price(price: float) -> None:
+    is_number = isinstance(price, Real) and not isinstance(price, bool)
+    if not is_number or not 1 / _MAX_PRICE <= price <= _MAX_PRICE:
+        raise InputError(f"must be a number from 1e-12 to 1e12, not {price!r:.60}", "price")
+
+
+def sites(node: Node) -> list[Node]:
+    """The node as it would be in each place that its labels list."""
+    lists = {"datacenter": _choices(node.datacenter, "datacenter")}
+    for family in _LABELS:
+        for key, value in getattr(node, family).items():
+            lists[f"{family}.{key}"] = _choices(value, f"{family}.{key}")
+    longest = max(lists, key=lambda field: len(lists[field]))
+    count = len(lists[longest])
+    for field, choices in lists.items():
+        if count % len(choices):
+            fix = f"list {math.lcm(count, len(choices))} of those, or give the type a row for each"
+            cause = f"its {len(choices)} choices cannot go in step with the {count} of {longest}"
+            raise InputError(f"{cause}; {fix}", field)
+
+    def at(site: int) -> Node:
+        pick = {field: choices[site % len(choices)] for field, choices in lists.items()}
+        labels = {f: {key: pick[f"{f}.{key}"] for key in getattr(node, f)} for f in _LABELS}
+        return replace(
+            node, datacenter=pick["datacenter"], name="", status="ready", mode="eligible", **labels
+        )
+
+    return [at(site) for site in range(count)]
+
+
+def _choices(text: str, field: str) -> list[str]:
+    if not isinstance(text, str) or ("|" not in text and ".." not in text):
+        return [text]
+    choices: list[str] = []
+    for part in (part.strip() for part in text.split("|")):
+        if ".." in part:
+            choices += _spell_out(part, field)
+        elif part:
+            choices.append(part)
+        if len(choices) > MAX_SITES:
+            raise InputError(f"lists more than {MAX_SITES:,} choices", field)
+    return choices or [text]
+
+
+def _spell_out(text: str, field: str) -> list[str]:
+    first, _, last = (end.strip() for end in text.partition(".."))
+    stem = first.rstrip("0123456789")
+    numbers = first.removeprefix(stem), last.removeprefix(stem)
+    is_range = all(number.isascii() and number.isdigit() and len(number) < 10 for number in numbers)
+    if not is_range or int(numbers[0]) > int(numbers[1]):
+        raise InputError(f'{text!r:.60} is not a range such as "r1..r8"', field)
+    wanted = range(int(numbers[0]), int(numbers[1]) + 1)[: MAX_SITES + 1]
+    return [f"{stem}{number:0{len(numbers[0])}}" for number in wanted]

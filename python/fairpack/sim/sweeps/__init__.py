@@ -1,0 +1,132 @@
+"""Replays a grid of settings and seeds."""
+
+import hashlib
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from typing import Any
+
+from msgspec import Struct
+
+from fairpack.about import __version__
+from fairpack.config import Config
+from fairpack.errors import InputError
+from fairpack.formats.text import FilePath
+from fairpack.sim.replays.inputs import NodeSource, TraceSource, Workload, read_nodes
+from fairpack.sim.replays.scenario import Scenario, checked_seed
+from fairpack.sim.replays.summary import Summary
+from fairpack.sim.sweeps import runners
+from fairpack.sim.sweeps.journal import Journal
+from fairpack.wire import encode
+
+MAX_RUNS = 100_000
+
+
+class Run(Struct, frozen=True):
+    """One point of a sweep, with either its `summary` or the `error` that stopped it."""
+
+    settings: dict[str, Any]
+    seed: int
+    summary: Summary | None
+    error: str | None
+
+
+def sweep(
+    trace: TraceSource,
+    grid: Mapping[str, Iterable[Any]],
+    nodes: NodeSource = None,
+    config: Config | None = None,
+    *,
+    seeds: Iterable[int] = (0,),
+    workers: int | None = None,
+    scheduler: str | None = None,
+    journal: FilePath | None = None,
+    progress: Callable[[int], object] | None = None,
+    **fixed: Any,
+) -> list[Run]:
+    """Replays every combination of the grid's values with every seed, and lists them in order.
+
+    A key of `grid` is an argument of `replay`, such as "policy" or "nodes", or a path in the
+    config, such as "preemption.margin". `fixed` are arguments of `replay` for all runs.
+
+    Runs go to `workers` local processes (by default one a core), or to the Dask cluster at
+    `scheduler`. Each result is added to the file `journal`, and those already there are not run
+    again. `progress` hears how many runs have ended since it last heard.
+    """
+    if workers is not None and not (isinstance(workers, int) and workers > 0):
+        raise InputError(f"must be a whole number, 1 or more, not {workers!r}", "workers")
+    points = _points(grid, seeds)
+    base = Scenario().changed({"config": config, **fixed})
+    scenarios = [base.changed(_without_nodes(point) | {"seed": seed}) for point, seed in points]
+    sources = {id(source): source for source in (point.get("nodes", nodes) for point, _ in points)}
+    fleets = {key: read_nodes(source) for key, source in sources.items()}
+    workload = Workload(trace)
+    if None in fleets.values():
+        workload.settle_nodes()
+
+    digests = {key: _digest(workload.digest, fleet) for key, fleet in fleets.items()}
+    keys, tasks = [], {}
+    for (point, _), scenario in zip(points, scenarios, strict=True):
+        fleet = id(point.get("nodes", nodes))
+        keys.append(_digest(__version__, digests[fleet], scenario))
+        tasks[keys[-1]] = runners.Task(fleets[fleet], scenario)
+
+    results: dict[str, runners.RunResult] = {}
+    with closing(Journal(journal)) as record:
+        results |= {key: record.summaries[key] for key in tasks if key in record.summaries}
+        left = {key: task for key, task in tasks.items() if key not in results}
+        tell = progress or (lambda ended: None)
+        tell(len(keys) - len(left))
+        if scheduler is None:
+            ended = runners.locally(workload, left, workers or os.cpu_count() or 1)
+        else:
+            ended = runners.on_dask(workload, left, scheduler)
+        with closing(ended):
+            for key, result in ended:
+                results[key] = result
+                if isinstance(result, Summary):
+                    record.add(key, result)
+                tell(1)
+    return [_run(*point, results[key]) for point, key in zip(points, keys, strict=True)]
+
+
+def _points(
+    grid: Mapping[str, Iterable[Any]], seeds: Iterable[int]
+) -> list[tuple[dict[str, Any], int]]:
+    if not isinstance(grid, Mapping):
+        raise InputError(
+            f"must map settings to their values, not be a {type(grid).__name__}", "grid"
+        )
+    if "seed" in grid:
+        raise InputError("is not part of the grid; give seeds", "seed")
+    axes = [_axis(values, str(key)) for key, values in (*grid.items(), ("seeds", seeds))]
+    if math.prod(map(len, axes)) > MAX_RUNS:
+        raise InputError(f"has more than the limit of {MAX_RUNS:,} runs", "grid")
+    return [
+        (dict(zip(map(str, grid), values, strict=True)), checked_seed(seed))
+        for *values, seed in itertools.product(*axes)
+    ]
+
+
+def _axis(values: object, field: str) -> list[Any]:
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        raise InputError(f"must be a list of values, not {values!r}", field)
+    if not (axis := list(itertools.islice(values, MAX_RUNS + 1))):
+        raise InputError("has no values", field)
+    return axis
+
+
+def _without_nodes(point: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in point.items() if key != "nodes"}
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(encode(parts)).hexdigest()
+
+
+def _run(settings: dict[str, Any], seed: int, result: runners.RunResult) -> Run:
+    if isinstance(result, str):
+        return Run(settings, seed, None, result)
+    return Run(settings, seed, result, None)

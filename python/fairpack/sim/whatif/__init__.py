@@ -1,0 +1,208 @@
+"""What-if questions: makes a change in a trial, plays it out, and says what came of it."""
+
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from numbers import Integral
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fairpack.cluster import Cluster
+from fairpack.errors import FairpackWarning, InputError
+from fairpack.internals import nodes_by
+from fairpack.models import Job, Node
+from fairpack.results import Allocation, Utilisation
+from fairpack.sim.whatif.converge import Changes, Converger, Shortfalls
+from fairpack.sim.whatif.selection import property_target, select_group, select_nodes, texts
+from fairpack.sim.whatif.stranded import Stranded, explained, newly_stranded
+
+_NOT_WANTED = ("job stopped", "scaled down")
+
+
+class Move(Struct, frozen=True, gc=False):
+    """One copy's way from the node `source` to the node `target`; either may be None.
+
+    For a row from `place`, `job` and `group` are None and `index` is the allocation's id.
+    """
+
+    job: str | None
+    group: str | None
+    index: int
+    source: str | None
+    target: str | None
+    reason: str
+
+
+class Loss(Struct, frozen=True):
+    """What follows from losing the nodes that have one `value` of a property.
+
+    `placed` counts the placements that the loss brings about.
+    """
+
+    value: str
+    nodes: int
+    placed: int
+    stranded: list[Stranded]
+    after: dict[str, Utilisation]
+
+
+class Outcome(Struct, frozen=True):
+    """The answer to a what-if question.
+
+    `stopped` is work that is not meant to come back, such as a lost node's system jobs. The
+    counts of waiting copies include work that the change had nothing to do with.
+    """
+
+    moved: list[Move]
+    started: list[Move]
+    stopped: list[Move]
+    stranded: list[Stranded]
+    waiting_before: int
+    waiting_after: int
+    before: dict[str, Utilisation]
+    after: dict[str, Utilisation]
+    losses: list[Loss]
+
+    @property
+    def hurt(self) -> list[Loss]:
+        """Those of `losses` that strand work."""
+        return [loss for loss in self.losses if loss.stranded]
+
+    @property
+    def ok(self) -> bool:
+        return not self.stranded and not self.hurt
+
+    def __repr__(self) -> str:
+        counts = (
+            f"{len(self.moved)} moved, {len(self.started)} started, {len(self.stopped)} stopped"
+        )
+        losses = f"; {len(self.hurt)} of {len(self.losses)} losses hurt" if self.losses else ""
+        return f"<Outcome: {counts}, {sum(each.count for each in self.stranded)} stranded{losses}>"
+
+
+def what_if(
+    cluster: Cluster,
+    *,
+    lose: str | Iterable[str] = (),
+    drain: str | Iterable[str] = (),
+    add: Node | Iterable[Node] = (),
+    submit: Job | Iterable[Job] = (),
+    scale: Mapping[str, int | str] | None = None,
+    stop: str | Iterable[str] = (),
+    lose_any: str | None = None,
+) -> Outcome:
+    """What would follow if all these changes came at once? The cluster is left as it was.
+
+    `lose` and `drain` take node ids, node names, or "meta.rack=r3". `scale` maps "job" or
+    "job.group" to a count, or to "+2" or "-2". After the changes, `lose_any` tries the loss of
+    each value of a property, such as "meta.rack", by itself.
+    """
+    if not isinstance(cluster, Cluster):
+        raise InputError(f"must be a fairpack.Cluster, not {type(cluster).__name__}", "cluster")
+    with cluster.trial():
+        converger = Converger(cluster)
+        waiting, before = converger.catch_up().shortfalls, cluster.utilisation()
+
+        cluster.add_nodes(add)
+        cluster.submit(submit, now=converger.now)
+        _scale(converger, {} if scale is None else scale)
+        cluster.stop(texts(stop, "stop"), now=converger.now)
+        drained = select_nodes(cluster, drain, "drain")
+        cluster.set_node_mode(drained, "draining", now=converger.now, deadline=None)
+        changes = converger.lose(select_nodes(cluster, lose, "lose"))
+
+        stranded = explained(cluster, newly_stranded(changes, waiting), converger.max_explained)
+        moves = list(_moves(cluster, changes))
+        # They are empty by now, and their room is no longer on option.
+        cluster.set_node_status(drained, "down", now=converger.now)
+        target = None if lose_any is None else property_target(cluster, lose_any, "lose_any")
+        return Outcome(
+            moved=[move for move in moves if move.source and move.target],
+            started=[move for move in moves if not move.source],
+            stopped=[move for move in moves if not move.target],
+            stranded=stranded,
+            waiting_before=_count(waiting),
+            waiting_after=_count(changes.shortfalls),
+            before=before,
+            after=cluster.utilisation(),
+            losses=[]
+            if target is None
+            else _explained_losses(converger, target, changes.shortfalls),
+        )
+
+
+def _count(shortfalls: Shortfalls) -> int:
+    return sum(each.missing + each.outdated for each in shortfalls.values())
+
+
+def _scale(converger: Converger, counts: Mapping[str, int | str]) -> None:
+    if not isinstance(counts, Mapping):
+        raise InputError(f'must be a mapping such as {{"web": 10}}, not {counts!r:.60}', "scale")
+    for name in texts(list(counts), "scale"):
+        job, group = select_group(converger.cluster, name, "scale")
+        try:
+            scaled = replace(group, count=_new_count(group.count, counts[name]))
+            groups = [scaled if other is group else other for other in job.groups]
+            converger.cluster.submit(replace(job, groups=groups), now=converger.now)
+        except InputError as error:
+            raise InputError(error.cause, f"scale[{name!r}]") from None
+
+
+def _new_count(old: int, wanted: int | str) -> int:
+    if isinstance(wanted, Integral) and not isinstance(wanted, bool):
+        return int(wanted)
+    if isinstance(wanted, str) and (found := re.fullmatch(r"\s*([+-]?)[0-9]{1,10}\s*", wanted)):
+        return int(wanted) + (old if found[1] else 0)
+    raise InputError(f'must be a count such as 10, "+2" or "-2", not {wanted!r:.60}')
+
+
+def try_losses(converger: Converger, target: str, waiting: Shortfalls) -> list[Loss]:
+    cluster, losses = converger.cluster, []
+    for value, nodes in nodes_by(cluster, target).items():
+        if value is None:
+            cause = f"{target} is not set on {len(nodes):,} of the nodes, such as {nodes[0]!r}"
+            warnings.warn(f"{cause}; their loss is not tried", FairpackWarning, stacklevel=4)
+            continue
+        with cluster.trial():
+            changes = converger.lose(nodes)
+            placed, stranded = changes.count_placed(), newly_stranded(changes, waiting)
+            losses.append(Loss(value, len(nodes), placed, stranded, cluster.utilisation()))
+    return losses
+
+
+def _explained_losses(converger: Converger, target: str, waiting: Shortfalls) -> list[Loss]:
+    """The worst are played again, to say why their largest group is stranded."""
+    losses = {loss.value: loss for loss in try_losses(converger, target, waiting)}
+    hurt = [loss for loss in losses.values() if loss.stranded]
+    hurt.sort(key=lambda loss: -sum(each.count for each in loss.stranded))
+    domains = nodes_by(converger.cluster, target) if hurt else {}
+    for loss in hurt[: converger.max_explained]:
+        with converger.cluster.trial() as cluster:
+            converger.lose(domains[loss.value])
+            losses[loss.value] = replace(loss, stranded=explained(cluster, loss.stranded, 1))
+    return list(losses.values())
+
+
+def _moves(cluster: Cluster, changes: Changes) -> Iterator[Move]:
+    """From where each copy began to where it ended. Stranded ones are left out."""
+    is_per_node = cache(lambda job: cluster.job(job).type in ("system", "sysbatch"))
+    left = {a.id: a for listing in changes.left for a in listing if a.job is not None}
+    placed = {a.id: a for listing in changes.placed for a in listing}
+    sources = {_replica_key(a, is_per_node): a for a in left.values() if a.id not in placed}
+    for new in (a for a in placed.values() if a.id not in left):
+        old = sources.pop(_replica_key(new, is_per_node), None)
+        source, reason = (old.node, old.reason) if old else (None, new.reason)
+        yield Move(new.job, new.group, new.index, source, new.node, reason)
+    for old in sources.values():
+        if old.reason in _NOT_WANTED or is_per_node(old.job):
+            yield Move(old.job, old.group, old.index, old.node, None, old.reason)
+    for retry in changes.retries:
+        for row, node in retry.pairs():
+            if node is not None:
+                yield Move(None, None, row.id, row.node, node, row.reason)
+
+
+def _replica_key(copy: Allocation, is_per_node: Callable[[str | None], bool]) -> tuple[object, ...]:
+    return copy.job, copy.group, copy.node if is_per_node(copy.job) else copy.index

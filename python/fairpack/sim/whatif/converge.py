@@ -1,0 +1,150 @@
+"""Plays a cluster's rounds to their end, in the part of a caller for whom nothing goes wrong."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairpack import internals
+from fairpack.cluster import Cluster
+from fairpack.internals import Shortfall, nodes_by
+from fairpack.results import Allocation, Allocations, Plan, Rows
+
+_AMOUNT = "resources."
+
+
+Shortfalls = dict[tuple[str, str], Shortfall]
+
+
+class RowKind(NamedTuple):
+    """All that is known of what a row from `place` needs. Its constraints are not kept."""
+
+    user: str
+    pool: str
+    resources: tuple[tuple[str, int | float], ...]
+
+
+class Retry(NamedTuple):
+    """The rows at `positions` of `old`, placed again."""
+
+    old: Allocations
+    positions: NDArray[np.intp]
+    pool: str
+    new: Rows
+
+    def pairs(self) -> Iterator[tuple[Allocation, str | None]]:
+        """Each old row, with the node of its successor."""
+        old = list(self.old)
+        rows = (old[at] for at in self.positions.tolist())
+        return zip(rows, self.new.nodes, strict=True)
+
+
+class Changes:
+    """What happened between a change and the rest that followed it."""
+
+    def __init__(self) -> None:
+        self.left: list[Allocations] = []
+        self.placed: list[Allocations] = []
+        self.retries: list[Retry] = []
+        self.shortfalls: Shortfalls = {}
+
+    def count_placed(self) -> int:
+        rows = sum(int(np.count_nonzero(retry.new.ids >= 0)) for retry in self.retries)
+        return rows + sum(map(len, self.placed))
+
+    def unplaced_rows(self) -> Counter[RowKind]:
+        return Counter(
+            RowKind(row.user, retry.pool, tuple(row.resources.items()))
+            for retry in self.retries
+            if retry.new.ids.min() < 0
+            for row, node in retry.pairs()
+            if node is None
+        )
+
+
+class Converger:
+    """A cluster that is inside a trial, or is a fork. Its clock stands still.
+
+    What is told to stop exits at once, what is placed is healthy at once, and a drain's deadline
+    comes when nothing else can move.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.now = cluster.now or 0.0
+        self._pools = nodes_by(cluster, "${node.pool}")
+
+    @property
+    def max_explained(self) -> int:
+        """How many groups to explain, given that each costs a pass over the nodes."""
+        nodes = sum(map(len, self._pools.values()))
+        return max(20, 200_000 // max(nodes, 1000))
+
+    def catch_up(self) -> Changes:
+        """Sees through all that was under way."""
+        cluster = self.cluster
+        stopping, gated = internals.awaited(cluster)
+        cluster.finish(stopping, now=self.now)
+        cluster.mark_healthy(gated, now=self.now)
+        return self.converge()
+
+    def lose(self, nodes: Sequence[str]) -> Changes:
+        return self.converge(self.cluster.set_node_status(nodes, "down", now=self.now))
+
+    def converge(self, lost: Allocations | None = None) -> Changes:
+        cluster, changes = self.cluster, Changes()
+        changes.left += [lost] if lost else []
+        plan = self._run_rounds(changes)
+        if draining := internals.draining_nodes(cluster):
+            cluster.set_node_mode(draining, "draining", now=self.now, deadline=0)
+            plan = self._run_rounds(changes)
+        # Last, because jobs have a queue that would place them before their owner asked again.
+        for removed in changes.left:
+            if rows := internals.rows_among(cluster, removed):
+                changes.retries.extend(self._retry(rows))
+        if plan.waiting:
+            changes.shortfalls = self.shortfalls()
+        return changes
+
+    def shortfalls(self) -> Shortfalls:
+        return {(each.job, each.group): each for each in internals.shortfalls(self.cluster)}
+
+    def _run_rounds(self, changes: Changes) -> Plan:
+        cluster, now = self.cluster, self.now
+        is_rolling = False
+        while True:
+            plan = cluster.schedule(now=now)
+            if not plan.placed and not plan.stopped:
+                return plan
+            changes.placed.append(plan.placed)
+            if plan.stopped:
+                changes.left.append(plan.stopped)
+                cluster.finish(plan.stopped.ids, now=now)
+                is_rolling = True
+            # Health matters only to a paced replacement, and that begins with a stop.
+            if is_rolling:
+                cluster.mark_healthy(plan.placed.ids, now=now)
+
+    def _retry(self, rows: Allocations) -> Iterator[Retry]:
+        """Asks for the same amounts again, for the same user and in the same pool."""
+        columns = rows.columns()
+        amounts = {
+            name.removeprefix(_AMOUNT): column
+            for name, column in columns.items()
+            if name.startswith(_AMOUNT)
+        }
+        batches = defaultdict(list)
+        for at, (user, node) in enumerate(zip(columns["user"], columns["node"], strict=True)):
+            batches[user, self._pool_of.get(node) or self.cluster.node(node).pool].append(at)
+        for (user, pool), batch in batches.items():
+            positions = np.array(batch)
+            asked = {name: column[positions] for name, column in amounts.items()}
+            new = self.cluster.place(asked, user=user, pool=pool, now=self.now)
+            yield Retry(rows, positions, pool, new)
+
+    @cached_property
+    def _pool_of(self) -> dict[str, str | None]:
+        return {node: pool for pool, nodes in self._pools.items() for node in nodes}

@@ -1,0 +1,109 @@
+"""Finds the nodes and groups that a question names."""
+
+from collections.abc import Collection, Iterable
+
+from fairpack.cluster import Cluster
+from fairpack.errors import InputError, NotFoundError
+from fairpack.internals import nodes_by
+from fairpack.messages.suggestions import closest, quote
+from fairpack.models import Group, Job
+
+_SHORT_ID = 8
+_LISTED = 8
+_SHORTHANDS = {
+    "node": "node.unique.id",
+    "id": "node.unique.id",
+    "name": "node.unique.name",
+    "datacenter": "node.datacenter",
+    "dc": "node.datacenter",
+    "class": "node.class",
+    "node_class": "node.class",
+    "pool": "node.pool",
+}
+
+
+def property_target(cluster: Cluster, name: str, field: str) -> str:
+    """`${meta.rack}` for that, "meta.rack" or "rack". Some node that is up must have it."""
+    if not isinstance(name, str):
+        raise InputError(f'must be a property such as "meta.rack", not {name!r:.60}', field)
+    bare = name.strip()
+    bare = bare[2:-1] if bare.startswith("${") and bare.endswith("}") else bare
+    bare = _SHORTHANDS.get(bare, bare)
+    if bare.startswith("attributes."):
+        bare = bare.replace("attributes.", "attr.", 1)
+    is_full = bare.startswith(("meta.", "attr.")) or bare in _SHORTHANDS.values()
+    for candidate in [bare] if is_full else [f"meta.{bare}", f"attr.{bare}"]:
+        if nodes_by(cluster, target := f"${{{candidate}}}").keys() - {None}:
+            return target
+    labels = {f"meta.{key}" for node in cluster.nodes() for key in node.meta}
+    known = [*sorted(labels - {bare}), "datacenter", "node"]
+    hint = _hint(bare if is_full else f"meta.{bare}", known)
+    raise NotFoundError(f"no node that is up has {quote(name)}{hint}", field)
+
+
+def select_nodes(cluster: Cluster, wanted: str | Iterable[str], field: str) -> list[str]:
+    """The ids of nodes that are given by id, by name, by short id or as `PROPERTY=VALUE`."""
+    found: dict[str, None] = {}
+    for text in texts(wanted, field):
+        try:
+            found[cluster.node(text).id] = None
+        except NotFoundError:
+            find = _with_value if "=" in text else _named
+            found.update(dict.fromkeys(find(cluster, text, field)))
+    return list(found)
+
+
+def texts(given: str | Iterable[str], field: str) -> list[str]:
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes | dict)
+    items = list(given) if is_many else [given]
+    for item in items:
+        if not isinstance(item, str):
+            raise InputError(f"must be a string or a list of them, not {item!r:.60}", field)
+    return [str(item) for item in items]
+
+
+def select_group(cluster: Cluster, text: str, field: str) -> tuple[Job, Group]:
+    """The group `JOB.GROUP`, or the only group of `JOB`. Either name may itself hold dots."""
+    cuts = [len(text), *(at for at in reversed(range(len(text))) if text[at] == ".")]
+    for cut in cuts:
+        try:
+            job = cluster.job(text[:cut])
+        except NotFoundError:
+            continue
+        groups, name = {group.name: group for group in job.groups}, text[cut + 1 :]
+        if cut == len(text) and len(groups) == 1:
+            return job, job.groups[0]
+        if name in groups:
+            return job, groups[name]
+        hint = _hint(text, [f"{job.id}.{name}" for name in groups])
+        raise NotFoundError(f"{quote(text)} does not name one group{hint}", field)
+    hint = _hint(text, [job.id for job in cluster.jobs()])
+    raise NotFoundError(f"there is no job {quote(text)}{hint}", field)
+
+
+def _with_value(cluster: Cluster, text: str, field: str) -> list[str]:
+    name, _, value = (part.strip() for part in text.partition("="))
+    groups = nodes_by(cluster, property_target(cluster, name, field))
+    if value not in groups:
+        hint = _hint(value, [other for other in groups if other is not None])
+        raise NotFoundError(f"no node that is up has {name} {quote(value)}{hint}", field)
+    return groups[value]
+
+
+def _named(cluster: Cluster, text: str, field: str) -> list[str]:
+    names = nodes_by(cluster, "${node.unique.name}")
+    ids = (node for nodes in names.values() for node in nodes)
+    found = names.get(text) or [n for n in ids if len(text) >= _SHORT_ID and n.startswith(text)]
+    if len(found) > 1:
+        raise InputError(f"{quote(text)} could be any of {len(found):,} nodes; give an id", field)
+    if not found:
+        advice = 'name a node, or many as in "meta.rack=r1"'
+        raise NotFoundError(f"there is no node {quote(text)}; {advice}", field)
+    return found
+
+
+def _hint(name: str, known: Collection[str]) -> str:
+    if meant := closest(name, known):
+        return f"; did you mean {quote(meant)}?"
+    listed = ", ".join(map(quote, list(known)[:_LISTED]))
+    return f"; there are {listed}{' and more' * (len(known) > _LISTED)}" if known else ""

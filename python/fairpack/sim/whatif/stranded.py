@@ -1,0 +1,79 @@
+"""The work that a change leaves with nowhere to run, and why."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fairpack.cluster import Cluster
+from fairpack.explanations import Reason, headroom_lines, verdict_text
+from fairpack.internals import Shortfall
+from fairpack.messages import wording
+from fairpack.models import Group
+from fairpack.results import Amounts
+from fairpack.sim.whatif.converge import Changes, Shortfalls
+
+_OBSTACLES = 3
+_NO_SHORTFALL = Shortfall("", "", 0, 0, {})
+
+
+class Stranded(Struct, frozen=True):
+    """`count` copies of a group, each asking for `resources`, that cannot be placed.
+
+    `outdated` of them still run in their old version. Rows from `place` have no `job` or `group`,
+    but a `user` and a `pool`. `why` is empty where it was not worked out.
+    """
+
+    job: str | None
+    group: str | None
+    count: int
+    resources: Amounts
+    outdated: int = 0
+    user: str | None = None
+    pool: str | None = None
+    why: str = ""
+
+
+def newly_stranded(changes: Changes, before: Shortfalls) -> list[Stranded]:
+    """What waits now and did not before, most copies first."""
+    found = []
+    for key, now in changes.shortfalls.items():
+        then = before.get(key, _NO_SHORTFALL)
+        outdated = max(0, now.outdated - then.outdated)
+        if count := max(0, now.missing - then.missing) + outdated:
+            found.append(Stranded(now.job, now.group, count, now.resources, outdated))
+    for kind, count in changes.unplaced_rows().items():
+        found.append(Stranded(None, None, count, dict(kind.resources), 0, kind.user, kind.pool))
+    return sorted(found, key=lambda stranded: -stranded.count)
+
+
+def explained(cluster: Cluster, stranded: list[Stranded], first: int) -> list[Stranded]:
+    """With a reason for the `first` few. Each costs a pass over the nodes."""
+    return [replace(each, why=_why(cluster, each)) for each in stranded[:first]] + stranded[first:]
+
+
+def _why(cluster: Cluster, work: Stranded) -> str:
+    if work.job is None:
+        like = Group("row", resources=work.resources)
+        room = cluster.headroom(like, user=work.user or "default", pool=work.pool or "default")
+        return next(headroom_lines(room)) if room.bottlenecks else _obstacles(room.excluded)
+    answer = cluster.explain(work.job)
+    group = next(group for group in answer.groups if group.group == work.group)
+    if group.queue and (excess := group.queue.quota):
+        quota = wording.amount(excess.resource, excess.quota)
+        return f"over {answer.user}'s quota of {excess.resource}, which is {quota}"
+    if group.fitting or group.verdict in ("backing_off", "gave_up"):
+        fitting = f"; there is room for {group.room.count:,}" if group.room else ""
+        return verdict_text(answer, group) + fitting
+    return _obstacles(group.reasons)
+
+
+def _obstacles(reasons: Sequence[Reason]) -> str:
+    """The chief few. That the lost nodes are down is news only if no others would ever do."""
+    chief = [reason for reason in reasons if reason.kind != "status"]
+    chief.sort(key=lambda reason: (reason.permanent, -reason.alone))
+    chief = [reason for reason in chief if reason.alone] or chief
+    parts = [f"{r} ({wording.counted(len(r.nodes), 'node')})" for r in chief[:_OBSTACLES]]
+    if all(r.permanent for r in chief) and any(r.kind == "status" and r.alone for r in reasons):
+        parts.insert(0, "only nodes that are out of service suit it")
+    return "; ".join(parts) or "no node is in service"
