@@ -9,17 +9,13 @@ import warnings
 from collections import Counter
 from typing import Any, NamedTuple
 
-import numpy as np
-from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 import fairpack as fp
 from history_inputs import USERS, Inputs, Profile
+from plain_data import plain
 
 SECONDS_PER_STEP = 6
-# The fields of answers that hold sentences, which may be reworded.
-PROSE = {("Reason", "note"), ("Kept", "reason"), ("Gone", "reason"), ("PoolShares", "warnings")}
-TYPE_KEY = "@type"
 
 
 class Record(NamedTuple):
@@ -27,31 +23,6 @@ class Record(NamedTuple):
     category: str
     call: str
     answer: Any
-
-
-def plain(value, prose):
-    """`value` in built-in types. Sentences are moved to the list `prose`."""
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    if isinstance(value, Struct):
-        name = type(value).__name__
-        fields = {TYPE_KEY: name}
-        for field, inner in asdict(value).items():
-            if (name, field) in PROSE:
-                prose.append(inner)
-            else:
-                fields[field] = plain(inner, prose)
-        return fields
-    if isinstance(value, dict):
-        return {key: plain(inner, prose) for key, inner in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return plain(value.tolist(), prose)
-    if isinstance(value, fp.Rows):
-        return plain({"ids": value.ids, "nodes": value.nodes, "devices": value.devices}, prose)
-    if isinstance(value, fp.Finished):
-        columns = ("kind", "id", "status", "job", "user", "node", "since", "expiry")
-        return {name: plain(getattr(value, name), prose) for name in columns}
-    return [plain(inner, prose) for inner in value]
 
 
 class History(Inputs):

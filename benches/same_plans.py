@@ -17,7 +17,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import fairpack as fp
-from history_calls import TYPE_KEY, History, Record
+from history_calls import History, Record
+from plain_data import first_difference
 
 CATEGORIES = ("plans", "errors", "gc", "answers", "explain", "text")
 
@@ -88,24 +89,6 @@ def run_here(seed, options, folder):
     yield f"seed {seed}, from the snapshot", finished(restored, options.steps // 2)
     with fp.Cluster.open(folder / f"{seed}.db", sync=False) as opened:
         yield f"seed {seed}, from the state file", finished(opened, options.steps // 2)
-
-
-def first_difference(ours, theirs, path=""):
-    """The path to the first value that differs, with both values, or None."""
-    if ours == theirs:
-        return None
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        keys = theirs if TYPE_KEY in theirs else theirs | ours
-        parts = [(f".{k}", ours.get(k, "(absent)"), theirs.get(k, "(absent)")) for k in keys]
-    elif isinstance(ours, list) and isinstance(theirs, list):
-        padding = ["(absent)"] * abs(len(ours) - len(theirs))
-        pairs = zip(ours + padding, theirs + padding, strict=False)
-        parts = [(f"[{at}]", *pair) for at, pair in enumerate(pairs)]
-    else:
-        are_both_nan = ours != ours and theirs != theirs
-        return None if are_both_nan else (path, ours, theirs)
-    found = (first_difference(here, there, path + part) for part, here, there in parts)
-    return next(filter(None, found), None)
 
 
 def compare(ours, theirs):

@@ -9,7 +9,7 @@ import pytest
 
 import fairpack as fp
 from support.builders import job, node
-from support.crashes import AGES, kill_once
+from support.crashes import AGES, files_limited_to, kill_once
 from support.history import History, config
 from support.interrupts import ctrl_c, needs_timers
 
@@ -152,18 +152,6 @@ def test_ctrl_c_at_any_moment_leaves_memory_and_file_alike(path, monkeypatch):
             assert stored(path) == cluster.snapshot()
             assert not fp._core.in_transaction(cluster._engine)
             assert not cluster._lock._is_owned()
-
-
-@contextlib.contextmanager
-def files_limited_to(size):
-    import resource
-
-    former = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, former[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, former)
 
 
 @contextlib.contextmanager

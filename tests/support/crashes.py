@@ -1,5 +1,6 @@
-"""Kills a writer at random moments, and checks what its file then holds."""
+"""Kills a writer at random moments, and checks what its file then holds; or fills its disk."""
 
+import contextlib
 import os
 import random
 import signal
@@ -14,6 +15,18 @@ from support.history import History, config
 AGES = {"job": 200, "evaluation": 60, "batch_evaluation": 300, "node": 100, "allocation": 90}
 # A pass is a commit of its own, so here it is a call of its own too.
 CONFIG = config(**AGES, interval=None)
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    import resource
+
+    former = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, former[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, former)
 
 
 def calls(cluster, seed):

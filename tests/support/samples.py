@@ -1,0 +1,58 @@
+"""The stored samples of each format, and ways to look inside state files and snapshots."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import fairpack as fp
+from plain_data import first_difference
+from support.sample_history import SampleHistory, read_back
+
+SAMPLES = Path(__file__).parents[1] / "store" / "samples"
+SNAPSHOT_HEADER_BYTES = 16
+
+
+def sample(version, name):
+    return SAMPLES / f"format{version}" / name
+
+
+def copy_of_state_file(version, folder):
+    return Path(shutil.copyfile(sample(version, "state.db"), folder / "state.db"))
+
+
+def assert_is_the_sample(cluster, version):
+    """The cluster answers, and goes on, as the one that wrote the sample did."""
+    cluster._engine.audit()
+    expected = json.loads(sample(version, "answers.json").read_text())
+    assert first_difference(read_back(cluster), expected) is None
+    cluster._engine.audit()
+
+
+def write_state(path):
+    """Write a new sample's state file, and return a snapshot of the same cluster."""
+    cluster = fp.Cluster()
+    SampleHistory(cluster, 1).run()
+    cluster.save(path)
+    with fp.Cluster.open(path, sync=False) as cluster:
+        SampleHistory(cluster, 2).run()
+    return cluster.snapshot()
+
+
+def format_of_snapshot(snapshot):
+    return int.from_bytes(snapshot[8:12], "little")
+
+
+def query(path, statement, *parameters):
+    """The first column of each row."""
+    with closing(sqlite3.connect(path)) as file, file:
+        return [row[0] for row in file.execute(statement, parameters)]
+
+
+def snapshot_in(path):
+    return b"".join(query(path, "SELECT bytes FROM snapshot ORDER BY part"))
+
+
+def commits_in(path):
+    return query(path, "SELECT effects FROM log ORDER BY number")
