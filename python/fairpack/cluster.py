@@ -29,7 +29,7 @@ from fairpack.models import (
 )
 from fairpack.records import Collection, Finished, Kept, Kind, Policy
 from fairpack.results import Allocations, Amounts, Plan, PoolShares, Rows, Status, Utilisation
-from fairpack.wire import build, decode, encode, encode_each
+from fairpack.wire import decode, decode_as, encode, encode_each
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -127,7 +127,7 @@ class Cluster:
     @property
     def config(self) -> Config:
         """The settings in force, with every user that has been set."""
-        return build(Config, decode(self._query(self._engine.config)))
+        return decode_as(Config, self._query(self._engine.config))
 
     def configure(self, config: Config) -> None:
         """Replace the settings. `config.users` are set as by `set_user`; other users stay."""
@@ -290,18 +290,18 @@ class Cluster:
 
     def nodes(self) -> list[Node]:
         """In order of addition, each with its present status and mode."""
-        return [build(Node, node) for node in decode(self._query(self._engine.nodes))]
+        return decode_as(list[Node], self._query(self._engine.nodes))
 
     def node(self, node: str) -> Node:
-        return build(Node, decode(self._query(self._engine.node, node)))
+        return decode_as(Node, self._query(self._engine.node, node))
 
     def jobs(self, *, stopped: bool = False) -> list[Job]:
         """The jobs that have not been stopped, or those that have, in order of submission."""
-        return [build(Job, job) for job in decode(self._query(self._engine.jobs, bool(stopped)))]
+        return decode_as(list[Job], self._query(self._engine.jobs, bool(stopped)))
 
     def job(self, job: str) -> Job:
         """As last submitted, with amounts and durations as numbers."""
-        return build(Job, decode(self._query(self._engine.job, job)))
+        return decode_as(Job, self._query(self._engine.job, job))
 
     def free(self, node: str) -> Amounts:
         """Usable less charged, which may be negative."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from fairpack.models import Duration, Model, Resources
+from fairpack.models import DurationField, Model, Resources
 
 
 class _Policy(Model, frozen=True, tag_field="policy", tag=str.lower):
@@ -41,7 +41,7 @@ class Reclaim(_Policy, frozen=True):
     """After a full `window`, give back `factor` of what lies above that `percentile` of use."""
 
     factor: float = 0.8
-    window: Duration = "7d"
+    window: DurationField = "7d"
     percentile: float = 99
     max_overcommit: float | None = None
 
@@ -61,7 +61,7 @@ class Preemption(Model, frozen=True):
     """Lets waiting work evict running work. `max_victims` is per round."""
 
     margin: float = 0.05
-    min_runtime: Duration = 0
+    min_runtime: DurationField = 0
     max_victims: int | None = None
 
 
@@ -72,9 +72,9 @@ class FairShare(Model, frozen=True):
     starts ahead of a blocked job at all.
     """
 
-    half_life: Duration = "6h"
+    half_life: DurationField = "6h"
     min_price: float = 0.25
-    hold_after: Duration | None = "30m"
+    hold_after: DurationField | None = "30m"
     overtake: bool = True
 
 
@@ -93,13 +93,13 @@ class User(Model, frozen=True):
 class Retention(Model, frozen=True):
     """How long finished records are kept, and how often to look (None: only on `gc()`)."""
 
-    job: Duration = "4h"
-    evaluation: Duration = "1h"
-    batch_evaluation: Duration = "24h"
-    deployment: Duration = "1h"
-    node: Duration = "24h"
-    allocation: Duration = "1h"
-    interval: Duration | None = "5m"
+    job: DurationField = "4h"
+    evaluation: DurationField = "1h"
+    batch_evaluation: DurationField = "24h"
+    deployment: DurationField = "1h"
+    node: DurationField = "24h"
+    allocation: DurationField = "1h"
+    interval: DurationField | None = "5m"
 
 
 class Config(Model, frozen=True):
@@ -115,5 +115,5 @@ class Config(Model, frozen=True):
     users: Sequence[User] = []
     admission: Admission = {}
     pool_admission: Mapping[str, Admission] = {}
-    stale_after: Duration = "1h"
+    stale_after: DurationField = "1h"
     retention: Retention = Retention()

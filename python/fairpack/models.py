@@ -5,7 +5,7 @@ These are plain data. They are checked when a cluster is handed them, not when t
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
@@ -14,6 +14,11 @@ MAX_AMOUNT = 2**31 - 1
 Amount = int | float | str
 Resources = Mapping[str, Amount]
 Duration = int | float | str | timedelta
+if TYPE_CHECKING:
+    DurationField = Duration
+else:
+    # msgspec decodes by these annotations, and cannot tell an encoded timedelta from text.
+    DurationField = int | float | str
 JobType = Literal["service", "batch", "system", "sysbatch"]
 NodeStatus = Literal["ready", "down", "disconnected"]
 NodeMode = Literal["eligible", "ineligible", "draining"]
@@ -107,10 +112,10 @@ class Reschedule(Model, frozen=True):
     """When failed work runs again: at most `attempts` times (None: always) within `interval`."""
 
     attempts: int | None = None
-    interval: Duration = "24h"
-    delay: Duration = "30s"
+    interval: DurationField = "24h"
+    delay: DurationField = "30s"
     backoff: Literal["constant", "exponential", "fibonacci"] = "exponential"
-    max_delay: Duration = "1h"
+    max_delay: DurationField = "1h"
 
 
 class Group(Model, frozen=True):
@@ -154,7 +159,7 @@ class Job(Model, frozen=True):
     datacenters: Sequence[str] = ("*",)
     pool: str = "default"
     preemptible: bool = True
-    expected_runtime: Duration | None = None
+    expected_runtime: DurationField | None = None
     template: bool = False
 
 

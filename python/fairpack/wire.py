@@ -7,12 +7,14 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from fairpack import _core, config, models
 from fairpack.errors import InputError
+from fairpack.models import DurationField, Model
+from fairpack.units import parse_seconds
 
-M = TypeVar("M", bound=models.Model)
+T = TypeVar("T")
+M = TypeVar("M", bound=Model)
 
-_UNPACKABLE = (TypeError, ValueError, OverflowError, RecursionError)
+_ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError)
 _MAX_DEPTH = 100
 
 
@@ -36,12 +38,12 @@ decode = msgspec.msgpack.Decoder().decode
 def encode(value: object, field: str = "") -> bytes:
     try:
         return _encode(value)
-    except _UNPACKABLE as error:
+    except _ENCODING_ERRORS as error:
         cause = {
             OverflowError: "is a number too large to hold",
             RecursionError: "contains itself, or is nested too deeply",
         }.get(type(error), str(error))
-        raise InputError(cause, _culprit(value, field).lstrip(".")) from None
+        raise InputError(cause, _path_of_fault(value, field).lstrip(".")) from None
 
 
 def encode_each(items: M | Iterable[M], kind: type[M], field: str) -> bytes:
@@ -54,8 +56,10 @@ def encode_each(items: M | Iterable[M], kind: type[M], field: str) -> bytes:
     return encode(rows, field)
 
 
-def _culprit(value: object, path: str, depth: int = 0) -> str:
-    """The path to the innermost part of `value` that cannot be packed."""
+def _path_of_fault(value: object, path: str, depth: int = 0) -> str:
+    """The path to the innermost part of `value` that cannot be encoded."""
+    if depth >= _MAX_DEPTH or path.endswith(".payload"):
+        return path
     parts: Iterable[tuple[str, object]] = ()
     if isinstance(value, msgspec.Struct):
         parts = ((f".{name}", part) for name, part in msgspec.structs.asdict(value).items())
@@ -63,66 +67,48 @@ def _culprit(value: object, path: str, depth: int = 0) -> str:
         parts = ((f".{name}", part) for name, part in value.items())
     elif isinstance(value, list | tuple):
         parts = ((f"[{row}]", part) for row, part in enumerate(value))
-    for step, part in parts if depth < _MAX_DEPTH and not path.endswith(".payload") else ():
+    for step, part in parts:
         try:
             _encode(part)
-        except _UNPACKABLE:
-            return _culprit(part, path + step, depth + 1)
+        except _ENCODING_ERRORS:
+            return _path_of_fault(part, path + step, depth + 1)
     return path
 
 
-_PARTS: dict[str, type[models.Model]] = {
-    "affinities": models.Affinity,
-    "constraints": models.Constraint,
-    "devices": models.Device,
-    "fair_share": config.FairShare,
-    "groups": models.Group,
-    "ports": models.Port,
-    "preemption": config.Preemption,
-    "reschedule": models.Reschedule,
-    "retention": config.Retention,
-    "spreads": models.Spread,
-    "users": config.User,
-}
-_POLICIES = {
-    policy.__name__.lower(): policy
-    for policy in (config.Reserved, config.Unchecked, config.Volatile, config.Reclaim)
-}
+def decode_as(kind: type[T], encoded: bytes) -> T:
+    """A model, or a list of them, from the engine. It compares equal to what the caller gave."""
+    models: T = _restore_defaults(msgspec.msgpack.decode(encoded, type=kind))
+    return models
 
 
-def build(kind: type[M], fields: dict[str, Any]) -> M:
-    """A model from the engine's account of it. Defaults are left out, so it compares as given."""
-    defaults, given = _defaults(kind), {}
-    for name, value in fields.items():
-        if name not in defaults or value != defaults[name]:
-            given[name] = _part(name, value)
-    return kind(**given)
-
-
-def _part(name: str, value: Any) -> Any:
-    if name in _PARTS and isinstance(value, list):
-        return [build(_PARTS[name], item) for item in value]
-    if name in _PARTS and value is not None:
-        return build(_PARTS[name], value)
-    if name == "admission":
-        return {
-            key: build(_POLICIES[policy.pop("policy")], policy) for key, policy in value.items()
+def _restore_defaults(value: Any) -> Any:
+    """The engine sends every field, and sends a default such as "1h" as 3600.0."""
+    if isinstance(value, Model):
+        defaults = _decoded_defaults(type(value))
+        given = {
+            name: _restore_defaults(field) if name != "payload" else field
+            for name, field in msgspec.structs.asdict(value).items()
+            if name not in defaults or field != defaults[name]
         }
-    if name == "pool_admission":
-        return {pool: _part("admission", policies) for pool, policies in value.items()}
-    return tuple(value) if name == "dynamic_ports" else value
+        return type(value)(**given)
+    if isinstance(value, list):
+        return [_restore_defaults(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _restore_defaults(item) for key, item in value.items()}
+    return value
 
 
 @cache
-def _defaults(kind: type[models.Model]) -> dict[str, Any]:
-    """As the engine would give them."""
+def _decoded_defaults(kind: type[Model]) -> dict[str, Any]:
+    """The default of each field that has one, as it is when it comes back from the engine."""
     defaults = {}
     for field in msgspec.structs.fields(kind):
-        default = field.default
         if field.default_factory is not msgspec.NODEFAULT:
-            default = field.default_factory()
-        elif isinstance(default, str) and default[:1].isdigit():
-            default = _core.seconds(default)
-        if not field.required:
-            defaults[field.name] = list(default) if isinstance(default, tuple) else default
+            defaults[field.name] = field.default_factory()
+        elif isinstance(field.default, str) and field.type in (DurationField, DurationField | None):
+            defaults[field.name] = parse_seconds(field.default)
+        elif isinstance(field.default, tuple):
+            defaults[field.name] = msgspec.convert(field.default, field.type)
+        elif not field.required:
+            defaults[field.name] = field.default
     return defaults

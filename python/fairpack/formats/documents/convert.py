@@ -1,31 +1,47 @@
-"""Turns parsed documents into models, led by the models' own annotations."""
+"""Turns parsed documents into models.
+
+A first pass follows the model's fields and rewrites what people write as plain data: it expands
+shorthands, reads numbers and units, and says what an unknown key may have meant. msgspec then
+builds the model.
+"""
 
 import datetime
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache, partial
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, get_args
 
-from msgspec import Struct, structs
+import msgspec
+from msgspec import Struct, inspect
 
 from fairpack.config import ADMISSION_PRESETS, Admission
 from fairpack.errors import InputError
 from fairpack.formats import shorthands, values
 from fairpack.formats.documents import expansions
-from fairpack.formats.documents.tree import MAX_DEPTH, TOO_DEEP, TWICE, RawScalar, Repeated
+from fairpack.formats.documents.tree import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    TWICE,
+    RawScalar,
+    Repeated,
+    scalar_value,
+)
 from fairpack.formats.source import Steps
 from fairpack.messages.suggestions import quote, suggest
-from fairpack.models import Duration, Node, Resources
+from fairpack.models import DurationField, Node, Resources
 
 Reader = Callable[[Any], Any]
+
+# TOML has no null.
+_WORDS_FOR_NONE = ("never", "none", "off")
 
 
 class FieldError(Exception):
     """A value that does not suit its field. `steps` grows as the exception rises."""
 
     def __init__(self, cause: str, steps: Steps = ()) -> None:
-        self.cause, self.steps = cause, steps
+        self.cause = cause
+        self.steps = steps
 
 
 def within(step: str | int, read: Reader, value: Any) -> Any:
@@ -59,34 +75,45 @@ def is_keyed(value: Any) -> bool:
 
 @cache
 def reader(kind: Any) -> Reader:
-    """The function that reads a value annotated as `kind`."""
-    origin, arguments = get_origin(kind), get_args(kind)
-    if kind in _SIMPLE:
-        return _SIMPLE[kind]
-    if origin is Literal:
-        return lambda value: values.choice(_text(value), arguments)
-    if origin in (Union, UnionType):
-        return _union(arguments)
-    if origin is Mapping:
-        return partial(_mapping, reader(arguments[1]))
-    if origin is Sequence and issubclass(arguments[0], Struct):
-        return partial(_models, arguments[0], reader(arguments[0]))
-    if origin is Sequence:
-        return partial(_list, reader(arguments[0]))
-    if origin is tuple:
-        return partial(_pair, reader(arguments[0]))
-    return _model(kind)
+    """The function that reads a value annotated as `kind`. It raises `FieldError`."""
+    normalise = _normaliser(inspect.type_info(kind))
+    return lambda value: msgspec.convert(normalise(value), kind)
 
 
-def _model(model: type[Struct]) -> Reader:
-    fields = structs.fields(model)
-    readers = {field.name: reader(field.type) for field in fields}
+def _normaliser(kind: inspect.Type) -> Reader:
+    """The function that rewrites a value as the plain data that msgspec takes for `kind`."""
+    for known, normalise in _BY_TYPE:
+        if kind == known:
+            return normalise
+    match kind:
+        case inspect.StructType():
+            return _struct(kind)
+        case inspect.LiteralType(values=options):
+            return lambda value: values.choice(_text(value), [str(each) for each in options])
+        case inspect.UnionType(types=members) if kind.includes_none:
+            rest = tuple(member for member in members if member != inspect.NoneType())
+            inner = rest[0] if len(rest) == 1 else inspect.UnionType(rest)
+            return partial(_optional, _normaliser(inner))
+        case inspect.DictType(value_type=item):
+            return partial(_mapping, _normaliser(item))
+        case inspect.CollectionType(item_type=inspect.StructType() as item):
+            return partial(_models, item.cls, _struct(item))
+        case inspect.CollectionType(item_type=item):
+            return partial(_list, _normaliser(item))
+        case inspect.TupleType(item_types=(item, _)):
+            return partial(_pair, _normaliser(item))
+    raise TypeError(f"no reader for fields of {kind}")
+
+
+def _struct(kind: inspect.StructType) -> Reader:
+    model = kind.cls
+    readers = {field.name: _normaliser(field.type) for field in kind.fields}
     if model is Node:
         readers["resources"] = partial(_resources, round_up=False)
-    required = [field.name for field in fields if field.required]
+    required = [field.name for field in kind.fields if field.required]
     expand = expansions.EXPANSIONS.get(model, lambda value: value)
 
-    def read(value: Any) -> Struct:
+    def normalise(value: Any) -> dict[str, Any]:
         given = _dict(expand(value))
         for key in given:
             if key not in readers:
@@ -95,9 +122,9 @@ def _model(model: type[Struct]) -> Reader:
         for key in required:
             if key not in result:
                 raise FieldError(f"this {model.__name__.lower()} has no {quote(key)}")
-        return model(**result)
+        return result
 
-    return read
+    return normalise
 
 
 def _keys(model: type[Struct]) -> list[str]:
@@ -111,30 +138,26 @@ def _models(model: type[Struct], read: Reader, value: Any) -> list[Any]:
     ]
 
 
-def _union(members: tuple[Any, ...]) -> Reader:
-    if NoneType not in members:
-        return partial(_tagged, {str(member.__struct_config__.tag): member for member in members})
-    rest = tuple(member for member in members if member is not NoneType)
-    read = reader(Union[rest])  # noqa: UP007 (the members are only known at run time)
-    # TOML has no null.
-    nothing = (None, False, "never", "none", "off")
-
-    def optional(value: Any) -> Any:
-        plain = value.value if isinstance(value, RawScalar) else value
-        plain = plain.strip().lower() if isinstance(plain, str) else plain
-        is_nothing = any(type(plain) is type(word) and plain == word for word in nothing)
-        return None if is_nothing else read(value)
-
-    return optional
+def _optional(read: Reader, value: Any) -> Any:
+    plain = scalar_value(value)
+    is_word = isinstance(plain, str) and plain.strip().lower() in _WORDS_FOR_NONE
+    return None if plain is None or plain is False or is_word else read(value)
 
 
-def _tagged(models: dict[str, type[Struct]], value: Any) -> Any:
-    key = str(next(iter(models.values())).__struct_config__.tag_field)
-    given = {key: value} if isinstance(value, str) else dict(_dict(value))
-    if key not in given:
-        raise FieldError(f"needs a {quote(key)}: one of {', '.join(models)}")
-    tag = within(key, lambda tag: values.choice(_text(tag), models), given.pop(key))
-    return reader(models[tag])(given)
+def _policy(value: Any) -> dict[str, Any]:
+    """An admission policy, which may be given by its name alone."""
+    given = {"policy": value} if isinstance(value, str) else dict(_dict(value))
+    policies = _policies()
+    if "policy" not in given:
+        raise FieldError(f'needs a "policy": one of {", ".join(policies)}')
+    name = within("policy", lambda name: values.choice(_text(name), policies), given.pop("policy"))
+    return {"policy": name, **policies[name](given)}
+
+
+@cache
+def _policies() -> dict[str, Reader]:
+    kinds = inspect.multi_type_info(get_args(get_args(Admission)[1]))
+    return {str(kind.tag): _struct(kind) for kind in kinds if isinstance(kind, inspect.StructType)}
 
 
 def _mapping(read: Reader, value: Any) -> dict[str, Any]:
@@ -150,17 +173,17 @@ def _mapping(read: Reader, value: Any) -> dict[str, Any]:
 def _admission(value: Any) -> Admission:
     if isinstance(value, str):
         return dict(ADMISSION_PRESETS[values.choice(_text(value), ADMISSION_PRESETS)])
-    return _mapping(reader(get_args(Admission)[1]), value)
+    return _mapping(_policy, value)
 
 
 def _resources(value: Any, round_up: bool = True) -> dict[str, int | float]:
     result = {}
-    for key, spelling in _mapping(_spelling, value).items():
+    for key, text in _mapping(_number_text, value).items():
         name = key.lower() if key.lower() in shorthands.RESOURCES else key
         if name in result:
             raise FieldError(TWICE, (key,))
         try:
-            result[name] = values.amount(spelling, name, round_up)
+            result[name] = values.amount(text, name, round_up)
         except InputError as error:
             raise FieldError(error.cause, (key,)) from None
     return result
@@ -198,7 +221,7 @@ def _text(value: Any, expected: str = "text") -> str:
     raise _wrong(expected, value)
 
 
-def _spelling(value: Any) -> str:
+def _number_text(value: Any) -> str:
     if type(value) is int and 0 <= value < 2**53:
         return str(value)
     if isinstance(value, str):
@@ -216,9 +239,9 @@ def _payload(value: Any, depth: int = 0) -> Any:
         if isinstance(value, list):
             return _list(read, value)
         return {_payload(key): within(key, read, item) for key, item in value.items()}
-    plain = value.value if isinstance(value, RawScalar) else value
+    plain = scalar_value(value)
     if isinstance(plain, str):
-        values.text(plain)  # Only to check it: a payload is the caller's, to the letter.
+        values.text(plain)  # Only to check it: a payload is kept exactly as written.
     elif isinstance(plain, int) and not -(2**63) <= plain < 2**64:
         raise FieldError("is too large a number; put it in quotes")
     elif isinstance(plain, float) and not math.isfinite(plain):
@@ -235,14 +258,14 @@ def _wrong(expected: str, value: Any) -> FieldError:
     return FieldError(f"must be {expected}, not {kinds.get(type(value)) or quote(_text(value))}")
 
 
-_SIMPLE: dict[Any, Reader] = {
-    str: _text,
-    str | int: _text,
-    bool: lambda value: values.flag(_text(value, "true or false")),
-    int: lambda value: values.whole(_spelling(value)),
-    float: lambda value: values.number(_spelling(value)),
-    Duration: lambda value: values.duration(_spelling(value)),
-    Resources: _resources,
-    Admission: _admission,
-    Any: _payload,
-}
+_BY_TYPE: list[tuple[inspect.Type, Reader]] = [
+    (inspect.type_info(str), _text),
+    (inspect.type_info(str | int), _text),
+    (inspect.type_info(bool), lambda value: values.flag(_text(value, "true or false"))),
+    (inspect.type_info(int), lambda value: values.whole(_number_text(value))),
+    (inspect.type_info(float), lambda value: values.number(_number_text(value))),
+    (inspect.type_info(DurationField), lambda value: values.duration(_number_text(value))),
+    (inspect.type_info(Resources), _resources),
+    (inspect.type_info(Admission), _admission),
+    (inspect.type_info(Any), _payload),
+]
