@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import ssl
 import subprocess
 import threading
@@ -127,6 +128,31 @@ def test_silence_and_excess(serve, monkeypatch):
         get(serve(lambda *_: (200, "x" * 20, {})))
 
 
+def test_a_closed_port_is_not_taken_for_silence():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}"
+        with Client(url, "", PATIENCE) as client, pytest.raises(NomadError, match="refused"):
+            client.get("/v1/x")
+
+
+def test_a_dropped_connection_is_tried_again_and_a_good_one_is_kept(serve, monkeypatch):
+    ports = []
+
+    def drop_the_first(handler):
+        ports.append(handler.client_address[1])
+        if len(ports) == 1:
+            handler.close_connection = True
+        else:
+            answer(handler)
+
+    answer = Handler.do_GET
+    monkeypatch.setattr(Handler, "do_GET", drop_the_first)
+    with Client(serve(lambda *_: (200, 1, {})).url, "", PATIENCE) as client:
+        assert [client.get("/a"), client.get("/b")] == [1, 1]
+    assert ports[0] != ports[1] == ports[2]
+
+
 def test_redirects_are_followed_only_within_the_server(serve):
     other = serve(lambda *_: (200, "other", {}))
     moves = {"/near": "/v1/x", "/far": other.url + "/v1/x"}
@@ -154,6 +180,7 @@ def test_a_bad_address_is_refused_before_any_request(url):
         Client(url, "", 5)
 
 
+@pytest.mark.filterwarnings("error::urllib3.exceptions.InsecureRequestWarning")
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
 def test_mutual_tls(serve, tmp_path, monkeypatch):
     certificate, key = str(tmp_path / "certificate.pem"), str(tmp_path / "key.pem")

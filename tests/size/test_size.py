@@ -2,11 +2,14 @@ import itertools
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 import fairpack as fp
 from fairpack.sim import NodeType, size, what_if
+from fairpack.sim.sizing import relaxation
+from fairpack.sim.sizing.estimates import Demand
 from fairpack.sim.sizing.node_types import sites
 from support.builders import cluster_of, group, job, node, racks, run
 
@@ -227,3 +230,19 @@ def test_small_cases_against_trying_every_fleet(seed):
 
     every = sorted(itertools.product(range(len(jobs) + 1), repeat=2), key=cost)
     assert sized(jobs, *types).cost == cost(next(filter(will_do, every)))
+
+
+def test_a_sampled_programme_gives_a_true_bound_close_to_the_whole_ones(monkeypatch):
+    rng = np.random.default_rng(0)
+    asks = rng.integers(1, 30, (400, 2)).astype(float)
+    room = np.array([[300.0, 100], [100, 300], [220, 220]])
+    copies = (room // asks[:, None]).min(axis=2)
+    given = rng.integers(1, 50, 400).astype(float), asks, copies, room, np.array([3, 3.5, 4.1])
+    whole = Demand(*given)
+    optimum = whole.best_mix() @ whole.prices
+    assert whole.lower_bound() == pytest.approx(optimum, abs=0.1)
+
+    monkeypatch.setattr(relaxation, "_MAX_VARIABLES", 150)
+    sampled = Demand(*given)
+    assert sampled.best_mix() @ sampled.prices != optimum
+    assert 0.97 * optimum < sampled.lower_bound() <= whole.lower_bound()

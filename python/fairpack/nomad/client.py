@@ -4,13 +4,16 @@ import base64
 import json
 import os
 import ssl
-import threading
 import time
+import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPConnection, HTTPException, HTTPResponse
+from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 from urllib.parse import SplitResult, unquote, urlencode, urljoin, urlsplit
+
+import urllib3
+from urllib3 import exceptions
 
 from fairpack.errors import FairpackError, InputError
 from fairpack.units import MIB
@@ -24,7 +27,7 @@ RETRY_SECONDS = (0.1, 0.5, 2.0)
 
 _PORTS = {"http": 80, "https": 443}
 _REDIRECTS = (301, 302, 303, 307, 308)
-_PASSING = (429, 502, 503, 504)
+_RETRIED = (429, 502, 503, 504)
 
 Query = Mapping[str, str]
 _NO_QUERY: Query = {}
@@ -44,20 +47,6 @@ class _Reply(NamedTuple):
     body: bytes
 
 
-class _Connection(HTTPConnection):
-    """Unlike `HTTPSConnection`, this can check a certificate against another name than the host."""
-
-    def __init__(self, url: SplitResult, timeout: float, tls: ssl.SSLContext | None) -> None:
-        super().__init__(url.hostname or "", _endpoint(url)[2], timeout)
-        self._tls = tls
-
-    def connect(self) -> None:
-        super().connect()
-        if self._tls:
-            name = os.environ.get("NOMAD_TLS_SERVER_NAME") or self.host
-            self.sock = self._tls.wrap_socket(self.sock, server_hostname=name)
-
-
 class Client:
     """Takes what it is not given from the variables that Nomad's own command line reads."""
 
@@ -65,33 +54,37 @@ class Client:
         self._url = _parse(url or os.environ.get("NOMAD_ADDR") or DEFAULT_ADDRESS)
         self.address = f"{self._url.scheme}://{self._url.netloc.rpartition('@')[2]}"
         self._timeout = timeout
-        self._tls = _tls_context() if self._url.scheme == "https" else None
+        self._pool = _connection_pool(self._url, timeout)
         self._headers = _credentials(self._url, token)
-        self._local = threading.local()
-        self._connections: list[_Connection] = []
+        self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
+        self._cleanup.enter_context(self._pool)
+        # NOMAD_SKIP_VERIFY is the user's own choice, and urllib3 would warn at every request.
+        self._cleanup.enter_context(
+            warnings.catch_warnings(action="ignore", category=exceptions.InsecureRequestWarning)
+        )
         return self
 
     def __exit__(self, *_: object) -> None:
-        for connection in self._connections:
-            connection.close()
+        self._cleanup.close()
 
     def get(self, path: str, query: Query = _NO_QUERY) -> Any:
         return self._fetch(path, query)[0]
 
     def get_pages(self, path: str, query: Query = _NO_QUERY) -> list[Any]:
-        items, seen = [], set()
+        items = []
+        seen = set()
         page = {**query, "per_page": str(PAGE_SIZE)}
         while True:
-            found, following = self._fetch(path, page)
-            if not isinstance(found, list | None) or following in seen:
+            found, next_token = self._fetch(path, page)
+            if not isinstance(found, list | None) or next_token in seen:
                 raise self._error(path, "the pages of the reply are not those of a list")
             items += found or []
-            if not following:
+            if not next_token:
                 return items
-            seen.add(following)
-            page["next_token"] = following
+            seen.add(next_token)
+            page["next_token"] = next_token
 
     def get_each(self, requests: Iterable[tuple[str, Query]]) -> list[Any]:
         """Fetches several at a time, leaving out whatever has gone since it was listed."""
@@ -114,7 +107,7 @@ class Client:
             query = {**query, "region": region}
         target = self._url.path.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
         for _ in range(MAX_REDIRECTS + 1):
-            reply = self._ask_patiently(path, target)
+            reply = self._request_with_retries(path, target)
             if reply.status not in _REDIRECTS:
                 break
             target = self._redirected(path, target, reply)
@@ -125,39 +118,31 @@ class Client:
         except (ValueError, RecursionError):
             raise self._error(path, "the reply is not JSON; is this Nomad's address?") from None
 
-    def _ask_patiently(self, path: str, target: str) -> _Reply:
+    def _request_with_retries(self, path: str, target: str) -> _Reply:
+        """urllib3's own `Retry` would repeat time-outs, and read error pages past our limits."""
         pauses = list(RETRY_SECONDS)
         while True:
             try:
-                reply = self._ask(target)
-                if reply.status not in _PASSING or not pauses:
+                reply = self._request(target)
+                if reply.status not in _RETRIED or not pauses:
                     return reply
-            except TimeoutError:
-                raise self._error(path, f"no answer within {self._timeout:g} s") from None
-            except (OSError, HTTPException, ValueError) as error:
+            except (exceptions.HTTPError, OSError, ValueError) as error:
                 # A server may close a kept connection at any time.
-                if not isinstance(error, ConnectionResetError | BrokenPipeError) or not pauses:
-                    raise self._error(path, f"cannot read from Nomad: {error}") from None
+                if not isinstance(error, exceptions.ProtocolError) or not pauses:
+                    raise self._failure(path, error) from None
             time.sleep(pauses.pop(0))
 
-    def _ask(self, target: str) -> _Reply:
-        if not hasattr(self._local, "connection"):
-            self._local.connection = _Connection(self._url, self._timeout, self._tls)
-            self._connections.append(self._local.connection)
-        connection: _Connection = self._local.connection
-        try:
-            connection.request("GET", target, headers=self._headers)
-            with connection.getresponse() as response:
-                headers = {name.lower(): value for name, value in response.getheaders()}
-                return _Reply(response.status, headers, self._read(response))
-        except BaseException:
-            connection.close()
-            raise
+    def _request(self, target: str) -> _Reply:
+        with self._pool.urlopen(
+            "GET", target, headers=self._headers, redirect=False, preload_content=False
+        ) as response:
+            return _Reply(response.status, response.headers, self._read(response))
 
-    def _read(self, response: HTTPResponse) -> bytes:
+    def _read(self, response: urllib3.BaseHTTPResponse) -> bytes:
         # The socket's time-out is for each read, which a trickle of bytes would never reach.
-        deadline, body = time.monotonic() + self._timeout, bytearray()
-        while chunk := response.read1(MIB):
+        deadline = time.monotonic() + self._timeout
+        body = bytearray()
+        while chunk := response.read1(MIB, decode_content=False):
             body += chunk
             if len(body) > MAX_REPLY_BYTES:
                 raise ValueError(f"the reply is past the limit of {MAX_REPLY_BYTES // MIB} MiB")
@@ -169,20 +154,27 @@ class Client:
         try:
             moved = urlsplit(urljoin(self.address + target, reply.headers.get("location", "")))
             if _endpoint(moved) == _endpoint(self._url):
-                return moved.path + (f"?{moved.query}" if moved.query else "")
+                return (moved.path or "/") + (f"?{moved.query}" if moved.query else "")
             where = f"{moved.scheme}://{moved.netloc.rpartition('@')[2]}"
         except ValueError:
             where = "a malformed address"
         cause = f"redirected to {where}, which is not followed; if you trust it, use that address"
         raise self._error(path, cause, reply.status)
 
+    def _failure(self, path: str, error: BaseException) -> NomadError:
+        # urllib3 wraps the operating system's error, whose text is the shorter and clearer one.
+        cause = error.__cause__ or error
+        if isinstance(cause, TimeoutError):
+            return self._error(path, f"no answer within {self._timeout:g} s")
+        return self._error(path, f"cannot read from Nomad: {cause}")
+
     def _refusal(self, path: str, reply: _Reply) -> NomadError:
         cause = f"HTTP {reply.status}"
         if reply.status in (401, 403):
             held = "the token" if "X-Nomad-Token" in self._headers else "a token in NOMAD_TOKEN"
             cause += f": {held} must allow node:read, and read-job in every namespace"
-        said = reply.body[:65536].decode(errors="replace").strip()
-        return self._error(path, f"{cause} ({said})" if said else cause, reply.status)
+        body = reply.body[:65536].decode(errors="replace").strip()
+        return self._error(path, f"{cause} ({body})" if body else cause, reply.status)
 
     def _error(self, path: str, cause: str, status: int | None = None) -> NomadError:
         message = f"{self.address}{path}: {cause}"
@@ -204,6 +196,17 @@ def _parse(address: str) -> SplitResult:
     except ValueError:
         pass
     raise InputError("expected an address such as https://nomad.example.com:4646", "url")
+
+
+def _connection_pool(url: SplitResult, timeout: float) -> urllib3.HTTPConnectionPool:
+    scheme, host, port = _endpoint(url)
+    options: dict[str, Any] = {"timeout": timeout, "maxsize": CONNECTIONS, "retries": False}
+    if scheme == "http":
+        return urllib3.HTTPConnectionPool(host or "", port, **options)
+    name = os.environ.get("NOMAD_TLS_SERVER_NAME") or None
+    return urllib3.HTTPSConnectionPool(
+        host or "", port, ssl_context=_tls_context(), server_hostname=name, **options
+    )
 
 
 def _credentials(url: SplitResult, token: str | None) -> dict[str, str]:

@@ -1,8 +1,8 @@
-"""Treats work as a fluid, to guess at a good mix of nodes and to bound the cost of any.
+"""The linear relaxation of sizing: a first mix of nodes, and a lower bound on the cost of any.
 
-The linear programme behind this is solved roughly, through its dual: each option's price is split
-over its dimensions, and a copy is worth what its cheapest option would charge for it. Every such
-split gives a true lower bound, so stopping early only makes the bound weaker.
+Copies may be split into fractions, and the nodes of one option pool their room. The programme's
+dual splits each option's price over its dimensions, and a copy's value is what the cheapest option
+would charge for it. Any such split gives a true lower bound, whatever the solver's tolerances.
 """
 
 import math
@@ -14,15 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairpack.packing import pack
+from fairpack.sim.sizing.relaxation import solve_relaxation
 
 Floats = NDArray[np.float64]
 
 _NOISE = 1e-9
-_WORK = 1e8
 _PARTNERS = 6
 _MAX_PACKED = 100_000
-# An option that is dearer by this fraction gets 1/e as much of a group.
-_SOFTNESS = 0.01
 
 
 @dataclass(frozen=True)
@@ -120,25 +118,14 @@ class Demand:
 
     @cached_property
     def _solution(self) -> tuple[Floats, Floats]:
-        """What a copy of each group is worth, and the mix. By exponentiated gradient ascent."""
-        shares = np.ascontiguousarray(self._shares.transpose(1, 0, 2))
-        barred = np.where(self.copies.T > 0, _NOISE * self.prices[:, None], np.inf)
-        logs, loads = np.zeros((2, shares.shape[0], shares.shape[2]))
-        effort, best = np.full((len(logs), 1), _NOISE), np.zeros(len(self.counts))
-        steps = int(np.clip(_WORK / shares.size, 20, 400))
-        for step in range(steps):
-            split = np.exp(logs - logs.max(axis=1, keepdims=True))
-            split *= self.prices[:, None] / split.sum(axis=1, keepdims=True)
-            charges = np.einsum("ogd,od->og", shares, split)
-            worth = np.where(np.isinf(barred), np.inf, charges).min(axis=0)
-            best = max(best, worth, key=lambda each: float(self.counts @ each))
-            charges += barred
-            given = np.exp((1 - charges / charges.min(axis=0)) / _SOFTNESS)
-            load = np.einsum("og,ogd->od", given * self.counts / given.sum(axis=0), shares)
-            effort += load.max(axis=1, keepdims=True) ** 2
-            logs += 3 * load / np.sqrt(effort)
-            loads += load * (step >= steps // 2)
-        return best, loads.max(axis=1) / (steps - steps // 2)
+        """The value of a copy of each group, and the number of nodes of each option."""
+        fits = self.copies > 0
+        mix, duals = solve_relaxation(self.counts, self._shares, fits, self.prices)
+        weights = duals / np.maximum(
+            duals.sum(axis=1, keepdims=True), _NOISE * self.prices[:, None]
+        )
+        charges = np.einsum("god,od->go", self._shares, weights * self.prices[:, None])
+        return np.where(fits, charges, np.inf).min(axis=1), mix
 
     def _beyond(self, spare: Floats, worth: Floats) -> float:
         """The worth that is left when the spare room has taken the most that it could."""

@@ -1,0 +1,88 @@
+"""Hands the linear programme of sizing to HiGHS.
+
+minimise    sum of prices[o] * nodes[o]
+subject to  sum over o of copies[g, o] = counts[g]                     for each group g
+            sum over g of shares[g, o, d] * copies[g, o] <= nodes[o]   for each o and dimension d
+"""
+
+import highspy
+import numpy as np
+from numpy.typing import NDArray
+
+from fairpack.errors import InternalError
+
+Floats = NDArray[np.float64]
+
+# A limit on size and not on time, so that the answer does not depend on the machine's speed.
+_MAX_VARIABLES = 20_000
+_MIN_SAMPLE = 20
+# With hundreds of options, it is up to ten times as fast here as the dual simplex.
+_PRIMAL_SIMPLEX = 4
+
+
+def solve_relaxation(
+    counts: Floats, shares: Floats, fits: NDArray[np.bool_], prices: Floats
+) -> tuple[Floats, Floats]:
+    """The nodes of each option, and by option and dimension the duals, up to a common factor.
+
+    `shares[g, o, d]` is the part of a node that a copy takes, and `fits[g, o]` whether it may.
+    A large programme is solved for a sample of its groups, so the answer is then an estimate.
+    """
+    _, options, dimensions = shares.shape
+    sample_size = max(_MIN_SAMPLE, _MAX_VARIABLES // options)
+    if len(counts) > sample_size:
+        costs = np.where(fits, shares.max(axis=2) * prices, np.inf).min(axis=1)
+        chosen, counts = _sample(counts, costs.clip(prices.min() * 1e-6), fits, sample_size)
+        shares = shares[chosen]
+        fits = fits[chosen]
+    group_of, option_of = np.nonzero(fits)
+    capacity_rows = np.arange(options * dimensions).reshape(options, dimensions)
+
+    solver = highspy.Highs()  # type: ignore[no-untyped-call]
+    solver.silent()
+    solver.setOptionValue("simplex_strategy", _PRIMAL_SIMPLEX)
+    solver.setOptionValue("presolve", "off")
+    _add_rows(solver, np.full(capacity_rows.size, -np.inf), np.zeros(capacity_rows.size))
+    _add_rows(solver, counts, counts)
+    _add_columns(solver, prices / prices.max(), capacity_rows, np.full(capacity_rows.shape, -1.0))
+    _add_columns(
+        solver,
+        np.zeros(len(group_of)),
+        np.column_stack([capacity_rows[option_of], capacity_rows.size + group_of]),
+        np.column_stack([shares[group_of, option_of], np.ones(len(group_of))]),
+    )
+    solver.run()
+    solution = solver.getSolution()
+    if not (solution.value_valid and solution.dual_valid):
+        raise InternalError(f"HiGHS gave no solution: {solver.getModelStatus().name}")
+    nodes = np.array(solution.col_value[:options])
+    duals = -np.array(solution.row_dual[: capacity_rows.size]).reshape(options, dimensions)
+    return nodes.clip(0), duals.clip(0)
+
+
+def _sample(
+    counts: Floats, costs: Floats, fits: NDArray[np.bool_], size: int
+) -> tuple[NDArray[np.intp], Floats]:
+    """Some groups, with counts that stand for all: systematic sampling in proportion to cost."""
+    order = np.lexsort((costs, *fits.T))
+    running_cost = np.cumsum((counts * costs)[order])
+    step = running_cost[-1] / size
+    hits = order[np.searchsorted(running_cost, (np.arange(size) + 0.5) * step)]
+    chosen, times = np.unique(hits, return_counts=True)
+    return chosen, times * step / costs[chosen]
+
+
+def _add_rows(solver: highspy.Highs, lower: Floats, upper: Floats) -> None:
+    nothing = np.zeros(0, dtype=np.int32)
+    solver.addRows(len(lower), lower, upper, 0, nothing, nothing, np.zeros(0))
+
+
+def _add_columns(
+    solver: highspy.Highs, costs: Floats, rows: NDArray[np.int64], values: Floats
+) -> None:
+    """Variables of zero or more. Each has its line of `values` in its line of `rows`."""
+    count, width = rows.shape
+    starts = np.arange(count, dtype=np.int32) * width
+    bounds = np.zeros(count), np.full(count, np.inf)
+    indexes = rows.ravel().astype(np.int32)
+    solver.addCols(count, costs, *bounds, rows.size, starts, indexes, values.ravel())
