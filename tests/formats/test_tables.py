@@ -258,3 +258,16 @@ def test_a_columns_unit_holds_for_every_spelling_of_a_number(load, half):
 
 def test_an_error_quotes_a_cell_without_its_columns_unit(refusal):
     assert refusal("nodes.csv", "id,cpu_cores\nn,about 2\n").cause.endswith('"about 2"')
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("rows", [0, 30_000])
+@pytest.mark.parametrize("name", ["azoë", "a©", "½", "ÅÄÖ", "5 €"])
+def test_one_accent_is_read_in_a_tiny_file_and_at_the_end_of_a_long_one(load, encoding, rows, name):
+    comments = "# a comment\n" * rows
+    assert load("nodes.csv", f"id\n{comments}{name}\n".encode(encoding)) == [fp.Node(name)]
+
+
+def test_bytes_of_no_known_encoding_are_refused_with_their_line(refusal):
+    error = refusal("nodes.csv", b"id,cpu\na,1\nb\x81,2\n")
+    assert (error.line, "not valid UTF-8" in error.cause) == (3, True)

@@ -1,10 +1,11 @@
 """Turns a file into text, however it was saved."""
 
-import codecs
 import gzip
 import io
 import os
 import zlib
+
+import chardet
 
 from fairpack.errors import FileError
 from fairpack.units import MIB
@@ -13,14 +14,7 @@ FilePath = str | os.PathLike[str]
 
 MAX_BYTES = 128 * MIB
 
-# UTF-32 comes first because its little-endian mark begins with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _NOT_TEXT = {
     b"PK\x03\x04": "a workbook or zip archive; save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
@@ -89,22 +83,10 @@ def _read_up_to(file: io.BufferedIOBase, limit: int, name: str) -> bytes:
 
 
 def _decode(data: bytes, name: str) -> str:
-    for encoding in _encodings(data):
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-    raise FileError("the file is not valid UTF-8, UTF-16 or Windows-1252 text", name, line)
-
-
-def _encodings(data: bytes) -> list[str]:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return [encoding]
-    # Without a mark, UTF-16 shows in the zero half of its first ASCII character.
-    match data[:2].find(0):
-        case 0:
-            return ["utf-16-be"]
-        case 1:
-            return ["utf-16-le"]
-    return ["utf-8", "cp1252"]
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    try:
+        return data.decode(found["encoding"] or "utf-8")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        cause = "the file is not valid UTF-8, UTF-16 or Windows-1252 text"
+        raise FileError(cause, name, line) from None
