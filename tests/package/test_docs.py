@@ -2,31 +2,56 @@
 
 import doctest
 import re
+import runpy
 from pathlib import Path
 
+import psutil
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+TUTORIAL = ROOT / "docs" / "tutorial.md"
+BENCHMARKS = ROOT / "benches" / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md")), BENCHMARKS]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 FENCED = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
-)
-def test_examples_run(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def name(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def run_examples(page):
+    """Runs a page's blocks in one namespace, as a reader's session would. Yields after each."""
     text, namespace = page.read_text(), {"__name__": "example"}
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     for block in BLOCK.finditer(text):
         line = text.count("\n", 0, block.start(1))
-        if not re.search(r"^>>> ", block[1], re.MULTILINE):
+        if re.search(r"^>>> ", block[1], re.MULTILINE):
+            test = doctest.DocTestParser().get_doctest(block[1], {}, page.name, str(page), line)
+            test.globs = namespace  # not a copy, so that earlier functions see later assignments
+            assert runner.run(test, clear_globs=False).failed == 0
+        else:
             exec(compile("\n" * line + block[1], str(page), "exec"), namespace)
-            continue
-        test = doctest.DocTestParser().get_doctest(block[1], namespace, page.name, str(page), line)
-        assert runner.run(test, clear_globs=False).failed == 0
-        namespace = test.globs
+        yield
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page != TUTORIAL and BLOCK.search(page.read_text())],
+    ids=name,
+)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert list(run_examples(page))
+
+
+def test_the_tutorial_starts_real_processes_and_leaves_none_running(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    this = psutil.Process()
+    earlier = set(this.children())
+    running = [len(set(this.children()) - earlier) for _ in run_examples(TUTORIAL)]
+    assert (max(running), running[-1]) == (2, 0)
 
 
 def anchors(page):
@@ -34,7 +59,7 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", FENCED.sub("", page.read_text())):
         path, _, anchor = link.partition("#")
@@ -44,5 +69,13 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    readme = README.read_text()
+    others = [name(page) for page in PAGES if page != README]
+    assert [other for other in others if f"({other})" not in readme] == []
+
+
+def test_the_benchmark_notes_cover_every_benchmark_that_make_bench_runs():
+    described = BENCHMARKS.read_text()
+    commands = runpy.run_path(str(ROOT / "benches" / "run_all.py"))["BENCHMARKS"]
+    scripts = [command.split()[0] for command in commands]
+    assert [script for script in scripts if f"`{script}" not in described] == []
