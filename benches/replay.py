@@ -10,7 +10,8 @@ import warnings
 from pathlib import Path
 
 import fairpack as fp
-from fairpack.sim.report.figures import duration, percent
+from fairpack.messages.wording import duration
+from fairpack.sim.report.figures import percent
 from peers import numpy_placement
 from public_data import data_path
 

@@ -16,9 +16,11 @@ class Agent:
     def __init__(
         self, cluster: fp.Cluster, directories: fp.host.Directories, sample_seconds: float
     ) -> None:
-        self._cluster, self._directories = cluster, directories
+        self._cluster = cluster
+        self._directories = directories
         self._meter = fp.host.Meter()
-        self._sample_seconds, self._next_sample = sample_seconds, 0.0
+        self._sample_seconds = sample_seconds
+        self._next_sample = 0.0
         cluster.on_collect = lambda gone: directories.forget(gone.allocations)
 
     def task(self, id: int) -> Task:

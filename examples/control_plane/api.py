@@ -16,7 +16,8 @@ STATUSES: Final = ("pending", "running", "stopping", "complete", "failed", "lost
 
 
 def application(cluster: fp.Cluster, agent: Agent, token: str) -> web.Application:
-    routes, registry = web.RouteTableDef(), CollectorRegistry()
+    routes = web.RouteTableDef()
+    registry = CollectorRegistry()
     registry.register(fp.metrics.Collector(cluster))
 
     @web.middleware

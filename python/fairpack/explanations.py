@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from fairpack.messages.wording import amount, as_text, counted, duration, some
+from fairpack.messages.wording import abridged, amount, as_text, counted
 from fairpack.results import Amounts, Utilisation
 
 Kind = Literal[
@@ -369,7 +369,7 @@ def _copies(copies: Copies) -> str:
 def _replica_states(group: GroupExplanation, now: float) -> Iterator[str]:
     copies = group.copies
     if group.retry_at is not None:
-        when = f"in {duration(group.retry_at - now)}" if group.retry_at > now else "due"
+        when = f"in {_wait(group.retry_at - now)}" if group.retry_at > now else "due"
         yield f"{counted(copies.backing_off, 'copy', 'copies')} failed; the next retry is {when}."
     if copies.exiting:
         yield f"{counted(copies.exiting, 'evicted copy has', 'evicted copies have')} yet to exit."
@@ -407,7 +407,7 @@ def _all_nodes(group: GroupExplanation) -> Iterator[str]:
 
 
 def _near_misses(group: GroupExplanation) -> list[str]:
-    """Nodes that can never do are no near misses beside those that can. Like ones share a line."""
+    """Nodes that can never fit are listed only if none can. Equal ones share a line."""
     possible = [fit for fit in group.nearest if not any(why.permanent for why in fit.reasons)]
     alike: dict[str, list[str]] = {}
     for fit in possible or group.nearest:
@@ -417,10 +417,12 @@ def _near_misses(group: GroupExplanation) -> list[str]:
 
 
 def _reasons(reasons: Sequence[Reason]) -> Iterator[str]:
-    for why in (why for why in reasons if not why.moot):
+    for why in reasons:
+        if why.moot:
+            continue
         count = len(why.nodes)
         alone = f"; nothing else on {why.alone:,}" if 0 < why.alone < count else ""
-        where = f"{count:,} nodes: {some(why.nodes)}" if count > 1 else why.nodes[0]
+        where = f"{count:,} nodes: {abridged(why.nodes)}" if count > 1 else why.nodes[0]
         yield f"{reason_text(why)} ({where}{alone})"
     if moot := dict.fromkeys(_subject(why) for why in reasons if why.moot):
         yield f"also in the way on nodes that are ruled out anyway: {', '.join(moot)}"
@@ -488,10 +490,10 @@ def _queue(group: GroupExplanation, entry: QueueEntry, now: float) -> Iterator[s
     if entry.position is not None:
         notes = ", within its owner's guarantee" if entry.guaranteed else ""
         if entry.blocked_since is not None and entry.blocked_since < now:
-            notes += f", blocked for {duration(now - entry.blocked_since)}"
+            notes += f", blocked for {_wait(now - entry.blocked_since)}"
         yield f"Queue position {entry.position:,} in pool {entry.pool}, DRU {entry.dru:.3g}{notes}."
     if entry.held:
-        yield f"Room is held for it on {some(list(entry.held))}."
+        yield f"Room is held for it on {abridged(list(entry.held))}."
     if group.held_for is not None and any(why.kind == "held" for why in group.reasons):
         yield f"Room is held for the job {group.held_for}."
     if entry.next_round:
@@ -499,5 +501,12 @@ def _queue(group: GroupExplanation, entry: QueueEntry, now: float) -> Iterator[s
         yield f"The next round would place {entry.next_round:,} of {entry.count:,}{evicting}."
     elif entry.estimated_start is not None:
         wait = entry.estimated_start - now
-        when = f"in {duration(wait)}" if wait > 0 else "once overdue or stopping work has exited"
+        when = f"in {_wait(wait)}" if wait > 0 else "once overdue or stopping work has exited"
         yield f"Estimated start: {when}, at now={entry.estimated_start:.15g}."
+
+
+def _wait(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds:.3g} s"

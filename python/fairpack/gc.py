@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from fairpack import _core
 from fairpack.errors import InputError
-from fairpack.records import Collection, Columns, Finished, Kept, Kind, Policy, span
+from fairpack.messages.wording import duration
+from fairpack.records import Collection, Columns, Finished, Kept, Kind, Policy
 
 _EVALUATION, _DEPLOYMENT, _ALLOCATION = map(
     _core.RECORD_KINDS.index, ("evaluation", "deployment", "allocation")
@@ -28,25 +29,27 @@ class _Settings(msgspec.Struct):
 
 def by_age(ages: dict[str, float], records: Columns) -> NDArray[np.float64]:
     """The policy that `Retention` describes."""
-    kind, since, batch = records["kind"], records["since"], records["batch"]
+    kind = records["kind"]
+    since = records["since"]
+    batch = records["batch"]
     expiry: NDArray[np.float64] = since + np.array([ages[k] for k in _core.RECORD_KINDS])[kind]
     evaluation_age = np.where(batch, ages["batch_evaluation"], ages["evaluation"])
     np.copyto(expiry, since + evaluation_age, where=kind == _EVALUATION)
     expiry[(kind == _ALLOCATION) & (batch | records["sysbatch"])] = np.inf
 
-    # An old evaluation takes those of its allocations that are as old.
+    # Cascade: an expired evaluation is deleted with those of its allocations that are as old.
     (rows,) = np.nonzero(records["evaluation_row"] != _NONE)
     with_evaluation = np.maximum(
         expiry[records["evaluation_row"][rows]], (since + evaluation_age)[rows]
     )
     expiry[rows] = np.minimum(expiry[rows], with_evaluation)
 
-    # A job takes everything at once, when all that is left of it is old by the job's own age.
+    # Cascade: a job is deleted with all its records, once each is older than the job's retention.
     (rows,) = np.nonzero(records["job_row"] != _NONE)
     jobs = records["job_row"][rows]
-    is_old = np.minimum(expiry[rows], since[rows] + ages["job"])
-    ages_job = kind[rows] != _DEPLOYMENT
-    np.maximum.at(expiry, jobs[ages_job], is_old[ages_job])
+    old_at = np.minimum(expiry[rows], since[rows] + ages["job"])
+    delays_job = kind[rows] != _DEPLOYMENT
+    np.maximum.at(expiry, jobs[delays_job], old_at[delays_job])
     expiry[rows] = np.minimum(expiry[rows], expiry[jobs])
     return expiry
 
@@ -89,9 +92,11 @@ class GcPass:
         """What `delete` deletes."""
         goes = self._survey.deadlines(self._expiry) <= self._now
         rows = np.flatnonzero(goes).astype(np.int64)
-        # The extra last place is where _NONE leads.
-        places = np.append(np.where(goes, np.cumsum(goes) - 1, _NONE), _NONE)
-        job, evaluation = (places[self._numbers[of][rows]] for of in ("job_row", "evaluation_row"))
+        # Each row's position in the report. The extra last entry maps _NONE (-1) to itself.
+        positions = np.append(np.where(goes, np.cumsum(goes) - 1, _NONE), _NONE)
+        job, evaluation = (
+            positions[self._numbers[of][rows]] for of in ("job_row", "evaluation_row")
+        )
         columns = self._survey.labels(rows) | {
             "kind": self._numbers["kind"][rows],
             "age": self._now - self._numbers["since"][rows],
@@ -118,12 +123,14 @@ class GcPass:
             part = int(parts[-1])
             kind = _core.RECORD_KINDS[self._numbers["kind"][part]]
             return f"it holds {kind} {self._label(part)['id']}: {self._reason(part, deadlines)}"
-        age = f"it has been {label['status']} for {span(self._now - self._numbers['since'][row])}"
+        age = (
+            f"it has been {label['status']} for {duration(self._now - self._numbers['since'][row])}"
+        )
         if _finite(deadlines[row]) is None:
             is_open = label["job"] and self._numbers["evaluation_row"][row] == _NONE
             waits = is_open and self._numbers["kind"][row] == _ALLOCATION
             return f"{age}, and {'its evaluation is open' if waits else 'the policy keeps it'}"
-        return f"{age}, and stays for {span(deadlines[row] - self._now)} more"
+        return f"{age}, and stays for {duration(deadlines[row] - self._now)} more"
 
     def _label(self, row: int) -> dict[str, object]:
         columns = self._survey.labels(np.array([row], dtype=np.int64))

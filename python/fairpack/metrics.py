@@ -54,8 +54,10 @@ class Collector:
         except ImportError as error:
             cause = "the collector needs prometheus-client: install fairpack's `prometheus` extra"
             raise FairpackError(cause) from error
-        self._cluster, self._prefix = cluster, prefix
-        self._counter, self._gauge = core.CounterMetricFamily, core.GaugeMetricFamily
+        self._cluster = cluster
+        self._prefix = prefix
+        self._counter = core.CounterMetricFamily
+        self._gauge = core.GaugeMetricFamily
         self._series = {n: s for n, s in SERIES.items() if users or "user" not in s.labels}
 
     def describe(self) -> Iterator["Metric"]:

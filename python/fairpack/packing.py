@@ -96,7 +96,8 @@ def pack(
 
 def _read(items: ArrayLike, capacity: ArrayLike) -> tuple[_Floats, _Floats]:
     """Checked sizes of shape (n, d), and capacities of shape (d,)."""
-    given, room = _amounts(items, "items"), np.atleast_1d(_amounts(capacity, "capacity"))
+    given = _amounts(items, "items")
+    room = np.atleast_1d(_amounts(capacity, "capacity"))
     if room.ndim != 1 or room.size == 0:
         raise InputError(f"needs one amount for each dimension, not shape {room.shape}", "capacity")
     is_flat = given.ndim == 1 and (room.size == 1 or given.size == 0)
@@ -156,7 +157,8 @@ def _on_grid(sizes: _Floats, room: _Floats) -> tuple[_Floats, _Floats]:
     first, second = np.ones((2, room.size))
     for d in np.flatnonzero(fractional):
         digits = len(str(MAX_AMOUNT // Fraction(room[d]))) - 1
-        first[d], second[d] = float(10 ** min(digits, 300)), float(10 ** max(digits - 300, 0))
+        first[d] = float(10 ** min(digits, 300))
+        second[d] = float(10 ** max(digits - 300, 0))
     return _snap(sizes * first * second), _snap(room * first * second)
 
 

@@ -1,4 +1,4 @@
-"""What collection looks at, and what it reports."""
+"""What garbage collection looks at, and what it reports."""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
@@ -9,6 +9,7 @@ from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 from fairpack import _core
+from fairpack.messages.wording import counted, duration
 
 Kind = Literal["job", "evaluation", "deployment", "allocation", "node"]
 Columns = dict[str, NDArray[Any]]
@@ -117,10 +118,11 @@ class Collection:
         return groups
 
     def __iter__(self) -> Iterator[Gone]:
-        kinds, ids = _KINDS[self._columns["kind"]], self._columns["id"]
+        kinds = _KINDS[self._columns["kind"]]
+        ids = self._columns["id"]
         rest = (self._columns[name].tolist() for name in ("status", "age", "taker", "job", "node"))
         for kind, id, status, age, taker, job, node in zip(kinds, ids, *rest, strict=True):
-            reason = f"{status} for {span(age)}{', forced' if self.forced else ''}"
+            reason = f"{status} for {duration(age)}{', forced' if self.forced else ''}"
             taken_by = None if taker < 0 else (kinds[taker], ids[taker])
             yield Gone(kind, id, reason, taken_by, job, node)
 
@@ -132,7 +134,7 @@ class Collection:
 
     def __str__(self) -> str:
         counts = ((kind, np.count_nonzero(self._is(kind))) for kind in _KINDS)
-        parts = [f"{count:,} {kind}{'s' * int(count > 1)}" for kind, count in counts if count]
+        parts = [counted(int(count), kind) for kind, count in counts if count]
         return ", ".join(parts) or "nothing"
 
     def __repr__(self) -> str:
@@ -143,11 +145,3 @@ class Collection:
 
     def _ids(self, kind: Kind) -> list[Any]:
         return sorted(self._columns["id"][self._is(kind)].tolist())
-
-
-def span(seconds: float) -> str:
-    """Such as "1h30m": the largest unit and the next."""
-    minutes, rest = divmod(int(seconds), 60)
-    parts = [(minutes // 1440, "d"), (minutes // 60 % 24, "h"), (minutes % 60, "m"), (rest, "s")]
-    first = next((at for at, (count, _) in enumerate(parts) if count), 3)
-    return "".join(f"{count}{unit}" for count, unit in parts[first : first + 2] if count) or "0s"

@@ -12,6 +12,7 @@ import fairpack as fp
 from fairpack import _core
 from fairpack.formats import values
 from fairpack.formats.files import read_config, read_jobs, read_nodes
+from fairpack.messages.wording import duration
 
 ROUNDS = int(os.environ.get("FAIRPACK_FUZZ", "1"))
 SEEDS = {
@@ -59,17 +60,17 @@ def test_a_damaged_file_is_read_or_refused_with_a_line(tmp_path, name):
     assert outcomes == {"read", "refused"}
 
 
-def test_a_respelt_number_keeps_its_value():
+def test_a_normalised_number_keeps_its_value():
     rng = random.Random(1)
     for _ in range(3000 * ROUNDS):
         plain = f"{rng.uniform(0, 10 ** rng.randrange(9)):_.{rng.randrange(5)}f}"
         point, group = rng.choice([".,", ",.", ", ", ".'", ",\u202f"])
-        spelt = plain.replace(".", point).replace("_", rng.choice([group, ""]))
-        assert float(values.normalise_number(spelt, point)) == float(plain)
+        written = plain.replace(".", point).replace("_", rng.choice([group, ""]))
+        assert float(values.normalise_number(written, point)) == float(plain)
         try:
-            assert float(values.normalise_number(spelt, None)) == float(plain)
+            assert float(values.normalise_number(written, None)) == float(plain)
         except fp.InputError:
-            assert len(spelt) <= 7 and spelt[-4] in ".,"
+            assert len(written) <= 7 and written[-4] in ".,"
 
 
 def test_sizes_agree_with_exact_arithmetic():
@@ -92,6 +93,16 @@ def test_durations_agree_with_timedelta():
         text = rng.choice(["", " "]).join(f"{count}{unit}" for unit, count in parts.items())
         expected = timedelta(**{units[unit]: count for unit, count in parts.items()})
         assert _core.seconds(text) == pytest.approx(expected.total_seconds())
+
+
+def test_a_written_duration_reads_back_to_its_two_largest_units():
+    assert [duration(n) for n in (0.9, 59, 3600, 3659, 5400, 90_061)] == [
+        *("0s", "59s", "1h", "1h", "1h30m", "1d1h")
+    ]
+    rng = random.Random(5)
+    for _ in range(1000 * ROUNDS):
+        seconds = rng.randrange(10 ** rng.randrange(1, 9))
+        assert seconds * 0.96 <= _core.seconds(duration(seconds)) <= seconds
 
 
 def test_any_text_is_a_finite_quantity_or_an_input_error():

@@ -23,7 +23,7 @@ def test_text_compares_policies_and_reports_what_was_left_out(cli):
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert lines[0] == "jobs.csv: 2 jobs of 2 users on 1 node"
     assert lines[1].startswith("Rows left out: 1 with a bad submit (first: line 4")
-    assert {"fcfs fair+preempt", "preemptions 0 1", "wait, mean 45 s 25 s"} <= set(lines)
+    assert {"fcfs fair+preempt", "preemptions 0 1", "wait, mean 45s 25s"} <= set(lines)
 
 
 def test_a_name_cannot_steer_the_terminal(cli):

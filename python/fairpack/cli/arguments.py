@@ -15,7 +15,7 @@ def pairs(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> di
 
 
 def settings(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> dict[str, str]:
-    """As `pairs`, where a name may be spelt like an option, and may come only once."""
+    """As `pairs`, where a name may be written like an option, and may come only once."""
     given = (_split(option, text, text.partition("=")) for text in texts)
     return _once((name if "." in name else name.replace("-", "_"), value) for name, value in given)
 

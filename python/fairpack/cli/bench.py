@@ -50,7 +50,8 @@ def command(nodes: int, shapes: int, seed: int, as_json: bool) -> None:
 
     start = perf_counter()
     ids = cluster.place(_columns(asks[:filling]), now=0).ids
-    filled, ids = perf_counter() - start, rng.permutation(ids[ids >= 0])
+    filled = perf_counter() - start
+    ids = rng.permutation(ids[ids >= 0])
     turnover = min(len(ids) // 4, 100_000)
     start = perf_counter()
     for at in range(0, turnover, _BATCH):

@@ -107,7 +107,7 @@ class Inputs:
             path, text, self.variables, self.var_files, self.mhz_per_core, self.counts_mhz
         )
         if (self.names_a_cluster or self.has_read_nodes) and not self.counts_mhz:
-            self._mind_units(f"{path} counts CPU in MHz, and the nodes in thousandths of a core")
+            self._warn_of_units(f"{path} counts CPU in MHz, and the nodes in thousandths of a core")
         return without_lines("jobs", [job], path)
 
     def _existing(self) -> Cluster:
@@ -121,22 +121,25 @@ class Inputs:
 
     def _in_cluster_unit(self, loaded: Loaded[M], path: str) -> Loaded[M]:
         if self.counts_mhz:
-            self._mind_units(f"{path} counts CPU in thousandths of a core, and the cluster in MHz")
+            self._warn_of_units(
+                f"{path} counts CPU in thousandths of a core, and the cluster in MHz"
+            )
             with with_locations(loaded):
                 loaded.items[:] = [
                     cpu_units.to_mhz(item, self.mhz_per_core) for item in loaded.items
                 ]
         return loaded
 
-    def _mind_units(self, clash: str) -> None:
+    def _warn_of_units(self, mismatch: str) -> None:
         if self.mhz_per_core is None:
             advice = "a core is taken for 1000 MHz unless you give --mhz-per-core"
-            warnings.warn(f"{clash}; {advice}", FairpackWarning, stacklevel=1)
+            warnings.warn(f"{mismatch}; {advice}", FairpackWarning, stacklevel=1)
 
 
 def schedule(cluster: Cluster, jobs: Sequence[Job]) -> Plan:
     """One round at the cluster's own time, with progress towards the copies of `jobs`."""
-    total, seen = sum(group.count for job in jobs for group in job.groups), 0
+    total = sum(group.count for job in jobs for group in job.groups)
+    seen = 0
 
     def show(placed: int) -> None:
         nonlocal seen

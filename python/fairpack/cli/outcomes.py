@@ -34,7 +34,8 @@ def show_stranded(stranded: Sequence[Stranded], limit: int | None) -> None:
 def show_hurt(hurt: Sequence[Loss], name: str, limit: int | None) -> None:
     rows: list[list[object]] = []
     for loss in sorted(hurt, key=lambda loss: -total(loss.stranded)):
-        worst, others = loss.stranded[0], len(loss.stranded) - 1
+        worst = loss.stranded[0]
+        others = len(loss.stranded) - 1
         work = _name(worst) + (f" and {counted(others, 'other')}" if others else "")
         rows.append([loss.value, f"{loss.nodes:,}", f"{total(loss.stranded):,}", work, _why(worst)])
     show_some([name, "nodes", "stranded", "work", "why"], rows, limit, right=(1, 2))

@@ -78,7 +78,7 @@ def _as_json(plan: Plan) -> dict[str, object]:
 def _mention_idle(cluster: Cluster, jobs: list[Job]) -> None:
     """Such jobs neither run nor wait, so the plan itself is silent about them."""
     if templates := [job.id for job in jobs if job.template]:
-        terminal.tell("note", f"templates are not run: {wording.some(templates)}")
+        terminal.tell("note", f"templates are not run: {wording.abridged(templates)}")
     per_node = (job for job in jobs if job.type in ("system", "sysbatch") and not job.template)
     for job in per_node:
         for group in cluster.explain(job.id).groups:

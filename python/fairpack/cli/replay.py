@@ -122,7 +122,8 @@ def _show_text(runs: list[Replay]) -> None:
         terminal.show(f"Rows left out: {reason}")
     _show_table(["", *(run.name for run in runs)], figures.comparison([r.summary for r in runs]))
     for run in runs:
-        of, summary = f" ({run.name})" if len(runs) > 1 else "", run.summary
+        of = f" ({run.name})" if len(runs) > 1 else ""
+        summary = run.summary
         headings = figures.COHORT_HEADINGS
         _show_table([f"size{of}", *headings], figures.cohort_rows(summary.by_size))
         if len(runs) == 1:

@@ -1,6 +1,7 @@
 """What `fairpack replay` and `fairpack sweep` share: options, and tables as CSV."""
 
 import io
+import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -57,12 +58,14 @@ def show_csv(rows: Sequence[Mapping[str, object]]) -> None:
 
 def show_rows(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """Prints CSV in UTF-8. NaN is an empty cell. On a terminal, text is cleaned as well."""
-    is_seen = sys.stdout.isatty()
+    is_terminal = sys.stdout.isatty()
 
     def cell(value: object) -> object:
         if isinstance(value, float):
-            return None if value != value else int(value) if value.is_integer() else value
-        return terminal.clean(value) if is_seen and isinstance(value, str) else value
+            if math.isnan(value):
+                return None
+            return int(value) if value.is_integer() else value
+        return terminal.clean(value) if is_terminal and isinstance(value, str) else value
 
     text = io.StringIO(newline="")
     write_table(text, [str(cell(name)) for name in header], (map(cell, row) for row in rows))

@@ -100,7 +100,8 @@ def _show(fleet: Fleet, survive: str | None, limit: int | None) -> None:
             [p.type, f"{p.count:,}", _money(p.price), _money(p.count * p.price), _places(p, limit)]
             for p in fleet.purchases
         ]
-        headers = ["type", "nodes", "price", "cost", "where" * any(row[-1] for row in rows)]
+        has_places = any(purchase.places for purchase in fleet.purchases)
+        headers = ["type", "nodes", "price", "cost", "where" if has_places else ""]
         terminal.show(terminal.table(headers, rows, right=(1, 2, 3)))
     else:
         terminal.show("No new nodes are needed" if fleet.ok else "No new nodes would help")
@@ -123,9 +124,9 @@ def _money(amount: float) -> str:
 
 
 def _places(purchase: Purchase, limit: int | None) -> str:
-    def tally(counts: dict[str, int]) -> str:
+    def describe(counts: dict[str, int]) -> str:
         if limit is not None and len(counts) > _PLACES_SHOWN:
             return f"{len(counts):,} values, up to {max(counts.values()):,} in each"
         return ", ".join(f"{count:,} in {value}" for value, count in counts.items())
 
-    return "; ".join(f"{name}: {tally(counts)}" for name, counts in purchase.places.items())
+    return "; ".join(f"{name}: {describe(counts)}" for name, counts in purchase.places.items())

@@ -12,7 +12,9 @@ from fairpack.sim.report import overview
 
 _ROWS = 15
 # Kinds of waiting work: all in full if they are few, otherwise some in full and more in brief.
-_FEW_KINDS, _KINDS_IN_FULL, _KINDS_IN_BRIEF = 8, 3, 15
+_FEW_KINDS = 8
+_KINDS_IN_FULL = 3
+_KINDS_IN_BRIEF = 15
 
 
 def show_plan(cluster: Cluster, plan: Plan, *, counts_mhz: bool) -> None:
@@ -50,7 +52,7 @@ def _show_utilisation(cluster: Cluster, *, counts_mhz: bool) -> None:
     rows: list[list[object]] = []
     for name, line in lines.items():
         full = line.requested / line.usable if line.usable else 1.0
-        bar = terminal.bar(full, width, "green" if full < 0.9 else "yellow" if full <= 1 else "red")
+        bar = terminal.bar(full, width, _colour(full))
         rows.append(
             [
                 name,
@@ -67,6 +69,12 @@ def _show_utilisation(cluster: Cluster, *, counts_mhz: bool) -> None:
                 show_lines([f"{what}: {name} {part} usable"])
 
 
+def _colour(fullness: float) -> str:
+    if fullness < 0.9:
+        return "green"
+    return "yellow" if fullness <= 1 else "red"
+
+
 def _show_waiting(cluster: Cluster) -> None:
     """Explains one of each kind of waiting work, the most numerous first."""
     kinds = overview.waiting(cluster)
@@ -81,10 +89,10 @@ def _show_waiting(cluster: Cluster) -> None:
             show_lines([verdict], "red" if group.verdict == "never_fits" else "yellow", "  ")
             show_lines(detail_lines(answer, group), indent="  ")
         else:
-            show_lines([verdict + _chief_reason(group)], indent="  ")
+            show_lines([verdict + _main_reason(group)], indent="  ")
     if rest := [entry for kind in kinds[in_full + _KINDS_IN_BRIEF :] for entry in kind.entries]:
         copies = wording.counted(sum(entry.count for entry in rest), "more copy", "more copies")
-        show_lines([f"And {copies}, of {wording.some([entry.job for entry in rest])}."])
+        show_lines([f"And {copies}, of {wording.abridged([entry.job for entry in rest])}."])
     if in_full < len(kinds):
         show_lines(["--explain JOB gives any job in full."], "dim")
 
@@ -101,7 +109,7 @@ def _show_allocations(allocations: Allocations) -> None:
             name if reason == "placed" else f"{name} ({reason})",
             user,
             f"{nodes.total():,}",
-            wording.tally(nodes),
+            wording.with_counts(nodes),
         ]
         for name, user, reason, nodes in largest[:_ROWS]
     ]
@@ -111,7 +119,7 @@ def _show_allocations(allocations: Allocations) -> None:
         show_lines([f"And {copies}, of {wording.counted(len(rest), 'group')}; --json lists all."])
 
 
-def _chief_reason(group: GroupExplanation) -> str:
+def _main_reason(group: GroupExplanation) -> str:
     if group.fitting or not group.nearest:
         return ""
     nearest = group.nearest[0]

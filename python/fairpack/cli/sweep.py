@@ -6,6 +6,7 @@ import sys
 import click
 
 from fairpack.cli import arguments, simulation, terminal
+from fairpack.messages.wording import duration
 from fairpack.sim.report import figures
 from fairpack.sim.sweeps import MAX_RUNS, Run, sweep
 
@@ -91,7 +92,9 @@ def command(
         rows = [[*run.settings.values(), run.seed, *_cells(run)] for run in runs]
         headings = [*grid, "seed", *_HEADINGS]
         terminal.show(terminal.table(headings, rows, right=tuple(range(len(grid), len(headings)))))
-    for run in (run for run in runs if run.error is not None):
+    for run in runs:
+        if run.error is None:
+            continue
         settings_used = (f"{name}={value}" for name, value in run.settings.items())
         terminal.tell("error", f"{', '.join([*settings_used, f'seed={run.seed}'])}: {run.error}")
     sys.exit(1 if any(run.summary is None for run in runs) else 0)
@@ -110,7 +113,7 @@ def _cells(run: Run) -> list[str]:
     sides = (summary.light, summary.heavy)
     return [
         figures.percent(max(summary.utilisation.values())),
-        *map(figures.duration, (summary.all.wait.mean, summary.all.wait.p90)),
-        *(figures.duration(side.wait.mean) if side else "-" for side in sides),
+        *map(duration, (summary.all.wait.mean, summary.all.wait.p90)),
+        *(duration(side.wait.mean) if side else "-" for side in sides),
         figures.percent(summary.work_lost),
     ]

@@ -68,18 +68,23 @@ def _passes(check: Callable[[], str]) -> bool:
 
 
 def _check(inputs: shared.Inputs, path: str, kind: str | None) -> str:
-    cluster, text, found = Cluster(), read_text(path), []
+    cluster = Cluster()
+    text = read_text(path)
+    found = []
     kinds = [kind] if kind else _kinds_in(path, text)
     if "config" in kinds:
-        with with_locations(settings := files.read_config(path, text)):
+        settings = files.read_config(path, text)
+        with with_locations(settings):
             cluster.configure(settings.items[0])
         found.append("settings")
     if "nodes" in kinds:
-        with with_locations(nodes := files.read_nodes(path, text=text)):
+        nodes = files.read_nodes(path, text=text)
+        with with_locations(nodes):
             cluster.add_nodes(nodes.items)
         found.append(wording.counted(len(nodes.items), "node"))
     if "jobs" in kinds:
-        with with_locations(jobs := inputs.read_jobs(path, text)):
+        jobs = inputs.read_jobs(path, text)
+        with with_locations(jobs):
             cluster.submit(jobs.items, now=0)
         found.append(wording.counted(len(jobs.items), "job"))
     return f"{path}: valid ({', '.join(found)})"

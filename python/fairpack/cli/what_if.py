@@ -73,7 +73,7 @@ def command(
     if not cluster.jobs() and not cluster.allocations() and not question["submit"]:
         terminal.tell("warning", "the cluster has no work, so nothing can be stranded")
     with terminal.progress("Simulating"):
-        outcome = _ask(cluster, inputs, **question)
+        outcome = _run(cluster, inputs, **question)
     if as_json:
         terminal.show_json({"ok": outcome.ok, **asdict(outcome)})
     else:
@@ -86,7 +86,7 @@ def command(
     sys.exit(0 if outcome.ok else 1)
 
 
-def _ask(
+def _run(
     cluster: Cluster,
     inputs: shared.Inputs,
     add: tuple[str, ...],
@@ -105,7 +105,7 @@ def _ask(
 def _copies(cluster: Cluster, counts: dict[str, str]) -> Iterator[Node]:
     """Where several nodes are meant, they take turns as the original."""
     taken = {node.id for node in cluster.nodes()} if counts else set()
-    ids = (id for number in itertools.count(1) if (id := f"new-{number}") not in taken)
+    ids = (id for id in map("new-{}".format, itertools.count(1)) if id not in taken)
     for wanted, count in counts.items():
         is_count = count.isascii() and count.isdigit() and len(count) < 9
         if not is_count or int(count) > _MAX_NEW_NODES:

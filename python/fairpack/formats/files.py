@@ -73,7 +73,8 @@ def read_config(path: FilePath, text: str | None = None) -> Loaded[Config]:
 
 
 def _open(path: FilePath, text: str | None = None) -> tuple[str, str, str]:
-    text, name = unfenced(read_text(path) if text is None else text), os.fspath(path)
+    text = unfenced(read_text(path) if text is None else text)
+    name = os.fspath(path)
     return text, name, syntax_of(text, name)
 
 

@@ -62,12 +62,14 @@ def _locate(error: InputError, files: Sequence[Loaded[Any]]) -> FileError | None
     steps: Steps = tuple(int(index) if index else key for index, key in _STEP.findall(error.field))
     match steps:
         case ("nodes" | "node_types" | "jobs" as kind, int(index), *rest):
-            for file in (file for file in files if file.kind == kind):
+            for file in files:
+                if file.kind != kind:
+                    continue
                 if index < len(file.items):
                     return file.error(error.cause, index, tuple(rest))
                 index -= len(file.items)
         case ("config", *rest) | [*rest] if rest:
-            for file in (file for file in files if file.kind == "config"):
-                if rest[0] in file.items[0].__struct_fields__:
+            for file in files:
+                if file.kind == "config" and rest[0] in file.items[0].__struct_fields__:
                     return file.error(error.cause, 0, tuple(rest))
     return None

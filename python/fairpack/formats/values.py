@@ -28,7 +28,7 @@ _FULL_WIDTH_MARKS = str.maketrans("\uff0e\uff0c", ".,")
 
 
 class AmbiguousError(InputError):
-    """A number with two readings. It tells of how the whole file is spelt, not of one bad row."""
+    """A number with two readings. It concerns how the whole file is written, not one bad row."""
 
 
 def text(value: str) -> str:
@@ -104,7 +104,8 @@ def normalise_number(value: str, point: str | None = ".") -> str:
     sign, digits, unit = _split(value)
     if (ambiguous := _AMBIGUOUS.fullmatch(digits)) and not _EXPONENT.match(unit):
         if point is None:
-            as_whole, as_fraction = digits.replace(ambiguous[1], ""), digits.replace(",", ".")
+            as_whole = digits.replace(ambiguous[1], "")
+            as_fraction = digits.replace(",", ".")
             as_fraction = as_fraction[:-1] if digits.endswith("0") else f"{as_fraction}0"
             raise AmbiguousError(
                 f"{quote(value)} is ambiguous, as {quote(ambiguous[1])} may mark thousands or "
@@ -139,11 +140,11 @@ def _split(value: str) -> tuple[str, str, str]:
         # Full-width digits and no-break spaces. NFKC would also turn "2³" into 23.
         value = re.sub(r"[\d\s]", lambda c: str(unicodedata.decimal(c[0], " ")), value)
         value = value.translate(_FULL_WIDTH_MARKS)
-    spelt = _SIGN_DIGITS_UNIT.fullmatch(value)
-    if not spelt:
+    parts = _SIGN_DIGITS_UNIT.fullmatch(value)
+    if not parts:
         return "", "", value
-    digits = spelt[2].rstrip()
-    return spelt[1], digits, value[spelt.start(2) + len(digits) :]
+    digits = parts[2].rstrip()
+    return parts[1], digits, value[parts.start(2) + len(digits) :]
 
 
 def _short(value: str) -> str:

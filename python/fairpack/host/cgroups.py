@@ -84,9 +84,11 @@ def confinement(root: Path) -> Confinement:
     if not folders:
         return Confinement(cpu=cpu)
     if version == 2:
-        memory, swap = _tightest(folders, "memory.max"), _tightest(folders, "memory.swap.max")
+        memory = _tightest(folders, "memory.max")
+        swap = _tightest(folders, "memory.swap.max")
     else:
-        memory, total = _v1_limit(folders, "memory"), _v1_limit(folders, "memsw")
+        memory = _v1_limit(folders, "memory")
+        total = _v1_limit(folders, "memsw")
         swap = None if memory is None or total is None else max(0, total - memory)
     # The top of a v2 hierarchy has no limit files of its own, but its children do.
     with attempt(f"read {folders[-1]}"):
@@ -113,8 +115,10 @@ def _v1_limit(folders: list[Path], kind: str) -> int | None:
 def _cpu_limit(folder: Path) -> int | None:
     quota, _, period = read(folder / "cpu.max").partition(" ")
     if not quota:
-        quota, period = read(folder / "cpu.cfs_quota_us"), read(folder / "cpu.cfs_period_us")
-    allowed, length = limit(quota, folder), limit(period, folder)
+        quota = read(folder / "cpu.cfs_quota_us")
+        period = read(folder / "cpu.cfs_period_us")
+    allowed = limit(quota, folder)
+    length = limit(period, folder)
     return allowed * 1000 // length if allowed and length else None
 
 
@@ -132,7 +136,7 @@ def _lineage(root: Path, controller: str) -> tuple[int, list[Path]]:
         if not own.is_relative_to(shown) or not Cgroup(top).exists():
             continue
         below = own.relative_to(shown)
-        # A group outside this cgroup namespace is spelt with "..", and cannot be reached.
+        # A group outside this cgroup namespace is written with "..", and cannot be reached.
         if ".." not in below.parts:
             return version, [top / folder for folder in (below, *below.parents)]
     return version, []
@@ -142,7 +146,8 @@ def _mounts(root: Path, v1_controller: str | None) -> Iterator[tuple[str, str]]:
     """For each mount of a hierarchy, the group at its top and where it is mounted."""
     for line in read(root / "proc/self/mountinfo").splitlines():
         mount, _, filesystem = (part.split(" ") for part in line.partition(" - "))
-        kind, options = filesystem[0], filesystem[-1].split(",")
+        kind = filesystem[0]
+        options = filesystem[-1].split(",")
         wanted = (
             kind == "cgroup" and v1_controller in options if v1_controller else kind == "cgroup2"
         )

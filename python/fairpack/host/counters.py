@@ -46,11 +46,13 @@ def _memory_and_swap(group: Cgroup) -> tuple[int, int]:
     if file := group.find("memory.current"):
         idle_cache = cgroups.table(file.with_name("memory.stat")).get("inactive_file", 0)
         swap_file = group.find("memory.swap.current")
-        memory, swap = _counter(file), _counter(swap_file) if swap_file else 0
+        memory = _counter(file)
+        swap = _counter(swap_file) if swap_file else 0
     elif file := group.find("memory.usage_in_bytes"):
         stat = cgroups.table(file.with_name("memory.stat"))
         idle_cache = stat.get("total_inactive_file", 0)
-        memory, swap = _counter(file), stat.get("total_swap", 0)
+        memory = _counter(file)
+        swap = stat.get("total_swap", 0)
     else:
         raise HostError(f"{group} is not a cgroup with the memory controller")
     # Cache that nobody has touched lately fills any limit, and is given up for free.
@@ -76,7 +78,8 @@ class ProcessTable:
             root = self._psutil.Process(pid)
             if root.status() == self._psutil.STATUS_ZOMBIE:
                 return None
-            identity, readings = (pid, root.create_time()), [self._read(root)]
+            identity = (pid, root.create_time())
+            readings = [self._read(root)]
             for descendant in self._descendants(pid):
                 with suppress(self._psutil.NoSuchProcess):
                     readings.append(self._read(self._psutil.Process(descendant)))
@@ -88,7 +91,8 @@ class ProcessTable:
         return Counters(identity, sum(cpu), sum(memory), sum(swap))
 
     def _descendants(self, pid: int) -> set[int]:
-        seen, waiting = {pid}, [pid]
+        seen = {pid}
+        waiting = [pid]
         while waiting:
             children = set(self._children[waiting.pop()]) - seen
             seen |= children

@@ -16,7 +16,7 @@ from fairpack.errors import InputError
 from fairpack.host import checks
 from fairpack.host.checks import StrPath
 from fairpack.host.errors import HostError, attempt
-from fairpack.host.ledger import Entry, Ledger
+from fairpack.host.markers import Entry, MarkerFiles
 from fairpack.host.removal import remove_tree
 from fairpack.models import Duration, Model
 from fairpack.units import parse_seconds
@@ -68,7 +68,7 @@ class Directories:
         self._root = Path(os.path.realpath(checks.path(root, "root")))
         with attempt(f"keep directories in {self._root}"):
             self._root.mkdir(parents=True, exist_ok=True)
-            self._ledger = Ledger(self._root / ".fairpack")
+            self._markers = MarkerFiles(self._root / ".fairpack")
 
     def path(self, id: int) -> Path:
         """Where the allocation's directory is, or would be."""
@@ -77,42 +77,44 @@ class Directories:
     def live(self) -> list[int]:
         """The allocations that were created and have not finished, even before a restart."""
         with self._lock:
-            return sorted(id for id, entry in self._ledger.entries.items() if not entry.rank)
+            return sorted(id for id, entry in self._markers.entries.items() if not entry.sequence)
 
     def finished(self) -> list[int]:
         """The finished allocations that still have a directory, the next to go first."""
         with self._lock:
-            return [entry.id for entry in self._ledger.finished()]
+            return [entry.id for entry in self._markers.finished()]
 
     def create(self, id: int, *, now: float | None = None) -> Path:
         """Runs a pass, and makes the allocation's directory. One that is there is live again."""
-        id, now = checks.whole_number(id, "id"), _time(now)
+        id = checks.whole_number(id, "id")
+        now = _time(now)
         path = self.path(id)
         with self._lock, attempt(f"create {path}"):
-            known = id in self._ledger.entries
+            known = id in self._markers.entries
             if path.is_symlink() or (path.exists() and not known):
                 raise HostError(f"{path} is in the way: this collector did not make it")
             if known:
-                self._ledger.write(Entry(id))
+                self._markers.write(Entry(id))
             # The pass comes first, because a full disk has no room for a new directory.
             self._pass(now, incoming=0 if known else 1)
-            self._ledger.write(Entry(id))
+            self._markers.write(Entry(id))
             try:
                 path.mkdir(exist_ok=True)
             except OSError:
                 if not known:
-                    self._ledger.drop(id)
+                    self._markers.drop(id)
                 raise
         return path
 
     def finish(self, ids: Ids, *, now: float | None = None) -> list[Removal]:
         """Notes that these allocations have exited, in this order, and runs a pass."""
-        wanted, now = _ids(ids), _time(now)
+        wanted = _ids(ids)
+        now = _time(now)
         with self._lock:
-            ended = [entry for entry in self._entries(wanted) if not entry.rank]
-            last = max((entry.rank for entry in self._ledger.entries.values()), default=0)
-            for rank, entry in enumerate(ended, last + 1):
-                self._ledger.note(entry._replace(rank=rank, finished_at=now))
+            ended = [entry for entry in self._entries(wanted) if not entry.sequence]
+            last = max((entry.sequence for entry in self._markers.entries.values()), default=0)
+            for sequence, entry in enumerate(ended, last + 1):
+                self._markers.try_write(entry._replace(sequence=sequence, finished_at=now))
             return self._pass(now) if ended else []
 
     def forget(self, ids: Ids) -> list[Removal]:
@@ -123,14 +125,14 @@ class Directories:
         wanted = _ids(ids)
         with self._lock:
             for entry in self._entries(wanted):
-                self._ledger.note(entry._replace(forgotten=True))
-            return self._remove([e for e in self._ledger.finished() if e.id in wanted], "record")
+                self._markers.try_write(entry._replace(forgotten=True))
+            return self._remove([e for e in self._markers.finished() if e.id in wanted], "record")
 
     def collect(self, ids: Ids | None = None) -> list[Removal]:
         """Removes these finished allocations' directories, or all, whatever the limits."""
         wanted = None if ids is None else _ids(ids)
         with self._lock:
-            chosen = [e for e in self._ledger.finished() if wanted is None or e.id in wanted]
+            chosen = [e for e in self._markers.finished() if wanted is None or e.id in wanted]
             return self._remove(chosen, "explicit")
 
     def tick(self, *, now: float | None = None) -> list[Removal]:
@@ -142,15 +144,15 @@ class Directories:
             return self._pass(now)
 
     def _entries(self, ids: Iterable[int]) -> list[Entry]:
-        return [self._ledger.entries[id] for id in ids if id in self._ledger.entries]
+        return [self._markers.entries[id] for id in ids if id in self._markers.entries]
 
     def _pass(self, now: float, incoming: int = 0) -> list[Removal]:
         self._last_pass = now
-        finished = self._ledger.finished()
+        finished = self._markers.finished()
         removals = self._remove([entry for entry in finished if entry.forgotten], "record")
         queue = deque(e for e in finished if not e.forgotten and self._old_enough(e, now))
         while queue:
-            surplus = len(self._ledger.entries) + incoming - self._max_count
+            surplus = len(self._markers.entries) + incoming - self._max_count
             reason = self._pressure() or ("count" if surplus > 0 else None)
             if reason is None:
                 break
@@ -170,7 +172,8 @@ class Directories:
             _log.warning("cannot measure the disk at %s: %s", self._root, error)
             return None
         # As df counts: blocks that are reserved for root are neither used nor available.
-        blocks, inodes = disk.f_blocks - disk.f_bfree, disk.f_files - disk.f_ffree
+        blocks = disk.f_blocks - disk.f_bfree
+        inodes = disk.f_files - disk.f_ffree
         if blocks * 100 > self._max_disk_percent * (blocks + disk.f_bavail):
             return "disk"
         return "inodes" if inodes * 100 > self._max_inode_percent * disk.f_files else None
@@ -184,7 +187,7 @@ class Directories:
     def _remove_one(self, id: int, reason: Reason) -> Removal:
         try:
             remove_tree(self.path(id))
-            self._ledger.drop(id)
+            self._markers.drop(id)
         except OSError as error:
             _log.warning("cannot remove %s: %s", self.path(id), error)
             return Removal(id, reason, str(error))

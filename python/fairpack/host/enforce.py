@@ -63,7 +63,8 @@ def _v1_settings(resources: Resources, group: Cgroup) -> dict[str, str]:
     file = _control_file(group, _V1_MEMORY)
     current = cgroups.limit(cgroups.read(file), file)
     growing = current is not None and int(settings[_V1_TOTAL]) > current
-    for name in (_V1_TOTAL, _V1_MEMORY) if growing else (_V1_MEMORY, _V1_TOTAL):
+    order = (_V1_TOTAL, _V1_MEMORY) if growing else (_V1_MEMORY, _V1_TOTAL)
+    for name in order:
         settings[name] = settings.pop(name)
     return settings
 

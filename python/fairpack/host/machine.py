@@ -63,7 +63,8 @@ def _check(node: Node) -> None:
     if not node.id:
         raise InputError("must not be empty", "id")
     for name, reserved in node.reserved.items():
-        if int(reserved) > int(total := node.resources.get(name, 0)):
+        total = node.resources.get(name, 0)
+        if int(reserved) > int(total):
             raise InputError(f"{reserved} is more than the node's {total}", f"reserved.{name}")
 
 
@@ -73,12 +74,16 @@ def _nvidia(node: Node) -> dict[str, Any]:
 
 def _inspect(hostname: str, root: Path, disk_path: Path) -> Node:
     if platform.system() == "Linux":
-        cores, (memory, swap) = _usable_cores(root), _memory_and_swap(root)
-        allowed, details = cgroups.confinement(root), _linux_attributes(root)
+        cores = _usable_cores(root)
+        memory, swap = _memory_and_swap(root)
+        allowed = cgroups.confinement(root)
+        details = _linux_attributes(root)
     else:
         psutil = require_psutil(f"fingerprinting {platform.system()}")
-        cores, memory = os.cpu_count() or 1, psutil.virtual_memory().total
-        swap, allowed = psutil.swap_memory().total, Confinement()
+        cores = os.cpu_count() or 1
+        memory = psutil.virtual_memory().total
+        swap = psutil.swap_memory().total
+        allowed = Confinement()
         details = {"os.name": platform.system().lower(), "os.version": platform.mac_ver()[0]}
     with attempt(f"measure the disk at {disk_path}"):
         disk = shutil.disk_usage(disk_path).free

@@ -44,7 +44,8 @@ class Meter:
         processes = cache(ProcessTable)
         latest = {}
         for key, source in checks.mapping(sources, "sources").items():
-            id, pid = checks.whole_number(key, "id"), getattr(source, "pid", source)
+            id = checks.whole_number(key, "id")
+            pid = getattr(source, "pid", source)
             if getattr(source, "returncode", None) is not None:
                 continue  # its pid may be another process's by now
             if isinstance(pid, Number):
@@ -56,7 +57,8 @@ class Meter:
 
         rows = {}
         for id in filter(self._previous.__contains__, latest):
-            (began, before), (ended, after) = self._previous[id], latest[id]
+            began, before = self._previous[id]
+            ended, after = latest[id]
             if before.identity == after.identity and ended > began:
                 rows[id] = _amounts(before, after, ended - began)
         self._previous = latest
@@ -67,7 +69,8 @@ class Meter:
 def _amounts(before: Counters, after: Counters, seconds: float) -> tuple[int, int, int]:
     # The total falls when a process leaves its tree and takes its time along.
     cores = max(0.0, after.cpu_seconds - before.cpu_seconds) / seconds
-    memory, swap = math.ceil(after.memory_bytes / MIB), math.ceil(after.swap_bytes / MIB)
+    memory = math.ceil(after.memory_bytes / MIB)
+    swap = math.ceil(after.swap_bytes / MIB)
     return round(cores * 1000), memory, swap
 
 

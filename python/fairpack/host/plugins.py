@@ -25,7 +25,8 @@ def installed() -> list[tuple[str, Plugin]]:
 
 
 def named(plugins: Iterable[Plugin]) -> list[tuple[str, Plugin]]:
-    if not isinstance(plugins, Iterable) or not all(map(callable, listed := list(plugins))):
+    listed = list(plugins) if isinstance(plugins, Iterable) else None
+    if listed is None or not all(map(callable, listed)):
         raise InputError(f"must be a list of functions, not {plugins!r}", "plugins")
     return [(getattr(plugin, "__name__", repr(plugin)), plugin) for plugin in listed]
 

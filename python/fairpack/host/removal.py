@@ -34,7 +34,8 @@ def remove_tree(path: Path) -> None:
                     raise OSError(errno.ESTALE, "moved while it was being removed", name)
                 emptied = True
             else:
-                name, emptied = names.pop(), False
+                name = names.pop()
+                emptied = False
             try:
                 if emptied:
                     os.rmdir(name, dir_fd=folder)

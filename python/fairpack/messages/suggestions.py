@@ -1,4 +1,4 @@
-"""Guesses at what a name that nobody knows was meant to be."""
+"""Suggestions for "did you mean": the known name closest to an unknown one."""
 
 from collections.abc import Collection
 from difflib import get_close_matches
@@ -23,7 +23,7 @@ _SYNONYMS = {
 
 
 def closest(name: str, known: Collection[str]) -> str | None:
-    """The known name that `name` is probably a slip or another word for."""
+    """The known name that `name` is probably a typo or a synonym of."""
     name = name[:64].lower()
     if _SYNONYMS.get(name) in known:
         return _SYNONYMS[name]

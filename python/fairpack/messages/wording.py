@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 # Control characters, line separators, overrides of the writing direction, and lone surrogates.
 UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NAMES_SHOWN = 3
+_TIME_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 _IN_MIB = ("memory", "swap", "disk", "memory_max")
 
 
 def visible(text: str) -> str:
-    """One line, with whatever a terminal or a page would obey spelt out as an escape."""
+    """One line, with whatever a terminal or a page would obey written as an escape."""
     return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -25,19 +26,25 @@ def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
-def some(names: Sequence[str]) -> str:
+def abridged(names: Sequence[str]) -> str:
     if len(names) <= _NAMES_SHOWN + 1:
         return ", ".join(names)
     return f"{', '.join(names[:_NAMES_SHOWN])} and {len(names) - _NAMES_SHOWN:,} more"
+
+
+def first_few(names: Sequence[str], limit: int) -> str:
+    return ", ".join(names[:limit]) + (", ..." if len(names) > limit else "")
 
 
 def amount(resource: str, value: float | None) -> str:
     return f"{value} MiB" if resource in _IN_MIB else f"{value}"
 
 
-def tally(counts: Counter[str]) -> str:
+def with_counts(counts: Counter[str]) -> str:
     """Such as "n1 x3, n2"."""
-    return some([name + f" x{count:,}" * (count > 1) for name, count in counts.most_common()])
+    return abridged(
+        [f"{name} x{count:,}" if count > 1 else name for name, count in counts.most_common()]
+    )
 
 
 def amounts(named: Mapping[str, float]) -> str:
@@ -45,7 +52,8 @@ def amounts(named: Mapping[str, float]) -> str:
 
 
 def part_of(resource: str, part: float, whole: float, counts_mhz: bool) -> str:
-    size, unit = 1, ""
+    size = 1
+    unit = ""
     if resource == "cpu":
         size, unit = (1, " MHz") if counts_mhz else (1000, " cores")
     elif resource in ("memory", "swap", "disk"):
@@ -56,7 +64,11 @@ def part_of(resource: str, part: float, whole: float, counts_mhz: bool) -> str:
 
 
 def duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
-    return f"{seconds:.3g} s"
+    """Such as "1h30m", the form in which durations are read: the largest unit and the next."""
+    parts: list[tuple[int, str]] = []
+    rest = int(seconds)
+    for unit, size in _TIME_UNITS:
+        count, rest = divmod(rest, size)
+        if count or parts:
+            parts.append((count, unit))
+    return "".join(f"{count}{unit}" for count, unit in parts[:2] if count) or "0s"

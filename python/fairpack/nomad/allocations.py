@@ -52,7 +52,8 @@ class Adopter:
         # Of two with one index, the replacement has the slot, but a canary does not.
         live = sorted(filter(self._holds_room, wanted), key=lambda a: (_is_replaced(a), _age(a)))
         done = [a for a in wanted if _is_final(a, job, record.whole("Version"))]
-        if job.type == "service" and (lost := min(len(done), group.count - len(live))) > 0:
+        lost = min(len(done), group.count - len(live))
+        if job.type == "service" and lost > 0:
             record.warn("copies that failed for good are taken off their group's count")
             group = replace(group, count=group.count - lost)
         if job.type not in ("batch", "sysbatch") or not self._hosts:
@@ -68,9 +69,11 @@ class Adopter:
         self._unsorted[job.id, group.name] = [a for a in found if id(a) not in slotted]
         return group
 
-    def _by_node(self, claims: list[Fields], count: int) -> Iterable[tuple[Fields, int | None]]:
-        firsts = {claim.text("NodeID"): claim for claim in reversed(claims)} if count else {}
-        return [(claim, None) for node, claim in firsts.items() if node in self._hosts]
+    def _by_node(
+        self, allocations: list[Fields], count: int
+    ) -> Iterable[tuple[Fields, int | None]]:
+        firsts = {each.text("NodeID"): each for each in reversed(allocations)} if count else {}
+        return [(each, None) for node, each in firsts.items() if node in self._hosts]
 
     def _holds_room(self, allocation: Fields) -> bool:
         host = self._hosts.get(allocation.text("NodeID"))
@@ -86,7 +89,8 @@ class Adopter:
         )
 
     def _running(self, allocation: Fields) -> Adoption:
-        node, held = allocation.text("NodeID"), allocation.child("AllocatedResources")
+        node = allocation.text("NodeID")
+        held = allocation.child("AllocatedResources")
         numbers = self._hosts[node].devices
         devices = [device for device in _devices(held) if device in numbers]
         return Adoption(
@@ -118,25 +122,29 @@ def _is_final(allocation: Fields, job: Job, version: int) -> bool:
     return status == "failed" or (status == "complete" and job.type != "service")
 
 
-def _by_index(claims: list[Fields], count: int) -> Iterable[tuple[Fields, int | None]]:
+def _by_index(allocations: list[Fields], count: int) -> Iterable[tuple[Fields, int | None]]:
     """Each keeps its own index if it can. Nomad counts copies, so the rest fill any gaps."""
     taken: dict[int, Fields] = {}
     spare = []
-    for claim in claims:
-        match = _INDEX.search(claim.text("Name"))
+    for each in allocations:
+        match = _INDEX.search(each.text("Name"))
         if match and int(match[1]) < count and int(match[1]) not in taken:
-            taken[int(match[1])] = claim
-        elif claim.text("ClientStatus") not in _ENDED:
-            spare.append(claim)
+            taken[int(match[1])] = each
+        elif each.text("ClientStatus") not in _ENDED:
+            spare.append(each)
     gaps = (index for index in range(count) if index not in taken)
     return [*zip(taken.values(), taken, strict=True), *zip(spare, gaps, strict=False)]
 
 
 def _amounts(held: Fields) -> dict[str, int]:
-    phases, tasks, pinned = held.child("TaskLifecycles"), [], 0
+    phases = held.child("TaskLifecycles")
+    tasks = []
+    pinned = 0
     for name, task in held.named("Tasks").items():
-        cpu, memory = task.child("Cpu"), task.child("Memory").whole("MemoryMB")
-        mhz, is_pinned = cpu.whole("CpuShares"), bool(cpu.get("ReservedCores"))
+        cpu = task.child("Cpu")
+        memory = task.child("Memory").whole("MemoryMB")
+        mhz = cpu.whole("CpuShares")
+        is_pinned = bool(cpu.get("ReservedCores"))
         pinned += mhz if is_pinned else 0
         amounts = {"cpu": 0 if is_pinned else mhz, "memory": memory}
         tasks.append(asks.in_phase(amounts, phases.child(name)))

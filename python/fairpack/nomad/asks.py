@@ -90,7 +90,8 @@ def proxies(group: Fields) -> list[tuple[Task, str]]:
     added = []
     for service in group.children("Services"):
         connect = service.child("Connect")
-        sidecar, settings = connect.child("SidecarService").present, connect.child("SidecarTask")
+        sidecar = connect.child("SidecarService").present
+        settings = connect.child("SidecarTask")
         if (sidecar or connect.child("Gateway").present) and not _has_proxy(service, present):
             # Once a sidecar_task block is written, what it omits is as for any other task.
             asked = _task_amounts(

@@ -15,6 +15,7 @@ from fairpack.formats.documents import json_tree
 from fairpack.formats.documents.tree import MAX_DEPTH, too_deep
 from fairpack.formats.source import Steps
 from fairpack.formats.text import FilePath, read_text, unfenced
+from fairpack.messages.wording import first_few
 from fairpack.models import Job
 from fairpack.nomad.asks import CpuScale
 from fairpack.nomad.fields import Fields, Origin
@@ -95,7 +96,7 @@ def _from_hcl(file: HclFile, notes: Notes) -> Fields:
     for name, position in file.undeclared:
         unused[position[0]].append((name, position))
     for settings in unused.values():
-        names = ", ".join(name for name, _ in settings[:10]) + ", ..." * (len(settings) > 10)
+        names = first_few([name for name, _ in settings], 10)
         cause = f"variables are set that the job does not declare: {names}"
         notes.append(partial(file.error, cause, settings[0][1]))
     spec = Jobspec(file, notes.append)

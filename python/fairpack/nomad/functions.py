@@ -75,7 +75,8 @@ class Library:
             meant = closest(name, list(self._functions))
             hint = f"; did you mean {meant}()?" if meant else ""
             raise ValueError(f"Nomad has no such function of {len(arguments)} argument(s){hint}")
-        function, texts = self._functions[name], [as_text(value) for value in arguments]
+        function = self._functions[name]
+        texts = [as_text(value) for value in arguments]
         wanted = len(inspect.signature(function).parameters)
         if None in texts or len(texts) != wanted:
             raise ValueError(f"takes {wanted} argument(s), each a string or a number")
@@ -99,7 +100,8 @@ class Library:
         return data
 
     def _list_files(self, path: str, pattern: str) -> list[str]:
-        root, found = self._resolve(path), []
+        root = self._resolve(path)
+        found = []
         for file in root.glob(pattern + "/*" if pattern.endswith("**") else pattern):
             self._spend("files listed", 1)
             if file.is_file():

@@ -78,7 +78,8 @@ class HclFile:
     def error(self, cause: str, position: Position, field: str = "") -> FileError:
         file, offset = position
         before = self._texts[file].encode()[:offset].decode(errors="ignore")
-        line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
+        line = before.count("\n") + 1
+        column = len(before) - before.rfind("\n")
         return FileError(cause, self._paths[file], line, column, field)
 
 

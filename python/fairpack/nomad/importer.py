@@ -41,7 +41,8 @@ class ClusterImporter:
         # Allocations come first, so that the job and node of each are still there to be listed.
         query = {**_EVERYWHERE, "resources": "true", "task_states": "false"}
         allocations = self._list("allocation", "/v1/allocations", query)
-        jobs, machines = self._jobs(), self._nodes()
+        jobs = self._jobs()
+        machines = self._nodes()
         tasks = [t for job in jobs for g in job.children("TaskGroups") for t in g.children("Tasks")]
         drivers = nodes.COMMON_DRIVERS | {task.text("Driver") for task in tasks}
         drivers.update(name for machine in machines for name in machine.child("Drivers").data)
@@ -73,7 +74,8 @@ class ClusterImporter:
             if not stub.truth("Stop") and stub.text("Status") != "dead"
         ]
         found: dict[str, Fields] = {}
-        for job in (self._fields("job", item) for item in self._client.get_each(requests)):
+        for item in self._client.get_each(requests):
+            job = self._fields("job", item)
             if found.setdefault(job_id(_namespace(job), job.text("ID")), job) is not job:
                 job.warn("a job of another namespace comes to the same id, so this one is left out")
         return list(found.values())

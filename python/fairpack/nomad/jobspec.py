@@ -13,7 +13,7 @@ from fairpack.nomad.schema import IGNORED_SHORTHANDS, LOOSE_LISTS, SCHEMAS, SHOR
 Json = dict[str, Any]
 
 # A newer Nomad may add to these, so a name that resembles nothing known is only warned of.
-_GROWING = ("job", "group", "task", "network", "update", "volume")
+_OPEN_BLOCKS = ("job", "group", "task", "network", "update", "volume")
 _MAX_UNKNOWN = 100
 
 
@@ -82,9 +82,14 @@ class Jobspec:
 
     def _as_blocks(self, attribute: Attribute) -> list[Block]:
         """Reads `resources = { ... }` as `resources { ... }`."""
-        name, position, value = attribute.name, attribute.position, self._value(attribute)
+        name = attribute.name
+        position = attribute.position
+        value = self._value(attribute)
+        if value is None:
+            return []
         blocks = []
-        for item in value if isinstance(value, list) else [] if value is None else [value]:
+        items = value if isinstance(value, list) else [value]
+        for item in items:
             bodies: list[tuple[list[str], Any]] = [([], item)]
             if SCHEMAS[name].label and isinstance(item, dict):
                 bodies = [([label], body) for label, body in item.items()]
@@ -136,14 +141,15 @@ class Jobspec:
             cause += f"; did you mean {quote(meant)}?"
         elif homes:
             cause += f"; it belongs in the {' or '.join(homes)} block"
-        elif kind in _GROWING and len(self._unknown) <= _MAX_UNKNOWN:
+        elif kind in _OPEN_BLOCKS and len(self._unknown) <= _MAX_UNKNOWN:
             return self._warn(lambda: self._file.error(f"{cause}, so it is ignored", position))
         raise self._file.error(cause, position)
 
     def _finish(self, kind: str, data: Json, steps: Steps) -> None:
         for operator, target in SHORTHANDS.get(kind, {}).items():
             if (value := data.pop(operator, "")) != "":
-                data["Operand"], data[target] = operator, value
+                data["Operand"] = operator
+                data[target] = value
                 self._places[(*steps, target)] = self._places[(*steps, operator)]
         for name in IGNORED_SHORTHANDS:
             if data.pop(name, None) is not None:
@@ -170,7 +176,8 @@ def _free_form(block: Block) -> Json:
 
 
 def _add_loose(data: Json, key: str, block: Block) -> None:
-    body, earlier = _free_form(block), data.get(key)
+    body = _free_form(block)
+    earlier = data.get(key)
     if keys := LOOSE_LISTS.get(block.kind):
         data[key] = earlier if isinstance(earlier, list) else []
         data[key].append({to: body.get(name) for name, to in keys.items()})

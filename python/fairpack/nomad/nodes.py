@@ -20,7 +20,8 @@ _INDEX = re.compile(r"\[[0-9]+\]$")
 
 def to_node(node: Fields, drivers: Iterable[str]) -> Node:
     """`drivers` are those to mark as missing if this node lacks them."""
-    total, reserved = node.child("NodeResources"), node.child("ReservedResources")
+    total = node.child("NodeResources")
+    reserved = node.child("ReservedResources")
     networks = total.children("NodeNetworks")
     addresses = [address for network in networks for address in network.children("Addresses")]
     held = _ports(reserved.child("Networks"), "ReservedHostPorts")
@@ -28,7 +29,8 @@ def to_node(node: Fields, drivers: Iterable[str]) -> Node:
         held |= _ports(address, "ReservedPorts")
     if node.whole("NodeMaxAllocs"):
         node.warn("node_max_allocs is not modelled")
-    attributes, size = node.text_map("Attributes"), _amounts(total)
+    attributes = node.text_map("Attributes")
+    size = _amounts(total)
     return Node(
         node.text("ID"),
         resources=size,
@@ -87,7 +89,8 @@ def _ports(owner: Fields, key: str) -> set[int]:
 
 
 def _drivers(node: Fields, attributes: dict[str, str], names: Iterable[str]) -> dict[str, str]:
-    table, marks = node.named("Drivers"), {}
+    table = node.named("Drivers")
+    marks = {}
     for name in sorted({*names, *table}):
         key = rules.DRIVER.format(name)
         works = attributes.get(key, "").lower() in ("1", "t", "true")

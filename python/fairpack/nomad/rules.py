@@ -10,7 +10,8 @@ from fairpack.nomad.fields import Fields
 DRIVER = "driver.{}"
 NO_DRIVER = "0"
 HOST_VOLUME = "host_volume.{}"
-WRITABLE, READ_ONLY = "rw", "ro"
+WRITABLE = "rw"
+READ_ONLY = "ro"
 ANY_INDEX = "[*]"
 
 _DISTINCT = ("distinct_hosts", "distinct_property")
@@ -89,11 +90,9 @@ def _attribute(key: str) -> str:
 
 
 def _comparison(rule: Fields) -> tuple[str, str, str]:
-    attribute, operator, value = (
-        rule.text("LTarget"),
-        rule.text("Operand", "="),
-        rule.text("RTarget"),
-    )
+    attribute = rule.text("LTarget")
+    operator = rule.text("Operand", "=")
+    value = rule.text("RTarget")
     if operator not in _OPERATORS:
         cause = f"{quote(operator)} is not an operator; {suggest(operator, _OPERATORS)}"
         raise rule.error(cause, "Operand")

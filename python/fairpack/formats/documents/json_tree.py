@@ -30,7 +30,8 @@ def parse(text: str, path: str) -> Document:
     if sum(map(text.count, ",[{")) > MAX_VALUES:
         raise FileError(f"the file holds more than the limit of {MAX_VALUES:,} values", path)
     decoder = json.JSONDecoder(object_pairs_hook=_object, parse_float=raw_float)
-    roots, starts = [], []
+    roots = []
+    starts = []
     offset = _skip(_SPACE, text, 0)
     try:
         while offset < len(text):
@@ -58,11 +59,11 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _cause(error: json.JSONDecodeError) -> str:
-    for start, slip in _COMMON_MISTAKES.items():
+    for start, advice in _COMMON_MISTAKES.items():
         if error.doc.startswith(start, error.pos) and (
             start not in "]}" or error.doc[: error.pos].rstrip().endswith(",")
         ):
-            return slip
+            return advice
     return f"not valid JSON: {error.msg.removesuffix(' at').removesuffix(' starting')}"
 
 
@@ -83,13 +84,18 @@ def _line(text: str, offset: int, steps: Steps) -> int:
 
 def _children(text: str, offset: int) -> Iterator[tuple[str | int, int, int]]:
     """For each item of the object or list at `offset`: its step, and where it and its value are."""
-    opening, index = text[offset], 0
+    opening = text[offset]
+    index = 0
     if opening not in "[{":
         return
     read = json.JSONDecoder().raw_decode
     offset += 1
-    while text[place := _skip(_GAP, text, offset)] not in "]}":
+    while True:
+        place = _skip(_GAP, text, offset)
+        if text[place] in "]}":
+            return
         step, offset = read(text, place) if opening == "{" else (index, place)
         offset = _skip(_GAP, text, offset)
         yield step, place, offset
-        offset, index = read(text, offset)[1], index + 1
+        offset = read(text, offset)[1]
+        index = index + 1

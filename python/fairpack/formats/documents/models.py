@@ -21,7 +21,8 @@ def records(
     document: Document, kind: str, model: type[M], extras: Collection[str] = ()
 ) -> Loaded[M]:
     """The models under the key `kind`, or at the top. `extras` are numbers to read beside them."""
-    items, places = [], []
+    items = []
+    places = []
     numbers: dict[str, list[float | None]] = {name: [] for name in extras}
     read = reader(model)
     for steps, section in _sections(document, kind):
@@ -88,8 +89,10 @@ def _error(document: Document, place: Steps, cause: str, field: Steps) -> FileEr
             step = list(value)[step]
         elif step == "count" and field[0] == "devices" and not _holds(value, step):
             step = "gpu"
-        if entered := _holds(value, step):
-            place, value = (*place, step), value[step]
+        entered = _holds(value, step)
+        if entered:
+            place = (*place, step)
+            value = value[step]
     return document.error(cause, place)
 
 

@@ -50,7 +50,8 @@ def _syntax_error(message: str, text: str, path: str) -> FileError:
     position = _POSITION.search(message)
     if not (position and position[1]):
         return FileError(cause, path, line_at(text, len(text.rstrip())))
-    line, column = int(position[1]), int(position[2])
+    line = int(position[1])
+    column = int(position[2])
     if "\xa0" in text.split("\n", line)[line - 1]:
         cause += "; the line holds a no-break space"
     return FileError(cause, path, line, column)
@@ -103,10 +104,12 @@ def _value(
     yield steps, first.start()
     if first[0] not in ("[", "{"):
         return
-    index, expecting = 0, True
+    index = 0
+    expecting = True
     while (token := next(tokens))[0] not in ("]", "}"):
         if token[0] == ",":
-            index, expecting = index + 1, True
+            index = index + 1
+            expecting = True
         elif expecting and token[0] != "\n":
             expecting = False
             if first[0] == "[":

@@ -59,7 +59,8 @@ class _Anchored(NamedTuple):
 
 class _Builder:
     def __init__(self, events: Iterator[Any], path: str) -> None:
-        self.events, self.path = events, path
+        self.events = events
+        self.path = path
         self.anchors: dict[str, _Anchored] = {}
         self.written = 0  # Values so far, with long text counted as several.
         self.aliased = 0  # The values that aliases have added to those.
@@ -80,7 +81,9 @@ class _Builder:
             return self.content(event, depth)
         if event.anchor in self.anchors:
             raise self.error(f"the anchor {quote(event.anchor)} {TWICE}", event)
-        before, deepest, self.deepest = self.written + self.aliased, self.deepest, depth
+        before = self.written + self.aliased
+        deepest = self.deepest
+        self.deepest = depth
         self.anchors[event.anchor] = _Anchored(None, 0, 0)
         value = self.content(event, depth)
         size = self.written + self.aliased - before
@@ -121,9 +124,11 @@ class _Builder:
             if not isinstance(event, yaml.ScalarEvent):
                 raise self.error("a key must be plain text", event)
             self.value(event, depth)
-            key, value = event.value, self.value(next(self.events), depth)
+            key = event.value
+            value = self.value(next(self.events), depth)
             if key == "<<" and not event.style:
-                for source in value if isinstance(value, list) else [value]:
+                sources = value if isinstance(value, list) else [value]
+                for source in sources:
                     if not isinstance(source, dict):
                         raise self.error('"<<" takes a mapping or a list of them', event)
                     for name, item in source.items():

@@ -162,15 +162,16 @@ def _amounts(
 
 
 def _devices(table: Table) -> list[list[Device] | None]:
-    counts, models = table.wholes("gpu"), table.texts("model")
-    _warn_of_idle_models(table, counts, models)
+    counts = table.wholes("gpu")
+    models = table.texts("model")
+    _warn_of_models_without_gpus(table, counts, models)
     pairs = zip(counts, models, strict=True)
     return [[Device("gpu", count, model or "")] if count else None for count, model in pairs]
 
 
 def _rules(table: Table, gpus: Sequence[float | None]) -> list[list[Constraint] | None]:
     choices = table.lists("model", values.text)
-    _warn_of_idle_models(table, gpus, choices)
+    _warn_of_models_without_gpus(table, gpus, choices)
     written = table.column("constraints", _constraints)
     rules = []
     for given, gpu, models in zip(written, gpus, choices, strict=True):
@@ -182,7 +183,9 @@ def _rules(table: Table, gpus: Sequence[float | None]) -> list[list[Constraint] 
     return rules
 
 
-def _warn_of_idle_models(table: Table, gpus: Sequence[object], models: Sequence[object]) -> None:
+def _warn_of_models_without_gpus(
+    table: Table, gpus: Sequence[object], models: Sequence[object]
+) -> None:
     for row, (gpu, model) in enumerate(zip(gpus, models, strict=True)):
         if model and not gpu:
             warn(table.error("is left out of rows like this, which have no GPU", row, "model"))

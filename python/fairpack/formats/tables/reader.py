@@ -24,7 +24,7 @@ _TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt
 class Cells(NamedTuple):
     """Rows that are all as wide as the header, and the line on which each begins.
 
-    `uneven` tells of the rows that were of another width, and so were left out.
+    `uneven` has an error for each of the rows that were of another width, and so were left out.
     """
 
     delimiter: str

@@ -13,6 +13,7 @@ from fairpack.formats.source import warn
 from fairpack.formats.tables.export import unguarded
 from fairpack.formats.tables.reader import read_cells
 from fairpack.messages.suggestions import closest, quote
+from fairpack.messages.wording import first_few
 
 T = TypeVar("T")
 
@@ -44,7 +45,8 @@ class Table:
         lenient: bool = False,
     ) -> None:
         self.path = path
-        self._known, self._aliases = known, aliases
+        self._known = known
+        self._aliases = aliases
         self._families = tuple(name for name in known if name.endswith("."))
         self._source = read_cells(
             text, path, lambda title: self._is_known(self._name(title)[0]), lenient
@@ -59,7 +61,8 @@ class Table:
             if name in self._positions:
                 cause = f"{quote(self._title(name))} and {quote(title)} name the same column"
                 raise self.error(cause)
-            self._positions[name], self._units[name] = position, unit
+            self._positions[name] = position
+            self._units[name] = unit
         self._unread = {name: None for name in self._positions if not name.startswith("_")}
 
     def __len__(self) -> int:
@@ -118,7 +121,8 @@ class Table:
         self, name: str, resource: str = "", *, round_up: bool = True
     ) -> list[int | float | None]:
         """Amounts of the resource that the column is named after, or of `resource`."""
-        resource, unit = resource or name, self._units.get(name, "")
+        resource = resource or name
+        unit = self._units.get(name, "")
         unit = "" if (resource, unit) in (("cpu", "m"), ("memory", "mib")) else unit
 
         def read(cell: str) -> int | float:
@@ -152,14 +156,15 @@ class Table:
         advice = f'{advice}{", or " if advice else ""}begin its title with "_" to leave it out'
         left_out = []
         for name in self._unread:
-            cells, title = set(self._cells(name)) - {""}, self._title(name)
+            cells = set(self._cells(name)) - {""}
+            title = self._title(name)
             is_index = self._positions[name] == 0 and not title
             if cells and not is_index and all(map(_AMOUNT.fullmatch, cells)):
                 raise self.error(f"unknown column {self._label(name)}; {advice}")
             if cells or title:
                 left_out.append(self._label(name))
         if left_out:
-            labels = ", ".join(left_out[:20]) + ", ..." * (len(left_out) > 20)
+            labels = first_few(left_out, 20)
             warn(self.error(f"left out unknown column {labels}; {advice}"))
 
     def error(self, cause: str, row: int | None = None, name: str = "") -> FileError:
@@ -206,7 +211,7 @@ class Table:
         meant = closest(name, [other for other in self._known if other not in self._families])
         if meant == "cpu":
             return '"cpu", in thousandths of a core, or "cpu_cores"'
-        # Beside "id", a "name" is no slip; and so for any column that the file already has.
+        # Beside "id", a "name" is not a typo. Nor is any name for a column that the file has.
         return quote(meant) if meant and meant not in self else None
 
     def _title(self, name: str) -> str:
@@ -236,9 +241,10 @@ class Table:
                 causes[cell] = error.cause
                 if not self._is_lenient:
                     break
-        for row, cell in enumerate(cells if causes else ()):
-            if cell in causes:
-                self.refuse(causes[cell], row, name)
+        if causes:
+            for row, cell in enumerate(cells):
+                if cell in causes:
+                    self.refuse(causes[cell], row, name)
         return [results[cell] for cell in cells]
 
     def _normalising(
@@ -250,7 +256,7 @@ class Table:
 
         def read_normalised(cell: str) -> T:
             cell = cell.strip(around).strip() or cell
-            # Those who part cells with commas write decimal points, though not all of them.
+            # A file with commas between its cells usually has decimal points.
             is_plain = "," not in cell or (whole and cell[-1].isdigit())
             usual = "." if self._source.delimiter == "," and is_plain else None
             return read(values.normalise_number(cell, point or usual))

@@ -11,13 +11,17 @@ from fairpack.formats.trace.model import SkipCounts, Trace
 
 
 def read_trace(path: FilePath) -> Trace:
-    text, name, skips = unfenced(read_text(path)), os.fspath(path), SkipCounts()
+    text = unfenced(read_text(path))
+    name = os.fspath(path)
+    skips = SkipCounts()
     if not text or text.isspace():
         raise FileError("the file is empty", name, 1)
     if name.lower().removesuffix(".gz").endswith(".swf") or swf.looks_like_swf(text):
-        nodes, jobs = swf.header_nodes(text, name), swf.jobs(text, name, skips)
+        nodes = swf.header_nodes(text, name)
+        jobs = swf.jobs(text, name, skips)
     else:
-        nodes, jobs = [], tables.jobs(text, name, skips)
+        nodes = []
+        jobs = tables.jobs(text, name, skips)
     skipped = list(skips.values())
     reasons = "; ".join(map(str, skipped))
     if not jobs:

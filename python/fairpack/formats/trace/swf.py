@@ -40,13 +40,15 @@ def header_nodes(text: str, path: str) -> list[Node]:
         raise FileError(cause, path)
     count = min(sizes.get("nodes") or processors, processors)
     each, extra = divmod(processors, count or 1)
-    return [Node(f"n{at + 1}", {"cpu": 1000 * (each + (at < extra))}) for at in range(count)]
+    widths = [each + 1] * extra + [each] * (count - extra)
+    return [Node(f"n{at + 1}", {"cpu": 1000 * cores}) for at, cores in enumerate(widths)]
 
 
 def jobs(text: str, path: str, skips: SkipCounts) -> list[TraceJob]:
     if text.count("\n") > MAX_LINES:
         raise FileError(f"the log has more than the limit of {MAX_LINES:,} lines", path)
-    found, ask_of = [], cache(_ask)
+    found = []
+    ask_of = cache(_ask)
     for number, line in enumerate(text.split("\n"), 1):
         fields = line.split()
         if not fields or fields[0][0] == ";":
@@ -57,7 +59,9 @@ def jobs(text: str, path: str, skips: SkipCounts) -> list[TraceJob]:
         # MetaCentrum adds the machines used, the queue and the PBS request.
         request = fields[20] if len(fields) > 20 and fields[18][0] == "{" else None
         try:
-            submit, runtime, limit = float(fields[1]), float(fields[3]), float(fields[8])
+            submit = float(fields[1])
+            runtime = float(fields[3])
+            limit = float(fields[8])
             ask = ask_of(fields[4], fields[7], fields[9], fields[6], request)
             used = _used(fields, runtime) if request is None else None
         except (ValueError, OverflowError):
@@ -80,7 +84,8 @@ def _ask(given: str, wanted: str, memory: str, memory_used: str, pbs: str | None
     processors = math.ceil(float(given) if float(given) > 0 else float(wanted))
     if not 0 < processors <= MAX_PROCESSORS:
         return None
-    count, layout = 1, _PBS_NODES.fullmatch(pbs or "")
+    count = 1
+    layout = _PBS_NODES.fullmatch(pbs or "")
     is_laid_out = layout is not None and int(layout[1]) * int(layout[2]) == processors
     if layout and is_laid_out:
         count = int(layout[1])

@@ -53,7 +53,8 @@ def jobs(text: str, path: str, skips: SkipCounts) -> list[TraceJob]:
     columns.update(constraints=constraints, used=_used(table, resources))
     if is_dlrm:
         table.ignore(*_DLRM_LIMITS)
-        columns["user"], roles = columns["service"], table.texts("role")
+        columns["user"] = columns["service"]
+        roles = table.texts("role")
         columns["service"] = [
             f"{app}/{role}" for app, role in zip(columns["user"], roles, strict=True)
         ]
@@ -69,8 +70,9 @@ def jobs(text: str, path: str, skips: SkipCounts) -> list[TraceJob]:
         if line in table.faults:
             continue
         ask = resources[row]
-        if fault := fault_in_times(submits[row], runtimes[row]) or (not ask and "with no ask"):
-            skips.skip(fault, f"line {line}")
+        fault = fault_in_times(submits[row], runtimes[row])
+        if fault or not ask:
+            skips.skip(fault or "with no ask", f"line {line}")
             continue
         given = {name: cells[row] for name, cells in columns.items() if cells[row] is not None}
         given["divisible"] = not (is_dlrm or is_pods or "gpu" in ask)
@@ -93,7 +95,8 @@ def _times(table: Table, is_window: bool) -> tuple[list[float], list[float]]:
         warn(table.error(cause, name="submit"))
     first = last = math.nan
     if is_window:
-        first, last = 0.0, max(filter(None, (*submits, *starts, *ends)), default=0.0)
+        first = 0.0
+        last = max(filter(None, (*submits, *starts, *ends)), default=0.0)
     spans = zip(_filled(starts, first), _filled(ends, last), runtimes, strict=True)
     lengths = [end - start if runtime is None else runtime for start, end, runtime in spans]
     return _filled(submits, first), lengths

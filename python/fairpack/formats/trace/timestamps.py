@@ -1,4 +1,4 @@
-"""Reads the times and durations of a table of jobs, as seconds."""
+"""Reads the timestamps and durations of a table of jobs, as seconds."""
 
 import re
 from datetime import UTC, datetime
@@ -16,7 +16,7 @@ _CLOCK = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9}):([0-5][0-9]):([0-5][0-9](?:
 
 
 def timestamp(cell: str) -> float:
-    """A duration from the start, or a date that begins with its year. Without a zone, it is UTC."""
+    """A time since the start, or a date that begins with its year. Without a zone, it is UTC."""
     if _OTHER_DATE.match(cell):
         raise InputError(f"{quote(cell)} must begin with its year; write it as YYYY-MM-DD")
     if not (date := _DATE.fullmatch(cell)):

@@ -22,8 +22,10 @@ class Replay:
     """What would have happened. `name` is what a report calls it, and may be changed."""
 
     def __init__(self, name: str, trace: Trace, simulator: Simulator) -> None:
-        self.name, self.trace = name, trace.name
-        self._history, self._samples = History(simulator), simulator.samples
+        self.name = name
+        self.trace = trace.name
+        self._history = History(simulator)
+        self._samples = simulator.samples
         skipped = [*trace.skipped, *simulator.skips.values()]
         self.summary: Summary = summarise(
             self._history, skipped, simulator.failures, simulator.overloaded

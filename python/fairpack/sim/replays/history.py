@@ -19,8 +19,10 @@ class History:
     """Jobs are the rows that the scheduler accepted. What never happened is NaN."""
 
     def __init__(self, simulator: Simulator) -> None:
-        self.fleet, self.scenario = simulator.fleet, simulator.scenario
-        asks, resources = simulator.submitter.asks, self.fleet.resources
+        self.fleet = simulator.fleet
+        self.scenario = simulator.scenario
+        asks = simulator.submitter.asks
+        resources = self.fleet.resources
         amounts = [[min(ask.get(name, 0), 2**53) for name in resources] for ask in asks]
         self.asks = np.array(amounts, dtype=float).reshape(len(asks), len(resources))
         self._read_jobs(simulator)
@@ -49,7 +51,8 @@ class History:
         self.share: Floats = (self.request / self.fleet.capacity.sum(axis=0)).max(axis=1)
 
     def _read_attempts(self, simulator: Simulator) -> None:
-        attempts, size = simulator.attempts, len(self.ids)
+        attempts = simulator.attempts
+        size = len(self.ids)
         self.job: Ints = np.searchsorted(self._rows, [attempt.row for attempt in attempts])
         self.began: Floats = np.array([attempt.began for attempt in attempts], dtype=float)
         self.ended: Floats = np.array([attempt.ended for attempt in attempts], dtype=float)
@@ -86,8 +89,11 @@ class History:
         ids = np.fromiter(simulator.placements, np.int64, len(attempt))
         until[np.searchsorted(ids, list(simulator.released))] = list(simulator.released.values())
         began = ~np.isnan(self.began[attempt])
-        self.attempt, self.node, self.ask = attempt[began], node[began], ask[began]
-        self.held_from, self.held_until = self.began[self.attempt], until[began]
+        self.attempt = attempt[began]
+        self.node = node[began]
+        self.ask = ask[began]
+        self.held_from = self.began[self.attempt]
+        self.held_until = until[began]
 
     def job_columns(self) -> Columns:
         return {

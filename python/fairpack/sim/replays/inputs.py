@@ -36,13 +36,13 @@ class Workload:
     def on(self, nodes: list[Node] | None, seed: int) -> tuple[Trace, list[Node]]:
         """The trace, and the nodes to replay it on."""
         if nodes is None:
-            self.settle_nodes()
+            self.assume_nodes()
         trace = self._trace
         if isinstance(trace, int):
             trace = synthetic_trace(trace, nodes, seed=seed)
         return trace, list(trace.nodes) if nodes is None else nodes
 
-    def settle_nodes(self) -> None:
+    def assume_nodes(self) -> None:
         """Gives a trace that describes no machine an assumed one."""
         if isinstance(self._trace, Trace) and not self._trace.nodes:
             self._trace = replace(self._trace, nodes=assumed_nodes(self._trace))

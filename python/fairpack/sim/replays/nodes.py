@@ -36,7 +36,8 @@ def uniform_nodes(text: str) -> list[Node] | None:
     """Nodes from "250x8" or "250x8x32GiB": how many, their cores and their memory."""
     if not (found := _UNIFORM.fullmatch(text.strip())):
         return None
-    count, resources = int(found[1]), {"cpu": 1000 * int(found[2])}
+    count = int(found[1])
+    resources = {"cpu": 1000 * int(found[2])}
     if not 0 < count <= MAX_NODES:
         raise InputError(f"must be from 1 to {MAX_NODES:,} nodes, not {count:,}", "nodes")
     if found[3]:
@@ -49,7 +50,8 @@ def assumed_nodes(trace: Trace) -> list[Node]:
     jobs = trace.jobs
     size: dict[str, int] = {}
     times = np.array([job.submit + job.runtime for job in jobs] + [job.submit for job in jobs])
-    order, count = np.argsort(times, kind="stable"), 1
+    order = np.argsort(times, kind="stable")
+    count = 1
     for name in dict.fromkeys(name for job in jobs for name in job.resources):
         asks = np.array([job.resources.get(name, 0) for job in jobs], dtype=float)
         if name != "memory_max" and asks.max() > 0:

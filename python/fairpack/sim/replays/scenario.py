@@ -16,8 +16,8 @@ from fairpack.messages.suggestions import closest, quote, suggest
 from fairpack.units import parse_seconds
 
 FEATURES = ("fair", "backfill", "preempt")
-_SPANS = ("start_delay", "stop_delay", "repair")
-_OPTIONAL_SPANS = ("mtbf", "checkpoint")
+_DURATIONS = ("start_delay", "stop_delay", "repair")
+_OPTIONAL_DURATIONS = ("mtbf", "checkpoint")
 # A replay keeps its own record, and a node that is under repair must not be collected.
 _RETENTION = Retention(0, 0, 0, 0, node=10**12, allocation=0, interval=None)
 
@@ -66,11 +66,11 @@ def _checked(key: str, value: Any) -> Any:
         return Cluster(value).config
     if key == "policy":
         return None if value is None else _policy(value)
-    if key in _OPTIONAL_SPANS and value in (None, "never", "none", "off"):
+    if key in _OPTIONAL_DURATIONS and value in (None, "never", "none", "off"):
         return None
-    if key in _SPANS + _OPTIONAL_SPANS:
+    if key in _DURATIONS + _OPTIONAL_DURATIONS:
         seconds = parse_seconds(value, key)
-        if key in _OPTIONAL_SPANS and not seconds:
+        if key in _OPTIONAL_DURATIONS and not seconds:
             raise InputError("must be more than 0", key)
         return seconds
     if key == "seed":
@@ -102,7 +102,8 @@ def _policy(value: object) -> str:
 
 def _with_path(config: Config, path: str, value: Any) -> Config:
     """Sets one value as a settings file would."""
-    *parents, last = steps = path.split(".")
+    steps = path.split(".")
+    *parents, last = steps
     if steps[0] not in Config.__struct_fields__:
         known = (*Scenario.__struct_fields__[1:], "nodes", *Config.__struct_fields__)
         guess = closest(steps[0], known)
@@ -114,8 +115,10 @@ def _with_path(config: Config, path: str, value: Any) -> Config:
         if len(steps) < 3:
             raise InputError('must name a user and a setting, as "users.ana.weight" does', path)
         same = (user for user in users if user["name"] == steps[1] and "pool" not in user)
-        if (branch := next(same, None)) is None:
-            users.append(branch := {"name": steps[1]})
+        branch = next(same, None)
+        if branch is None:
+            branch = {"name": steps[1]}
+            users.append(branch)
         parents = parents[2:]
     for step in parents:
         if not isinstance(branch.get(step), dict):

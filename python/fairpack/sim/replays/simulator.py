@@ -44,7 +44,9 @@ class Attempt(Struct, gc=False):
 
 
 class Simulator:
-    """Everything with one time stamp is given to the cluster together, before one round.
+    """A discrete-event simulation.
+
+    Everything with one time stamp is given to the cluster together, before one round.
 
     `jobs` are in order of `submits`. After `run`, `placements` has the attempt, node and group of
     every allocation, and `released` the exits of those that did not end with their attempt.
@@ -58,7 +60,10 @@ class Simulator:
         scenario: Scenario,
         skips: SkipCounts,
     ) -> None:
-        self.jobs, self.submits, self.scenario, self.skips = jobs, submits, scenario, skips
+        self.jobs = jobs
+        self.submits = submits
+        self.scenario = scenario
+        self.skips = skips
         self.cluster = Cluster(scenario.engine_config())
         self.cluster.add_nodes(nodes)
         self._calls = UnlockedCalls(self.cluster)
@@ -83,7 +88,7 @@ class Simulator:
         self._plan_usage_reports()
 
     def run(self, progress: Callable[[int], object] | None) -> None:
-        """`progress` hears how many jobs have finished since it last heard."""
+        """`progress` is called with the number of jobs that finished since its last call."""
         # Locals and conditional expressions, as this loop runs several times for every job.
         completions = self._completions
         events = self._events
@@ -172,7 +177,8 @@ class Simulator:
         heappush(self._completions, (end, next(self._order), attempt))
 
     def _complete(self, now: float) -> None:
-        completions, ids = self._completions, []
+        completions = self._completions
+        ids = []
         while completions and completions[0][0] == now:
             attempt = heappop(completions)[2]
             if attempt.outcome == "complete":
@@ -192,7 +198,7 @@ class Simulator:
                 exiting.append(allocation.id)
             else:
                 self.released[allocation.id] = now
-        self._later(now + self.scenario.stop_delay, partial(self._exit, exiting))
+        self._add_event(now + self.scenario.stop_delay, partial(self._exit, exiting))
 
     def _exit(self, ids: list[int], now: float) -> None:
         for id in ids:
@@ -207,37 +213,43 @@ class Simulator:
         attempt = self.attempts[self.placements[id][0]]
         if attempt.outcome != "complete":
             return
-        attempt.ended, attempt.outcome = now, outcome
-        worked, interval = now - attempt.began - self.scenario.start_delay, self.scenario.checkpoint
+        attempt.ended = now
+        attempt.outcome = outcome
+        worked = now - attempt.began - self.scenario.start_delay
+        interval = self.scenario.checkpoint
         if interval and worked > 0:
             attempt.kept = worked // interval * interval
             self._remaining[attempt.row] = max(self._remaining[attempt.row] - attempt.kept, 0.0)
 
-    def _later(self, time: float, event: Callable[[float], None]) -> None:
+    def _add_event(self, time: float, event: Callable[[float], None]) -> None:
         heappush(self._events, (time, next(self._order), event))
 
     def _plan_failures(self) -> None:
-        """Drawn ahead, so that all policies meet the same ones. They end, so that every job can."""
-        mtbf, repair, start = self.scenario.mtbf, self.scenario.repair, self.submits[0]
+        """Drawn ahead, so that all policies meet the same ones. They stop, so every job can end."""
+        mtbf = self.scenario.mtbf
+        repair = self.scenario.repair
+        start = self.submits[0]
         if mtbf is None:
             return
         nodes = np.arange(len(self.fleet.ids))
         if len(nodes) * (self._horizon - start) / (mtbf + repair) > MAX_EVENTS:
             raise InputError(f"would give more than the limit of {MAX_EVENTS:,} failures", "mtbf")
-        rng, clocks = np.random.default_rng(self.scenario.seed), np.full(len(nodes), start)
+        rng = np.random.default_rng(self.scenario.seed)
+        times = np.full(len(nodes), start)
         while len(nodes):
-            clocks = clocks + rng.exponential(mtbf, len(nodes))
-            nodes, clocks = nodes[clocks < self._horizon], clocks[clocks < self._horizon]
-            for node, time in zip(nodes.tolist(), clocks.tolist(), strict=True):
-                self._later(time, partial(self._fail, self.fleet.ids[node]))
-            clocks = clocks + repair
+            times = times + rng.exponential(mtbf, len(nodes))
+            nodes = nodes[times < self._horizon]
+            times = times[times < self._horizon]
+            for node, time in zip(nodes.tolist(), times.tolist(), strict=True):
+                self._add_event(time, partial(self._fail, self.fleet.ids[node]))
+            times = times + repair
 
     def _fail(self, node: str, now: float) -> None:
         self.failures += 1
         for id in self.cluster.set_node_status(node, "down", now).ids.tolist():
             self._interrupt(id, "lost", now)
             self.released[id] = now
-        self._later(now + self.scenario.repair, partial(self._repair, node))
+        self._add_event(now + self.scenario.repair, partial(self._repair, node))
 
     def _repair(self, node: str, now: float) -> None:
         self.cluster.set_node_status(node, "ready", now)
@@ -253,28 +265,31 @@ class Simulator:
                 raise InputError(
                     f"needs more than the limit of {MAX_EVENTS:,} reports of use", "trace"
                 )
-            self._later(self.submits[0] + USAGE_INTERVAL, self._report_usage)
+            self._add_event(self.submits[0] + USAGE_INTERVAL, self._report_usage)
 
     def _report_usage(self, now: float) -> None:
         ids: list[int] = []
         used: dict[str, list[float]] = {name: [] for name in self._measured}
         for _, _, attempt in self._completions:
             parts = self.jobs[attempt.row].used
-            for id in attempt.ids if parts and attempt.outcome == "complete" else ():
+            if not parts or attempt.outcome != "complete":
+                continue
+            for id in attempt.ids:
                 ids.append(id)
                 ask = self.submitter.asks[int(self.placements[id][2])]
                 for name, amounts in used.items():
-                    amounts.append(round(ask.get(name, 0) * (parts or {}).get(name, 1.0)))
+                    amounts.append(round(ask.get(name, 0) * parts.get(name, 1.0)))
         if ids:
             self.cluster.report_usage(ids, used, now)
             self.overloaded += USAGE_INTERVAL * len(self.cluster.overloaded())
         if self._completions or now <= self.submits[-1]:
-            self._later(now + USAGE_INTERVAL, self._report_usage)
+            self._add_event(now + USAGE_INTERVAL, self._report_usage)
 
     def _sample(self, now: float) -> float:
         """Collects old records, notes prices and guarantees, and returns when to do so next."""
         self.cluster.gc(now)
         self.samples.append((now, self.cluster.shares()))
         if len(self.samples) > 2 * _SAMPLES:
-            self.samples, self._sample_step = self.samples[::2], 2 * self._sample_step
+            self.samples = self.samples[::2]
+            self._sample_step = 2 * self._sample_step
         return now + self._sample_step

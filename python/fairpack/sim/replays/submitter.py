@@ -25,7 +25,8 @@ class _Service:
     """
 
     def __init__(self, key: Hashable, job: Job) -> None:
-        self.key, self.job = key, job
+        self.key = key
+        self.job = job
         self.groups: dict[str, Group] = {}
         self.rows: dict[str, list[int]] = {}
         self.unfinished = 0
@@ -52,7 +53,8 @@ class Submitter:
         self.asks: list[Ask] = []
         self.groups_of: list[list[Group]] = [[]] * len(jobs)
         self.service_of: dict[int, _Service] = {}
-        self._jobs, self._resources = jobs, fleet.resources
+        self._jobs = jobs
+        self._resources = fleet.resources
         self._kinds, self._kind_counts = np.unique(fleet.capacity, axis=0, return_counts=True)
         self._keeps_users = scenario.has("fair")
         self._keeps_priorities = scenario.has("fair") or scenario.has("preempt")
@@ -92,7 +94,7 @@ class Submitter:
         self.groups_of[row] = []
 
     def retire(self, row: int) -> None:
-        """Notes that a service's row is done with."""
+        """Notes that a service's row has finished."""
         service = self.service_of.pop(row)
         service.unfinished -= 1
         if not service.unfinished:
@@ -117,7 +119,8 @@ class Submitter:
             if self._is_counted(name)
         }
         groups = []
-        for part, copies in self._split(ask, job.count) if job.divisible else [(ask, 1)]:
+        parts = self._split(ask, job.count) if job.divisible else [(ask, 1)]
+        for part, copies in parts:
             groups.append(Group(str(len(self.asks)), copies * job.count, part, job.constraints))
             self.asks.append(part)
         return groups

@@ -60,8 +60,10 @@ class Summary(Struct, frozen=True):
 def summarise(
     history: History, skipped: list[Skipped], node_failures: int, overloaded: float
 ) -> Summary:
-    duration, nodes = history.end_time - history.start_time, len(history.fleet.ids)
-    done, work = np.flatnonzero(history.is_done), history.work
+    duration = history.end_time - history.start_time
+    nodes = len(history.fleet.ids)
+    done = np.flatnonzero(history.is_done)
+    work = history.work
     seconds = np.minimum(history.held_until, history.end_time) - history.held_from
     held = seconds @ history.asks[history.ask]
     utilisation = held / history.fleet.capacity.sum(axis=0) / (duration or 1)
@@ -77,7 +79,9 @@ def summarise(
         skipped=skipped,
         duration=duration,
         utilisation=dict(zip(history.fleet.resources, utilisation.tolist(), strict=True)),
-        fragmentation=dict(zip(history.fleet.resources, _stranded(history).tolist(), strict=True)),
+        fragmentation=dict(
+            zip(history.fleet.resources, _fragmentation(history).tolist(), strict=True)
+        ),
         preemptions=int(history.preemptions.sum()),
         node_failures=node_failures,
         restarts=int(history.restarts.sum()),
@@ -101,7 +105,8 @@ def is_heavy(history: History) -> np.typing.NDArray[np.bool_]:
 
 class _Cohorts:
     def __init__(self, history: History, work: Floats) -> None:
-        self._history, self._work = history, work
+        self._history = history
+        self._work = work
 
     def by(self, keys: Ints) -> dict[int, Cohort]:
         rows = np.flatnonzero(self._history.is_done)
@@ -142,7 +147,7 @@ def _size_name(size: int) -> str:
     return f"{4 ** (size - 1) + 1}-{4**size} cores" if size else "1 core"
 
 
-def _stranded(history: History) -> Floats:
+def _fragmentation(history: History) -> Floats:
     """The part of each resource that is free on nodes where a typical allocation does not fit.
 
     Typical means drawn from the commonest asks. Nodes too small for it when empty do not count.
@@ -154,7 +159,8 @@ def _stranded(history: History) -> Floats:
     distinct, same = np.unique(history.asks, axis=0, return_inverse=True)
     counts = np.bincount(same.ravel()[history.ask])
     typical = np.argsort(-counts, kind="stable")[:_FRAGMENTATION_ASKS]
-    asks, weights = distinct[typical], counts[typical] / counts[typical].sum()
+    asks = distinct[typical]
+    weights = counts[typical] / counts[typical].sum()
     marks = np.linspace(history.start_time, history.end_time, 2 * _FRAGMENTATION_SAMPLES + 1)
     middles = marks[1::2]
     for time in middles:

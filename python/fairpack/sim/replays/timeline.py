@@ -29,7 +29,8 @@ class Timeline(Struct, frozen=True):
 
 
 def timeline(history: History, samples: Sequence[tuple[float, dict[str, PoolShares]]]) -> Timeline:
-    edges, capacity = _edges(history, STEPS), history.fleet.capacity.sum(axis=0)
+    edges = _edges(history, STEPS)
+    capacity = history.fleet.capacity.sum(axis=0)
     work = np.bincount(history.user, history.work)
     heaviest = np.argsort(-work, kind="stable")[:MAX_USERS]
     rank = np.full(len(work), len(heaviest))
@@ -66,7 +67,8 @@ def step_means(
     edges: Floats, starts: Floats, ends: Floats, weights: Floats, groups: Ints, size: int
 ) -> Floats:
     """For each group and step, the mean over time of the weights whose intervals are open."""
-    steps, width = len(edges) - 1, edges[1] - edges[0]
+    steps = len(edges) - 1
+    width = edges[1] - edges[0]
     points = np.clip((np.concatenate([starts, ends]) - edges[0]) / width, 0, steps)
     changes = np.concatenate([weights, -weights])
     step = np.minimum(points.astype(np.int64), steps - 1)
@@ -85,7 +87,8 @@ def _edges(history: History, steps: int) -> Floats:
 
 def _held(history: History, edges: Floats, groups: Ints, size: int) -> Floats:
     """Mean amounts by resource, group and step. `groups` has an entry for each allocation."""
-    starts, ends = history.held_from, history.held_until
+    starts = history.held_from
+    ends = history.held_until
     asks = history.asks[history.ask].T
     return np.stack([step_means(edges, starts, ends, ask, groups, size) for ask in asks])
 
@@ -130,8 +133,9 @@ def _prices(
     for time, pools in samples:
         for pool in pools.values():
             prefix = "" if pool.pool == "default" else f"{pool.pool}/"
-            for name in (name for name in resources if name in pool.prices):
-                seen.setdefault(prefix + name, []).append((time, pool.prices[name]))
+            for name in resources:
+                if name in pool.prices:
+                    seen.setdefault(prefix + name, []).append((time, pool.prices[name]))
     return {
         name: np.interp(times, *np.transpose(points)).round(4).tolist()
         for name, points in seen.items()

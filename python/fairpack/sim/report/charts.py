@@ -13,7 +13,7 @@ from fairpack.sim.report.markup import Content, Markup, tag
 COLOURS = 8
 SHADES = 8
 _SIDE = 1000
-_TIME_UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+_TIME_UNITS = ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s"))
 
 
 class Axis(NamedTuple):
@@ -43,7 +43,7 @@ def time_axis(seconds: float) -> Axis:
     size, unit = next((pair for pair in _TIME_UNITS if seconds >= 3 * pair[0]), _TIME_UNITS[-1])
     step = _round_step(seconds / size / 4.5)
     marks = np.arange(0, 0.95 * seconds / size, step).tolist()
-    return Axis(seconds, [(mark * size, f"{mark:,g} {unit}" if mark else "0") for mark in marks])
+    return Axis(seconds, [(mark * size, f"{mark:,g}{unit}" if mark else "0") for mark in marks])
 
 
 def plot(label: str, x: Axis, y: Axis, *marks: Content, kind: str = "") -> Markup:
@@ -60,7 +60,8 @@ def plot(label: str, x: Axis, y: Axis, *marks: Content, kind: str = "") -> Marku
 
 def line(x: Axis, y: Axis, xs: ArrayLike, ys: ArrayLike, colour: int, kind: str = "line") -> Markup:
     """`kind` is "line", "dashed", or "area" for a line with a fill below it."""
-    across, down = x.scale(xs).tolist(), (_SIDE - y.scale(ys)).tolist()
+    across = x.scale(xs).tolist()
+    down = (_SIDE - y.scale(ys)).tolist()
     points = " ".join(map("{},{}".format, across, down))
     stroke = tag(f"polyline.{kind}.c{colour % COLOURS}", points=points)
     if kind != "area":

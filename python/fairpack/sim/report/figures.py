@@ -4,21 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import asdict
 
+from fairpack.messages.wording import duration
 from fairpack.sim.replays.summary import Cohort, Summary
 
 COHORT_HEADINGS = ["jobs", "work", "wait p50", "p90", "p99", "slowdown p50", "p90", "p99"]
-_UNITS = ((2 * 86_400, 86_400, "d"), (5400, 3600, "h"), (90, 60, "min"), (0, 1, "s"))
 _NOTHING = "-"
 
 
 def number(value: float) -> str:
     """To about two significant digits, but with all of the whole part."""
     return f"{value:,.0f}" if value >= 9.95 else f"{value:.1f}".removesuffix(".0")
-
-
-def duration(seconds: float) -> str:
-    size, unit = next((size, unit) for least, size, unit in _UNITS if seconds >= least)
-    return f"{number(seconds / size)} {unit}"
 
 
 def percent(part: float) -> str:
@@ -34,7 +29,9 @@ def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
             rows.append([label, *map(cell, summaries)])
 
     def add_waits(label: str, cohorts: list[Cohort | None], *parts: str) -> None:
-        for part in parts if any(cohorts) else ():
+        if not any(cohorts):
+            return
+        for part in parts:
             cells = [duration(getattr(each.wait, part)) if each else _NOTHING for each in cohorts]
             rows.append([f"{label} {part}", *cells])
 

@@ -26,8 +26,8 @@ def tag(selector: str, /, *content: Content, **attributes: object) -> Markup:
     name, *classes = selector.split(".")
     if classes:
         attributes["class"] = " ".join(classes)
-    spelt = (f' {key.replace("_", "-")}="{_text(str(value))}"' for key, value in attributes.items())
-    return Markup(f"<{name}{''.join(spelt)}>{_joined(content)}</{name}>")
+    pairs = (f' {key.replace("_", "-")}="{_text(str(value))}"' for key, value in attributes.items())
+    return Markup(f"<{name}{''.join(pairs)}>{_joined(content)}</{name}>")
 
 
 def section(title: str, note: str, *content: Content) -> Markup:

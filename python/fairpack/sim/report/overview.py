@@ -1,4 +1,4 @@
-"""A plan in brief, for a terminal or a page: like work is gathered, and the largest comes first."""
+"""A plan in brief, for a terminal or a page: similar work is grouped, largest first."""
 
 from collections import Counter, defaultdict
 from functools import cache
@@ -31,12 +31,14 @@ class Waiting(NamedTuple):
 
     @property
     def title(self) -> str:
-        first, others = self.entries[0], len(self.entries) - 1
+        first = self.entries[0]
+        others = len(self.entries) - 1
         return f"{first.job}.{first.group}" + (f" and {others:,} like it" if others else "")
 
     @property
     def ask(self) -> str:
-        copies, each = wording.counted(self.copies, "copy", "copies"), self.entries[0].resources
+        copies = wording.counted(self.copies, "copy", "copies")
+        each = self.entries[0].resources
         return f"{copies} of {wording.amounts(each)}" if each else copies
 
     def explain(self, cluster: Cluster) -> tuple[Explanation, GroupExplanation]:
@@ -56,13 +58,14 @@ def batches(allocations: Allocations) -> list[Batch]:
 
 
 def waiting(cluster: Cluster) -> list[Waiting]:
-    job_of, kinds = cache(cluster.job), defaultdict(list)
+    job_of = cache(cluster.job)
+    kinds = defaultdict(list)
     for entry in cluster.queue():
-        kinds[repr(_likeness(entry, job_of(entry.job)))].append(entry)
+        kinds[repr(_grouping_key(entry, job_of(entry.job)))].append(entry)
     return sorted(map(Waiting, kinds.values()), key=lambda kind: -kind.copies)
 
 
-def _likeness(entry: QueueEntry, job: Job) -> object:
+def _grouping_key(entry: QueueEntry, job: Job) -> object:
     group = next(group for group in job.groups if group.name == entry.group)
     rules = [*job.constraints, *group.constraints]
     counts_copies = any(rule.operator.startswith(("distinct_", "same_")) for rule in rules)

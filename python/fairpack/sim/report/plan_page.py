@@ -23,7 +23,8 @@ _GROUPS = 200
 
 
 def write_plan_report(path: FilePath, cluster: Cluster, plan: Plan, *, counts_mhz: bool) -> None:
-    part_of, waiting = partial(wording.part_of, counts_mhz=counts_mhz), overview.waiting(cluster)
+    part_of = partial(wording.part_of, counts_mhz=counts_mhz)
+    waiting = overview.waiting(cluster)
     nodes = cluster.nodes()
     counts = {"nodes": len(nodes), "placed": len(plan.placed), "waiting": plan.waiting}
     if plan.stopped:
@@ -107,7 +108,7 @@ def _nodes(
             "div.card",
             tag("h3", node.id, tag("small", _state(node))),
             _bars(cluster.utilisation(node.id), colours, part_of),
-            tag("p.note", wording.tally(held) or "empty"),
+            tag("p.note", wording.with_counts(held) or "empty"),
         )
 
     return section(
@@ -138,7 +139,7 @@ def _map(cluster: Cluster, nodes: list[Node]) -> Markup:
 def _placed(plan: Plan) -> Markup:
     batches = overview.batches(plan.placed)
     rows = (
-        [name, user, f"{nodes.total():,}", wording.tally(nodes)]
+        [name, user, f"{nodes.total():,}", wording.with_counts(nodes)]
         for name, user, _, nodes in batches[:_GROUPS]
     )
     is_cut = len(batches) > _GROUPS

@@ -6,6 +6,7 @@ import numpy as np
 
 from fairpack.errors import InputError
 from fairpack.formats.text import FilePath
+from fairpack.messages.wording import duration
 from fairpack.sim.replays import Replay, history_of
 from fairpack.sim.replays.summary import is_heavy
 from fairpack.sim.replays.timeline import MAX_NODE_ROWS, node_map
@@ -15,8 +16,10 @@ from fairpack.sim.report.markup import Content, Markup, section, table, tag, til
 
 _CHARTED_USERS = 5
 _LISTED_USERS = 200
-_LIGHT, _HEAVY = 2, 1  # colours
-_WAIT_TICKS = {"1 s": 1, "1 min": 60, "1 h": 3600, "1 d": 86_400, "30 d": 30 * 86_400}
+# colours
+_LIGHT = 2
+_HEAVY = 1
+_WAIT_TICKS = (1, 60, 3600, 86_400, 30 * 86_400)
 
 
 def write_report(path: FilePath, replays: Replay | Iterable[Replay]) -> None:
@@ -49,7 +52,7 @@ class _Page:
         ]
         reasons = dict.fromkeys(str(reason) for each in summaries for reason in each.skipped)
         skipped = tag("p.note", f"Rows left out: {'; '.join(reasons)}.") if reasons else None
-        return tiles([*facts, ("simulated", figures.duration(self.time.top))]), skipped
+        return tiles([*facts, ("simulated", duration(self.time.top))]), skipped
 
     def who_waits(self) -> Markup:
         sides = {
@@ -57,14 +60,15 @@ class _Page:
             "Heavy users": ([run.summary.heavy for run in self.runs], _HEAVY),
         }
         means = (each.wait.mean for cohorts, _ in sides.values() for each in cohorts if each)
-        longest, cards = max(means, default=0) or 1, []
+        longest = max(means, default=0) or 1
+        cards = []
         for title, (cohorts, colour) in sides.items():
             present = [(run, each) for run, each in zip(self.runs, cohorts, strict=True) if each]
             rows = [
                 [
                     *(run.name, charts.bar(each.wait.mean / longest, colour)),
-                    tag("b", figures.duration(each.wait.mean)),
-                    *map(figures.duration, (each.wait.p50, each.wait.p90)),
+                    tag("b", duration(each.wait.mean)),
+                    *map(duration, (each.wait.p50, each.wait.p90)),
                 ]
                 for run, each in present
             ]
@@ -80,8 +84,9 @@ class _Page:
     def distribution(self) -> Markup:
         longest = max(run.summary.all.wait.max if run.summary.all else 0 for run in self.runs)
         top = float(np.log1p(max(longest, 100))) * 1.04
-        ticks = [(float(np.log1p(seconds)), label) for label, seconds in _WAIT_TICKS.items()]
-        x, y = Axis(top, [tick for tick in ticks if tick[0] < 0.97 * top]), charts.percent_axis()
+        ticks = [(float(np.log1p(seconds)), duration(seconds)) for seconds in _WAIT_TICKS]
+        x = Axis(top, [tick for tick in ticks if tick[0] < 0.97 * top])
+        y = charts.percent_axis()
         xs = np.linspace(0, top, 160)
 
         def draw(run: Replay) -> Markup:
@@ -89,7 +94,8 @@ class _Page:
             heavy = is_heavy(history)
             lines = []
             for chosen, colour in ((heavy, _HEAVY), (~heavy, _LIGHT)):
-                if len(waits := np.sort(history.wait[chosen & history.is_done])):
+                waits = np.sort(history.wait[chosen & history.is_done])
+                if len(waits):
                     started = np.searchsorted(waits, np.expm1(xs), side="right") / len(waits)
                     lines.append(charts.line(x, y, xs, started, colour, "bold"))
             return charts.plot("distribution of waits", x, y, lines)
@@ -131,7 +137,8 @@ class _Page:
         y = Axis(y.top, y.ticks[-1:])
 
         def strip(run: Replay, at: int, user: str) -> Markup:
-            share, guarantee = run.timeline.shares.get(user), run.timeline.guarantees.get(user)
+            share = run.timeline.shares.get(user)
+            guarantee = run.timeline.guarantees.get(user)
             x = self.time if user == users[-1] else Axis(self.time.top)
             marks = [self._series(run, y, share, at, "area")] if share else []
             if guarantee:
@@ -192,7 +199,9 @@ class _Page:
         names = names[: charts.COLOURS]
         peak = max((max(each) for run in self.runs for each in pick(run).values()), default=1)
         scale = y or charts.percent_axis(max(peak, 1), ticks=2 if peak <= 1 else 4)
-        kind = "bold" if y else "area" if len(names) == 1 else "line"
+        kind = "area" if len(names) == 1 else "line"
+        if y:
+            kind = "bold"
 
         def draw(run: Replay) -> Markup:
             series = [(at, pick(run)[name]) for at, name in enumerate(names) if name in pick(run)]

@@ -25,7 +25,7 @@ from fairpack.sim.whatif.converge import Changes, Converger, Shortfalls
 from fairpack.sim.whatif.stranded import Stranded, newly_stranded
 
 # The default search places about this many allocations in all.
-_ALLOWANCE = 1_500_000
+_DEFAULT_BUDGET = 1_500_000
 
 
 class Purchase(Struct, frozen=True):
@@ -55,7 +55,10 @@ class Fleet(Struct, frozen=True):
     @property
     def counts(self) -> dict[str, int]:
         """New nodes by type."""
-        return dict(sum((Counter({p.type: p.count}) for p in self.purchases), Counter[str]()))
+        counts: Counter[str] = Counter()
+        for purchase in self.purchases:
+            counts[purchase.type] += purchase.count
+        return dict(counts)
 
     @property
     def ok(self) -> bool:
@@ -96,7 +99,7 @@ def size_for(
     survive: str | None,
     budget: float,
 ) -> Fleet:
-    """`known` is what waited before the jobs were submitted to the converger."""
+    """`known` is what waited before the jobs were submitted."""
     if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 <= budget <= 1e6:
         raise InputError(f"must be a number from 0 to 1e6, not {budget!r:.60}", "budget")
     catalog = NodeCatalog(converger.cluster, _listed(node_types), survive)
@@ -104,32 +107,33 @@ def size_for(
         cause = f"nodes of type {name!r} have no room for the system job {job!r}"
         warnings.warn(f"{cause}, and so are not bought", FairpackWarning, stacklevel=3)
     evaluator = FleetEvaluator(converger, catalog)
-    order, lower_bound = _search(evaluator, budget * _ALLOWANCE)
+    counts, lower_bound = _search(evaluator, budget * _DEFAULT_BUDGET)
     old = {key: each for key, each in known.items() if each.job in catalog.per_node}
-    return _describe(evaluator, order, lower_bound, old)
+    return _describe(evaluator, counts, lower_bound, old)
 
 
-def _search(evaluator: FleetEvaluator, allowance: float) -> tuple[Counts, float]:
-    """Losses are dear to try, so the mix of types is first settled without them."""
+def _search(evaluator: FleetEvaluator, budget: float) -> tuple[Counts, float]:
+    """Losses are slow to try, so the mix of types is first settled without them."""
     catalog = evaluator.catalog
-    search = Search(evaluator, allowance, with_losses=False)
+    search = Search(evaluator, budget, with_losses=False)
     waiting = evaluator.waiting((0,) * len(catalog.variants))
     demand = catalog.demand(waiting)
-    order = search.first(np.round(demand.best_mix()) if len(demand.counts) else ())
+    counts = search.first(np.round(demand.best_mix()) if len(demand.counts) else ())
     if evaluator.unplaceable:
         demand = catalog.demand(evaluator.placeable(None, waiting))
-    floor = _lower_bound(evaluator, demand, with_losses=False)
-    mixes = search.rank(demand, catalog.cost(order) if catalog.cost(order) > floor else 0)
-    order = search.improve(order, mixes, floor)
+    bound = _lower_bound(evaluator, demand, with_losses=False)
+    mixes = search.rank(demand, catalog.cost(counts) if catalog.cost(counts) > bound else 0)
+    counts = search.improve(counts, mixes, bound)
     if catalog.target is None:
-        return order, floor
+        return counts, bound
 
-    search, margin = Search(evaluator, allowance / 2, with_losses=True), _margin(catalog)
-    counts = (catalog.count(order, option) for option in range(len(catalog.options)))
-    order = search.first(round(count * margin) for count in counts)
-    floor = max(floor, _lower_bound(evaluator, demand, with_losses=True))
+    search = Search(evaluator, budget / 2, with_losses=True)
+    margin = _margin(catalog)
+    mix = (catalog.count(counts, option) for option in range(len(catalog.options)))
+    counts = search.first(round(count * margin) for count in mix)
+    bound = max(bound, _lower_bound(evaluator, demand, with_losses=True))
     mixes = [np.ceil(mix * margin).astype(np.int64) for mix in mixes]
-    return search.improve(search.shrink(order), mixes, floor), floor
+    return search.improve(search.shrink(counts), mixes, bound), bound
 
 
 def _listed(given: NodeType | Iterable[NodeType]) -> list[NodeType]:
@@ -144,21 +148,22 @@ def _listed(given: NodeType | Iterable[NodeType]) -> list[NodeType]:
 
 
 def _margin(catalog: NodeCatalog) -> float:
-    """Of k domains, the dearest is at least a kth of the fleet."""
+    """Of k domains, the most expensive holds at least 1/k of the cost."""
     domains = len(set(catalog.values))
     is_fixed = catalog.target is not None and "node.unique." not in catalog.target
     return domains / (domains - 1) if is_fixed and domains > 1 else 1.0
 
 
 def _lower_bound(evaluator: FleetEvaluator, demand: Demand, *, with_losses: bool) -> float:
-    catalog, cluster = evaluator.catalog, evaluator.converger.cluster
+    catalog = evaluator.catalog
+    cluster = evaluator.converger.cluster
     must_survive = with_losses and all(loss is None for loss, _ in evaluator.unplaceable)
     if not catalog.options:
         return 0.0
     if not nodes_by(cluster, "${node.pool}"):
         bound = demand.lower_bound()
         if must_survive and bound:
-            # What is left must do, even after the loss of the dearest domain or the dearest node.
+            # What is left must be enough after losing the most expensive domain or node.
             bound = demand.round_up(max(bound * _margin(catalog), bound + demand.one_node()))
         return bound
     with cluster.trial():
@@ -180,7 +185,8 @@ def _lower_bound(evaluator: FleetEvaluator, demand: Demand, *, with_losses: bool
 
 def _spare_room(evaluator: FleetEvaluator) -> Floats:
     """What is free, or may be freed by the next round."""
-    cluster, vector = evaluator.converger.cluster, evaluator.catalog.vector
+    cluster = evaluator.converger.cluster
+    vector = evaluator.catalog.vector
     nodes = [node for each in nodes_by(cluster, "${node.pool}").values() for node in each]
     stopped = cluster.schedule(now=evaluator.converger.now, dry_run=True).stopped
     outdated = {key[0] for key, each in evaluator.converger.shortfalls().items() if each.outdated}
@@ -190,23 +196,22 @@ def _spare_room(evaluator: FleetEvaluator) -> Floats:
 
 
 def _describe(
-    evaluator: FleetEvaluator, order: Counts, lower_bound: float, known: Shortfalls
+    evaluator: FleetEvaluator, counts: Counts, lower_bound: float, known: Shortfalls
 ) -> Fleet:
-    catalog, converger = evaluator.catalog, evaluator.converger
+    catalog = evaluator.catalog
+    converger = evaluator.converger
 
     def with_reasons(loss: str | None, work: list[Stranded]) -> list[Stranded]:
         return [replace(each, why=evaluator.unplaceable[loss, work_key(each)].why) for each in work]
 
-    with evaluator.with_nodes(order) as changes:
+    with evaluator.with_nodes(counts) as changes:
         unplaced = with_reasons(None, newly_stranded(changes, known))
-        losses = (
-            []
-            if catalog.target is None
-            else try_losses(converger, catalog.target, changes.shortfalls)
-        )
+        losses = []
+        if catalog.target is not None:
+            losses = try_losses(converger, catalog.target, changes.shortfalls)
         utilisation = converger.cluster.utilisation()
     hurt = [replace(x, stranded=with_reasons(x.value, x.stranded)) for x in losses if x.stranded]
-    nodes = catalog.nodes(order)
+    nodes = catalog.nodes(counts)
     bought: dict[int, list[Node]] = {}
     for at, node in nodes:
         bought.setdefault(id(catalog.types[at]), []).append(node)

@@ -1,4 +1,4 @@
-"""What each node type options in each place, as the scheduler itself sees it."""
+"""What can be bought: the room of each node type in each place, as the scheduler sees it."""
 
 import heapq
 import itertools
@@ -33,7 +33,7 @@ class NodeCatalog:
     """
 
     def __init__(self, cluster: Cluster, types: Sequence[NodeType], survive: str | None) -> None:
-        self._taken = {node.id for node in cluster.nodes()}
+        self._used_ids = {node.id for node in cluster.nodes()}
         scratch = Cluster(cluster.config)
         variants = _variants(scratch, types)
         self.target = None if survive is None else _target(cluster, variants, survive)
@@ -59,7 +59,8 @@ class NodeCatalog:
         self.resources = sorted({name for each in free for name in each} - _unchecked(cluster))
         self._group_into_options(np.array([self.vector(each) for each in free]))
         self.values: list[str | None] = [node.id for node in self.variants]
-        self._head_start = np.zeros(len(usable))
+        # What each variant's failure domain already holds, counted in nodes of that variant.
+        self._existing = np.zeros(len(usable))
         if self.target is not None:
             self._note_domains(cluster, scratch, self.target)
 
@@ -77,22 +78,27 @@ class NodeCatalog:
             key = id(kind), rooms[at].tobytes(), self._copies[:, at].tobytes()
             options.setdefault(key, []).append(at)
         self.options = list(options.values())
-        self._samples = [variants[0] for variants in self.options]
-        self.room = rooms[self._samples].reshape(len(self.options), len(self.resources)).clip(0)
-        self.option_prices = self.prices[self._samples]
+        self._representatives = [variants[0] for variants in self.options]
+        self.room = (
+            rooms[self._representatives].reshape(len(self.options), len(self.resources)).clip(0)
+        )
+        self.option_prices = self.prices[self._representatives]
 
     def _note_domains(self, cluster: Cluster, scratch: Cluster, target: str) -> None:
         """New nodes go where there is least, so that no one loss is larger than it must be."""
         value_of = {n: value for value, nodes in nodes_by(scratch, target).items() for n in nodes}
         self.values = [value_of[node.id] for node in self.variants]
-        present, there = nodes_by(cluster, target), {}
+        present = nodes_by(cluster, target)
+        usable_in = {}
         for value in set(self.values):
             each = (cluster.utilisation(node) for node in present.get(value, ()))
             usable = [self.vector({name: u.usable for name, u in uses.items()}) for uses in each]
-            there[value] = sum(usable, np.zeros(len(self.resources)))
+            usable_in[value] = sum(usable, np.zeros(len(self.resources)))
         for variants, room in zip(self.options, self.room, strict=True):
-            for at in variants if room.any() else ():
-                self._head_start[at] = (there[self.values[at]][room > 0] / room[room > 0]).min()
+            if not room.any():
+                continue
+            for at in variants:
+                self._existing[at] = (usable_in[self.values[at]][room > 0] / room[room > 0]).min()
 
     def vector(self, amounts: Amounts) -> NDArray[np.float64]:
         return np.array([amounts.get(name, 0) for name in self.resources], dtype=np.float64)
@@ -103,72 +109,73 @@ class NodeCatalog:
             row = self._row_of.get((work.job, work.group))
             if row is None:
                 return np.zeros(len(self.options))
-            return self._copies[row, self._samples].astype(np.float64)
+            return self._copies[row, self._representatives].astype(np.float64)
         ask = self.vector(work.resources)
         by_room = np.floor(self.room[:, ask > 0] / ask[ask > 0]).min(axis=1, initial=work.count)
-        in_pool = [work.pool == self.variants[at].pool for at in self._samples]
+        in_pool = [work.pool == self.variants[at].pool for at in self._representatives]
         return np.where(in_pool, by_room, 0)
 
     def demand(self, work: Sequence[Stranded]) -> Demand:
         """The part of `work` that some option can take."""
-        copies = np.array([self.copies(each) for each in work]).reshape(
-            len(work), len(self.options)
-        )
+        copies = np.array([self.copies(each) for each in work])
+        copies = copies.reshape(len(work), len(self.options))
         asks = np.array([self.vector(each.resources) for each in work])
         asks = asks.reshape(len(work), len(self.resources))
-        counts = np.array([each.count for each in work], dtype=np.float64)
-        fits = copies.any(axis=1) & (counts > 0)
-        return Demand(counts[fits], asks[fits], copies[fits], self.room, self.option_prices)
+        wanted = np.array([each.count for each in work], dtype=np.float64)
+        fits = copies.any(axis=1) & (wanted > 0)
+        return Demand(wanted[fits], asks[fits], copies[fits], self.room, self.option_prices)
 
-    def cost(self, order: Counts) -> float:
-        return float(self.prices @ order) if order else 0.0
+    def cost(self, counts: Counts) -> float:
+        return float(self.prices @ counts) if counts else 0.0
 
-    def count(self, order: Counts, option: int) -> int:
-        return sum(order[at] for at in self.options[option])
+    def count(self, counts: Counts, option: int) -> int:
+        return sum(counts[at] for at in self.options[option])
 
-    def adjust(self, order: Counts, option: int, change: int) -> Counts:
+    def adjust(self, counts: Counts, option: int, change: int) -> Counts:
         """Adds nodes of an option where there are fewest, or drops them where there are most."""
-        counts, sign = list(order), 1 if change > 0 else -1
+        adjusted = list(counts)
+        sign = 1 if change > 0 else -1
         spent: Counter[str | None] = Counter()
-        for value, price, count in zip(self.values, self.prices, order, strict=True):
+        for value, price, count in zip(self.values, self.prices, counts, strict=True):
             spent[value if self.target else None] += price * count
+        # The sign makes it a min-heap for adding, and a max-heap for dropping.
         heap = [
-            (sign * (counts[at] + self._head_start[at]), sign * spent[self.values[at]], sign * at)
+            (sign * (counts[at] + self._existing[at]), sign * spent[self.values[at]], sign * at)
             for at in self.options[option]
             if change > 0 or counts[at]
         ]
         heapq.heapify(heap)
         for _ in range(abs(change)):
-            level, tie, at = heapq.heappop(heap)
-            counts[abs(at)] += sign
-            if counts[abs(at)]:
-                heapq.heappush(heap, (level + 1, tie, at))
-        return tuple(counts)
+            level, tie_break, signed_at = heapq.heappop(heap)
+            at = abs(signed_at)
+            adjusted[at] += sign
+            if adjusted[at]:
+                heapq.heappush(heap, (level + 1, tie_break, signed_at))
+        return tuple(adjusted)
 
-    def nodes(self, order: Counts, mark: str = "") -> list[tuple[int, Node]]:
-        """The order's nodes, each with its variant: type by type, the places taking turns."""
+    def nodes(self, counts: Counts, suffix: str = "") -> list[tuple[int, Node]]:
+        """The nodes to buy, each with its variant: type by type, the places taking turns."""
         found = []
-        for name, group in itertools.groupby(range(len(order)), lambda at: self.types[at].node.id):
-            turns = sorted((turn, at) for at in group for turn in range(order[at]))
-            ids = zip(turns, self._free_ids(name + mark), strict=False)
+        for name, group in itertools.groupby(range(len(counts)), lambda at: self.types[at].node.id):
+            turns = sorted((turn, at) for at in group for turn in range(counts[at]))
+            ids = zip(turns, self._free_ids(name + suffix), strict=False)
             found += [(at, replace(self.variants[at], id=id)) for (_, at), id in ids]
         return found
 
     def _free_ids(self, stem: str) -> Iterator[str]:
         ids = (f"{stem}-{number}" for number in itertools.count(1))
-        return (id for id in ids if id not in self._taken)
+        return (id for id in ids if id not in self._used_ids)
 
 
 def _variants(scratch: Cluster, types: Sequence[NodeType]) -> list[tuple[NodeType, Node]]:
-    """Those of a type stand together, though it may be given in several parts."""
+    """The variants of a type are adjacent, even if the type is given in several parts."""
     for at, kind in enumerate(types):
         try:
             with scratch.trial():
                 scratch.add_nodes(kind.node)
         except InputError as error:
-            raise InputError(
-                error.cause, error.field.replace("nodes[0]", f"node_types[{at}]")
-            ) from None
+            field = error.field.replace("nodes[0]", f"node_types[{at}]")
+            raise InputError(error.cause, field) from None
     variants: dict[str, list[tuple[NodeType, Node]]] = {}
     count = itertools.count(1)
     for at, kind in enumerate(types):

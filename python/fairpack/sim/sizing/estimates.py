@@ -59,24 +59,28 @@ class Demand:
         share = np.maximum(self._shares.max(axis=2), _NOISE)
         fits = self.copies > 0
         cheapest = np.where(fits, share * self.prices, np.inf).argmin(axis=1)
-        options, mixes = np.flatnonzero(fits.any(axis=0)), {}
+        options = np.flatnonzero(fits.any(axis=0))
+        mixes = {}
         for first in options:
-            takers = (
+            partners = (
                 options[fits[~fits[:, first]][:, options].any(axis=0)] if pairs else options[:0]
             )
-            takers = takers[np.argsort(self.prices[takers], kind="stable")][:_PARTNERS]
-            for rest in (cheapest, *(np.where(fits[:, o], o, cheapest) for o in takers)):
+            partners = partners[np.argsort(self.prices[partners], kind="stable")][:_PARTNERS]
+            for rest in (cheapest, *(np.where(fits[:, o], o, cheapest) for o in partners)):
                 mix = self._nodes_for(np.where(fits[:, first], first, rest))
                 mixes[mix.tobytes()] = mix
         return sorted(mixes.values(), key=lambda mix: float(mix @ self.prices))
 
     def _nodes_for(self, chosen: NDArray[np.intp]) -> NDArray[np.int64]:
         """By option, if each group goes wholly to the one `chosen` for it."""
-        groups, nodes = np.arange(len(self.counts)), np.zeros(len(self.prices))
+        groups = np.arange(len(self.counts))
+        nodes = np.zeros(len(self.prices))
         alone = self.counts / self.copies[groups, chosen]
         for option in np.unique(chosen):
-            mine = chosen == option
-            nodes[option] = max(alone[mine].max(), *self.counts[mine] @ self._shares[mine, option])
+            in_option = chosen == option
+            nodes[option] = max(
+                alone[in_option].max(), *self.counts[in_option] @ self._shares[in_option, option]
+            )
         return np.ceil(nodes * (1 - _NOISE)).astype(np.int64)
 
     def rough_cost(self) -> float:
@@ -93,19 +97,19 @@ class Demand:
         if not len(self.counts):
             return 0.0
         pure = np.where(self.copies[:, :, None] > 0, self._shares * self.prices[:, None], np.inf)
-        worths = [self._solution[0], *pure.min(axis=1).T]
+        values = [self._solution[0], *pure.min(axis=1).T]
         if spare is not None:
-            return self.round_up(max(self._beyond(spare, worth) for worth in worths))
+            return self.round_up(max(self._value_beyond(spare, value) for value in values))
         each = np.where(self.copies > 0, self.prices / self.copies.clip(1), np.inf).min(axis=1)
         bounds = [
-            *(self.counts @ worth for worth in worths),
+            *(self.counts @ value for value in values),
             *(self.counts * each),
             self.one_node(),
         ]
         return self.round_up(max(*map(float, bounds), self._packing_bound()))
 
     def one_node(self) -> float:
-        """The price of a node for the group that is dearest to find one for."""
+        """The price of a node for the group whose cheapest node is the most expensive."""
         return float(np.where(self.copies > 0, self.prices, np.inf).min(axis=1).max())
 
     def round_up(self, cost: float) -> float:
@@ -127,16 +131,17 @@ class Demand:
         charges = np.einsum("god,od->go", self._shares, weights * self.prices[:, None])
         return np.where(fits, charges, np.inf).min(axis=1), mix
 
-    def _beyond(self, spare: Floats, worth: Floats) -> float:
-        """The worth that is left when the spare room has taken the most that it could."""
+    def _value_beyond(self, spare: Floats, value: Floats) -> float:
+        """The value left once the spare room takes all it can: a fractional knapsack."""
         is_candidate = (self.asks <= spare).all(axis=1)
-        values, most = (self.counts * worth)[is_candidate], []
+        totals = (self.counts * value)[is_candidate]
+        most = []
         for asks, room in zip(self.asks[is_candidate].T, spare, strict=True):
             sizes = self.counts[is_candidate] * asks + _NOISE
-            order = np.argsort(-values / sizes, kind="stable")
-            taken = np.cumsum([0, *sizes[order]]), np.cumsum([0, *values[order]])
+            order = np.argsort(-totals / sizes, kind="stable")
+            taken = np.cumsum([0, *sizes[order]]), np.cumsum([0, *totals[order]])
             most.append(np.interp(room + _NOISE * (len(sizes) + 1), *taken))
-        return float(self.counts @ worth - min(most, default=values.sum()))
+        return float(self.counts @ value - min(most, default=totals.sum()))
 
     def _packing_bound(self) -> float:
         """As if every node had the largest room of any, at the lowest price."""

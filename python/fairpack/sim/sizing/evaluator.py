@@ -1,8 +1,9 @@
-"""Tries orders of nodes on the real scheduler."""
+"""Tries node counts on the real scheduler."""
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from fairpack.sim.whatif.converge import Changes, Converger
 from fairpack.sim.whatif.stranded import Stranded, explained, newly_stranded
 
 MAX_NODES = 100_000
-# What a node, and a trial, cost beside placing one allocation.
-_NODE_WORK, _TRIAL_WORK = 5, 50
+# The work of adding a node, and of a trial, in units of placing one allocation.
+_NODE_WORK = 5
+_TRIAL_WORK = 50
 
 
 class Shortage(NamedTuple):
@@ -32,76 +34,83 @@ def work_key(work: Stranded) -> tuple[object, ...]:
 
 
 class FleetEvaluator:
-    """`unplaceable` holds the work that no number of nodes would place, by loss and work_key."""
+    """Says what would wait if some nodes were bought.
+
+    `unplaceable` holds the work that no number of nodes would place, by loss and `work_key`.
+    """
 
     def __init__(self, converger: Converger, catalog: NodeCatalog) -> None:
-        self.converger, self.catalog = converger, catalog
+        self.converger = converger
+        self.catalog = catalog
         self.unplaceable: dict[tuple[str | None, tuple[object, ...]], Stranded] = {}
         self.work_done = 0
-        self._hardest: str | None = None
+        self._last_failed_loss: str | None = None
 
     @contextmanager
-    def with_nodes(self, order: Counts) -> Iterator[Changes]:
+    def with_nodes(self, counts: Counts) -> Iterator[Changes]:
         with self.converger.cluster.trial() as cluster:
-            cluster.add_nodes([node for _, node in self.catalog.nodes(order)])
+            cluster.add_nodes([node for _, node in self.catalog.nodes(counts)])
             changes = self.converger.converge()
-            self.work_done += _TRIAL_WORK + _NODE_WORK * sum(order) + changes.count_placed()
+            self.work_done += _TRIAL_WORK + _NODE_WORK * sum(counts) + changes.count_placed()
             yield changes
 
-    def waiting(self, order: Counts) -> list[Stranded]:
+    def waiting(self, counts: Counts) -> list[Stranded]:
         """What waits on these nodes, with none of them lost."""
-        with self.with_nodes(order) as changes:
+        with self.with_nodes(counts) as changes:
             return self.placeable(None, newly_stranded(changes, {}))
 
-    def shortage(self, order: Counts, with_losses: bool) -> Shortage | None:
+    def shortage(self, counts: Counts, with_losses: bool) -> Shortage | None:
         """The first thing that goes wrong with these nodes, if anything does."""
-        cluster, target = self.converger.cluster, self.catalog.target
-        with self.with_nodes(order) as changes:
+        cluster = self.converger.cluster
+        target = self.catalog.target
+        with self.with_nodes(counts) as changes:
             if work := self.placeable(None, newly_stranded(changes, {})):
                 return Shortage(None, work)
             domains = nodes_by(cluster, target) if with_losses and target else {}
             domains.pop(None, None)
-            for value in sorted(domains, key=lambda value: value != self._hardest):
+            for value in sorted(domains, key=lambda value: value != self._last_failed_loss):
                 with cluster.trial():
                     after = self.converger.lose(domains[value])
                 self.work_done += _TRIAL_WORK + 2 * after.count_placed()
                 if work := self.placeable(value, newly_stranded(after, changes.shortfalls)):
-                    self._hardest = value
+                    self._last_failed_loss = value
                     return Shortage(value, work)
         return None
 
-    def nodes_needed(self, order: Counts, loss: str | None) -> Counter[int]:
-        """Offers empty nodes to what is short, and counts by variant those that it takes.
+    def nodes_needed(self, counts: Counts, loss: str | None) -> Counter[int]:
+        """Adds empty nodes while work waits, and counts by variant those that it is placed on.
 
-        What refuses them all is unplaceable from now on.
+        Work that none of them helps is marked unplaceable.
         """
-        cluster, target = self.converger.cluster, self.catalog.target
-        with self.with_nodes(order) as changes:
-            before, rows = {}, []
+        cluster = self.converger.cluster
+        target = self.catalog.target
+        with self.with_nodes(counts) as changes:
+            before = {}
+            rows = []
             if loss is not None and target is not None:
-                before, changes = (
-                    changes.shortfalls,
-                    self.converger.lose(nodes_by(cluster, target)[loss]),
-                )
+                before = changes.shortfalls
+                changes = self.converger.lose(nodes_by(cluster, target)[loss])
                 rows = [work for work in newly_stranded(changes, before) if work.job is None]
             taken: Counter[int] = Counter()
             jobs = [work for work in newly_stranded(changes, before) if work.job is not None]
-            each, turn = 1, 0
+            per_variant = 1
+            attempt = 0
             while work := self.placeable(loss, jobs):
-                turn += 1
-                changes, used = self._try_empty_nodes(work, loss, each, f"+{turn}")
+                attempt += 1
+                changes, used = self._try_empty_nodes(work, loss, per_variant, f"+{attempt}")
                 taken += used
                 jobs = newly_stranded(changes, before)
-                is_plenty = each >= min(self._most_wanted(work), MAX_NODES // max(1, len(order)))
-                if is_plenty and not used:
+                enough = min(self._most_wanted(work), MAX_NODES // max(1, len(counts)))
+                if per_variant < enough:
+                    per_variant *= 2
+                elif not used:
                     self.mark_unplaceable(loss, [left for left in jobs if left.job is not None])
                     break
-                each = each if is_plenty else 2 * each
             self._add_nodes_for_rows(loss, rows, taken)
             return taken
 
     def give_up(self, shortage: Shortage) -> None:
-        """Excuses work that takes empty nodes when offered, yet never from a fresh start."""
+        """For work that fits nodes added afterwards, yet loses them if they are there at first."""
         for each in shortage.work:
             old = self.unplaceable.get((shortage.loss, work_key(each)))
             count = each.count + (old.count if old else 0)
@@ -110,27 +119,26 @@ class FleetEvaluator:
 
     def mark_unplaceable(self, loss: str | None, work: list[Stranded]) -> None:
         for each in explained(self.converger.cluster, work, self.converger.max_explained):
-            self.unplaceable[loss, work_key(each)] = replace(
-                each, why=self._too_large(each) or each.why
-            )
+            why = self._too_large(each) or each.why
+            self.unplaceable[loss, work_key(each)] = replace(each, why=why)
 
     def _try_empty_nodes(
-        self, work: list[Stranded], loss: str | None, each: int, mark: str
+        self, work: list[Stranded], loss: str | None, per_variant: int, suffix: str
     ) -> tuple[Changes, Counter[int]]:
-        """Adds `each` nodes of every variant that suits the work, and one of every other."""
-        catalog, order = self.catalog, [1] * len(self.catalog.variants)
+        """Adds `per_variant` nodes of every variant that suits the work, and one of every other."""
+        catalog = self.catalog
+        counts = [1] * len(self.catalog.variants)
         for option in np.flatnonzero(catalog.demand(work).copies.any(axis=0)):
             for at in catalog.options[option]:
-                order[at] = each
-        allowed = (
-            n * (loss is None or v != loss) for n, v in zip(order, catalog.values, strict=True)
-        )
-        nodes = catalog.nodes(tuple(allowed), mark)
+                counts[at] = per_variant
+        for at, value in enumerate(catalog.values):
+            if loss is not None and value == loss:
+                counts[at] = 0
+        nodes = catalog.nodes(tuple(counts), suffix)
         self.converger.cluster.add_nodes([node for _, node in nodes])
         changes = self.converger.converge()
-        hosts = {
-            a.node for listing in changes.placed for a in listing if a.job not in catalog.per_node
-        }
+        placed = chain.from_iterable(changes.placed)
+        hosts = {each.node for each in placed if each.job not in catalog.per_node}
         return changes, Counter(at for at, node in nodes if node.id in hosts)
 
     def _most_wanted(self, work: list[Stranded]) -> int:
@@ -151,11 +159,11 @@ class FleetEvaluator:
                 at for o in options for at in catalog.options[o] if catalog.values[at] != loss
             ]
             if variants:
-                taken[min(variants, key=lambda at: catalog.prices[at])] |= 1
+                cheapest = min(variants, key=lambda at: catalog.prices[at])
+                taken[cheapest] = max(taken[cheapest], 1)
             else:
-                self.mark_unplaceable(
-                    loss, [each for each in rows if work_key(each) == work_key(work)]
-                )
+                alike = [each for each in rows if work_key(each) == work_key(work)]
+                self.mark_unplaceable(loss, alike)
 
     def _too_large(self, work: Stranded) -> str:
         catalog = self.catalog
@@ -166,15 +174,18 @@ class FleetEvaluator:
         largest = dict(zip(catalog.resources, catalog.room.max(axis=0).tolist(), strict=True))
         for name, asked in work.resources.items():
             if name in largest and asked > largest[name]:
-                beside = " beside system jobs" * bool(catalog.per_node)
+                beside = " beside system jobs" if catalog.per_node else ""
                 most = f"{largest[name]:,.15g}{beside}"
                 return f"it asks for {asked:,} of {name}, and no node type has more than {most}"
         return ""
 
     def placeable(self, loss: str | None, work: list[Stranded]) -> list[Stranded]:
-        if not self.unplaceable:
-            return work
-        excuses = (self.unplaceable.get((loss, work_key(each))) for each in work)
-        counts = (mark_unplaceable.count if mark_unplaceable else 0 for mark_unplaceable in excuses)
-        pairs = zip(work, counts, strict=True)
-        return [replace(each, count=each.count - n) for each, n in pairs if each.count > n]
+        """`work`, less the copies that are marked unplaceable."""
+        rest = []
+        for each in work:
+            marked = self.unplaceable.get((loss, work_key(each)))
+            if marked is None:
+                rest.append(each)
+            elif each.count > marked.count:
+                rest.append(replace(each, count=each.count - marked.count))
+        return rest

@@ -33,7 +33,8 @@ def load_node_types(path: FilePath) -> list[NodeType]:
 
 
 def priced(loaded: Loaded[Node]) -> list[NodeType]:
-    prices, types = loaded.extras["price"], []
+    prices = loaded.extras["price"]
+    types = []
     is_priced = any(price is not None for price in prices)
     for index, (node, price) in enumerate(zip(loaded.items, prices, strict=True)):
         if is_priced and price is None:
@@ -81,9 +82,9 @@ def _choices(text: str, field: str) -> list[str]:
     if not isinstance(text, str) or ("|" not in text and ".." not in text):
         return [text]
     choices: list[str] = []
-    for part in (part.strip() for part in text.split("|")):
+    for part in map(str.strip, text.split("|")):
         if ".." in part:
-            choices += _spell_out(part, field)
+            choices += _expand_range(part, field)
         elif part:
             choices.append(part)
         if len(choices) > MAX_SITES:
@@ -91,7 +92,7 @@ def _choices(text: str, field: str) -> list[str]:
     return choices or [text]
 
 
-def _spell_out(text: str, field: str) -> list[str]:
+def _expand_range(text: str, field: str) -> list[str]:
     first, _, last = (end.strip() for end in text.partition(".."))
     stem = first.rstrip("0123456789")
     numbers = first.removeprefix(stem), last.removeprefix(stem)

@@ -64,21 +64,22 @@ def sweep(
     fleets = {key: read_nodes(source) for key, source in sources.items()}
     workload = Workload(trace)
     if None in fleets.values():
-        workload.settle_nodes()
+        workload.assume_nodes()
 
     digests = {key: _digest(workload.digest, fleet) for key, fleet in fleets.items()}
-    keys, tasks = [], {}
+    keys = []
+    tasks = {}
     for (point, _), scenario in zip(points, scenarios, strict=True):
         fleet = id(point.get("nodes", nodes))
         keys.append(_digest(__version__, digests[fleet], scenario))
         tasks[keys[-1]] = runners.Task(fleets[fleet], scenario)
 
     results: dict[str, runners.RunResult] = {}
-    with closing(Journal(journal)) as record:
-        results |= {key: record.summaries[key] for key in tasks if key in record.summaries}
+    with closing(Journal(journal)) as saved:
+        results |= {key: saved.summaries[key] for key in tasks if key in saved.summaries}
         left = {key: task for key, task in tasks.items() if key not in results}
-        tell = progress or (lambda ended: None)
-        tell(len(keys) - len(left))
+        report = progress or (lambda ended: None)
+        report(len(keys) - len(left))
         if scheduler is None:
             ended = runners.locally(workload, left, workers or os.cpu_count() or 1)
         else:
@@ -87,8 +88,8 @@ def sweep(
             for key, result in ended:
                 results[key] = result
                 if isinstance(result, Summary):
-                    record.add(key, result)
-                tell(1)
+                    saved.add(key, result)
+                report(1)
     return [_run(*point, results[key]) for point, key in zip(points, keys, strict=True)]
 
 

@@ -50,7 +50,7 @@ def perform(workload: bytes, task: bytes, version: str) -> bytes:
 
 
 def serve() -> None:
-    """The whole life of a local worker."""
+    """The main function of a local worker process."""
     sys.stdout.buffer.write(perform(*pickle.load(sys.stdin.buffer)))
 
 
@@ -96,7 +96,9 @@ class _Processes:
 
 
 def locally(workload: Workload, tasks: Mapping[str, Task], workers: int) -> Results:
-    processes, packed, warned = _Processes(), pickle.dumps(workload), set[str]()
+    processes = _Processes()
+    packed = pickle.dumps(workload)
+    warned = set[str]()
     threads = ThreadPoolExecutor(workers)
     try:
         keys = {threads.submit(processes.perform, packed, task): key for key, task in tasks.items()}
@@ -125,7 +127,8 @@ def on_dask(workload: Workload, tasks: Mapping[str, Task], address: str) -> Resu
     with client, warnings.catch_warnings():
         # As a task, unlike scattered data, the trace outlives the loss of a worker.
         warnings.filterwarnings("ignore", "Sending large graph")
-        shared, warned = client.submit(bytes, pickle.dumps(workload), pure=False), set[str]()
+        shared = client.submit(bytes, pickle.dumps(workload), pure=False)
+        warned = set[str]()
         keys = {
             client.submit(perform, shared, pickle.dumps(task), __version__, pure=False): key
             for key, task in tasks.items()
@@ -144,7 +147,8 @@ def _unpickle_result(answer: bytes | str, warned: set[str]) -> RunResult:
         return answer
     reply: tuple[RunResult, list[str]] = pickle.loads(answer)
     result, messages = reply
-    for message in (message for message in messages if message not in warned):
-        warned.add(message)
-        warnings.warn(message, FairpackWarning, stacklevel=4)
+    for message in messages:
+        if message not in warned:
+            warned.add(message)
+            warnings.warn(message, FairpackWarning, stacklevel=4)
     return result

@@ -1,4 +1,4 @@
-"""What-if questions: makes a change in a trial, plays it out, and says what came of it."""
+"""What-if questions: makes a change in a trial, runs it to convergence, and reports."""
 
 import re
 import warnings
@@ -103,7 +103,8 @@ def what_if(
         raise InputError(f"must be a fairpack.Cluster, not {type(cluster).__name__}", "cluster")
     with cluster.trial():
         converger = Converger(cluster)
-        waiting, before = converger.catch_up().shortfalls, cluster.utilisation()
+        waiting = converger.catch_up().shortfalls
+        before = cluster.utilisation()
 
         cluster.add_nodes(add)
         cluster.submit(submit, now=converger.now)
@@ -115,9 +116,12 @@ def what_if(
 
         stranded = explained(cluster, newly_stranded(changes, waiting), converger.max_explained)
         moves = list(_moves(cluster, changes))
-        # They are empty by now, and their room is no longer on option.
+        # They are empty by now, and their room must not count as usable.
         cluster.set_node_status(drained, "down", now=converger.now)
-        target = None if lose_any is None else property_target(cluster, lose_any, "lose_any")
+        losses = []
+        if lose_any is not None:
+            target = property_target(cluster, lose_any, "lose_any")
+            losses = _explained_losses(converger, target, changes.shortfalls)
         return Outcome(
             moved=[move for move in moves if move.source and move.target],
             started=[move for move in moves if not move.source],
@@ -127,9 +131,7 @@ def what_if(
             waiting_after=_count(changes.shortfalls),
             before=before,
             after=cluster.utilisation(),
-            losses=[]
-            if target is None
-            else _explained_losses(converger, target, changes.shortfalls),
+            losses=losses,
         )
 
 
@@ -159,7 +161,8 @@ def _new_count(old: int, wanted: int | str) -> int:
 
 
 def try_losses(converger: Converger, target: str, waiting: Shortfalls) -> list[Loss]:
-    cluster, losses = converger.cluster, []
+    cluster = converger.cluster
+    losses = []
     for value, nodes in nodes_by(cluster, target).items():
         if value is None:
             cause = f"{target} is not set on {len(nodes):,} of the nodes, such as {nodes[0]!r}"
@@ -167,13 +170,14 @@ def try_losses(converger: Converger, target: str, waiting: Shortfalls) -> list[L
             continue
         with cluster.trial():
             changes = converger.lose(nodes)
-            placed, stranded = changes.count_placed(), newly_stranded(changes, waiting)
+            placed = changes.count_placed()
+            stranded = newly_stranded(changes, waiting)
             losses.append(Loss(value, len(nodes), placed, stranded, cluster.utilisation()))
     return losses
 
 
 def _explained_losses(converger: Converger, target: str, waiting: Shortfalls) -> list[Loss]:
-    """The worst are played again, to say why their largest group is stranded."""
+    """The worst losses are run again, to say why their largest group is stranded."""
     losses = {loss.value: loss for loss in try_losses(converger, target, waiting)}
     hurt = [loss for loss in losses.values() if loss.stranded]
     hurt.sort(key=lambda loss: -sum(each.count for each in loss.stranded))
@@ -188,10 +192,12 @@ def _explained_losses(converger: Converger, target: str, waiting: Shortfalls) ->
 def _moves(cluster: Cluster, changes: Changes) -> Iterator[Move]:
     """From where each copy began to where it ended. Stranded ones are left out."""
     is_per_node = cache(lambda job: cluster.job(job).type in ("system", "sysbatch"))
-    left = {a.id: a for listing in changes.left for a in listing if a.job is not None}
+    removed = {a.id: a for listing in changes.removed for a in listing if a.job is not None}
     placed = {a.id: a for listing in changes.placed for a in listing}
-    sources = {_replica_key(a, is_per_node): a for a in left.values() if a.id not in placed}
-    for new in (a for a in placed.values() if a.id not in left):
+    sources = {_replica_key(a, is_per_node): a for a in removed.values() if a.id not in placed}
+    for new in placed.values():
+        if new.id in removed:
+            continue
         old = sources.pop(_replica_key(new, is_per_node), None)
         source, reason = (old.node, old.reason) if old else (None, new.reason)
         yield Move(new.job, new.group, new.index, source, new.node, reason)

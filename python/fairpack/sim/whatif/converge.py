@@ -1,4 +1,4 @@
-"""Plays a cluster's rounds to their end, in the part of a caller for whom nothing goes wrong."""
+"""Runs rounds until the scheduler has nothing left to do, assuming that nothing fails."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -43,10 +43,10 @@ class Retry(NamedTuple):
 
 
 class Changes:
-    """What happened between a change and the rest that followed it."""
+    """What was placed and removed on the way to convergence, and what still waits."""
 
     def __init__(self) -> None:
-        self.left: list[Allocations] = []
+        self.removed: list[Allocations] = []
         self.placed: list[Allocations] = []
         self.retries: list[Retry] = []
         self.shortfalls: Shortfalls = {}
@@ -66,7 +66,7 @@ class Changes:
 
 
 class Converger:
-    """A cluster that is inside a trial, or is a fork. Its clock stands still.
+    """Drives a cluster that is inside a trial, or is a fork. Its clock stands still.
 
     What is told to stop exits at once, what is placed is healthy at once, and a drain's deadline
     comes when nothing else can move.
@@ -84,7 +84,7 @@ class Converger:
         return max(20, 200_000 // max(nodes, 1000))
 
     def catch_up(self) -> Changes:
-        """Sees through all that was under way."""
+        """Completes the exits and updates that are under way, and converges."""
         cluster = self.cluster
         stopping, gated = internals.awaited(cluster)
         cluster.finish(stopping, now=self.now)
@@ -95,14 +95,16 @@ class Converger:
         return self.converge(self.cluster.set_node_status(nodes, "down", now=self.now))
 
     def converge(self, lost: Allocations | None = None) -> Changes:
-        cluster, changes = self.cluster, Changes()
-        changes.left += [lost] if lost else []
+        cluster = self.cluster
+        changes = Changes()
+        if lost:
+            changes.removed.append(lost)
         plan = self._run_rounds(changes)
         if draining := internals.draining_nodes(cluster):
             cluster.set_node_mode(draining, "draining", now=self.now, deadline=0)
             plan = self._run_rounds(changes)
         # Last, because jobs have a queue that would place them before their owner asked again.
-        for removed in changes.left:
+        for removed in changes.removed:
             if rows := internals.rows_among(cluster, removed):
                 changes.retries.extend(self._retry(rows))
         if plan.waiting:
@@ -113,19 +115,20 @@ class Converger:
         return {(each.job, each.group): each for each in internals.shortfalls(self.cluster)}
 
     def _run_rounds(self, changes: Changes) -> Plan:
-        cluster, now = self.cluster, self.now
-        is_rolling = False
+        cluster = self.cluster
+        now = self.now
+        has_stopped = False
         while True:
             plan = cluster.schedule(now=now)
             if not plan.placed and not plan.stopped:
                 return plan
             changes.placed.append(plan.placed)
             if plan.stopped:
-                changes.left.append(plan.stopped)
+                changes.removed.append(plan.stopped)
                 cluster.finish(plan.stopped.ids, now=now)
-                is_rolling = True
-            # Health matters only to a paced replacement, and that begins with a stop.
-            if is_rolling:
+                has_stopped = True
+            # Health matters only to a rolling update, and that begins with a stop.
+            if has_stopped:
                 cluster.mark_healthy(plan.placed.ids, now=now)
 
     def _retry(self, rows: Allocations) -> Iterator[Retry]:

@@ -33,7 +33,8 @@ def property_target(cluster: Cluster, name: str, field: str) -> str:
         bare = bare.replace("attributes.", "attr.", 1)
     is_full = bare.startswith(("meta.", "attr.")) or bare in _SHORTHANDS.values()
     for candidate in [bare] if is_full else [f"meta.{bare}", f"attr.{bare}"]:
-        if nodes_by(cluster, target := f"${{{candidate}}}").keys() - {None}:
+        target = f"${{{candidate}}}"
+        if any(value is not None for value in nodes_by(cluster, target)):
             return target
     labels = {f"meta.{key}" for node in cluster.nodes() for key in node.meta}
     known = [*sorted(labels - {bare}), "datacenter", "node"]
@@ -70,7 +71,8 @@ def select_group(cluster: Cluster, text: str, field: str) -> tuple[Job, Group]:
             job = cluster.job(text[:cut])
         except NotFoundError:
             continue
-        groups, name = {group.name: group for group in job.groups}, text[cut + 1 :]
+        groups = {group.name: group for group in job.groups}
+        name = text[cut + 1 :]
         if cut == len(text) and len(groups) == 1:
             return job, job.groups[0]
         if name in groups:
@@ -106,4 +108,5 @@ def _hint(name: str, known: Collection[str]) -> str:
     if meant := closest(name, known):
         return f"; did you mean {quote(meant)}?"
     listed = ", ".join(map(quote, list(known)[:_LISTED]))
-    return f"; there are {listed}{' and more' * (len(known) > _LISTED)}" if known else ""
+    more = " and more" if len(known) > _LISTED else ""
+    return f"; there are {listed}{more}" if known else ""

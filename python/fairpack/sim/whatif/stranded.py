@@ -13,7 +13,7 @@ from fairpack.models import Group
 from fairpack.results import Amounts
 from fairpack.sim.whatif.converge import Changes, Shortfalls
 
-_OBSTACLES = 3
+_MAX_REASONS = 3
 _NO_SHORTFALL = Shortfall("", "", 0, 0, {})
 
 
@@ -37,11 +37,12 @@ class Stranded(Struct, frozen=True):
 def newly_stranded(changes: Changes, before: Shortfalls) -> list[Stranded]:
     """What waits now and did not before, most copies first."""
     found = []
-    for key, now in changes.shortfalls.items():
-        then = before.get(key, _NO_SHORTFALL)
-        outdated = max(0, now.outdated - then.outdated)
-        if count := max(0, now.missing - then.missing) + outdated:
-            found.append(Stranded(now.job, now.group, count, now.resources, outdated))
+    for key, after in changes.shortfalls.items():
+        earlier = before.get(key, _NO_SHORTFALL)
+        outdated = max(0, after.outdated - earlier.outdated)
+        count = max(0, after.missing - earlier.missing) + outdated
+        if count:
+            found.append(Stranded(after.job, after.group, count, after.resources, outdated))
     for kind, count in changes.unplaced_rows().items():
         found.append(Stranded(None, None, count, dict(kind.resources), 0, kind.user, kind.pool))
     return sorted(found, key=lambda stranded: -stranded.count)
@@ -56,7 +57,7 @@ def _why(cluster: Cluster, work: Stranded) -> str:
     if work.job is None:
         like = Group("row", resources=work.resources)
         room = cluster.headroom(like, user=work.user or "default", pool=work.pool or "default")
-        return next(headroom_lines(room)) if room.bottlenecks else _obstacles(room.excluded)
+        return next(headroom_lines(room)) if room.bottlenecks else _main_reasons(room.excluded)
     answer = cluster.explain(work.job)
     group = next(group for group in answer.groups if group.group == work.group)
     if group.queue and (excess := group.queue.quota):
@@ -65,15 +66,15 @@ def _why(cluster: Cluster, work: Stranded) -> str:
     if group.fitting or group.verdict in ("backing_off", "gave_up"):
         fitting = f"; there is room for {group.room.count:,}" if group.room else ""
         return verdict_text(answer, group) + fitting
-    return _obstacles(group.reasons)
+    return _main_reasons(group.reasons)
 
 
-def _obstacles(reasons: Sequence[Reason]) -> str:
-    """The chief few. That the lost nodes are down is news only if no others would ever do."""
-    chief = [reason for reason in reasons if reason.kind != "status"]
-    chief.sort(key=lambda reason: (reason.permanent, -reason.alone))
-    chief = [reason for reason in chief if reason.alone] or chief
-    parts = [f"{r} ({wording.counted(len(r.nodes), 'node')})" for r in chief[:_OBSTACLES]]
-    if all(r.permanent for r in chief) and any(r.kind == "status" and r.alone for r in reasons):
+def _main_reasons(reasons: Sequence[Reason]) -> str:
+    """The main few reasons. Nodes that are down are named only if no others could ever fit."""
+    main = [reason for reason in reasons if reason.kind != "status"]
+    main.sort(key=lambda reason: (reason.permanent, -reason.alone))
+    main = [reason for reason in main if reason.alone] or main
+    parts = [f"{r} ({wording.counted(len(r.nodes), 'node')})" for r in main[:_MAX_REASONS]]
+    if all(r.permanent for r in main) and any(r.kind == "status" and r.alone for r in reasons):
         parts.insert(0, "only nodes that are out of service suit it")
     return "; ".join(parts) or "no node is in service"

@@ -1,7 +1,7 @@
 """Which allocations have a directory, and in what order they finished.
 
-Each has an empty file whose name says it all. A change is then one rename, which a crash cannot
-leave half done and which needs no room on a full disk.
+Each has an empty marker file whose name holds its state. A change is then one rename, which a
+crash cannot leave half done and which needs no room on a full disk.
 """
 
 import logging
@@ -17,20 +17,20 @@ _NAME = re.compile(r"(\d+)_(\d+)_(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)_(kept|forgotten)
 
 
 class Entry(NamedTuple):
-    """`rank` counts terminations from 1, and is 0 for live work."""
+    """`sequence` counts terminations from 1, and is 0 for live work."""
 
     id: int
-    rank: int = 0
+    sequence: int = 0
     finished_at: float = 0.0
     forgotten: bool = False
 
     @property
     def file_name(self) -> str:
         record = "forgotten" if self.forgotten else "kept"
-        return f"{self.id}_{self.rank}_{self.finished_at!r}_{record}"
+        return f"{self.id}_{self.sequence}_{self.finished_at!r}_{record}"
 
 
-class Ledger:
+class MarkerFiles:
     def __init__(self, folder: Path) -> None:
         if folder.is_symlink():
             raise HostError(f"{folder} must be a folder, not a link")
@@ -41,7 +41,8 @@ class Ledger:
         for file in folder.iterdir():
             if match := _NAME.fullmatch(file.name):
                 entry = Entry(int(match[1]), int(match[2]), float(match[3]), match[4] != "kept")
-                self.entries[entry.id], self._files[entry.id] = entry, file
+                self.entries[entry.id] = entry
+                self._files[entry.id] = file
 
     def write(self, entry: Entry) -> None:
         file = self._folder / entry.file_name
@@ -49,9 +50,10 @@ class Ledger:
             self._files[entry.id].rename(file)
         else:
             file.touch(exist_ok=False)
-        self.entries[entry.id], self._files[entry.id] = entry, file
+        self.entries[entry.id] = entry
+        self._files[entry.id] = file
 
-    def note(self, entry: Entry) -> None:
+    def try_write(self, entry: Entry) -> None:
         """Like `write`, but a failing disk must not stop the removals that might cure it."""
         try:
             self.write(entry)
@@ -65,4 +67,5 @@ class Ledger:
 
     def finished(self) -> list[Entry]:
         """In order of termination."""
-        return sorted((each for each in self.entries.values() if each.rank), key=lambda e: e.rank)
+        ended = (entry for entry in self.entries.values() if entry.sequence)
+        return sorted(ended, key=lambda entry: entry.sequence)
