@@ -94,9 +94,8 @@ class GcPass:
         rows = np.flatnonzero(goes).astype(np.int64)
         # Each row's position in the report. The extra last entry maps _NONE (-1) to itself.
         positions = np.append(np.where(goes, np.cumsum(goes) - 1, _NONE), _NONE)
-        job, evaluation = (
-            positions[self._numbers[of][rows]] for of in ("job_row", "evaluation_row")
-        )
+        job = positions[self._numbers["job_row"][rows]]
+        evaluation = positions[self._numbers["evaluation_row"][rows]]
         columns = self._survey.labels(rows) | {
             "kind": self._numbers["kind"][rows],
             "age": self._now - self._numbers["since"][rows],
@@ -123,9 +122,8 @@ class GcPass:
             part = int(parts[-1])
             kind = _core.RECORD_KINDS[self._numbers["kind"][part]]
             return f"it holds {kind} {self._label(part)['id']}: {self._reason(part, deadlines)}"
-        age = (
-            f"it has been {label['status']} for {duration(self._now - self._numbers['since'][row])}"
-        )
+        elapsed = self._now - self._numbers["since"][row]
+        age = f"it has been {label['status']} for {duration(elapsed)}"
         if _finite(deadlines[row]) is None:
             is_open = label["job"] and self._numbers["evaluation_row"][row] == _NONE
             waits = is_open and self._numbers["kind"][row] == _ALLOCATION

@@ -146,7 +146,7 @@ def test_the_clusters_settings_count():
 
 
 @pytest.mark.parametrize(
-    ("misfit", "count", "why"),
+    ("odd_job", "count", "why"),
     [
         (job("odd", 9000, count=2), 2, "9,000 of cpu, and no node type has more than 8,000"),
         (job("odd", 10, {"gpu": 1}), 1, "gpu"),
@@ -154,8 +154,8 @@ def test_the_clusters_settings_count():
         (job("odd", 10, count=5, constraints=[ONE_PER_RACK]), 3, "meta.rack"),
     ],
 )
-def test_work_that_no_fleet_would_place_is_named_and_the_rest_is_sized(misfit, count, why):
-    fleet = sized([misfit, job(cpu=3000, count=6)], kind("any", rack="a|b"))
+def test_work_that_no_fleet_would_place_is_named_and_the_rest_is_sized(odd_job, count, why):
+    fleet = sized([odd_job, job(cpu=3000, count=6)], kind("any", rack="a|b"))
     [unplaced] = fleet.unplaced
     assert (unplaced.job, unplaced.count, len(fleet.nodes)) == ("odd", count, 3)
     assert why in unplaced.why

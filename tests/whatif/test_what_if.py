@@ -118,7 +118,7 @@ def test_an_update_that_is_under_way_is_finished_first_and_not_reported():
 def test_pending_work_and_a_drain_under_way_are_seen_through():
     cluster = running(racks(a=1, b=1), job("old", cpu=8000, prefer=["a0"]), job(type="batch"))
     cluster.stop("old", now=1)
-    assert [a.status for a in run(cluster, job("heir", cpu=7500), now=1).placed] == ["pending"]
+    assert [a.status for a in run(cluster, job("next", cpu=7500), now=1).placed] == ["pending"]
     cluster.set_node_mode("b0", "draining", now=1, deadline=None)
     outcome = ask(cluster, add=node("new"))
     assert outcome.waiting_before == 1

@@ -22,7 +22,7 @@ from fairpack.results import Plan
     metavar="JOB",
     help="Show only why this job waits, or why it runs where it does.",
 )
-@click.option("--on", "node", metavar="NODE", help="With --explain: judge this one node.")
+@click.option("--on", "node", metavar="NODE", help="With --explain: check this one node.")
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
 @click.option("--report", metavar="FILE", help="Also write a page of HTML.")
 def command(

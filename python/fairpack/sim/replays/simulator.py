@@ -156,10 +156,11 @@ class Simulator:
     def _place(self, placed: list[AllocationFields], now: float) -> None:
         """The allocations of one trace job stand together in `placed`, and make one attempt."""
         attempts = self.attempts
+        row_of = self.submitter.row
         attempt = None
         for fields in placed:
             id, job, group, index, node, _, status = fields[:7]
-            row = self.submitter.row(job, group, index)
+            row = row_of(job, group, index)
             if attempt is None or attempt.row != row:
                 attempt = Attempt(row, [])
                 attempts.append(attempt)

@@ -1,4 +1,4 @@
-"""A summary's figures in words and in flat rows, the same for a terminal, a page and a sheet."""
+"""A summary's figures in words and in flat rows, the same for a terminal, a page and CSV."""
 
 from collections.abc import Callable, Mapping, Sequence
 
