@@ -1,64 +1,66 @@
 """Random calls through the public interface, checked after each against a plain model.
 
-FAIRPACK_SEEDS=500 runs that many seeds.
+Hypothesis cuts a failure down to a short script. FAIRPACK_SEEDS=500 runs that many seeds on small
+clusters, and a third as many on large ones.
 """
 
 import os
-import random
 from collections import Counter
 from functools import cache
 from unittest import mock
 
+import hypothesis
 import pytest
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from msgspec.structs import replace
 
 import fairpack as fp
+from support.draws import ONE_RANDOM_CASE, made_by
 from support.job_model import PER_NODE, Model, devices_of
+from support.job_steps import MOST_NODES_WITHOUT_INDEXES, Scale, draw_setting, draw_step
 
 SEEDS = int(os.environ.get("FAIRPACK_SEEDS", "9"))
+LARGE_SEEDS = SEEDS // 3
 STEPS = 300
-TYPES = ["service"] * 3 + ["batch"] * 2 + ["system", "sysbatch"]
-NODE_RULES = [
-    fp.Constraint("${meta.disk}", "=", "ssd"),
-    fp.Constraint("${meta.rack}", "!=", "r0"),
-    fp.Constraint(operator="distinct_hosts"),
-    fp.Constraint("${meta.rack}", "distinct_property"),
-    fp.Constraint("${meta.rack}", "distinct_property", "2"),
-    fp.Constraint("${node.datacenter}", "distinct_property", "3"),
-    fp.Constraint("${meta.rack}", "same_property"),
-    fp.Constraint("${node.datacenter}", "same_property"),
-]
-SPREADS = [fp.Spread("${meta.rack}"), fp.Spread("${node.datacenter}", 80, {"dc1": 70})]
-PORTS = [fp.Port("a"), fp.Port("b"), fp.Port("http", 80), fp.Port("inside", 9001)]
+LARGE_STEPS = 120
+
+
+def item_at(position, items):
+    items = list(items)
+    return items[position % len(items)]
+
+
+def essence(a):
+    return a.id, a.node, a.status, a.healthy, a.devices, a.ports
 
 
 class Machine:
-    """Makes each call on a cluster and on its twins, and tells the model."""
+    """Makes each call on a cluster and on its twins, and tells the model.
 
-    def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.model = Model(preempts=seed % 3 == 2)
+    With `preempts`, it also holds room for blocked jobs. `seen` counts what has happened.
+    """
+
+    def __init__(self, setting, preempts, seen):
+        self.model = Model(preempts)
+        self.seen = seen
         self.config = fp.Config(
-            strategy=self.pick("binpack", "spread", "tight"),
-            preemption=fp.Preemption() if self.model.preempts else None,
-            fair_share=fp.FairShare(hold_after=60 if self.model.preempts else None),
+            strategy=setting.strategy,
+            preemption=fp.Preemption() if preempts else None,
+            fair_share=fp.FairShare(hold_after=10 if preempts else None),
             retention=fp.Retention(interval=None),
         )
-        self.cluster, self.twins = fp.Cluster(self.config), []
-        self.kinds = {f"j{at}": self.pick(*TYPES) for at in range(self.random.randint(2, 9))}
-        self.seen = Counter()
-        self.names = [f"n{at}" for at in range(self.random.randint(2, 9))]
-        for _ in self.names:
-            self.add_node()
+        self.cluster = fp.Cluster(self.config)
+        self.twins = [self.twin_without_indexes()]
+        self.job_types = {f"j{at}": kind for at, kind in enumerate(setting.job_types)}
+        self.names = [f"n{at}" for at in range(setting.nodes)]
+        for at, name in enumerate(self.names):
+            self.model.nodes[name] = replace(item_at(at, setting.shapes), id=name)
+        self.call("add_nodes", list(self.model.nodes.values()), timed=False)
+        self.unsound = set()
 
-    def pick(self, *options):
-        return self.random.choice(options)
-
-    def chance(self, odds):
-        return self.random.random() < odds
-
-    def some(self, options, odds):
-        return [option for option in options if self.chance(odds)]
+    def twin_without_indexes(self):
+        with mock.patch.dict(os.environ, FAIRPACK_INDEXES="off"):
+            return fp.Cluster.restore(self.cluster.snapshot())
 
     def call(self, method, *arguments, timed=True, **options):
         options |= {"now": self.model.now} if timed else {}
@@ -67,95 +69,61 @@ class Machine:
             assert getattr(twin, method)(*arguments, **options) == answer
         return answer
 
-    # Descriptions
+    def take(self, step):
+        model = self.model
+        live, nodes = dict(model.live), dict(model.nodes)
+        specs = {name: (work.spec, work.stopped) for name, work in model.jobs.items()}
+        getattr(self, step.method)(*step.arguments)
+        self.cluster._engine.audit()
+        expected = sorted(map(essence, model.live.values()))
+        assert list(map(essence, self.cluster.allocations())) == expected
 
-    def node(self, name):
-        resources = {"cpu": self.pick(2000, 4000, 8000), "memory": self.pick(2048, 8192)}
-        resources |= dict(self.some([("swap", 1024), ("licence", 2)], 0.5))
-        gpus = [fp.Device("gpu", self.pick(1, 2), model) for model in self.some(["T4", "A10"], 0.5)]
-        meta = {"rack": self.pick("r0", "r1", "r2"), "disk": self.pick("ssd", "ssd", "hdd")}
-        return fp.Node(
-            name,
-            resources,
-            reserved=self.pick({}, {"cpu": 500}),
-            devices=gpus,
-            allow_swap=self.chance(0.7),
-            datacenter=self.pick("dc1", "dc1", "dc2", "eu"),
-            pool="other" if self.chance(0.1) else "default",
-            meta=dict(self.some(meta.items(), 0.9)),
-            dynamic_ports=(9000, self.pick(9002, 9010)),
-            reserved_ports=self.some([80, 9000], 0.15),
-        )
+        # The rest of the checks are slow, so they are made only on what has changed.
+        altered = {name for name, node in model.nodes.items() if nodes.get(name) is not node}
+        changed = [a for a in live.values() if a.id not in model.live]
+        changed += [a for a in model.live.values() if live.get(a.id) is not a or a.node in altered]
+        jobs = {name for name, w in model.jobs.items() if specs.get(name) != (w.spec, w.stopped)}
+        model.note_suspects(jobs | {a.job for a in changed if a.job})
+        for name in sorted(altered | ({a.node for a in changed} & model.nodes.keys())):
+            self.check_node(name, may_overfill=step.method in ("adopt", "update_node"))
 
-    def resources(self):
-        extras = [("gpu", self.pick(0.3, 0.5, 1, 2)), ("swap", 512), ("licence", 1)]
-        resources = {"cpu": self.pick(250, 500, 1000, 2000), "memory": self.pick(128, 512, 1024)}
-        return resources | dict(self.some(extras, 0.12))
+    def check_node(self, name, may_overfill):
+        if self.model.is_sound(name):
+            self.unsound.discard(name)
+        else:
+            assert may_overfill or name in self.unsound, f"{name} has been overfilled"
+            self.unsound.add(name)
+        free, expected = self.cluster.free(name), self.model.free(name)
+        assert {what: free.get(what, 0) for what in expected} == expected
 
-    def group(self, name, kind):
-        resources = self.resources()
-        models = [fp.Constraint("${device.model}", "=", "T4")] * ("gpu" in resources)
-        return fp.Group(
-            name,
-            count=self.pick(1, 1, 1, 1, 0) if kind in PER_NODE else self.pick(0, 1, 2, 3, 4, 7),
-            resources=resources,
-            constraints=self.some(NODE_RULES, 0.07) + self.some(models, 0.4),
-            spreads=self.some(SPREADS, 0.15),
-            affinities=self.some([fp.Affinity("${meta.disk}", "=", "hdd", -40)], 0.15),
-            ports=self.some(PORTS, 0.1),
-            prefer=self.some(self.names, 0.05),
-            max_parallel=self.pick(0, 0, 1, 2),
-            payload=self.pick(None, "v1", {"image": "v2"}),
-            reschedule=fp.Reschedule(self.pick(None, None, 0, 1), "1000d", 20, "constant"),
-        )
+    # Nodes
 
-    def job(self, name):
-        kind = self.kinds[name]
-        return fp.Job(
-            name,
-            [self.group(group, kind) for group in self.pick("a", "a", "ab", "ba", "bc")],
-            type=kind,
-            user=f"user{int(name[1:]) % 3}",
-            priority=self.pick(10, 50, 90),
-            gang=kind not in PER_NODE and self.chance(0.25),
-            constraints=self.some(NODE_RULES, 0.04),
-            datacenters=self.pick(["*"], ["*"], ["*"], ["dc*"], ["dc1", "eu"]),
-            pool=self.pick(*["default"] * 8, "all", "other"),
-        )
-
-    def edited(self, job):
-        """With one thing changed, or nothing."""
-        other = self.job(job.id)
-        if self.chance(0.3):
-            name = self.pick("priority", "constraints", "datacenters", "groups", "gang", "pool")
-            return replace(job, **{name: getattr(other, name)})
-        names = self.pick(["count"], ["payload"], ["ports"], ["max_parallel"], ["spreads"], [])
-        names = ["resources", "constraints"] if self.chance(0.35) else names
-        first = replace(job.groups[0], **{name: getattr(other.groups[0], name) for name in names})
-        return replace(job, groups=[first, *job.groups[1:]])
-
-    # Steps
-
-    def add_node(self):
+    def add_node(self, shape):
         for name in [name for name in self.names if name not in self.model.nodes][:1]:
-            self.model.nodes[name] = node = self.node(name)
+            self.model.nodes[name] = node = replace(shape, id=name)
             self.call("add_nodes", node, timed=False)
 
-    def update_node(self):
-        old = self.pick(*self.model.nodes.values())
-        devices = [replace(d, unhealthy=self.some(range(d.count), 0.3)) for d in old.devices]
-        node = replace(self.node(old.id), devices=devices)
+    def update_node(self, position, shape, unhealthy):
+        old = item_at(position, self.model.nodes.values())
+        devices = [replace(d, unhealthy=sorted(unhealthy.of(range(d.count)))) for d in old.devices]
+        node = replace(shape, id=old.id, devices=devices)
         self.call("update_nodes", node, timed=False)
         self.model.update_node(node)
 
-    def remove_node(self):
+    def remove_node(self, position):
         if len(self.model.nodes) > 1:
-            name = self.pick(*self.model.nodes)
+            name = item_at(position, self.model.nodes)
             self.model.lose(name, self.call("remove_nodes", name))
             self.model.forget_node(name)
 
-    def set_status(self):
-        name, status = self.pick(*self.model.nodes), self.pick("down", "disconnected", "ready")
+    def node_in_use(self, position):
+        """Most nodes of a large cluster may be idle, and to change one of those tests little."""
+        busy = {a.node for a in self.model.live.values()}
+        is_large = len(self.names) > MOST_NODES_WITHOUT_INDEXES
+        return item_at(position, sorted(busy) if busy and is_large else self.model.nodes)
+
+    def set_status(self, position, status):
+        name = self.node_in_use(position)
         lost = self.call("set_node_status", name, status)
         self.model.nodes[name] = replace(self.model.nodes[name], status=status)
         if status == "down":
@@ -163,96 +131,121 @@ class Machine:
         else:
             assert not lost
 
-    def set_mode(self):
-        name, mode = self.pick(*self.model.nodes), self.pick("draining", "draining", "ineligible")
-        deadline = self.pick(None, 0, 30, 200)
+    def set_mode(self, position, mode, deadline):
+        name = self.node_in_use(position)
         self.call("set_node_mode", name, mode, deadline=deadline)
         self.model.set_mode(name, mode, deadline)
 
-    def mend_node(self):
-        unwell = [n for n in self.model.nodes.values() if not self.model.takes_work(n)]
-        for node in self.some(unwell, 0.6):
+    def repair_nodes(self, part):
+        for node in part.of(n for n in self.model.nodes.values() if not self.model.takes_work(n)):
             self.call("set_node_status", node.id, "ready")
             self.call("set_node_mode", node.id, "eligible")
             self.model.nodes[node.id] = replace(node, status="ready")
             self.model.set_mode(node.id, "eligible", None)
 
-    def submit(self):
-        name = self.pick(*self.kinds)
-        known = self.model.jobs.get(name)
-        job = self.edited(known.spec) if known else self.job(name)
+    # Work
+
+    def submit(self, position, drawn, job_fields, group_fields):
+        """A job that is known takes only the given fields from the one that was drawn."""
+        name, kind = item_at(position, self.job_types.items())
+        job = replace(drawn, id=name, type=kind, user=f"user{int(name[1:]) % 3}")
+        if kind in PER_NODE:
+            groups = [replace(group, count=min(group.count, 1)) for group in job.groups]
+            job = replace(job, groups=groups, gang=False)
+        if known := self.model.jobs.get(name):
+            first, *others = known.spec.groups
+            first = replace(first, **{key: getattr(job.groups[0], key) for key in group_fields})
+            changes = {"groups": [first, *others]} | {key: getattr(job, key) for key in job_fields}
+            job = replace(known.spec, **changes)
         self.call("submit", job)
         self.model.submit(job)
 
-    def stop(self):
-        for name in self.some(self.model.jobs, 0.15):
+    def stop(self, part):
+        for name in part.of(self.model.jobs):
             self.call("stop", name)
             self.model.stop(name)
 
     def schedule(self):
         before = self.cluster.snapshot()
-        rehearsal = self.cluster.schedule(self.model.now, dry_run=True)
+        dry_run = self.cluster.schedule(self.model.now, dry_run=True)
         assert self.cluster.snapshot() == before
         plan = self.call("schedule")
-        assert plan == rehearsal
+        assert plan == dry_run
         self.model.follow(plan)
-        self.seen.update(a.reason.split(" for ")[0] for a in [*plan.placed, *plan.stopped])
-        self.seen.update(a.status for a in plan.placed)
+        self.count(plan)
         if not self.model.preempts:
             again = self.cluster.schedule(self.model.now, dry_run=True)
             assert (again.placed, again.stopped, again.waiting) == ([], [], plan.waiting)
 
+    def count(self, plan):
+        """On a large cluster, a round counts only while enough of its nodes take work."""
+        usable = sum(map(self.model.takes_work, self.model.nodes.values()))
+        if usable <= MOST_NODES_WITHOUT_INDEXES < len(self.names):
+            return
+        placed = list(plan.placed)
+        self.seen.update(a.reason.split(" for ")[0] for a in [*placed, *plan.stopped])
+        self.seen.update(a.status for a in placed)
+        self.seen.update("gang" for a in placed if self.model.jobs[a.job].spec.gang)
+        if self.model.preempts and placed and any(entry.held for entry in self.cluster.queue()):
+            self.seen["placed during a hold"] += 1
+
     def finish(self, ids, status):
-        self.random.shuffle(ids)
         self.model.finish(ids, status, self.call("finish", ids, status))
 
-    def confirm_exits(self):
+    def confirm_exits(self, part, status):
         stopping = [a.id for a in self.model.live.values() if a.status == "stopping"]
-        self.finish(self.some(stopping, 0.6), self.pick("complete", "failed"))
+        self.finish(part.of(stopping), status)
 
-    def exit(self):
-        ended = [self.random.randint(1, self.model.last_id)] if self.model.last_id else []
-        self.finish(self.some(self.model.live, 0.1) + ended, self.pick("complete", "failed"))
+    def exit(self, part, status, position):
+        """The last id may be of one that has already ended."""
+        any_id = [1 + position % self.model.last_id] if self.model.last_id else []
+        self.finish(part.of(self.model.live) + any_id, status)
 
-    def mark_healthy(self):
-        ids = self.some(self.model.live, 0.6)
+    def mark_healthy(self, part):
+        ids = part.of(self.model.live)
         self.call("mark_healthy", ids)
         self.model.mark_healthy(ids)
 
-    def place(self):
-        rows = self.call("place", self.resources(), user=self.pick("user0", "rows"))
+    def place(self, resources, count, user):
+        """No two rows ask for the same, so that no search can reuse the one before."""
+        asks = resources | {"cpu": [resources["cpu"] + row for row in range(count)]}
+        ids = set(self.call("place", asks, user=user).ids.tolist())
         for a in self.cluster.allocations():
-            if a.id in rows.ids:
+            if a.id in ids:
                 self.model.place_row(a)
 
-    def adopt(self):
-        node, status = self.pick(*self.model.nodes.values()), self.pick("running", "stopping")
-        work, adoption = self.model.jobs.get(self.pick(*self.kinds)), None
+    def adopt(self, node_position, job_position, copy_position, is_stopping):
+        node = item_at(node_position, self.model.nodes.values())
+        work = self.model.jobs.get(item_at(job_position, self.job_types))
+        status, adoption = "stopping" if is_stopping else "running", None
         if work is None:
             adoption = fp.Adoption(node.id, resources={"cpu": 1500}, status=status)
         elif node.id not in [a.node for a in self.model.active(work)]:
-            group = self.pick(*work.spec.groups)
+            group = item_at(copy_position, work.spec.groups)
             if group.resources.get("gpu", 0) <= len(devices_of(node)):
-                index = self.pick(None, 0, 2)
+                index = item_at(copy_position, [None, 0, 2])
                 adoption = fp.Adoption(node.id, work.spec.id, group.name, index, status=status)
         if adoption and node.status != "down":
             self.model.adopt(*self.call("adopt", adoption))
 
-    def wait(self):
-        self.model.now += self.pick(1, 10, 20, 100)
+    # The cluster as a whole
 
-    def reconfigure(self):
-        strategy = self.pick("binpack", "spread", "tight")
+    def wait(self, seconds):
+        self.model.now += seconds
+
+    def reconfigure(self, strategy):
         self.call("configure", replace(self.config, strategy=strategy), timed=False)
 
-    def refuse(self):
+    def refuse(self, which):
         """A call that goes wrong only after it has done part of its work."""
-        cluster, later = self.cluster, self.model.now + 1000
-        good, nodes = self.job(self.pick(*self.kinds)), list(self.model.nodes)
-        bad = replace(good, id="bad", constraints=[fp.Constraint("${meta.a}", "regexp", "(")])
+        cluster, later, nodes = self.cluster, self.model.now + 1000, list(self.model.nodes)
+        known = [work.spec for work in self.model.jobs.values()]
+        good = [replace(job, groups=[fp.Group("new", 1, {"cpu": 9})]) for job in known]
+        good.append(fp.Job("new", [fp.Group("new", 2, {"new": 1})], user="new"))
+        bad = replace(good[0], id="bad", constraints=[fp.Constraint("${meta.a}", "regexp", "(")])
         row = fp.Adoption(nodes[0], resources={"new": 1}, user="new")
-        call = self.pick(
-            lambda: cluster.submit([good, bad], later),
+        calls = [
+            lambda: cluster.submit([*good, bad], later),
             lambda: cluster.add_nodes([fp.Node("x", {"new": 1}, pool="new"), fp.Node("")]),
             lambda: cluster.update_nodes([replace(cluster.node(nodes[0]), meta={}), fp.Node("x")]),
             lambda: cluster.finish([*self.model.live, 10**9], "failed", later),
@@ -261,60 +254,73 @@ class Machine:
             lambda: cluster.remove_nodes([*nodes, "unknown"], later),
             lambda: cluster.place({"cpu": [1, 1, -1]}, user="new", now=later),
             lambda: cluster.adopt([row, fp.Adoption(nodes[0])], later),
-        )
+        ]
         before = cluster.snapshot()
         with pytest.raises(fp.InputError):
-            call()
+            item_at(which, calls)()
         assert cluster.snapshot() == before
 
     def make_twins(self):
-        assert all(twin.snapshot() == self.cluster.snapshot() for twin in self.twins)
-        with mock.patch.dict(os.environ, FAIRPACK_INDEXES="off"):
-            plain = fp.Cluster.restore(self.cluster.snapshot())
-        self.twins = [plain, fp.Cluster.restore(self.cluster.snapshot()), self.cluster.fork()]
-
-    ODDS = (
-        (schedule, 24), (submit, 18), (confirm_exits, 9), (exit, 7), (mark_healthy, 7), (wait, 6),
-        (mend_node, 5), (set_status, 3), (set_mode, 3), (refuse, 3), (stop, 2), (add_node, 2),
-        (update_node, 2), (adopt, 2), (place, 1), (remove_node, 1), (make_twins, 1),
-        (reconfigure, 0.5),
-    )  # fmt: skip
-
-    def step(self):
-        model = self.model
-        (step,) = self.random.choices(*zip(*self.ODDS, strict=True))
-        may_overfill = step in (Machine.adopt, Machine.update_node)
-        sound = [name for name in model.nodes if not may_overfill and model.is_sound(name)]
-        step(self)
-        model.note_suspects()
-        self.cluster._engine.audit()
-        assert [name for name in sound if name in model.nodes and not model.is_sound(name)] == []
-
-        def essence(a):
-            return a.id, a.node, a.status, a.healthy, a.devices, a.ports
-
-        expected = sorted(map(essence, model.live.values()))
-        assert list(map(essence, self.cluster.allocations())) == expected
-        name = self.pick(*model.nodes)
-        free, expected = self.cluster.free(name), model.free(name)
-        assert {what: free.get(what, 0) for what in expected} == expected
+        snapshot = self.cluster.snapshot()
+        assert all(twin.snapshot() == snapshot for twin in self.twins)
+        self.twins = [
+            self.twin_without_indexes(),
+            fp.Cluster.restore(snapshot),
+            self.cluster.fork(),
+        ]
 
 
 @cache
-def transitions_of(seed):
-    machine = Machine(seed)
-    for _ in range(STEPS):
-        machine.step()
-    return set(machine.seen)
+def events_of(seed, is_large):
+    seen = Counter()
+    scale = Scale(is_large, is_crowded=seed % 3 != 0 if is_large else seed % 3 == 2)
+
+    @hypothesis.seed(seed)
+    class Script(RuleBasedStateMachine):
+        """One rule takes every kind of step, as Hypothesis cannot give rules different odds."""
+
+        @initialize(setting=made_by(draw_setting, scale))
+        def start(self, setting):
+            self.machine = Machine(setting, scale.is_crowded, seen)
+
+        @rule(step=made_by(draw_step, scale))
+        def take(self, step):
+            self.machine.take(step)
+            seen["steps"] += 1
+
+    steps = LARGE_STEPS if is_large else STEPS
+    settings = hypothesis.settings(ONE_RANDOM_CASE, stateful_step_count=steps)
+    run_state_machine_as_test(Script, settings=settings)
+    return seen
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_random_calls_keep_every_invariant(seed):
-    transitions_of(seed)
+    assert events_of(seed, is_large=False)["steps"] > STEPS / 2
+
+
+@pytest.mark.parametrize("seed", range(LARGE_SEEDS))
+def test_random_calls_on_a_cluster_large_enough_for_indexes(seed):
+    assert events_of(seed, is_large=True)["steps"] > LARGE_STEPS / 2
+
+
+def never_seen(events, is_large):
+    """The first few seeds are enough, but which cases they give depends on Hypothesis' version."""
+    for seed in range(20):
+        if not (events := events - set(events_of(seed, is_large=is_large))):
+            break
+    return events
 
 
 def test_the_random_calls_reach_every_transition():
-    assert set().union(*map(transitions_of, range(SEEDS))) >= {
+    events = {
         *("pending", "placed", "rescheduled", "replacement", "job stopped", "scaled down"),
         *("updated", "rules changed", "drained", "gang broken", "preempted"),
+        *("gang", "placed during a hold"),
     }
+    assert never_seen(events, is_large=False) == set()
+
+
+def test_the_indexes_meet_drains_gangs_and_holds():
+    events = {"drained", "gang", "placed during a hold", "preempted", "pending", "updated"}
+    assert never_seen(events, is_large=True) == set()

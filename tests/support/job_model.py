@@ -6,6 +6,7 @@ It does not choose nodes. It knows what must hold of any choice, and asserts tha
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -68,11 +69,14 @@ def usable(node):
 
 def footprint(allocations):
     """What is taken of each plain resource, each device (in thousandths) and each port."""
-    taken = Counter()
+    taken = defaultdict(int)
     for a in allocations:
-        taken.update({name: amount for name, amount in a.resources.items() if name != "gpu"})
-        taken.update({("gpu", at): round(min(a.resources["gpu"], 1) * 1000) for at in a.devices})
-        taken.update(("port", number) for number in a.ports.values())
+        for name in a.resources.keys() - {"gpu"}:
+            taken[name] += a.resources[name]
+        for at in a.devices:
+            taken["gpu", at] += round(min(a.resources["gpu"], 1) * 1000)
+        for number in a.ports.values():
+            taken["port", number] += 1
     return taken
 
 
@@ -92,6 +96,7 @@ class Model:
         self.deadlines = {}
         self.jobs = {}
         self.live = {}
+        self.ids_by_node = defaultdict(list)
         self.revisions = {}
         self.suspects = set()
         self.last_id = 0
@@ -180,6 +185,7 @@ class Model:
     def _issue(self, a):
         assert a.id == self.last_id + 1
         self.last_id, self.live[a.id] = a.id, a
+        self.ids_by_node[a.node].append(a.id)
 
     def _promote(self, is_due):
         ready = {
@@ -218,6 +224,7 @@ class Model:
 
     def follow(self, plan):
         """Check a plan against the state before it and after it."""
+        plan = replace(plan, placed=list(plan.placed), stopped=list(plan.stopped))
         for work in self.jobs.values():
             for seat in work.seats.values():
                 if seat.retry_at is not None and seat.retry_at <= self.now:
@@ -227,20 +234,19 @@ class Model:
         for a in plan.stopped:
             self._stop(a)
         for work in self.jobs.values():
-            assert not (work.broken and self._kept(work, plan)), "a broken gang runs on"
+            assert not (work.broken and self.active(work)), "a broken gang runs on"
             work.broken = False
         for a in plan.placed:
             self._issue(a)
             self.revisions[a.id] = revision(self.jobs[a.job].group(a.group))
-        for a in plan.placed:
-            self._check_placement(a, plan)
+        for (job, name), new in groupby(plan.placed, lambda a: (a.job, a.group)):
+            limits = self._limits(self.jobs[job], self.jobs[job].group(name))
+            for a in new:
+                self._check_placement(a, limits)
         for work in self.jobs.values():
             self._check_job(work, plan)
         self._check_waiting(plan)
         self._check_due(plan)
-
-    def _kept(self, work, plan):
-        return [a for a in self.active(work) if a.id not in plan.placed.ids]
 
     def _may_stop(self, a, reason):
         node, work = self.nodes[a.node], self.jobs.get(a.job)
@@ -263,10 +269,9 @@ class Model:
         members = self.active(work)
         return any(self.nodes[a.node].mode == "draining" or a.id in self.suspects for a in members)
 
-    def note_suspects(self):
+    def note_suspects(self, jobs):
         """Copies that have, at some time, been party to a breach of their job's rules."""
-        breaches = (a.id for work in self.jobs.values() for a in self._breaches(work))
-        self.suspects.update(breaches)
+        self.suspects.update(a.id for job in jobs for a in self._breaches(self.jobs[job]))
 
     def _stop(self, a):
         was = self.live.pop(a.id)
@@ -279,7 +284,7 @@ class Model:
         elif work and work.spec.type in PER_NODE and a.reason in ("drained", "rules changed"):
             work.seats[work.seat_of(a)] = Seat()
 
-    def _check_placement(self, a, plan):
+    def _check_placement(self, a, limits):
         work, node = self.jobs[a.job], self.nodes[a.node]
         group = work.group(a.group)
         assert work.wants(a), a
@@ -295,12 +300,11 @@ class Model:
             low, high = (port.static,) * 2 if port.static else node.dynamic_ports
             assert low <= a.ports[port.label] <= high
             assert a.ports[port.label] not in node.reserved_ports
-        for rule, peers in self._limits(work, group):
+        for rule, _, counts in limits:
             value = value_of(node, rule.attribute)
-            values = [value_of(self.nodes[b.node], rule.attribute) for b in peers]
             assert value is not None, a
             if rule.operator != "same_property":
-                assert values.count(value) <= int(rule.value or 1), a
+                assert counts[value] <= int(rule.value or 1), a
         self._check_room_of(a)
 
     def _check_room_of(self, a):
@@ -337,10 +341,15 @@ class Model:
         has_ended = any(seat.done or seat.gave_up for seat in work.seats.values())
         may_be_over = spec.type == "sysbatch" and has_ended and not active
         if not (self.preempts or spec.gang or may_be_over):
-            for group, at, seat in self._vacancies(work):
-                nodes = [self.nodes[at]] if spec.type in PER_NODE else self.nodes.values()
-                missed = [n.id for n in nodes if self._would_take(work, group, n)]
-                assert not (self.is_open(seat) and missed), f"{spec.id} waits, but fits {missed}"
+            self._check_that_nothing_more_fits(work)
+
+    def _check_that_nothing_more_fits(self, work):
+        for group, vacancies in groupby(self._vacancies(work), lambda vacancy: vacancy[0]):
+            if places := [at for _, at, seat in vacancies if self.is_open(seat)]:
+                names = places if work.spec.type in PER_NODE else self.nodes
+                limits = self._limits(work, group)
+                missed = [n for n in names if self._would_take(work, group, self.nodes[n], limits)]
+                assert not missed, f"{work.spec.id} waits, but fits {missed}"
 
     def _check_pace(self, work, group, new, stopped):
         """No seat goes on trial while `max_parallel` others are."""
@@ -379,7 +388,7 @@ class Model:
     # What follows from the state
 
     def on(self, name):
-        return [a for _, a in sorted(self.live.items()) if a.node == name]
+        return [self.live[each] for each in self.ids_by_node[name] if each in self.live]
 
     def active(self, work):
         return [a for a in self.live.values() if a.job == work.spec.id and a.status != "stopping"]
@@ -435,28 +444,36 @@ class Model:
         return [at for at, (m, _) in enumerate(devices_of(node)) if all(m == w for w in models)]
 
     def _limits(self, work, group):
-        """Each counting rule on a group, with the copies that it counts."""
-        active = [a for a in self.active(work) if work.wants(a)]
-        own = [a for a in active if a.group == group.name]
-        levels = ((work.spec.constraints, active), (group.constraints, own))
-        return [(r, peers) for rules, peers in levels for r in rules if r.operator in COUNTING]
+        """Each counting rule on a group, the copies that it counts, and their number by value."""
+        limits = []
+        for owner in (work.spec, group):
+            for rule in (rule for rule in owner.constraints if rule.operator in COUNTING):
+                active = filter(work.wants, self.active(work))
+                peers = [a for a in active if owner is work.spec or a.group == group.name]
+                counts = Counter(value_of(self.nodes[a.node], rule.attribute) for a in peers)
+                limits.append((rule, peers, counts))
+        return limits
 
     def _breaches(self, work):
         breaches = []
-        for a in filter(work.wants, self.active(work)):
-            group, node = work.group(a.group), self.nodes[a.node]
-            allowed = self._allowed_devices(work, group, node)
-            is_sound = self.suits(work, group, node)
-            if "gpu" in group.resources:
-                is_sound &= set(a.devices) <= set(allowed) and bool(allowed or not node.devices)
-            for rule, peers in self._limits(work, group):
-                value = value_of(node, rule.attribute)
-                alike = sum(value_of(self.nodes[b.node], rule.attribute) == value for b in peers)
-                is_same = rule.operator == "same_property"
-                is_sound &= value is not None
-                is_sound &= alike == len(peers) if is_same else alike <= int(rule.value or 1)
-            breaches += [] if is_sound else [a]
+        for group in () if work.stopped else work.spec.groups:
+            limits = self._limits(work, group)
+            own = [a for a in self.active(work) if a.group == group.name and a.index < group.count]
+            breaches += [a for a in own if not self._keeps_rules(a, work, group, limits)]
         return breaches
+
+    def _keeps_rules(self, a, work, group, limits):
+        node = self.nodes[a.node]
+        is_sound = self.suits(work, group, node)
+        if "gpu" in group.resources:
+            allowed = self._allowed_devices(work, group, node)
+            is_sound &= set(a.devices) <= set(allowed) and bool(allowed or not node.devices)
+        for rule, peers, counts in limits:
+            value = value_of(node, rule.attribute)
+            alike, is_same = counts[value], rule.operator == "same_property"
+            is_sound &= value is not None
+            is_sound &= alike == len(peers) if is_same else alike <= int(rule.value or 1)
+        return is_sound
 
     def _has_given_up(self, work):
         return any(
@@ -475,14 +492,14 @@ class Model:
                     vacancies.append((group, at, seat))
         return vacancies
 
-    def _would_take(self, work, group, node):
+    def _would_take(self, work, group, node, limits):
         """Whether one more copy surely may go on a node, once what is stopping has exited."""
         staying = [a for a in self.on(node.id) if a.status != "stopping"]
         if not (self.takes_work(node) and self.suits(work, group, node) and fits(staying, node)):
             return False
-        for rule, peers in self._limits(work, group):
+        for rule, peers, counts in limits:
             value = value_of(node, rule.attribute)
-            alike = sum(value_of(self.nodes[b.node], rule.attribute) == value for b in peers)
+            alike = counts[value]
             if rule.operator == "same_property":
                 is_allowed = alike == len(peers) and not {b.id for b in peers} & self.suspects
             else:
