@@ -1,11 +1,12 @@
 """Helpers for Hypothesis: choices with given odds, and settings that make each test repeatable.
 
-A choice is a draw from at most 100 values. Into a wider range Hypothesis mixes constants from the
+A choice is a draw from at most 99 values. Into a wider range Hypothesis mixes constants from the
 source, and then an edit anywhere would change which cases are tried.
 """
 
 import math
 from functools import cache
+from typing import NamedTuple
 
 from hypothesis import HealthCheck, assume, settings
 from hypothesis import strategies as st
@@ -20,12 +21,26 @@ ONE_RANDOM_CASE = settings(
     suppress_health_check=list(HealthCheck),
     phases=["generate", "shrink"],
 )
+# Before anything else, shrinking goes through the draws from 0 to at most 10, in order.
+IS_KEPT = st.integers(0, 10)
 
 
 @cache
-def below(limit):
-    assert limit <= 100
-    return st.integers(0, limit - 1)
+def from_one_to(limit):
+    """Not from 0, so that shrinking leaves these draws until after those of `IS_KEPT`."""
+    assert limit <= 99
+    return st.integers(1, limit)
+
+
+class Part(NamedTuple):
+    """So many tenths of any list, chosen by position."""
+
+    tenths: int
+    offset: int
+
+    def of(self, items):
+        ranked = sorted(((7 * at + self.offset) % 10, at, item) for at, item in enumerate(items))
+        return [item for rank, _, item in ranked if rank < self.tenths]
 
 
 class Choices:
@@ -35,22 +50,22 @@ class Choices:
         self.draw = draw
 
     def below(self, limit):
-        return self.draw(below(limit))
+        return self.draw(from_one_to(limit)) - 1
 
     def pick(self, *options):
         return options[self.below(len(options))]
 
     def chance(self, odds):
-        return self.below(100) >= round(100 * (1 - odds))
+        return self.below(99) >= round(99 * (1 - odds))
 
     def skip_the_simplest_case(self):
         """Hypothesis begins with it, whatever the seed."""
-        assume(self.below(100))
+        assume(self.below(99))
 
     def some(self, options, odds):
         """Each option with these odds. Choosing none takes only one draw."""
         left = list(options)
-        count = binomial_quantile(len(left), odds, (self.below(100) + 0.5) / 100)
+        count = binomial_quantile(len(left), odds, (self.below(99) + 0.5) / 99)
         return [left.pop(self.below(len(left))) for _ in range(count)]
 
 
@@ -67,3 +82,23 @@ def binomial_quantile(trials, odds, quantile):
 def made_by(draw, build, *arguments):
     """A strategy for what `build(choices, *arguments)` returns."""
     return build(Choices(draw), *arguments)
+
+
+def draw_script(choose, step, length):
+    """A list of up to `length` values of the strategy `step`: about three quarters of a long one.
+
+    It is drawn as a tree, in which the simplest branch is an empty one. So shrinking cuts long
+    stretches first and single steps last, as delta debugging does.
+    """
+    sizes = [size for at in range(8) if (size := (length + at) // 8)]
+    return [each for size in sizes for each in choose.draw(branches(step, size))]
+
+
+@cache
+def branches(step, length):
+    def draw_branch(choose):
+        if not choose.draw(IS_KEPT):
+            return []
+        return [choose.draw(step)] if length == 1 else draw_script(choose, step, length)
+
+    return made_by(draw_branch)

@@ -34,6 +34,8 @@ class Work:
     broken: bool = False
     # Adoption and changes to nodes are not held to a job's rules until its next update.
     excused: bool = False
+    # A copy of this version ended for good on a node that has since been removed.
+    ended_on_removed_node: bool = False
     seats: dict = field(default_factory=lambda: defaultdict(Seat))
 
     def group(self, name):
@@ -109,6 +111,7 @@ class Model:
             return
         before = {group.name: revision(work.group(group.name)) for group in spec.groups}
         work.spec, work.stopped, work.excused = spec, False, False
+        work.ended_on_removed_node = False
         for (name, at), seat in work.seats.items():
             group = work.group(name)
             is_wanted = bool(group) and (at if isinstance(at, int) else 0) < group.count
@@ -156,7 +159,8 @@ class Model:
         self.deadlines.pop(name, None)
         for work in self.jobs.values():
             for place in [place for place in work.seats if place[1] == name]:
-                del work.seats[place]
+                seat = work.seats.pop(place)
+                work.ended_on_removed_node |= seat.done or seat.gave_up
 
     def finish(self, ids, status, started):
         ready = set()
@@ -339,6 +343,7 @@ class Model:
             ]
             self._check_pace(work, group, *own)
         has_ended = any(seat.done or seat.gave_up for seat in work.seats.values())
+        has_ended |= work.ended_on_removed_node
         may_be_over = spec.type == "sysbatch" and has_ended and not active
         if not (self.preempts or spec.gang or may_be_over):
             self._check_that_nothing_more_fits(work)

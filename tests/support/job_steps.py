@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import fairpack as fp
-from support.draws import Choices
+from support.draws import Choices, Part
 
 JOB_TYPES = ["service", "batch", "service", "system", "batch", "sysbatch", "service"]
 STRATEGIES = ["binpack", "spread", "tight"]
@@ -21,9 +21,9 @@ SPREADS = [fp.Spread("${meta.rack}"), fp.Spread("${node.datacenter}", 80, {"dc1"
 PORTS = [fp.Port("a"), fp.Port("b"), fp.Port("http", 80), fp.Port("inside", 9001)]
 # The engine searches a cluster of up to 96 nodes without its indexes.
 MOST_NODES_WITHOUT_INDEXES = 96
-# In percent.
+# They add up to 99, the most that one draw chooses from.
 ODDS = {
-    "wait": 7,
+    "wait": 6,
     "schedule": 24,
     "submit": 18,
     "confirm_exits": 9,
@@ -57,17 +57,6 @@ class Step(NamedTuple):
 
     method: str
     arguments: tuple
-
-
-class Part(NamedTuple):
-    """So many tenths of any list, chosen by position."""
-
-    tenths: int
-    offset: int
-
-    def of(self, items):
-        ranked = sorted(((7 * at + self.offset) % 10, at, item) for at, item in enumerate(items))
-        return [item for rank, _, item in ranked if rank < self.tenths]
 
 
 class Setting(NamedTuple):
