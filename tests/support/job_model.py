@@ -34,8 +34,8 @@ class Work:
     broken: bool = False
     # Adoption and changes to nodes are not held to a job's rules until its next update.
     excused: bool = False
-    # A copy of this version ended for good on a node that has since been removed.
-    ended_on_removed_node: bool = False
+    # The groups of which a copy ended for good, on a node that has since been removed.
+    ended_on_removed_node: set = field(default_factory=set)
     seats: dict = field(default_factory=lambda: defaultdict(Seat))
 
     def group(self, name):
@@ -111,7 +111,7 @@ class Model:
             return
         before = {group.name: revision(work.group(group.name)) for group in spec.groups}
         work.spec, work.stopped, work.excused = spec, False, False
-        work.ended_on_removed_node = False
+        work.ended_on_removed_node &= {g.name for g in spec.groups if revision(g) == before[g.name]}
         for (name, at), seat in work.seats.items():
             group = work.group(name)
             is_wanted = bool(group) and (at if isinstance(at, int) else 0) < group.count
@@ -160,7 +160,8 @@ class Model:
         for work in self.jobs.values():
             for place in [place for place in work.seats if place[1] == name]:
                 seat = work.seats.pop(place)
-                work.ended_on_removed_node |= seat.done or seat.gave_up
+                if seat.done or seat.gave_up:
+                    work.ended_on_removed_node.add(place[0])
 
     def finish(self, ids, status, started):
         ready = set()
@@ -343,7 +344,7 @@ class Model:
             ]
             self._check_pace(work, group, *own)
         has_ended = any(seat.done or seat.gave_up for seat in work.seats.values())
-        has_ended |= work.ended_on_removed_node
+        has_ended |= bool(work.ended_on_removed_node)
         may_be_over = spec.type == "sysbatch" and has_ended and not active
         if not (self.preempts or spec.gang or may_be_over):
             self._check_that_nothing_more_fits(work)
