@@ -88,7 +88,7 @@ class Cluster:
     def _change(self, call: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         with self._lock:
             result = call(*arguments)
-            if not self._engine.has_chores():
+            if not self._engine.needs_maintenance():
                 return result
         self._run_maintenance()
         return result
@@ -101,7 +101,7 @@ class Cluster:
         with self._lock:
             if _core.in_transaction(self._engine):
                 return
-            if _core.take_due_collection(self._engine):
+            if _core.take_due_gc(self._engine):
                 try:
                     self._delete(self._gc_pass())
                 except Exception:
@@ -331,7 +331,9 @@ class Cluster:
         try:
             encoded = self._query(_core.headroom, self._engine, encode(job))
         except InputError as error:
-            raise InputError(error.cause, error.field.replace("groups[0]", "group", 1)) from None
+            if error.steps[:2] == ("groups", 0):
+                raise InputError(error.cause, ("group", *error.steps[2:])) from None
+            raise
         return msgspec.msgpack.decode(encoded, type=Headroom)
 
     def queue(self) -> list[QueueEntry]:
@@ -396,7 +398,7 @@ class Cluster:
                     self._delete(gc_pass, gone)
             if dry_run:
                 return gone
-            _core.take_due_collection(self._engine)  # This pass counts as the periodic one.
+            _core.take_due_gc(self._engine)  # This pass counts as the periodic one.
         self._run_maintenance()
         return gone
 
@@ -489,7 +491,7 @@ class Cluster:
         return self._transaction(None)
 
     def _transaction(self, after: Callable[[], None] | None) -> AbstractContextManager[Self]:
-        return _core.Block(self, self._engine, self._lock, self._pending_gc, after)
+        return _core.Transaction(self, self._engine, self._lock, self._pending_gc, after)
 
     def fork(self) -> Self:
         """An independent copy, in memory."""

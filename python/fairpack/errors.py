@@ -1,5 +1,16 @@
 """Everything that fairpack raises or warns of."""
 
+from collections.abc import Sequence
+
+# The keys and indexes that lead to a value.
+Steps = tuple[str | int, ...]
+
+
+def dotted(steps: Sequence[str | int]) -> str:
+    """`("jobs", 2, "id")` as `jobs[2].id`."""
+    parts = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    return "".join(parts).removeprefix(".")
+
 
 class FairpackError(Exception):
     """The base of every error in this package."""
@@ -8,13 +19,15 @@ class FairpackError(Exception):
 class InputError(FairpackError, ValueError):
     """Bad input. The call that raised it changed nothing.
 
-    `field` is the path to the value at fault, such as `jobs[2].groups[0].count`.
+    `field` is the path to the value at fault, such as `jobs[2].groups[0].count`, and `steps` is
+    the same path as keys and indexes. Either may be given as `field`.
     """
 
-    def __init__(self, cause: str, field: str = "") -> None:
-        super().__init__(cause, field)
+    def __init__(self, cause: str, field: str | Sequence[str | int] = "") -> None:
         self.cause = cause
-        self.field = field
+        self.steps: Steps = tuple([field] if field and isinstance(field, str) else field)
+        self.field = dotted(self.steps)
+        super().__init__(cause, self.field)
 
     def __str__(self) -> str:
         return f"{self.field}: {self.cause}" if self.field else self.cause
@@ -33,10 +46,10 @@ class FileError(InputError):
         path: str,
         line: int | None = None,
         column: int | None = None,
-        field: str = "",
+        field: str | Sequence[str | int] = "",
     ) -> None:
         super().__init__(cause, field)
-        self.args = (cause, path, line, column, field)
+        self.args = (cause, path, line, column, self.field)
         self.path = path
         self.line = line
         self.column = column
@@ -56,3 +69,7 @@ class InternalError(FairpackError):
 
 class FairpackWarning(UserWarning):
     """Input that is accepted but probably does not mean what its author intended."""
+
+
+class GuaranteeWarning(FairpackWarning):
+    """The guarantees in a pool add up to more than the pool has."""

@@ -1,12 +1,13 @@
 """Why work waits, how much more would fit, and who is next. `str()` puts each into words."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
-from fairpack.messages.wording import abridged, amount, as_text, counted
+from fairpack.messages.wording import abridged, amount, as_text, counted, duration
 from fairpack.results import Amounts, Utilisation
 
 Kind = Literal[
@@ -369,7 +370,8 @@ def _copies(copies: Copies) -> str:
 def _replica_states(group: GroupExplanation, now: float) -> Iterator[str]:
     copies = group.copies
     if group.retry_at is not None:
-        when = f"in {_wait(group.retry_at - now)}" if group.retry_at > now else "due"
+        wait = math.ceil(group.retry_at - now)
+        when = f"in {duration(wait)}" if wait > 0 else "due"
         yield f"{counted(copies.backing_off, 'copy', 'copies')} failed; the next retry is {when}."
     if copies.exiting:
         yield f"{counted(copies.exiting, 'evicted copy has', 'evicted copies have')} yet to exit."
@@ -490,7 +492,7 @@ def _queue(group: GroupExplanation, entry: QueueEntry, now: float) -> Iterator[s
     if entry.position is not None:
         notes = ", within its owner's guarantee" if entry.guaranteed else ""
         if entry.blocked_since is not None and entry.blocked_since < now:
-            notes += f", blocked for {_wait(now - entry.blocked_since)}"
+            notes += f", blocked for {duration(now - entry.blocked_since)}"
         yield f"Queue position {entry.position:,} in pool {entry.pool}, DRU {entry.dru:.3g}{notes}."
     if entry.held:
         yield f"Room is held for it on {abridged(list(entry.held))}."
@@ -500,13 +502,6 @@ def _queue(group: GroupExplanation, entry: QueueEntry, now: float) -> Iterator[s
         evicting = f", evicting {counted(entry.evicts, 'allocation')}" if entry.evicts else ""
         yield f"The next round would place {entry.next_round:,} of {entry.count:,}{evicting}."
     elif entry.estimated_start is not None:
-        wait = entry.estimated_start - now
-        when = f"in {_wait(wait)}" if wait > 0 else "once overdue or stopping work has exited"
+        wait = math.ceil(entry.estimated_start - now)
+        when = f"in {duration(wait)}" if wait > 0 else "once overdue or stopping work has exited"
         yield f"Estimated start: {when}, at now={entry.estimated_start:.15g}."
-
-
-def _wait(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
-    return f"{seconds:.3g} s"

@@ -71,32 +71,32 @@ class GcPass:
         self._engine = engine
         self._force = force
         self._now = engine.now() or 0.0
-        self._survey = _core.Survey(engine)
-        self._numbers = self._survey.numbers()
-        if force or not self._survey:
-            self._expiry = np.zeros(len(self._survey))
+        self._finished = _core.FinishedRecords(engine)
+        self._numbers = self._finished.numbers()
+        if force or not self._finished:
+            self._expiry = np.zeros(len(self._finished))
             return
         settings = msgspec.msgpack.decode(engine.config(), type=_Settings).retention
         self._expiry = by_age({name: age or 0.0 for name, age in settings.items()}, self._numbers)
         if policy is not None:
             with trial():  # The policy may call the cluster, and must not invalidate the records.
-                self._expiry = _times(policy(self.records()), len(self._survey))
+                self._expiry = _times(policy(self.records()), len(self._finished))
 
     def records(self) -> Finished:
-        return Finished(self._survey, self._numbers, self._expiry)
+        return Finished(self._finished, self._numbers, self._expiry)
 
     def delete(self) -> None:
-        self._survey.sweep(self._engine, self._expiry, self._force)
+        self._finished.collect(self._engine, self._expiry, self._force)
 
     def report(self) -> Collection:
         """What `delete` deletes."""
-        goes = self._survey.deadlines(self._expiry) <= self._now
+        goes = self._finished.deadlines(self._expiry) <= self._now
         rows = np.flatnonzero(goes).astype(np.int64)
         # Each row's position in the report. The extra last entry maps _NONE (-1) to itself.
         positions = np.append(np.where(goes, np.cumsum(goes) - 1, _NONE), _NONE)
         job = positions[self._numbers["job_row"][rows]]
         evaluation = positions[self._numbers["evaluation_row"][rows]]
-        columns = self._survey.labels(rows) | {
+        columns = self._finished.labels(rows) | {
             "kind": self._numbers["kind"][rows],
             "age": self._now - self._numbers["since"][rows],
             "taker": np.where(job == _NONE, evaluation, job),
@@ -104,18 +104,18 @@ class GcPass:
         return Collection(columns, self._force)
 
     def why_kept(self, kind: Kind, id: str | int) -> Kept:
-        row = self._survey.find(self._engine, kind, id)
+        row = self._finished.find(self._engine, kind, id)
         if isinstance(row, str):
             return Kept(row, None)
-        deadlines = self._survey.deadlines(self._expiry)
+        deadlines = self._finished.deadlines(self._expiry)
         return Kept(self._reason(row, deadlines), _finite(max(deadlines[row], self._now)))
 
     def _reason(self, row: int, deadlines: NDArray[np.float64]) -> str:
         label = self._label(row)
         if deadlines[row] <= self._now:
             return "it will go in the next pass"
-        if label["bond"]:
-            return str(label["bond"])
+        if label["kept_because"]:
+            return str(label["kept_because"])
         if deadlines[row] > self._expiry[row]:
             is_part = (self._numbers["job_row"] == row) | (self._numbers["evaluation_row"] == row)
             parts = np.flatnonzero(is_part & (deadlines == deadlines[row]))
@@ -131,7 +131,7 @@ class GcPass:
         return f"{age}, and stays for {duration(deadlines[row] - self._now)} more"
 
     def _label(self, row: int) -> dict[str, object]:
-        columns = self._survey.labels(np.array([row], dtype=np.int64))
+        columns = self._finished.labels(np.array([row], dtype=np.int64))
         return {name: column[0] for name, column in columns.items()}
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fairpack import _core
 from fairpack.cluster import Cluster
-from fairpack.models import Job
+from fairpack.models import Constraint, Job
 from fairpack.results import Allocations, Amounts
 from fairpack.wire import decode, encode
 
@@ -29,6 +29,20 @@ class Shortfall(Struct, frozen=True):
     missing: int
     outdated: int
     resources: Amounts
+
+
+class RowRules(Struct, frozen=True):
+    """The arguments of `place` that decide where its rows may go."""
+
+    pool: str
+    constraints: tuple[Constraint, ...] = ()
+    datacenters: tuple[str, ...] = ("*",)
+    prefer: tuple[str, ...] = ()
+
+
+class _RulesOfRows(Struct):
+    distinct: list[RowRules]
+    positions: list[int | None]
 
 
 def shortfalls(cluster: Cluster) -> list[Shortfall]:
@@ -54,6 +68,18 @@ def awaited(cluster: Cluster) -> tuple[list[int], list[int]]:
 def rows_among(cluster: Cluster, allocations: Allocations) -> Allocations:
     """Those of `allocations` that have no job."""
     return Allocations(cluster._query(_core.rows_among, cluster._engine, allocations._listing))
+
+
+def rules_of_rows(cluster: Cluster, rows: Allocations) -> list[RowRules | None]:
+    """What each row was placed under. None for one that was adopted, or stored in format 1."""
+    encoded = cluster._query(_core.rules_of_rows, cluster._engine, rows._listing)
+    rules = msgspec.msgpack.decode(encoded, type=_RulesOfRows)
+    return [None if at is None else rules.distinct[at] for at in rules.positions]
+
+
+def accepts_wall_clock(cluster: Cluster) -> bool:
+    """Whether a call may leave out `now`."""
+    return cluster._query(cluster._engine.accepts_wall_clock)
 
 
 def copies_by_node(cluster: Cluster, jobs: Sequence[str]) -> NDArray[np.uint32]:

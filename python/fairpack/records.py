@@ -23,15 +23,17 @@ class Finished:
     `since` is when each last changed, and `expiry` when the cluster's `Retention` would let it go.
     """
 
-    def __init__(self, survey: _core.Survey, numbers: Columns, expiry: NDArray[np.float64]) -> None:
-        self._survey = survey
+    def __init__(
+        self, finished: _core.FinishedRecords, numbers: Columns, expiry: NDArray[np.float64]
+    ) -> None:
+        self._finished = finished
         self.kind: NDArray[np.object_] = _KINDS[numbers["kind"]]
         self.since: NDArray[np.float64] = numbers["since"].copy()
         self.expiry = expiry
 
     @cached_property
     def _labels(self) -> Columns:
-        return self._survey.labels(np.arange(len(self), dtype=np.int64))
+        return self._finished.labels(np.arange(len(self), dtype=np.int64))
 
     @property
     def id(self) -> NDArray[np.object_]:
@@ -54,7 +56,7 @@ class Finished:
         return self._labels["node"]
 
     def __len__(self) -> int:
-        return len(self._survey)
+        return len(self._finished)
 
     def __repr__(self) -> str:
         return f"<Finished: {len(self)} records>"

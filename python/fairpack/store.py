@@ -3,11 +3,12 @@
 import logging
 import os
 import sqlite3
-import zlib
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from fairpack import _core
 from fairpack.errors import InputError, StoreError
@@ -19,7 +20,7 @@ _TABLES = (
     "CREATE TABLE snapshot (part INTEGER PRIMARY KEY, bytes BLOB NOT NULL)",
     "CREATE TABLE log (number INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, effects BLOB NOT NULL)",  # noqa: E501
 )
-_APPEND = "INSERT INTO log (checksum, effects) VALUES (?, ?)"
+_APPEND = "INSERT INTO log (number, checksum, effects) VALUES (?, ?, ?)"
 _PART_BYTES = 4 << 20
 # The log may grow to the snapshot's size, so that writing snapshots at most doubles the work.
 _MIN_LOG_BYTES = 1 << 20
@@ -37,32 +38,47 @@ _CAUSES = {
 }
 
 
+class _Contents(NamedTuple):
+    """A state file, read."""
+
+    engine: _core.Engine
+    last_commit: int = 0  # in the log, which may be empty
+    log_bytes_left: int = 0
+
+
 class Store:
     """A state file's one writer. `engine` holds its state, and commits to it."""
 
     def __init__(self, path: Path, *, sync: bool, first: bytes | None = None) -> None:
-        """Open the file, or create it. With `first`, a snapshot, the file must be new."""
+        """Open the file and upgrade it if its format is old, or else create it.
+
+        With `first`, a snapshot, the file must be new.
+        """
         self._path = path
         with _explained(path), ExitStack() as resources:
             if _has_state(path) and first is not None:  # and leave no lock beside a foreign file
                 raise StoreError("it already holds a cluster")
             resources.enter_context(_writer_lock(path))
             if is_new := not _has_state(path):
-                self.engine = _core.Engine() if first is None else _core.Engine.restore(first, [])
+                found = _Contents(_core.Engine.restore(first, []) if first else _core.Engine())
             elif first is None:
-                self.engine, allowance = _read(path)
+                found = _read(path)
             else:
                 raise StoreError("it already holds a cluster")
+            self.engine = found.engine
             self._file = resources.enter_context(closing(_connect(path, "mode=rwc")))
             self._file.execute("PRAGMA journal_mode = WAL")
             self._file.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._file.execute(f"PRAGMA fullfsync = {int(sync)}")  # what fsync means on macOS
             self._file.execute(f"PRAGMA journal_size_limit = {2 * _PART_BYTES}")
             self._file.execute("PRAGMA secure_delete = FAST")
-            if is_new:
-                allowance = self._write_snapshot(create=True)
+            # Neither a new file nor one in format 1 has a cluster id yet.
+            position = _core.log_position(self.engine) or (uuid.uuid4().int, found.last_commit)
             append = partial(self._file.execute, _APPEND)
-            _core.store_commits(self.engine, append, partial(_explain, path))
+            _core.store_commits(self.engine, position, append, partial(_explain, path))
+            allowance = found.log_bytes_left
+            if _pragma(self._file, "user_version") < _core.FORMAT_VERSION:
+                allowance = self._write_snapshot(create=is_new)
             _core.allow_log(self.engine, allowance)
             self._resources = resources.pop_all()
 
@@ -82,16 +98,16 @@ class Store:
         self._resources.close()
 
     def _write_snapshot(self, *, create: bool = False) -> int:
-        """Return how many bytes of log may follow it."""
-        snapshot = memoryview(self.engine.snapshot())
+        """Replace the file's contents in one transaction. Return how much log may follow."""
+        snapshot = memoryview(_core.checkpoint(self.engine))
         parts = ((snapshot[at : at + _PART_BYTES],) for at in range(0, len(snapshot), _PART_BYTES))
         with self._file as file:
             file.execute("BEGIN IMMEDIATE")
             if create:
                 file.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                file.execute(f"PRAGMA user_version = {_core.FORMAT_VERSION}")
                 for table in _TABLES:
                     file.execute(table)
+            file.execute(f"PRAGMA user_version = {_core.FORMAT_VERSION}")
             file.execute("DELETE FROM log")
             file.execute("DELETE FROM snapshot")
             file.executemany("INSERT INTO snapshot (bytes) VALUES (?)", parts)
@@ -110,7 +126,7 @@ def load(path: Path) -> _core.Engine:
     """The state as of the last commit. A writer neither stops this nor waits for it."""
     require_state(path)
     with _explained(path):
-        return _read(path)[0]
+        return _read(path).engine
 
 
 def require_state(path: Path) -> None:
@@ -140,19 +156,24 @@ def _has_state(path: Path) -> bool:
     return True
 
 
-def _read(path: Path) -> tuple[_core.Engine, int]:
-    """The state, and how many more bytes of log may follow."""
+def _read(path: Path) -> _Contents:
     with _reader(path) as file:
         parts = [part for (part,) in file.execute("SELECT bytes FROM snapshot ORDER BY part")]
         rows = file.execute("SELECT number, checksum, effects FROM log ORDER BY number").fetchall()
     if not parts or not all(isinstance(part, bytes) for part in parts):
         raise StoreError("the state is damaged: its snapshot is missing")
-    for expected, (number, checksum, effects) in enumerate(rows, 1):
-        if number != expected or not isinstance(effects, bytes) or zlib.crc32(effects) != checksum:
-            raise StoreError(f"the state is damaged: commit {expected} is missing or altered")
-    snapshot, logs = b"".join(parts), [effects for _, _, effects in rows]
-    allowance = max(len(snapshot), _MIN_LOG_BYTES) - sum(map(len, logs))
-    return _core.Engine.restore(snapshot, logs), max(allowance, 0)
+    for number, checksum, effects in rows:
+        # The engine checks the values. SQLite lets a column hold any type.
+        is_checksum = isinstance(checksum, int) and 0 <= checksum < 2**32
+        if number < 1 or not is_checksum or not isinstance(effects, bytes):
+            raise StoreError(f"the state is damaged: commit {number} is missing or altered")
+    snapshot = b"".join(parts)
+    log_bytes = sum(len(effects) for _, _, effects in rows)
+    return _Contents(
+        _core.Engine.restore(snapshot, rows),
+        last_commit=rows[-1][0] if rows else 0,
+        log_bytes_left=max(max(len(snapshot), _MIN_LOG_BYTES) - log_bytes, 0),
+    )
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from fairpack.errors import InputError
+from fairpack.errors import InputError, Steps
 from fairpack.models import DurationField, Model
 from fairpack.units import parse_seconds
 
@@ -43,7 +43,7 @@ def encode(value: object, field: str = "") -> bytes:
             OverflowError: "is a number too large to hold",
             RecursionError: "contains itself, or is nested too deeply",
         }.get(type(error), str(error))
-        raise InputError(cause, _path_of_fault(value, field).lstrip(".")) from None
+        raise InputError(cause, _path_of_fault(value, (field,) if field else ())) from None
 
 
 def encode_each(items: M | Iterable[M], kind: type[M], field: str) -> bytes:
@@ -52,26 +52,26 @@ def encode_each(items: M | Iterable[M], kind: type[M], field: str) -> bytes:
     for row, item in enumerate(rows):
         if not isinstance(item, kind):
             cause = f"must be a fairpack.{kind.__name__}, not {type(item).__name__}"
-            raise InputError(cause, f"{field}[{row}]")
+            raise InputError(cause, (field, row))
     return encode(rows, field)
 
 
-def _path_of_fault(value: object, path: str, depth: int = 0) -> str:
+def _path_of_fault(value: object, path: Steps) -> Steps:
     """The path to the innermost part of `value` that cannot be encoded."""
-    if depth >= _MAX_DEPTH or path.endswith(".payload"):
+    if len(path) >= _MAX_DEPTH or path[-1:] == ("payload",):
         return path
-    parts: Iterable[tuple[str, object]] = ()
+    parts: Iterable[tuple[str | int, object]] = ()
     if isinstance(value, msgspec.Struct):
-        parts = ((f".{name}", part) for name, part in msgspec.structs.asdict(value).items())
+        parts = msgspec.structs.asdict(value).items()
     elif isinstance(value, Mapping):
-        parts = ((f".{name}", part) for name, part in value.items())
+        parts = ((str(name), part) for name, part in value.items())
     elif isinstance(value, list | tuple):
-        parts = ((f"[{row}]", part) for row, part in enumerate(value))
+        parts = enumerate(value)
     for step, part in parts:
         try:
             _encode(part)
         except _ENCODING_ERRORS:
-            return _path_of_fault(part, path + step, depth + 1)
+            return _path_of_fault(part, (*path, step))
     return path
 
 

@@ -84,7 +84,7 @@ def test_estimated_starts_allow_for_the_work_ahead():
     run(cluster, *(batch(name, runtime) for name, runtime in names.items()))
     starts = {entry.job: entry.estimated_start for entry in cluster.queue()}
     assert starts == {"next": 100, "vague": 150, "last": None}
-    assert "Estimated start: in 100 s" in str(cluster.explain("next"))
+    assert "Estimated start: in 1m40s" in str(cluster.explain("next"))
 
 
 def test_work_that_waits_for_its_own_copies_has_an_estimate():

@@ -59,21 +59,12 @@ def collect(
         # Nothing has an age yet, and the choice of clock is left to its owner if it can be.
         gone = cluster.gc(None, force, dry_run=True)
         return cluster.gc(None, force) if gone and force and not dry_run else gone
-    if cluster.now is None or not _follows_wall_clock(cluster):
+    if cluster.now is None or not internals.accepts_wall_clock(cluster):
         return cluster.gc(cluster.now if now is None else now, force, dry_run)
     if now is not None and not dry_run:
         cause = "would take this cluster off the wall clock, and its service's calls would fail"
         raise InputError(f"{cause}; use --force, or --now with --dry-run", "--now")
     return cluster.gc(now, force, dry_run)
-
-
-def _follows_wall_clock(cluster: Cluster) -> bool:
-    try:
-        with cluster.trial():
-            cluster.submit([])
-    except InputError:
-        return False
-    return True
 
 
 def _row(record: Gone) -> list[object]:

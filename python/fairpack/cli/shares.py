@@ -8,7 +8,7 @@ import msgspec
 
 from fairpack.cli import inputs as shared
 from fairpack.cli import summary, terminal
-from fairpack.errors import FairpackWarning
+from fairpack.errors import GuaranteeWarning
 from fairpack.results import PoolShares, UserShare
 
 _COLUMNS = ("running", "guarantee", "protected", "at_risk", "quota")
@@ -33,7 +33,7 @@ def command(inputs: shared.Inputs, jobs: tuple[str, ...], as_json: bool) -> None
       fairpack shares --nodes nodes.csv --config users.toml jobs.yaml
     """
     # Each pool's warnings are shown with it.
-    warnings.filterwarnings("ignore", "pool .*: guarantees add up", FairpackWarning)
+    warnings.simplefilter("ignore", GuaranteeWarning)
     cluster, submitted = inputs.cluster_with(jobs)
     if jobs:
         shared.schedule(cluster, submitted)

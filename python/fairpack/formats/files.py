@@ -8,10 +8,10 @@ from itertools import islice
 from typing import Any
 
 from fairpack.config import Config
-from fairpack.errors import FileError
+from fairpack.errors import FileError, Steps
 from fairpack.formats.documents import models as documents
 from fairpack.formats.shorthands import RESOURCES
-from fairpack.formats.source import Loaded, Steps, warn
+from fairpack.formats.source import Loaded, warn
 from fairpack.formats.syntax import parse_document, syntax_of
 from fairpack.formats.tables import models as tables
 from fairpack.formats.tables.table import Table

@@ -1,19 +1,14 @@
 """Remembers where models came from, so that the engine's errors can name a file and a line."""
 
-import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from fairpack.errors import FairpackWarning, FileError, InputError
+from fairpack.errors import FairpackWarning, FileError, InputError, Steps
 
 T = TypeVar("T")
-# Keys and indexes that lead to a value. In a document, the first chooses the root.
-Steps = tuple[str | int, ...]
-
-_STEP = re.compile(r'\[(\d+)\]|([^.\[\]"]+)')
 
 
 @dataclass(frozen=True)
@@ -29,11 +24,6 @@ class Loaded(Generic[T]):
     extras: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
 
 
-def dotted(steps: Steps) -> str:
-    parts = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
-    return "".join(parts).removeprefix(".")
-
-
 def warn(problem: FileError) -> None:
     """Reports, with its place, something that does not stop the reading."""
     warnings.warn(str(problem), FairpackWarning, stacklevel=2)
@@ -41,7 +31,7 @@ def warn(problem: FileError) -> None:
 
 def without_lines(kind: str, items: list[T], path: str) -> Loaded[T]:
     """For models from another reader, whose errors can then at least name the file."""
-    return Loaded(kind, items, lambda cause, _, steps: FileError(cause, path, field=dotted(steps)))
+    return Loaded(kind, items, lambda cause, _, steps: FileError(cause, path, field=steps))
 
 
 @contextmanager
@@ -59,8 +49,7 @@ def with_locations(*files: Loaded[Any]) -> Iterator[None]:
 
 
 def _locate(error: InputError, files: Sequence[Loaded[Any]]) -> FileError | None:
-    steps: Steps = tuple(int(index) if index else key for index, key in _STEP.findall(error.field))
-    match steps:
+    match error.steps:
         case ("nodes" | "node_types" | "jobs" as kind, int(index), *rest):
             for file in files:
                 if file.kind != kind:

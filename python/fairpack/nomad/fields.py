@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from fairpack.errors import FairpackError, InputError
-from fairpack.formats.source import Steps
+from fairpack.errors import FairpackError, InputError, Steps
 from fairpack.messages.suggestions import quote
 from fairpack.models import MAX_AMOUNT
 from fairpack.units import parse_amount, parse_seconds

@@ -10,10 +10,9 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-from fairpack.errors import FairpackWarning, FileError, InputError
+from fairpack.errors import FairpackWarning, FileError, InputError, Steps
 from fairpack.formats.documents import json_tree
 from fairpack.formats.documents.tree import MAX_DEPTH, too_deep
-from fairpack.formats.source import Steps
 from fairpack.formats.text import FilePath, read_text, unfenced
 from fairpack.messages.wording import first_few
 from fairpack.models import Job

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from fairpack.config import Config
-from fairpack.formats.source import Steps, dotted
+from fairpack.errors import Steps, dotted
 from fairpack.models import Adoption, Job, Node
 from fairpack.nomad import nodes
 from fairpack.nomad.allocations import Adopter, Host

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from fairpack.errors import FileError
-from fairpack.formats.source import Steps
+from fairpack.errors import FileError, Steps
 from fairpack.messages.suggestions import closest, quote
 from fairpack.nomad.hcl import Attribute, Block, HclFile, Position
 from fairpack.nomad.schema import IGNORED_SHORTHANDS, LOOSE_LISTS, SCHEMAS, SHORTHANDS, BlockSchema

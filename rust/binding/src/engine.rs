@@ -1,38 +1,42 @@
 //! A cluster that Python can hold, and the ways of calling into it.
 
-use std::ffi::CString;
-use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
-use fairpack_core::cluster::Cluster;
-use fairpack_core::model::{Error, Pulse, Result};
-use fairpack_core::search::{Level, Tuning};
-use pyo3::import_exception;
+use fairpack_core::cluster::{Cluster, CompiledRowRules};
+use fairpack_core::model::{Progress, Result};
 use pyo3::prelude::*;
 
-use crate::calls::LastRules;
-use crate::errors::{InternalError, contain, raise};
+use crate::errors::{FairpackError, InternalError, catch_panic, raise, warn};
 use crate::store::Store;
-
-import_exception!(fairpack.errors, FairpackError);
-import_exception!(fairpack.errors, FairpackWarning);
+use crate::wire::decode;
 
 const POLL_EVERY: Duration = Duration::from_millis(20);
 /// A call with fewer rows is over sooner than the GIL could be handed over and back.
 const LONG_CALL_ROWS: usize = 1000;
-/// So that a warning points past `Cluster`'s method and its helper, at their caller.
-const WARNING_STACK_LEVEL: i32 = 3;
 
 #[pyclass(frozen, module = "fairpack._core")]
 pub struct Engine {
     cluster: Mutex<Cluster>,
-    pub last_rules: Mutex<LastRules>,
+    /// The last rules that `place` was given: as they came, and compiled.
+    last_row_rules: Mutex<Option<(Vec<u8>, Arc<CompiledRowRules>)>>,
     pub store: Store,
+}
+
+/// How long a call may take, which decides whether other threads run meanwhile.
+#[derive(Clone, Copy)]
+pub enum Work {
+    Rows(usize),
+    Long,
 }
 
 impl From<Cluster> for Engine {
     fn from(cluster: Cluster) -> Self {
-        Self { cluster: Mutex::new(cluster), last_rules: Mutex::default(), store: Store::default() }
+        Self {
+            cluster: Mutex::new(cluster),
+            last_row_rules: Mutex::default(),
+            store: Store::default(),
+        }
     }
 }
 
@@ -51,10 +55,10 @@ impl Engine {
 
     /// A short call.
     pub fn with<T>(&self, call: impl FnOnce(&mut Cluster) -> Result<T>) -> PyResult<T> {
-        contain(|| call(&mut *self.lock()?).map_err(raise))
+        catch_panic(|| call(&mut *self.lock()?).map_err(raise))
     }
 
-    /// A call that may be long, and that changes no fact.
+    /// A call that may be long, and that leaves the stored state alone.
     pub fn read<T: Send>(
         &self,
         py: Python<'_>,
@@ -63,96 +67,76 @@ impl Engine {
         py.detach(|| self.with(call))
     }
 
-    /// A change over so many `rows`. Ctrl-C, or a warning that is an error, undoes it.
+    /// A call in a transaction of its own. Ctrl-C, or a warning that is an error, undoes it.
     pub fn change<T: Send>(
         &self,
         py: Python<'_>,
-        rows: usize,
-        call: impl FnOnce(&mut Cluster, &mut Pulse) -> Result<T> + Send,
+        work: Work,
+        call: impl FnOnce(&mut Cluster, &mut Progress) -> Result<T> + Send,
     ) -> PyResult<T> {
-        self.change_showing(py, rows, None, call)
+        self.change_with_progress(py, work, None, call)
     }
 
-    pub fn change_showing<T: Send>(
+    /// As [`Self::change`]. `listener` is told now and then how much is done.
+    pub fn change_with_progress<T: Send>(
         &self,
         py: Python<'_>,
-        rows: usize,
-        progress: Option<&Py<PyAny>>,
-        call: impl FnOnce(&mut Cluster, &mut Pulse) -> Result<T> + Send,
+        work: Work,
+        listener: Option<&Py<PyAny>>,
+        call: impl FnOnce(&mut Cluster, &mut Progress) -> Result<T> + Send,
     ) -> PyResult<T> {
-        contain(|| {
+        catch_panic(|| {
             let cluster = &mut *self.lock()?;
             cluster.begin();
-            let result = match rows < LONG_CALL_ROWS {
-                true => polling(progress, |pulse| call(cluster, pulse)),
-                false => py.detach(|| polling(progress, |pulse| call(cluster, pulse))),
+            let run = || polling(listener, |progress| call(cluster, progress));
+            let result = match work {
+                Work::Rows(rows) if rows < LONG_CALL_ROWS => run(),
+                Work::Rows(_) | Work::Long => py.detach(run),
             };
             let result = result.and_then(|value| warn(py, cluster.take_warnings()).map(|()| value));
-            if result.is_ok() {
-                self.store.commit(py, cluster)?
-            } else {
-                cluster.roll_back()
+            match result {
+                Ok(_) => self.store.commit(py, cluster)?,
+                Err(_) => cluster.roll_back(),
             }
             result
         })
     }
+
+    /// Callers that place one row at a time tend to repeat their rules, so the last are kept.
+    pub fn row_rules(&self, encoded: &[u8]) -> PyResult<Arc<CompiledRowRules>> {
+        let mut last = self
+            .last_row_rules
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, compiled)) = last.as_ref().filter(|(known, _)| known == encoded) {
+            return Ok(Arc::clone(compiled));
+        }
+        let call = decode(encoded, "")?;
+        let compiled = Arc::new(catch_panic(|| CompiledRowRules::new(call).map_err(raise))?);
+        *last = Some((encoded.to_vec(), Arc::clone(&compiled)));
+        Ok(compiled)
+    }
 }
 
+/// Runs `call` with a [`Progress`] that lets Python handle signals and tells the `listener`.
 fn polling<T>(
-    progress: Option<&Py<PyAny>>,
-    call: impl FnOnce(&mut Pulse) -> Result<T>,
+    listener: Option<&Py<PyAny>>,
+    call: impl FnOnce(&mut Progress) -> Result<T>,
 ) -> PyResult<T> {
-    let (mut last, mut raised) = (None::<Instant>, None);
+    let mut since = None;
+    let mut raised = None;
     let mut poll = |done: u64| {
-        if last.get_or_insert_with(Instant::now).elapsed() >= POLL_EVERY {
-            raised = Python::attach(|py| {
+        if since.get_or_insert_with(Instant::now).elapsed() >= POLL_EVERY {
+            let polled = Python::attach(|py| {
                 py.check_signals()?;
-                progress.map(|show| show.call1(py, (done,))).transpose()
-            })
-            .err();
-            last = None;
+                listener
+                    .map(|listener| listener.call1(py, (done,)))
+                    .transpose()
+            });
+            raised = polled.err();
+            since = None;
         }
         raised.is_none()
     };
-    call(&mut Pulse::new(&mut poll)).map_err(|error| raised.unwrap_or_else(|| raise(error)))
-}
-
-fn warn(py: Python<'_>, warnings: Vec<String>) -> PyResult<()> {
-    warnings.into_iter().try_for_each(|text| {
-        let text = CString::new(text.replace('\0', "\\0"))?;
-        PyErr::warn(py, &py.get_type::<FairpackWarning>(), &text, WARNING_STACK_LEVEL)
-    })
-}
-
-/// How new clusters search, as the environment has it.
-pub fn tuning() -> PyResult<Tuning> {
-    let setting = |name: &str| {
-        std::env::var(name).ok().map(|v| v.trim().to_lowercase()).filter(|v| !v.is_empty())
-    };
-    let levels = Level::available();
-    let level = setting("FAIRPACK_SIMD").map_or(Ok(levels[0]), |wanted| {
-        levels.iter().copied().find(|level| level.name() == wanted).ok_or_else(|| {
-            let names: Vec<_> = levels.iter().map(|level| level.name()).collect();
-            Error::invalid(format_args!("this CPU has {}, not {wanted:?}", names.join(", ")))
-                .at("FAIRPACK_SIMD")
-        })
-    });
-    let indexes =
-        match setting("FAIRPACK_INDEXES").as_deref() {
-            None | Some("on") => Ok(true),
-            Some("off") => Ok(false),
-            Some(other) => Err(Error::invalid(format_args!("must be on or off, not {other:?}"))
-                .at("FAIRPACK_INDEXES")),
-        };
-    Ok(Tuning { level: level.map_err(raise)?, indexes: indexes.map_err(raise)? })
-}
-
-#[pyfunction]
-pub fn simd_level() -> PyResult<&'static str> {
-    Ok(tuning()?.level.name())
-}
-
-#[pyfunction]
-pub fn simd_levels() -> Vec<&'static str> {
-    Level::available().into_iter().map(Level::name).collect()
+    call(&mut Progress::new(&mut poll)).map_err(|error| raised.unwrap_or_else(|| raise(error)))
 }

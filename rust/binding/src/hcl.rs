@@ -11,7 +11,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyDict, PyList, PyString};
 
-use crate::errors::contain;
+use crate::errors::catch_panic;
 
 type Object<'py> = Bound<'py, PyAny>;
 
@@ -32,27 +32,42 @@ fn evaluate_hcl<'py>(
     host: Py<PyAny>,
 ) -> PyResult<Object<'py>> {
     let read = |given: BTreeMap<String, Object>| -> PyResult<_> {
-        given.into_iter().map(|(name, value)| Ok((name, from_python(&value, 0)?))).collect()
+        given
+            .into_iter()
+            .map(|(name, value)| Ok((name, from_python(&value, 0)?)))
+            .collect()
     };
     let (environment, variables) = (read(environment)?, read(variables)?);
-    let inputs = Inputs { source, environment, variable_files, variables };
+    let inputs = Inputs {
+        source,
+        environment,
+        variable_files,
+        variables,
+    };
     let evaluate =
         || fairpack_hcl::evaluate(&inputs, &|name, arguments| ask(&host, name, arguments));
-    contain(|| {
+    catch_panic(|| {
         // The caller's thread may have too small a stack for a deeply nested file.
         let joined = py.detach(|| {
             thread::scope(|scope| {
                 let worker = thread::Builder::new().stack_size(STACK_BYTES);
-                worker.spawn_scoped(scope, evaluate).map(|running| running.join())
+                worker
+                    .spawn_scoped(scope, evaluate)
+                    .map(|running| running.join())
             })
         })?;
         let outcome = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let Evaluated { root, undeclared } = outcome.unwrap_or_else(|error| Evaluated {
-            root: Block { error: Some(error), ..Block::default() },
+            root: Block {
+                error: Some(error),
+                ..Block::default()
+            },
             undeclared: Vec::new(),
         });
-        let undeclared: Vec<_> =
-            undeclared.into_iter().map(|(name, at)| (name, position(at))).collect();
+        let undeclared: Vec<_> = undeclared
+            .into_iter()
+            .map(|(name, at)| (name, position(at)))
+            .collect();
         (block(py, &root)?, undeclared).into_bound_py_any(py)
     })
 }
@@ -60,7 +75,9 @@ fn evaluate_hcl<'py>(
 fn ask(host: &Py<PyAny>, name: &str, arguments: &[Value]) -> Result<Value, String> {
     Python::attach(|py| {
         let answer = list(py, arguments).and_then(|list| host.bind(py).call1((name, list)));
-        answer.and_then(|value| from_python(&value, 0)).map_err(|error| error.value(py).to_string())
+        answer
+            .and_then(|value| from_python(&value, 0))
+            .map_err(|error| error.value(py).to_string())
     })
 }
 
@@ -78,9 +95,13 @@ fn from_python(value: &Object, nesting: usize) -> PyResult<Value> {
     } else if let Ok(text) = value.cast::<PyString>() {
         Ok(text.to_cow()?.as_ref().into())
     } else if let Ok(items) = value.cast::<PyList>() {
-        Ok(Value::list(items.iter().map(inner).collect::<PyResult<Vec<_>>>()?))
+        Ok(Value::list(
+            items.iter().map(inner).collect::<PyResult<Vec<_>>>()?,
+        ))
     } else if let Ok(map) = value.cast::<PyDict>() {
-        let entries = map.iter().map(|(key, item)| Ok((key.str()?.to_cow()?.into(), inner(item)?)));
+        let entries = map
+            .iter()
+            .map(|(key, item)| Ok((key.str()?.to_cow()?.into(), inner(item)?)));
         Ok(Value::map(entries.collect::<PyResult<Vec<_>>>()?))
     } else {
         Value::computed(value.extract()?).map_err(PyValueError::new_err)
@@ -128,10 +149,25 @@ fn attribute<'py>(py: Python<'py>, attribute: &Attribute) -> PyResult<Object<'py
 }
 
 fn block<'py>(py: Python<'py>, from: &Block) -> PyResult<Object<'py>> {
-    let attributes =
-        from.attributes.iter().map(|a| attribute(py, a)).collect::<PyResult<Vec<_>>>()?;
-    let blocks = from.blocks.iter().map(|inner| block(py, inner)).collect::<PyResult<Vec<_>>>()?;
+    let attributes = from
+        .attributes
+        .iter()
+        .map(|a| attribute(py, a))
+        .collect::<PyResult<Vec<_>>>()?;
+    let blocks = from
+        .blocks
+        .iter()
+        .map(|inner| block(py, inner))
+        .collect::<PyResult<Vec<_>>>()?;
     let error = from.error.as_ref().map(failure);
     let labels: Vec<&str> = from.labels.iter().map(|label| &**label).collect();
-    (&*from.kind, labels, position(from.position), attributes, blocks, error).into_bound_py_any(py)
+    (
+        &*from.kind,
+        labels,
+        position(from.position),
+        attributes,
+        blocks,
+        error,
+    )
+        .into_bound_py_any(py)
 }

@@ -1,19 +1,23 @@
-//! The native module `fairpack._core`: conversions to and from Python, and nothing else.
+//! The native module `fairpack._core`. It converts between Python and the engine, and runs the steps
+//! of a commit that Python must not be able to interrupt. It makes no scheduling decision.
 
 mod arguments;
 mod calls;
-mod collect;
 mod dru;
 mod engine;
 mod errors;
 mod explain;
+mod gc;
 mod hcl;
 mod metrics;
 mod pack;
-mod rehearsal;
 mod results;
+mod storage;
 mod store;
+mod transaction;
+mod tuning;
 mod units;
+mod what_if;
 mod wire;
 
 use pyo3::prelude::*;
@@ -24,14 +28,14 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<engine::Engine>()?;
     module.add_class::<results::Listing>()?;
     module.add_class::<results::Rows>()?;
-    module.add_function(wrap_pyfunction!(engine::simd_level, module)?)?;
-    module.add_function(wrap_pyfunction!(engine::simd_levels, module)?)?;
+    tuning::register(module)?;
     pack::register(module)?;
-    rehearsal::register(module)?;
+    what_if::register(module)?;
     explain::register(module)?;
     hcl::register(module)?;
-    collect::register(module)?;
-    store::register(module)?;
+    gc::register(module)?;
+    storage::register(module)?;
+    transaction::register(module)?;
     metrics::register(module)?;
     units::register(module)?;
     Ok(())

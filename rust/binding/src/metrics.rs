@@ -12,5 +12,8 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 #[pyfunction]
 fn metrics<'py>(py: Python<'py>, engine: &Engine) -> PyResult<Bound<'py, PyBytes>> {
-    Ok(encode(py, &engine.read(py, |cluster| Ok(cluster.metrics()))?))
+    Ok(encode(
+        py,
+        &engine.read(py, |cluster| Ok(cluster.metrics()))?,
+    ))
 }

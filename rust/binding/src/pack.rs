@@ -7,7 +7,7 @@ use fairpack_pack::Instance;
 use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 
-use crate::errors::{contain, raise};
+use crate::errors::{catch_panic, raise};
 
 /// Looking for signals takes the GIL, which a busy thread may be slow to give up.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -33,7 +33,11 @@ fn pack<'py>(
         fairpack_pack::pack(instance, budget, seed, should_stop)
     })?;
     let assignment = packing.assignment.iter().map(|&bin| bin as i64);
-    Ok((packing.bins, packing.lower_bound, PyArray1::from_iter(py, assignment)))
+    Ok((
+        packing.bins,
+        packing.lower_bound,
+        PyArray1::from_iter(py, assignment),
+    ))
 }
 
 #[pyfunction]
@@ -64,5 +68,5 @@ fn solve<T: Send>(
         });
         signals.map(|()| answer)
     };
-    contain(|| py.detach(work))
+    catch_panic(|| py.detach(work))
 }

@@ -1,8 +1,7 @@
 //! Results stay in Rust until Python asks for them as columns or as rows.
 
 use fairpack_core::cluster::{self, Placement};
-use fairpack_core::model::{Catalog, MEMORY_MAX, Name, Quantity, Resource, WHOLE_DEVICE};
-use fairpack_core::state::Details;
+use fairpack_core::model::{CPU, Catalog, MEMORY, MEMORY_MAX, Name, Quantity, WHOLE_DEVICE};
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -17,24 +16,32 @@ type Objects<'py> = Bound<'py, PyArray1<Py<PyAny>>>;
 type Cell<'py> = PyResult<Option<Any<'py>>>;
 
 pub fn objects<'py>(py: Python<'py>, items: impl Iterator<Item = Any<'py>>) -> Objects<'py> {
-    items.map(Bound::unbind).collect::<Vec<_>>().into_pyarray(py)
+    items
+        .map(Bound::unbind)
+        .collect::<Vec<_>>()
+        .into_pyarray(py)
 }
 
 /// Makes one Python string for each distinct name, known by its address.
-struct Strings<'py> {
+pub struct Strings<'py> {
     py: Python<'py>,
     made: FxHashMap<(*const u8, usize), Any<'py>>,
 }
 
 impl<'py> Strings<'py> {
-    fn new(py: Python<'py>) -> Self {
-        Self { py, made: FxHashMap::default() }
+    pub fn new(py: Python<'py>) -> Self {
+        Self {
+            py,
+            made: FxHashMap::default(),
+        }
     }
 
     /// The text must outlive `self`.
     fn get(&mut self, text: Option<&str>) -> Any<'py> {
         let py = self.py;
-        let Some(text) = text else { return py.None().into_bound(py) };
+        let Some(text) = text else {
+            return py.None().into_bound(py);
+        };
         self.made
             .entry((text.as_ptr(), text.len()))
             .or_insert_with(|| PyString::new(py, text).into_any())
@@ -43,27 +50,26 @@ impl<'py> Strings<'py> {
 
     /// Neighbouring rows mostly have the same text.
     fn cells<'a>(&mut self, texts: impl Iterator<Item = Option<&'a str>>) -> Vec<Any<'py>> {
-        let mut last = (None, self.get(None));
+        let mut last_address = None;
+        let mut last_cell = self.get(None);
         let cells = texts.map(|text| {
-            if text.map(std::ptr::from_ref) != last.0 {
-                last = (text.map(std::ptr::from_ref), self.get(text));
+            let address = text.map(std::ptr::from_ref);
+            if address != last_address {
+                last_address = address;
+                last_cell = self.get(text);
             }
-            last.1.clone()
+            last_cell.clone()
         });
         cells.collect()
     }
 
-    fn column<'a>(&mut self, texts: impl Iterator<Item = Option<&'a str>>) -> Objects<'py> {
+    pub fn column<'a>(&mut self, texts: impl Iterator<Item = Option<&'a str>>) -> Objects<'py> {
         objects(self.py, self.cells(texts).into_iter())
     }
 }
 
 fn eviction<'py>(py: Python<'py>, row: &Placement) -> Option<Any<'py>> {
-    Some(PyString::new(py, &details(row).eviction.as_ref()?.to_string()).into_any())
-}
-
-fn details(row: &Placement) -> &Details {
-    Details::of(&row.details)
+    Some(PyString::new(py, &row.details().eviction.as_ref()?.to_string()).into_any())
 }
 
 fn job(row: &Placement) -> Option<&str> {
@@ -75,19 +81,25 @@ fn group(row: &Placement) -> Option<&str> {
 }
 
 fn after(row: &Placement) -> impl ExactSizeIterator<Item = u64> {
-    details(row).after.iter().map(|id| id.0)
+    row.details().after.iter().map(|id| id.0)
 }
 
 fn ports<'py>(py: Python<'py>, row: &Placement) -> PyResult<Any<'py>> {
     let ports = PyDict::new(py);
-    details(row).ports.iter().try_for_each(|port| ports.set_item(&*port.label, port.number))?;
+    for port in &row.details().ports {
+        ports.set_item(&*port.label, port.number)?;
+    }
     Ok(ports.into_any())
 }
 
 /// `unpack` turns MessagePack into Python values.
 fn payload<'py>(row: &Placement, unpack: &Any<'py>) -> PyResult<Any<'py>> {
     let py = unpack.py();
-    match row.revision.as_ref().and_then(|revision| revision.payload.as_ref()) {
+    match row
+        .revision
+        .as_ref()
+        .and_then(|revision| revision.payload.as_ref())
+    {
         Some(payload) => unpack.call1((encode(py, payload),)),
         None => Ok(py.None().into_bound(py)),
     }
@@ -102,7 +114,12 @@ impl Listing {
     #[new]
     #[pyo3(signature = (packed = None))]
     fn new(packed: Option<&[u8]>) -> PyResult<Self> {
-        Ok(Self(packed.map(|packed| decode(packed, "")).transpose()?.unwrap_or_default()))
+        Ok(Self(
+            packed
+                .map(|packed| decode(packed, ""))
+                .transpose()?
+                .unwrap_or_default(),
+        ))
     }
 
     fn pack<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
@@ -124,26 +141,27 @@ impl Listing {
         count: usize,
         unpack: &Any<'py>,
     ) -> PyResult<Vec<Bound<'py, PyTuple>>> {
-        let (py, mut strings) = (unpack.py(), Strings::new(unpack.py()));
+        let py = unpack.py();
+        let mut strings = Strings::new(py);
         let rows = self.0.rows.iter().skip(start).take(count).map(|row| {
             let fields = [
                 row.id.0.into_bound_py_any(py)?,
                 strings.get(job(row)),
                 strings.get(group(row)),
-                row.index.into_bound_py_any(py)?,
+                row.index.0.into_bound_py_any(py)?,
                 strings.get(Some(&row.node)),
                 strings.get(Some(&row.user)),
-                strings.get(Some(row.status.word())),
-                eviction(py, row).unwrap_or_else(|| strings.get(Some(row.reason.words()))),
+                strings.get(Some(row.status.as_str())),
+                eviction(py, row).unwrap_or_else(|| strings.get(Some(row.reason.as_str()))),
                 resources(&self.0.catalog, row, &mut strings)?,
-                PyList::new(py, &details(row).devices)?.into_any(),
+                PyList::new(py, &row.details().devices)?.into_any(),
                 ports(py, row)?,
                 payload(row, unpack)?,
                 PyList::new(py, after(row))?.into_any(),
                 row.healthy.into_bound_py_any(py)?,
-                row.started_at.into_bound_py_any(py)?,
-                strings.get(details(row).external_id.as_deref()),
-                details(row)
+                row.started_at.0.into_bound_py_any(py)?,
+                strings.get(row.details().external_id.as_deref()),
+                row.details()
                     .eviction
                     .as_ref()
                     .map(|eviction| encode(py, eviction))
@@ -155,21 +173,35 @@ impl Listing {
     }
 
     fn columns<'py>(&self, unpack: &Any<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let (py, rows) = (unpack.py(), &self.0.rows);
-        let (columns, strings) = (PyDict::new(py), &mut Strings::new(py));
-        let (none, empty) = (py.None().into_bound(py), PyTuple::empty(py).into_any());
+        let py = unpack.py();
+        let rows = &self.0.rows;
+        let columns = PyDict::new(py);
+        let mut strings = Strings::new(py);
+        let none = py.None().into_bound(py);
+        let empty = PyTuple::empty(py).into_any();
         columns.set_item("id", self.ids(py))?;
         columns.set_item("job", strings.column(rows.iter().map(job)))?;
         columns.set_item("group", strings.column(rows.iter().map(group)))?;
-        let indexes = rows.iter().map(|row| i64::from(row.index));
+        let indexes = rows.iter().map(|row| i64::from(row.index.0));
         columns.set_item("index", PyArray1::from_iter(py, indexes))?;
-        columns.set_item("node", strings.column(rows.iter().map(|row| Some(&*row.node))))?;
-        columns.set_item("user", strings.column(rows.iter().map(|row| Some(&*row.user))))?;
-        columns
-            .set_item("status", strings.column(rows.iter().map(|row| Some(row.status.word()))))?;
-        let reasons = strings.cells(rows.iter().map(|row| Some(row.reason.words())));
-        let detailed: Vec<_> =
-            rows.iter().enumerate().filter(|(_, row)| row.details.is_some()).collect();
+        columns.set_item(
+            "node",
+            strings.column(rows.iter().map(|row| Some(&*row.node))),
+        )?;
+        columns.set_item(
+            "user",
+            strings.column(rows.iter().map(|row| Some(&*row.user))),
+        )?;
+        columns.set_item(
+            "status",
+            strings.column(rows.iter().map(|row| Some(row.status.as_str()))),
+        )?;
+        let reasons = strings.cells(rows.iter().map(|row| Some(row.reason.as_str())));
+        let detailed: Vec<_> = rows
+            .iter()
+            .enumerate()
+            .filter(|(_, row)| row.details.is_some())
+            .collect();
         // Few rows have details, so these columns begin as if none had.
         let put = |name, mut cells: Vec<Any<'py>>, cell: &dyn Fn(&Placement) -> Cell<'py>| {
             for &(at, row) in &detailed {
@@ -182,12 +214,17 @@ impl Listing {
         put("reason", reasons, &|row| Ok(eviction(py, row)))?;
         self.add_amounts(&columns)?;
         put("devices", vec![empty.clone(); rows.len()], &|row| {
-            Ok(Some(PyTuple::new(py, &details(row).devices)?.into_any()))
+            Ok(Some(PyTuple::new(py, &row.details().devices)?.into_any()))
         })?;
         put("ports", vec![none; rows.len()], &|row| {
-            (!details(row).ports.is_empty()).then(|| ports(py, row)).transpose()
+            (!row.details().ports.is_empty())
+                .then(|| ports(py, row))
+                .transpose()
         })?;
-        let payloads = rows.iter().map(|row| payload(row, unpack)).collect::<PyResult<Vec<_>>>()?;
+        let payloads = rows
+            .iter()
+            .map(|row| payload(row, unpack))
+            .collect::<PyResult<Vec<_>>>()?;
         columns.set_item("payload", objects(py, payloads.into_iter()))?;
         put("after", vec![empty; rows.len()], &|row| {
             Ok(Some(PyTuple::new(py, after(row))?.into_any()))
@@ -199,27 +236,26 @@ impl Listing {
 impl Listing {
     /// A column for CPU, for memory, and for each other resource that some row asks for.
     fn add_amounts(&self, columns: &Bound<'_, PyDict>) -> PyResult<()> {
-        let (py, cluster::Listing { catalog, rows }) = (columns.py(), &self.0);
-        let mut is_asked: Vec<_> =
-            catalog.resources().map(|resource| resource.index() < 2).collect();
-        rows.iter()
-            .flat_map(|row| row.ask.iter())
-            .for_each(|(resource, _)| is_asked[resource.index()] = true);
-        for resource in catalog.resources().filter(|resource: &Resource| is_asked[resource.index()])
+        let py = columns.py();
+        let cluster::Listing { catalog, rows } = &self.0;
+        let mut is_shown: Vec<_> = catalog
+            .resources()
+            .map(|resource| [CPU, MEMORY].contains(&resource))
+            .collect();
+        for (resource, _) in rows.iter().flat_map(|row| row.ask.iter()) {
+            is_shown[resource.index()] = true;
+        }
+        for resource in catalog
+            .resources()
+            .filter(|resource| is_shown[resource.index()])
         {
-            let (name, amounts) = (
-                format!("resources.{}", catalog.name(resource)),
-                rows.iter().map(|row| row.ask.get(resource)),
-            );
-            match catalog.is_device(resource) {
-                true => columns.set_item(
-                    name,
-                    PyArray1::from_iter(
-                        py,
-                        amounts.map(|a| f64::from(a) / f64::from(WHOLE_DEVICE)),
-                    ),
-                )?,
-                false => columns.set_item(name, PyArray1::from_iter(py, amounts.map(i64::from)))?,
+            let name = format!("resources.{}", catalog.name(resource));
+            let amounts = rows.iter().map(|row| row.ask.get(resource));
+            if catalog.is_device(resource) {
+                let devices = amounts.map(|amount| f64::from(amount) / f64::from(WHOLE_DEVICE));
+                columns.set_item(name, PyArray1::from_iter(py, devices))?;
+            } else {
+                columns.set_item(name, PyArray1::from_iter(py, amounts.map(i64::from)))?;
             }
         }
         Ok(())

@@ -1,10 +1,10 @@
 //! Lends the engine's reading of amounts and durations to the Python layer.
 
-use fairpack_core::model::{At, Error, MAX_TOTAL, Quantity, Round, Seconds};
+use fairpack_core::model::{At, Error, MAX_TOTAL, Quantity, Rounding, Seconds};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString};
 
-use crate::errors::{contain, raise};
+use crate::errors::{catch_panic, raise};
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(amount, module)?)?;
@@ -17,7 +17,11 @@ pub fn quantity(value: &Bound<'_, PyAny>) -> Result<Quantity, Error> {
     } else if let Ok(text) = value.cast::<PyString>() {
         Some(Quantity::Text(text.to_string_lossy().into()))
     } else {
-        value.extract().map(Quantity::Whole).or_else(|_| value.extract().map(Quantity::Real)).ok()
+        value
+            .extract()
+            .map(Quantity::Whole)
+            .or_else(|_| value.extract().map(Quantity::Real))
+            .ok()
     };
     read.ok_or_else(|| Error::invalid(format_args!("must be a number, not {value:?}")))
 }
@@ -30,13 +34,19 @@ fn amount<'py>(
     value: &Bound<'py, PyAny>,
     round_up: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let round = if round_up { Round::Up } else { Round::Down };
-    contain(|| {
+    let round = if round_up {
+        Rounding::Up
+    } else {
+        Rounding::Down
+    };
+    catch_panic(|| {
         let read = quantity(value).and_then(|q| q.thousandths(resource, round, MAX_TOTAL));
         let thousandths = read.at(resource).map_err(raise)?;
         Ok(match thousandths % 1000 {
             0 => (thousandths / 1000).into_pyobject(value.py())?.into_any(),
-            _ => (thousandths as f64 / 1000.0).into_pyobject(value.py())?.into_any(),
+            _ => (thousandths as f64 / 1000.0)
+                .into_pyobject(value.py())?
+                .into_any(),
         })
     })
 }
@@ -45,6 +55,14 @@ fn amount<'py>(
 #[pyfunction]
 #[pyo3(signature = (value, field = ""))]
 pub fn seconds(value: &Bound<'_, PyAny>, field: &str) -> PyResult<f64> {
-    let value = value.call_method0("total_seconds").unwrap_or_else(|_| value.clone());
-    contain(|| Ok(quantity(&value).and_then(Seconds::try_from).at(field).map_err(raise)?.0))
+    let value = value
+        .call_method0("total_seconds")
+        .unwrap_or_else(|_| value.clone());
+    catch_panic(|| {
+        Ok(quantity(&value)
+            .and_then(Seconds::try_from)
+            .at(field)
+            .map_err(raise)?
+            .0)
+    })
 }

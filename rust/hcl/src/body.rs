@@ -28,7 +28,12 @@ pub struct Attribute {
 
 impl Block {
     fn empty(kind: &Text, labels: Vec<Text>, position: Position) -> Self {
-        Self { kind: kind.clone(), labels, position, ..Self::default() }
+        Self {
+            kind: kind.clone(),
+            labels,
+            position,
+            ..Self::default()
+        }
     }
 }
 
@@ -39,13 +44,21 @@ impl Evaluator<'_> {
 
     /// Fails only when the budget is spent. Other errors are kept where they arose.
     fn fill(&mut self, mut block: Block, body: &Body, leave_out: &[&str]) -> Result<Block> {
-        let names =
-            block.kind.len() + block.labels.iter().map(|label| label.len() + 1).sum::<usize>();
+        let names = block.kind.len()
+            + block
+                .labels
+                .iter()
+                .map(|label| label.len() + 1)
+                .sum::<usize>();
         self.spend(BLOCK_COST + names).at(block.position)?;
         for written in &body.attributes {
             block.attributes.push(self.attribute(written)?);
         }
-        for written in body.blocks.iter().filter(|inner| !leave_out.contains(&&*inner.kind)) {
+        for written in body
+            .blocks
+            .iter()
+            .filter(|inner| !leave_out.contains(&&*inner.kind))
+        {
             self.add_block(written, &mut block.blocks)?;
         }
         Ok(block)
@@ -54,17 +67,28 @@ impl Evaluator<'_> {
     fn attribute(&mut self, written: &syntax::Attribute) -> Result<Attribute> {
         let (name, position) = (written.name.clone(), self.position_at(written.offset));
         let value = self.value(&written.value);
-        let cost = value.as_ref().map_or_else(|error| error.cause.len(), Value::cost);
-        self.spend(ATTRIBUTE_COST + name.len() + cost).at(position)?;
-        Ok(Attribute { name, position, value })
+        let cost = value
+            .as_ref()
+            .map_or_else(|error| error.cause.len(), Value::cost);
+        self.spend(ATTRIBUTE_COST + name.len() + cost)
+            .at(position)?;
+        Ok(Attribute {
+            name,
+            position,
+            value,
+        })
     }
 
     fn add_block(&mut self, written: &syntax::Block, out: &mut Vec<Block>) -> Result<()> {
         let position = self.position_at(written.offset);
         if let ("dynamic", [kind]) = (&*written.kind, &written.labels[..]) {
             if let Err(error) = self.expand(kind, &written.body, position, out) {
-                self.spend(BLOCK_COST + kind.len() + error.cause.len()).at(position)?;
-                out.push(Block { error: Some(error), ..Block::empty(kind, Vec::new(), position) });
+                self.spend(BLOCK_COST + kind.len() + error.cause.len())
+                    .at(position)?;
+                out.push(Block {
+                    error: Some(error),
+                    ..Block::empty(kind, Vec::new(), position)
+                });
             }
         } else {
             let block = Block::empty(&written.kind, written.labels.clone(), position);
@@ -84,9 +108,13 @@ impl Evaluator<'_> {
             .at(position)?;
         let lacks = |what| position.error(format!("a dynamic block needs {what}"));
         let for_each = dynamic.get("for_each").ok_or_else(|| lacks("for_each"))?;
-        let content =
-            dynamic.blocks_of("content").next().ok_or_else(|| lacks("a content block"))?;
-        let iterator = dynamic.get("iterator").map_or(Some(kind), Expression::as_name);
+        let content = dynamic
+            .blocks_of("content")
+            .next()
+            .ok_or_else(|| lacks("a content block"))?;
+        let iterator = dynamic
+            .get("iterator")
+            .map_or(Some(kind), Expression::as_name);
         let iterator = iterator.ok_or_else(|| lacks("a bare name as its iterator"))?;
         let labels = dynamic.get("labels");
         for (key, value) in self.value(for_each)?.pairs().at(self.position(for_each))? {
@@ -102,6 +130,9 @@ impl Evaluator<'_> {
     fn labels(&mut self, written: &Expression) -> Result<Vec<Text>> {
         let (labels, position) = (self.value(written)?, self.position(written));
         self.spend(labels.cost()).at(position)?;
-        labels.items().and_then(|items| items.iter().map(Value::to_text).collect()).at(position)
+        labels
+            .items()
+            .and_then(|items| items.iter().map(Value::to_text).collect())
+            .at(position)
     }
 }

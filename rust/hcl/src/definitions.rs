@@ -58,12 +58,20 @@ impl<'a> Definitions<'a> {
     pub fn collect(bodies: &'a [Body], inputs: &'a Inputs) -> Result<Self> {
         let mut all = Self::default();
         for block in &bodies[0].blocks {
-            let position = Position { file: 0, offset: block.offset };
+            let position = Position {
+                file: 0,
+                offset: block.offset,
+            };
             match (&*block.kind, &block.labels[..]) {
                 ("variable", [name]) => {
                     let default = block.body.get("default");
                     let declaration = Some(&block.body);
-                    let definition = Definition { position, default, declaration, setting: None };
+                    let definition = Definition {
+                        position,
+                        default,
+                        declaration,
+                        setting: None,
+                    };
                     all.define(Namespace::Variable, name, definition)?;
                 }
                 ("variable", _) => return Err(position.error("a variable needs one name")),
@@ -79,10 +87,26 @@ impl<'a> Definitions<'a> {
         for (file, body) in bodies.iter().enumerate().skip(1) {
             if let Some(block) = body.blocks.first() {
                 let cause = "a variable file holds only lines of the form name = value";
-                return Err(Position { file, offset: block.offset }.error(cause));
+                return Err(Position {
+                    file,
+                    offset: block.offset,
+                }
+                .error(cause));
             }
-            for Attribute { name, offset, value } in &body.attributes {
-                all.set(name, Setting::InFile(file, value), Position { file, offset: *offset });
+            for Attribute {
+                name,
+                offset,
+                value,
+            } in &body.attributes
+            {
+                all.set(
+                    name,
+                    Setting::InFile(file, value),
+                    Position {
+                        file,
+                        offset: *offset,
+                    },
+                );
             }
         }
         for (name, value) in &inputs.variables {
@@ -92,10 +116,30 @@ impl<'a> Definitions<'a> {
     }
 
     fn define_each(&mut self, space: Namespace, body: &'a Body) -> Result<()> {
-        body.attributes.iter().try_for_each(|Attribute { name, offset, value }| {
-            let (position, default) = (Position { file: 0, offset: *offset }, Some(value));
-            self.define(space, name, Definition { position, default, ..Default::default() })
-        })
+        body.attributes.iter().try_for_each(
+            |Attribute {
+                 name,
+                 offset,
+                 value,
+             }| {
+                let (position, default) = (
+                    Position {
+                        file: 0,
+                        offset: *offset,
+                    },
+                    Some(value),
+                );
+                self.define(
+                    space,
+                    name,
+                    Definition {
+                        position,
+                        default,
+                        ..Default::default()
+                    },
+                )
+            },
+        )
     }
 
     fn define(&mut self, space: Namespace, name: &'a str, new: Definition<'a>) -> Result<()> {
@@ -114,8 +158,12 @@ impl<'a> Definitions<'a> {
     }
 
     pub fn names(&self, wanted: Namespace) -> Vec<&'a str> {
-        let mut names: Vec<_> =
-            self.by_name.keys().filter(|k| k.0 == wanted).map(|k| k.1).collect();
+        let mut names: Vec<_> = self
+            .by_name
+            .keys()
+            .filter(|k| k.0 == wanted)
+            .map(|k| k.1)
+            .collect();
         names.sort_unstable();
         names
     }
@@ -146,7 +194,9 @@ impl Evaluator<'_> {
         let outcome = self.isolated(0, |this| {
             let value = this.resolve(name, definition)?;
             this.resolved.insert(key, Some(Ok(value.clone())));
-            definition.declaration.map_or(Ok(()), |body| this.validate(name, body))?;
+            definition
+                .declaration
+                .map_or(Ok(()), |body| this.validate(name, body))?;
             Ok(value)
         });
         self.resolved.insert(key, Some(outcome.clone()));
@@ -154,7 +204,9 @@ impl Evaluator<'_> {
     }
 
     fn resolve(&mut self, name: &str, definition: &Definition) -> Result<Value> {
-        let default = definition.default.map_or(Ok(Value::Null), |written| self.value(written));
+        let default = definition
+            .default
+            .map_or(Ok(Value::Null), |written| self.value(written));
         let wanted = match definition.declaration.and_then(|body| body.get("type")) {
             Some(written) => Type::read(written).at(self.position(written))?,
             None if definition.setting.is_none() => return default,
@@ -166,7 +218,10 @@ impl Evaluator<'_> {
         let value = match definition.setting {
             None => default?,
             Some(Setting::InFile(file, written)) => {
-                position = Position { file, offset: written.span.start };
+                position = Position {
+                    file,
+                    offset: written.span.start,
+                };
                 self.isolated(file, |this| this.value(written))?
             }
             // A command line can give a list or a map only as text.
@@ -179,12 +234,16 @@ impl Evaluator<'_> {
             Some(Setting::Given(value)) => value.clone(),
         };
         self.spend(value.cost()).at(position)?;
-        wanted.convert(&value).map_err(|cause| misfit(position, cause))
+        wanted
+            .convert(&value)
+            .map_err(|cause| misfit(position, cause))
     }
 
     fn validate(&mut self, name: &str, declaration: &Body) -> Result<()> {
         for rule in declaration.blocks_of("validation") {
-            let Some(condition) = rule.body.get("condition") else { continue };
+            let Some(condition) = rule.body.get("condition") else {
+                continue;
+            };
             if !self.truth(condition)? {
                 let why = match rule.body.get("error_message") {
                     Some(message) => self.text(message)?,

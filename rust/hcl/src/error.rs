@@ -20,7 +20,10 @@ pub type Unplaced<T> = std::result::Result<T, String>;
 
 impl Position {
     pub(crate) fn error(self, cause: impl Into<String>) -> Error {
-        Error { cause: cause.into(), position: self }
+        Error {
+            cause: cause.into(),
+            position: self,
+        }
     }
 }
 

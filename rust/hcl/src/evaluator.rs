@@ -28,7 +28,16 @@ pub struct Evaluator<'a> {
 impl<'a> Evaluator<'a> {
     pub fn new(sources: &'a [&'a str], definitions: &'a Definitions<'a>, host: Host<'a>) -> Self {
         let (resolved, scope) = Default::default();
-        Self { definitions, resolved, sources, host, file: 0, scope, depth: 0, spent: 0 }
+        Self {
+            definitions,
+            resolved,
+            sources,
+            host,
+            file: 0,
+            scope,
+            depth: 0,
+            spent: 0,
+        }
     }
 
     /// Once this has failed it always does, so `try` cannot carry on past the limit.
@@ -42,16 +51,25 @@ impl<'a> Evaluator<'a> {
     }
 
     pub(crate) fn position_at(&self, offset: usize) -> Position {
-        Position { file: self.file, offset }
+        Position {
+            file: self.file,
+            offset,
+        }
     }
 
     pub(crate) fn source(&self, span: &Range<usize>) -> &'a str {
-        self.sources.get(self.file).and_then(|source| source.get(span.clone())).unwrap_or_default()
+        self.sources
+            .get(self.file)
+            .and_then(|source| source.get(span.clone()))
+            .unwrap_or_default()
     }
 
     /// Runs `work` in another file, out of sight of the loops that are under way.
     pub(crate) fn isolated<T>(&mut self, file: usize, work: impl FnOnce(&mut Self) -> T) -> T {
-        let outer = (mem::replace(&mut self.file, file), mem::take(&mut self.scope));
+        let outer = (
+            mem::replace(&mut self.file, file),
+            mem::take(&mut self.scope),
+        );
         let outcome = work(self);
         (self.file, self.scope) = outer;
         outcome
@@ -79,7 +97,10 @@ impl<'a> Evaluator<'a> {
         for (key, value) in self.value(&head.collection)?.pairs().at(position)? {
             self.spend(VALUE_COST).at(position)?;
             let key = head.key.clone().map(|name| (name, key));
-            self.with(key.into_iter().chain([(head.value.clone(), value)]), &mut work)?;
+            self.with(
+                key.into_iter().chain([(head.value.clone(), value)]),
+                &mut work,
+            )?;
         }
         Ok(())
     }
@@ -132,25 +153,36 @@ impl<'a> Evaluator<'a> {
             Form::Name(name) => self.named(name, position),
             Form::List(items) => self.values(items).map(Value::list),
             Form::Map(entries) => {
-                let entries =
-                    entries.iter().map(|(key, item)| Ok((self.text(key)?, self.value(item)?)));
+                let entries = entries
+                    .iter()
+                    .map(|(key, item)| Ok((self.text(key)?, self.value(item)?)));
                 entries.collect::<Result<Vec<_>>>().map(Value::map)
             }
             Form::Template(parts) => self.template(parts, position),
             Form::Path(root, steps) => self.path(root, steps, position),
-            Form::Call { name, arguments, spread } => self.call(name, arguments, *spread, position),
+            Form::Call {
+                name,
+                arguments,
+                spread,
+            } => self.call(name, arguments, *spread, position),
             Form::Not(inner) => Ok(Value::Bool(!self.truth(inner)?)),
-            Form::Negate(inner) => {
-                self.value(inner)?.to_number().and_then(|n| Value::computed(-n)).at(position)
-            }
-            Form::Chain(first, rest) => {
-                rest.iter().try_fold(self.value(first)?, |left, (operator, right)| {
+            Form::Negate(inner) => self
+                .value(inner)?
+                .to_number()
+                .and_then(|n| Value::computed(-n))
+                .at(position),
+            Form::Chain(first, rest) => rest
+                .iter()
+                .try_fold(self.value(first)?, |left, (operator, right)| {
                     self.operate(&left, *operator, right, position)
-                })
-            }
+                }),
             Form::Conditional(parts) => {
                 let [condition, then, otherwise] = &**parts;
-                if self.truth(condition)? { self.value(then) } else { self.value(otherwise) }
+                if self.truth(condition)? {
+                    self.value(then)
+                } else {
+                    self.value(otherwise)
+                }
             }
             Form::Comprehension(each) => self.comprehension(each),
         }
@@ -161,13 +193,24 @@ impl<'a> Evaluator<'a> {
     }
 
     fn bound(&self, name: &str) -> Option<&Value> {
-        self.scope.iter().rev().find(|(bound, _)| **bound == *name).map(|(_, value)| value)
+        self.scope
+            .iter()
+            .rev()
+            .find(|(bound, _)| **bound == *name)
+            .map(|(_, value)| value)
     }
 
     /// Whether this is a plain reference to a name that only the running job will know.
     pub(crate) fn is_unknown(&self, written: &Expression) -> bool {
         let is_fixed = |step: &Step| {
-            matches!(step, Step::Dotted(_) | Step::Index(Expression { form: Form::Literal(_), .. }))
+            matches!(
+                step,
+                Step::Dotted(_)
+                    | Step::Index(Expression {
+                        form: Form::Literal(_),
+                        ..
+                    })
+            )
         };
         match &written.form {
             Form::Name(name) => Namespace::named(name).is_none() && self.bound(name).is_none(),
@@ -182,9 +225,11 @@ impl<'a> Evaluator<'a> {
             return Ok(self.bound(name).cloned().unwrap_or(Value::Null));
         };
         let names = self.definitions.names(space);
-        self.spend(names.iter().map(|name| 4 * VALUE_COST + name.len()).sum()).at(position)?;
-        let entries =
-            names.iter().map(|&name| Ok((name.into(), self.defined(space, name, position)?)));
+        self.spend(names.iter().map(|name| 4 * VALUE_COST + name.len()).sum())
+            .at(position)?;
+        let entries = names
+            .iter()
+            .map(|&name| Ok((name.into(), self.defined(space, name, position)?)));
         Ok(Value::map(entries.collect::<Result<Vec<_>>>()?))
     }
 
@@ -225,9 +270,10 @@ impl<'a> Evaluator<'a> {
                 continue;
             }
             let reach = match step {
-                Step::DottedSplat => {
-                    rest.iter().take_while(|s| matches!(s, Step::Dotted(_))).count()
-                }
+                Step::DottedSplat => rest
+                    .iter()
+                    .take_while(|s| matches!(s, Step::Dotted(_)))
+                    .count(),
                 _ => rest.len(),
             };
             let inner;
@@ -236,7 +282,8 @@ impl<'a> Evaluator<'a> {
                 Value::Null => &[],
                 other => other.items().unwrap_or(std::slice::from_ref(other)),
             };
-            self.spend((1 + items.len() + reach) * VALUE_COST).at(position)?;
+            self.spend((1 + items.len() + reach) * VALUE_COST)
+                .at(position)?;
             let each = |item: &Value| {
                 self.deeper(position, |this| this.follow(item.clone(), inner, position))
             };
@@ -255,8 +302,16 @@ impl<'a> Evaluator<'a> {
         use Operator::*;
         self.spend(VALUE_COST).at(position)?;
         match operator {
-            And => return Ok(Value::Bool(left.to_bool().at(position)? && self.truth(right)?)),
-            Or => return Ok(Value::Bool(left.to_bool().at(position)? || self.truth(right)?)),
+            And => {
+                return Ok(Value::Bool(
+                    left.to_bool().at(position)? && self.truth(right)?,
+                ));
+            }
+            Or => {
+                return Ok(Value::Bool(
+                    left.to_bool().at(position)? || self.truth(right)?,
+                ));
+            }
             _ => {}
         }
         let right = self.value(right)?;
@@ -264,7 +319,10 @@ impl<'a> Evaluator<'a> {
             self.spend(left.cost().min(right.cost())).at(position)?;
             return Ok(Value::Bool((*left == right) == (operator == Equal)));
         }
-        let (a, b) = (left.to_number().at(position)?, right.to_number().at(position)?);
+        let (a, b) = (
+            left.to_number().at(position)?,
+            right.to_number().at(position)?,
+        );
         match operator {
             Less => Ok(Value::Bool(a < b)),
             AtMost => Ok(Value::Bool(a <= b)),
@@ -284,7 +342,11 @@ impl<'a> Evaluator<'a> {
         let mut items = Vec::new();
         let mut groups = BTreeMap::<Text, Vec<Value>>::new();
         self.repeat(&each.head, |this| {
-            if !each.filter.as_ref().map_or(Ok(true), |filter| this.truth(filter))? {
+            if !each
+                .filter
+                .as_ref()
+                .map_or(Ok(true), |filter| this.truth(filter))?
+            {
                 return Ok(());
             }
             let value = this.value(&each.value)?;
@@ -294,13 +356,20 @@ impl<'a> Evaluator<'a> {
             };
             let key = this.text(written)?;
             if !each.grouped && groups.contains_key(&key) {
-                return Err(this.position(written).error(format!("the key {key:.80} comes twice")));
+                return Err(this
+                    .position(written)
+                    .error(format!("the key {key:.80} comes twice")));
             }
             groups.entry(key).or_default().push(value);
             Ok(())
         })?;
-        let merge =
-            |mut group: Vec<_>| if each.grouped { Value::list(group) } else { group.remove(0) };
+        let merge = |mut group: Vec<_>| {
+            if each.grouped {
+                Value::list(group)
+            } else {
+                group.remove(0)
+            }
+        };
         Ok(match each.key {
             Some(_) => Value::map(groups.into_iter().map(|(key, group)| (key, merge(group)))),
             None => Value::list(items),
@@ -324,7 +393,9 @@ impl<'a> Evaluator<'a> {
             ("convert", [value, wanted]) => {
                 let value = self.value(value)?;
                 self.spend(value.cost() + wanted.span.len()).at(position)?;
-                return Type::read(wanted).and_then(|wanted| wanted.convert(&value)).at(position);
+                return Type::read(wanted)
+                    .and_then(|wanted| wanted.convert(&value))
+                    .at(position);
             }
             _ => {}
         }
@@ -334,10 +405,12 @@ impl<'a> Evaluator<'a> {
             arguments.extend_from_slice(last.items().at(position)?);
         }
         self.spend(functions::cost(name, &arguments)).at(position)?;
-        let outcome = functions::call(name, &arguments).transpose().unwrap_or_else(|| {
-            self.spend(functions::LIBRARY_COST)?;
-            (self.host)(name, &arguments)
-        });
+        let outcome = functions::call(name, &arguments)
+            .transpose()
+            .unwrap_or_else(|| {
+                self.spend(functions::LIBRARY_COST)?;
+                (self.host)(name, &arguments)
+            });
         // Work that ends in a refusal has still been done.
         if outcome == Err(too_costly()) {
             self.spend(usize::MAX).at(position)?;

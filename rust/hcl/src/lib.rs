@@ -45,11 +45,21 @@ pub struct Evaluated {
 
 /// Needs up to [`STACK_BYTES`] of stack.
 pub fn evaluate(inputs: &Inputs, host: Host) -> Result<Evaluated, Error> {
-    let sources: Vec<&str> =
-        [&inputs.source].into_iter().chain(&inputs.variable_files).map(String::as_str).collect();
+    let sources: Vec<&str> = [&inputs.source]
+        .into_iter()
+        .chain(&inputs.variable_files)
+        .map(String::as_str)
+        .collect();
     let parse = |(file, source): (usize, &&str)| parser::parse_file(source, file);
-    let bodies = sources.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
+    let bodies = sources
+        .iter()
+        .enumerate()
+        .map(parse)
+        .collect::<Result<Vec<_>, _>>()?;
     let definitions = definitions::Definitions::collect(&bodies, inputs)?;
     let root = evaluator::Evaluator::new(&sources, &definitions, host).root(&bodies[0])?;
-    Ok(Evaluated { root, undeclared: definitions.undeclared })
+    Ok(Evaluated {
+        root,
+        undeclared: definitions.undeclared,
+    })
 }

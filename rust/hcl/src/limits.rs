@@ -16,7 +16,11 @@ pub const BLOCK_COST: usize = 1024;
 
 /// Refuses something of this cost before it is built.
 pub fn affordable(cost: usize) -> Unplaced<()> {
-    if cost <= BUDGET { Ok(()) } else { Err(too_costly()) }
+    if cost <= BUDGET {
+        Ok(())
+    } else {
+        Err(too_costly())
+    }
 }
 
 pub fn too_costly() -> String {

@@ -101,7 +101,10 @@ pub enum Part {
 
 impl Body {
     pub fn get(&self, name: &str) -> Option<&Expression> {
-        self.attributes.iter().find(|found| *found.name == *name).map(|found| &found.value)
+        self.attributes
+            .iter()
+            .find(|found| *found.name == *name)
+            .map(|found| &found.value)
     }
 
     pub fn blocks_of(&self, kind: &'static str) -> impl Iterator<Item = &Block> {

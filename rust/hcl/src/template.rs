@@ -29,7 +29,11 @@ impl Evaluator<'_> {
                 Part::Interpolation(span, written) if self.is_unknown(written) => self.source(span),
                 Part::Interpolation(_, written) => &*self.text(written)?,
                 Part::If(condition, then, otherwise) => {
-                    let chosen = if self.truth(condition)? { then } else { otherwise };
+                    let chosen = if self.truth(condition)? {
+                        then
+                    } else {
+                        otherwise
+                    };
                     inner(self, chosen).map(|()| "")?
                 }
                 Part::For(head, body) => {

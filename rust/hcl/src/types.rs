@@ -22,9 +22,9 @@ impl Type {
         let unknown = || "expected a type, such as string, number or list(string)".to_string();
         let (name, argument) = match &written.form {
             Form::Name(name) => (&**name, None),
-            Form::Call { name, arguments, .. } if arguments.len() == 1 => {
-                (&**name, arguments.first())
-            }
+            Form::Call {
+                name, arguments, ..
+            } if arguments.len() == 1 => (&**name, arguments.first()),
             _ => return Err(unknown()),
         };
         match (name, argument.map(|inner| (inner, &inner.form))) {
@@ -35,9 +35,11 @@ impl Type {
             ("list", Some((inner, _))) => Ok(Self::List(Self::read(inner)?.into())),
             ("set", Some((inner, _))) => Ok(Self::Set(Self::read(inner)?.into())),
             ("map", Some((inner, _))) => Ok(Self::Map(Self::read(inner)?.into())),
-            ("tuple", Some((_, Form::List(items)))) => {
-                items.iter().map(Self::read).collect::<Unplaced<_>>().map(Self::Tuple)
-            }
+            ("tuple", Some((_, Form::List(items)))) => items
+                .iter()
+                .map(Self::read)
+                .collect::<Unplaced<_>>()
+                .map(Self::Tuple),
             ("object", Some((_, Form::Map(fields)))) => {
                 let fields = fields.iter().map(|(key, field)| match &key.form {
                     Form::Literal(name) => Ok((name.to_text()?, Self::read(field)?)),
@@ -70,7 +72,11 @@ impl Type {
         // A number can grow to some hundred digits as text.
         affordable(value.cost().saturating_mul(320 / VALUE_COST))?;
         let each = |inner: &Self| -> Unplaced<Vec<_>> {
-            value.items()?.iter().map(|item| inner.convert(item)).collect()
+            value
+                .items()?
+                .iter()
+                .map(|item| inner.convert(item))
+                .collect()
         };
         Ok(match self {
             _ if *value == Value::Null => Value::Null,
@@ -89,12 +95,18 @@ impl Type {
                 return Err(format!("expected a list of {} elements", types.len()));
             }
             Self::Tuple(types) => {
-                let items = types.iter().zip(value.items()?).map(|(t, item)| t.convert(item));
+                let items = types
+                    .iter()
+                    .zip(value.items()?)
+                    .map(|(t, item)| t.convert(item));
                 Value::list(items.collect::<Unplaced<Vec<_>>>()?)
             }
             Self::Object(fields) => {
                 let entries = fields.iter().map(|(key, inner)| {
-                    Ok((key.clone(), inner.convert(&value.index(&Value::Text(key.clone()))?)?))
+                    Ok((
+                        key.clone(),
+                        inner.convert(&value.index(&Value::Text(key.clone()))?)?,
+                    ))
                 });
                 Value::map(entries.collect::<Unplaced<Vec<_>>>()?)
             }

@@ -42,13 +42,20 @@ impl<T> Deref for Measured<T> {
 
 fn measure<'a>(values: impl Iterator<Item = &'a Value>) -> (usize, usize) {
     values.fold((0, 1), |(cost, nesting), value| {
-        (value.cost().saturating_add(cost), nesting.max(value.nesting() + 1))
+        (
+            value.cost().saturating_add(cost),
+            nesting.max(value.nesting() + 1),
+        )
     })
 }
 
 fn measured(items: Vec<Value>) -> Arc<Measured<Vec<Value>>> {
     let (cost, nesting) = measure(items.iter());
-    Arc::new(Measured { items, cost, nesting })
+    Arc::new(Measured {
+        items,
+        cost,
+        nesting,
+    })
 }
 
 impl Value {
@@ -67,7 +74,11 @@ impl Value {
         let items: Entries = entries.into_iter().collect();
         let (cost, nesting) = measure(items.values());
         let cost = cost.saturating_add(items.keys().map(|key| key.len()).sum());
-        Self::Map(Arc::new(Measured { items, cost, nesting }))
+        Self::Map(Arc::new(Measured {
+            items,
+            cost,
+            nesting,
+        }))
     }
 
     /// A computed number. `1000 * 1.1` should be whole, so the last bits of error are dropped.
@@ -77,7 +88,11 @@ impl Value {
         }
         let whole = number.round();
         let nearly_whole = (number - whole).abs() <= 4.0 * f64::EPSILON * number.abs();
-        Ok(Self::Number(if nearly_whole { whole + 0.0 } else { number }))
+        Ok(Self::Number(if nearly_whole {
+            whole + 0.0
+        } else {
+            number
+        }))
     }
 
     /// A total order, as no number is NaN.
@@ -128,7 +143,9 @@ impl Value {
             Self::Text(text) if text.len() < 400 => text.parse().ok(),
             _ => None,
         };
-        number.filter(|n| n.is_finite()).map_or_else(|| self.mismatch("a number"), Ok)
+        number
+            .filter(|n| n.is_finite())
+            .map_or_else(|| self.mismatch("a number"), Ok)
     }
 
     pub(crate) fn to_whole(&self) -> Unplaced<i64> {
@@ -173,10 +190,14 @@ impl Value {
     pub(crate) fn index(&self, key: &Value) -> Unplaced<Value> {
         let found = match self {
             Self::Map(entries) => entries.get(&key.to_text()?),
-            Self::List(items) => usize::try_from(key.to_whole()?).ok().and_then(|i| items.get(i)),
+            Self::List(items) => usize::try_from(key.to_whole()?)
+                .ok()
+                .and_then(|i| items.get(i)),
             _ => return self.mismatch("a list or a map"),
         };
-        found.cloned().ok_or_else(|| format!("there is no element {:.80}", key.to_string()))
+        found
+            .cloned()
+            .ok_or_else(|| format!("there is no element {:.80}", key.to_string()))
     }
 }
 

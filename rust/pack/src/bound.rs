@@ -88,12 +88,17 @@ fn clique(instance: &Instance, meter: &mut Meter) -> usize {
     let mut degree: Vec<usize> = partners.iter().map(Vec::len).collect();
     let mut candidate = vec![true; count];
     let mut picked = 0;
-    while let Some(item) = (0..count).filter(|&i| candidate[i]).min_by_key(|&i| degree[i]) {
+    while let Some(item) = (0..count)
+        .filter(|&i| candidate[i])
+        .min_by_key(|&i| degree[i])
+    {
         picked += 1;
         candidate[item] = false;
         for &partner in &partners[item] {
             if std::mem::take(&mut candidate[partner as usize]) {
-                partners[partner as usize].iter().for_each(|&other| degree[other as usize] -= 1);
+                partners[partner as usize]
+                    .iter()
+                    .for_each(|&other| degree[other as usize] -= 1);
             }
         }
     }

@@ -41,7 +41,10 @@ pub fn best_fit(instance: &Instance, meter: &mut Meter) -> Layout {
         take(size, &mut room[bin * width..][..width]);
         bin_of.push(bin);
     }
-    Layout { bins: by_spare_bulk.len(), bin_of }
+    Layout {
+        bins: by_spare_bulk.len(),
+        bin_of,
+    }
 }
 
 /// Fills one bin at a time, always with the item whose dot product with the room left is largest.
@@ -62,10 +65,16 @@ pub fn bin_by_bin(
     {
         shelf.push(item);
     }
-    let mut layout = Layout { bins: 0, bin_of: vec![0; instance.len()] };
+    let mut layout = Layout {
+        bins: 0,
+        bin_of: vec![0; instance.len()],
+    };
     while !shelf.items.is_empty() {
         let mut room = instance.capacity().to_vec();
-        while let Some(place) = arch.dispatch(BestFor { shelf: &shelf, room: &room }) {
+        while let Some(place) = arch.dispatch(BestFor {
+            shelf: &shelf,
+            room: &room,
+        }) {
             meter.spend(shelf.sizes.len());
             if !meter.has_work_left() {
                 return None;
@@ -95,7 +104,12 @@ impl<'a> Shelf<'a> {
     fn new(instance: &'a Instance) -> Self {
         let rows = instance.len().min(SHELF_ITEMS).div_ceil(LANES) * instance.dimensions();
         let sizes = vec![(Lanes([NO_ITEM; LANES]), Lanes::default()); rows];
-        Self { instance, scales: instance.scales(), items: Vec::new(), sizes }
+        Self {
+            instance,
+            scales: instance.scales(),
+            items: Vec::new(),
+            sizes,
+        }
     }
 
     fn push(&mut self, item: usize) {
@@ -136,7 +150,10 @@ impl WithSimd for BestFor<'_> {
         let Self { shelf, room } = self;
         let zero = simd.splat_f32s(0.0);
         let mut lowest = Lowest::new(simd);
-        let blocks = shelf.sizes.chunks_exact(room.len()).take(shelf.items.len().div_ceil(LANES));
+        let blocks = shelf
+            .sizes
+            .chunks_exact(room.len())
+            .take(shelf.items.len().div_ceil(LANES));
         for (block, rows) in blocks.enumerate() {
             for part in 0..parts::<S>() {
                 let (mut score, mut fits) = (zero, simd.equal_f32s(zero, zero));

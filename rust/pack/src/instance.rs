@@ -35,11 +35,20 @@ impl Instance {
             return None;
         }
         let total = |d: usize| rows().map(|row| u64::from(row[d])).sum::<u64>();
-        let scarce: Vec<usize> = (0..width).filter(|&d| total(d) > capacity[d].into()).collect();
+        let scarce: Vec<usize> = (0..width)
+            .filter(|&d| total(d) > capacity[d].into())
+            .collect();
         let bulk = |row: &[u32]| -> u64 {
-            scarce.iter().map(|&d| u64::from(row[d]) * WHOLE / u64::from(capacity[d])).sum()
+            scarce
+                .iter()
+                .map(|&d| u64::from(row[d]) * WHOLE / u64::from(capacity[d]))
+                .sum()
         };
-        let mut order: Vec<_> = rows().map(bulk).zip(0..).filter(|&(bulk, _)| bulk > 0).collect();
+        let mut order: Vec<_> = rows()
+            .map(bulk)
+            .zip(0..)
+            .filter(|&(bulk, _)| bulk > 0)
+            .collect();
         // Equal items end up side by side.
         let whole_row = |item: usize| &sizes[item * width..][..width];
         order.sort_unstable_by_key(|&(bulk, item)| (Reverse(bulk), whole_row(item), item));
@@ -87,7 +96,10 @@ impl Instance {
 
     /// For each dimension, the factor that turns an amount into a share of a bin.
     pub(crate) fn scales(&self) -> Vec<f32> {
-        self.capacity.iter().map(|&amount| 1.0 / amount as f32).collect()
+        self.capacity
+            .iter()
+            .map(|&amount| 1.0 / amount as f32)
+            .collect()
     }
 
     /// The bins of the caller's items, numbered by first use. Items left out go with the largest.
@@ -123,5 +135,7 @@ pub fn fits(size: &[u32], room: &[u32]) -> bool {
 }
 
 pub fn take(size: &[u32], room: &mut [u32]) {
-    room.iter_mut().zip(size).for_each(|(room, size)| *room -= size);
+    room.iter_mut()
+        .zip(size)
+        .for_each(|(room, size)| *room -= size);
 }

@@ -58,7 +58,11 @@ pub struct Lowest<S: Simd> {
 impl<S: Simd> Lowest<S> {
     #[inline(always)]
     pub fn new(simd: S) -> Self {
-        Self { simd, values: simd.splat_f32s(f32::INFINITY), starts: simd.splat_u32s(0) }
+        Self {
+            simd,
+            values: simd.splat_f32s(f32::INFINITY),
+            starts: simd.splat_u32s(0),
+        }
     }
 
     /// Takes in the lanes of `values` for which `allowed` holds.

@@ -70,7 +70,11 @@ fn pack_on(
     }
     let assignment = instance.assignment(&best.bin_of);
     let bins = assignment.iter().max().map_or(0, |last| last + 1);
-    Packing { bins, lower_bound, assignment }
+    Packing {
+        bins,
+        lower_bound,
+        assignment,
+    }
 }
 
 /// A packing of an instance's rows. Bin labels are below the number of rows, and may have gaps.

@@ -14,7 +14,13 @@ pub struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub fn new(should_stop: &'a mut dyn FnMut() -> bool) -> Self {
-        Self { spent: 0, limit: u64::MAX, next_poll: POLL_EVERY, stopped: false, should_stop }
+        Self {
+            spent: 0,
+            limit: u64::MAX,
+            next_poll: POLL_EVERY,
+            stopped: false,
+            should_stop,
+        }
     }
 
     /// Limits the work from now on.

@@ -88,13 +88,25 @@ impl<'a> Search<'a> {
         let count = instance.len();
         let bulk: f64 = (0..count).map(|item| instance.bulk(item) as f64).sum();
         let mean_share = (bulk / instance.bin_bulk() as f64 / count as f64) as f32;
-        let free = instance.capacity().iter().map(|&amount| amount.into()).collect();
+        let free = instance
+            .capacity()
+            .iter()
+            .map(|&amount| amount.into())
+            .collect();
         let mut search = Self {
             arch,
             instance,
             scales: instance.scales(),
             rng,
-            bins: vec![Bin { items: Vec::new(), free, bulk: 0, overflows: false }; start.bins],
+            bins: vec![
+                Bin {
+                    items: Vec::new(),
+                    free,
+                    bulk: 0,
+                    overflows: false
+                };
+                start.bins
+            ],
             open: (0..start.bins).collect(),
             overflowing: Vec::new(),
             bin_of: start.bin_of.clone(),
@@ -112,7 +124,10 @@ impl<'a> Search<'a> {
             if size != instance.size(shape) {
                 shape = item;
             }
-            let shares = size.iter().zip(&search.scales).map(|(&size, scale)| size as f32 * scale);
+            let shares = size
+                .iter()
+                .zip(&search.scales)
+                .map(|(&size, scale)| size as f32 * scale);
             search.slots.set_size(item, shape, shares);
             search.put(item, bin);
         }
@@ -133,7 +148,9 @@ impl<'a> Search<'a> {
     fn drop_emptiest_bin(&mut self, meter: &mut Meter) {
         let places = sample(&mut self.rng, self.open.len(), BINS_TRIED);
         let place = places.min_by_key(|&place| self.bins[self.open[place]].bulk);
-        let dropped = self.open.swap_remove(place.expect("more bins than the lower bound"));
+        let dropped = self
+            .open
+            .swap_remove(place.expect("more bins than the lower bound"));
         let mut receivers = Vec::new();
         while let Some(&item) = self.bins[dropped].items.last() {
             if !meter.has_work_left() {
@@ -163,7 +180,11 @@ impl<'a> Search<'a> {
         // The swap is made even if it does harm, which carries the search out of a dead end.
         if let Some((item, slot, _)) = best {
             let is_item = slot < self.instance.len();
-            let other = if is_item { self.bin_of[slot] } else { slot - self.instance.len() };
+            let other = if is_item {
+                self.bin_of[slot]
+            } else {
+                slot - self.instance.len()
+            };
             self.relocate(item, other);
             if is_item {
                 self.relocate(slot, bin);
@@ -183,7 +204,11 @@ impl<'a> Search<'a> {
         for place in sample(&mut self.rng, items.len(), ITEMS_TRIED) {
             let item = items[place];
             self.work += scan_work + 16;
-            let scan = BestSwap { slots: &self.slots, item, blocks: blocks.clone() };
+            let scan = BestSwap {
+                slots: &self.slots,
+                item,
+                blocks: blocks.clone(),
+            };
             if let Some((slot, change)) = self.arch.dispatch(scan)
                 && best.is_none_or(|(_, _, least)| change < least)
             {
@@ -210,14 +235,18 @@ impl<'a> Search<'a> {
     fn excess_with(&self, item: usize, bin: usize) -> f32 {
         let amounts = self.instance.size(item).iter().zip(&self.bins[bin].free);
         let excess = amounts.map(|(&size, free)| (i64::from(size) - free).max(0));
-        excess.zip(&self.scales).map(|(excess, scale)| excess as f32 * scale).sum()
+        excess
+            .zip(&self.scales)
+            .map(|(excess, scale)| excess as f32 * scale)
+            .sum()
     }
 
     /// Both bins need a [`Self::refresh`] afterwards.
     fn relocate(&mut self, item: usize, to: usize) {
         let from = &mut self.bins[self.bin_of[item]];
         let place = from.items.iter().rposition(|&other| other == item);
-        from.items.swap_remove(place.expect("an item is listed in its bin"));
+        from.items
+            .swap_remove(place.expect("an item is listed in its bin"));
         from.bulk -= self.instance.bulk(item);
         for (free, &size) in from.free.iter_mut().zip(self.instance.size(item)) {
             *free += i64::from(size);
@@ -240,7 +269,12 @@ impl<'a> Search<'a> {
 
     /// Brings the bin's slots, and the list of overflowing bins, up to date.
     fn refresh(&mut self, bin: usize) {
-        let Bin { items, free, overflows, .. } = &mut self.bins[bin];
+        let Bin {
+            items,
+            free,
+            overflows,
+            ..
+        } = &mut self.bins[bin];
         let was_overflowing = std::mem::replace(overflows, free.iter().any(|&free| free < 0));
         if *overflows && !was_overflowing {
             self.overflowing.push(bin);
@@ -249,17 +283,31 @@ impl<'a> Search<'a> {
             self.work += self.overflowing.len() / 2;
         }
         let free = || free.iter().zip(&self.scales);
-        let excess = free().map(|(&free, scale)| (-free).max(0) as f32 * scale).sum();
+        let excess = free()
+            .map(|(&free, scale)| (-free).max(0) as f32 * scale)
+            .sum();
         let bin_weight = items.iter().map(|&item| self.weights[item]).sum();
         let bin_penalty = self.slots.penalty(excess, bin_weight);
-        let vacancy = Standing { bin, bin_penalty, weight: 0.0, bin_weight };
+        let vacancy = Standing {
+            bin,
+            bin_penalty,
+            weight: 0.0,
+            bin_weight,
+        };
         let room = free().map(|(&free, scale)| free as f32 * scale);
         self.slots.update(self.instance.len() + bin, vacancy, room);
         for &item in &*items {
             // Summed before rounding, so that an exact fit is never priced as an overflow.
             let room = free().zip(self.instance.size(item));
             let room = room.map(|((free, scale), &size)| (free + i64::from(size)) as f32 * scale);
-            self.slots.update(item, Standing { weight: self.weights[item], ..vacancy }, room);
+            self.slots.update(
+                item,
+                Standing {
+                    weight: self.weights[item],
+                    ..vacancy
+                },
+                room,
+            );
         }
         self.work += (items.len() + 1) * (self.scales.len() + 4) + 24;
     }
@@ -289,11 +337,18 @@ mod tests {
     fn plain_penalty(search: &Search, bin_of: &[usize]) -> f32 {
         let penalty = |&bin: &usize| {
             let items = || (0..bin_of.len()).filter(|&item| bin_of[item] == bin);
-            let excess = search.instance.capacity().iter().enumerate().map(|(d, &capacity)| {
-                let load: u32 = items().map(|item| search.instance.size(item)[d]).sum();
-                load.saturating_sub(capacity) as f32 / capacity as f32
-            });
-            search.slots.penalty(excess.sum(), items().map(|item| search.weights[item]).sum())
+            let excess = search
+                .instance
+                .capacity()
+                .iter()
+                .enumerate()
+                .map(|(d, &capacity)| {
+                    let load: u32 = items().map(|item| search.instance.size(item)[d]).sum();
+                    load.saturating_sub(capacity) as f32 / capacity as f32
+                });
+            search
+                .slots
+                .penalty(excess.sum(), items().map(|item| search.weights[item]).sum())
         };
         search.open.iter().map(penalty).sum()
     }
@@ -303,8 +358,10 @@ mod tests {
         let unlike = (0..bin_of.len()).filter(|&other| instance.size(other) != instance.size(item));
         let swaps = unlike.map(|other| (bin_of[other], Some(other)));
         let moves = search.open.iter().map(|&bin| (bin, None));
-        let after =
-            swaps.chain(moves).filter(|&(bin, _)| bin != bin_of[item]).map(|(bin, other)| {
+        let after = swaps
+            .chain(moves)
+            .filter(|&(bin, _)| bin != bin_of[item])
+            .map(|(bin, other)| {
                 let mut changed = bin_of.clone();
                 changed[other.unwrap_or(item)] = bin_of[item];
                 changed[item] = bin;
@@ -327,7 +384,11 @@ mod tests {
                 }
                 let item = search.bins[search.overflowing[0]].items[0];
                 let blocks = (0..search.slots.blocks()).step_by(1);
-                let scan = BestSwap { slots: &search.slots, item, blocks };
+                let scan = BestSwap {
+                    slots: &search.slots,
+                    item,
+                    blocks,
+                };
                 let (_, change) = search.arch.dispatch(scan).unwrap();
                 assert!((change - plain_best_change(&search, item)).abs() < 1e-3);
                 search.step();

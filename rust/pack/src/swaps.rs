@@ -56,7 +56,12 @@ impl Slots {
         };
         let blocks = vec![closed; count.div_ceil(LANES)];
         let amounts = vec![Amounts::default(); blocks.len() * dimensions];
-        Self { dimensions, toll, blocks, amounts }
+        Self {
+            dimensions,
+            toll,
+            blocks,
+            amounts,
+        }
     }
 
     pub fn blocks(&self) -> usize {
@@ -65,7 +70,11 @@ impl Slots {
 
     /// The penalty of a bin whose items weigh `weight` and overflow it by `excess` in all.
     pub fn penalty(&self, excess: f32, weight: f32) -> f32 {
-        if excess > 0.0 { (excess + self.toll) * weight } else { 0.0 }
+        if excess > 0.0 {
+            (excess + self.toll) * weight
+        } else {
+            0.0
+        }
     }
 
     pub fn set_size(&mut self, slot: usize, shape: usize, size: impl Iterator<Item = f32>) {
@@ -113,10 +122,17 @@ impl WithSimd for BestSwap<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Self::Output {
-        let Self { slots, item, blocks } = self;
+        let Self {
+            slots,
+            item,
+            blocks,
+        } = self;
         let (own, lane) = (&slots.blocks[item / LANES], item % LANES);
         let own_amounts = slots.amounts(item / LANES);
-        let (bin, shape) = (simd.splat_u32s(own.bin[lane]), simd.splat_u32s(own.shape[lane]));
+        let (bin, shape) = (
+            simd.splat_u32s(own.bin[lane]),
+            simd.splat_u32s(own.shape[lane]),
+        );
         let weight = simd.splat_f32s(own.weight[lane]);
         let weight_of_others = simd.splat_f32s(own.weight_of_others[lane]);
         let toll = simd.splat_f32s(slots.toll);
@@ -146,13 +162,18 @@ impl WithSimd for BestSwap<'_> {
                 lowest.see(index, part, price, simd.not_m32s(pointless));
             }
         }
-        lowest.found().map(|(slot, price)| (slot, price - own.bin_penalty[lane]))
+        lowest
+            .found()
+            .map(|(slot, price)| (slot, price - own.bin_penalty[lane]))
     }
 }
 
 #[inline(always)]
 fn add_excess<S: Simd>(simd: S, sum: S::f32s, size: S::f32s, room: S::f32s) -> S::f32s {
-    simd.add_f32s(sum, simd.max_f32s(simd.sub_f32s(size, room), simd.splat_f32s(0.0)))
+    simd.add_f32s(
+        sum,
+        simd.max_f32s(simd.sub_f32s(size, room), simd.splat_f32s(0.0)),
+    )
 }
 
 /// [`Slots::penalty`], for a vector.

@@ -3,7 +3,9 @@ use super::*;
 /// Items of up to 60% of a bin in each dimension.
 pub fn random_instance(seed: u64, items: usize, dimensions: usize, capacity: u32) -> Instance {
     let mut rng = Rng::with_seed(seed);
-    let sizes: Vec<u32> = (0..items * dimensions).map(|_| rng.u32(..=capacity / 5 * 3)).collect();
+    let sizes: Vec<u32> = (0..items * dimensions)
+        .map(|_| rng.u32(..=capacity / 5 * 3))
+        .collect();
     Instance::new(&sizes, &vec![capacity; dimensions]).unwrap()
 }
 

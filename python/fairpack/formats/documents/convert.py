@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Struct, inspect
 
 from fairpack.config import ADMISSION_PRESETS, Admission
-from fairpack.errors import InputError
+from fairpack.errors import InputError, Steps
 from fairpack.formats import shorthands, values
 from fairpack.formats.documents import expansions
 from fairpack.formats.documents.tree import (
@@ -26,7 +26,6 @@ from fairpack.formats.documents.tree import (
     Repeated,
     scalar_value,
 )
-from fairpack.formats.source import Steps
 from fairpack.messages.suggestions import quote, suggest
 from fairpack.models import DurationField, Node, Resources
 

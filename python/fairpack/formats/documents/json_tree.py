@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from fairpack.errors import FileError
+from fairpack.errors import FileError, Steps
 from fairpack.formats.documents.tree import Document, Repeated, raw_float, too_deep, too_many_digits
-from fairpack.formats.source import Steps
 from fairpack.formats.text import line_at
 
 MAX_VALUES = 10_000_000

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from fairpack.config import Config
-from fairpack.errors import FileError, InputError
+from fairpack.errors import FileError, InputError, Steps
 from fairpack.formats.documents.convert import FieldError, entries, is_keyed, reader, within
 from fairpack.formats.documents.tree import Document
-from fairpack.formats.source import Loaded, Steps
+from fairpack.formats.source import Loaded
 from fairpack.messages.suggestions import closest, quote, suggest
 
 M = TypeVar("M", bound=Struct)

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterator
 from functools import cache
 
-from fairpack.errors import FileError
+from fairpack.errors import FileError, Steps
 from fairpack.formats.documents.tree import (
     MAX_DEPTH,
     TOO_DEEP,
@@ -14,7 +14,6 @@ from fairpack.formats.documents.tree import (
     too_deep,
     too_many_digits,
 )
-from fairpack.formats.source import Steps
 from fairpack.formats.text import line_at
 
 _STRING = r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""

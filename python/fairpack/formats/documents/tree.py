@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from fairpack.errors import FileError
-from fairpack.formats.source import Steps, dotted
+from fairpack.errors import FileError, Steps, dotted
 from fairpack.formats.text import line_at
 
 MAX_DEPTH = 64

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from fairpack.errors import FileError
+from fairpack.errors import FileError, Steps
 from fairpack.formats.documents.tree import (
     MAX_DEPTH,
     TOO_DEEP,
@@ -16,7 +16,6 @@ from fairpack.formats.documents.tree import (
     RawScalar,
     raw_float,
 )
-from fairpack.formats.source import Steps
 from fairpack.formats.text import line_at
 from fairpack.messages.suggestions import quote
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar, get_args
 
-from fairpack.errors import FileError
+from fairpack.errors import FileError, Steps
 from fairpack.formats import shorthands, values
-from fairpack.formats.source import Loaded, Steps, warn
+from fairpack.formats.source import Loaded, warn
 from fairpack.formats.tables.table import Table
 from fairpack.models import Constraint, Device, Group, Job, JobType, Node, NodeMode, NodeStatus
 

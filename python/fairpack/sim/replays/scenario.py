@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from fairpack.cluster import Cluster
 from fairpack.config import Config, Preemption, Retention
-from fairpack.errors import InputError
+from fairpack.errors import InputError, dotted
 from fairpack.formats.documents.convert import FieldError, reader
-from fairpack.formats.source import dotted
 from fairpack.messages.suggestions import closest, quote, suggest
 from fairpack.units import parse_seconds
 

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from fairpack.cluster import Cluster
-from fairpack.errors import InputError
+from fairpack.errors import InputError, dotted
 from fairpack.formats.trace.model import SkipCounts, TraceJob
 from fairpack.internals import AllocationFields, UnlockedCalls
 from fairpack.models import Node
@@ -146,7 +146,7 @@ class Simulator:
             for row in reversed(range(first, end)):
                 self.submitter.withdraw(row)
             if end - first == 1:
-                cause = f"{error.field.rpartition('.')[2]}: {error.cause}"
+                cause = f"{dotted(error.steps[-1:])}: {error.cause}"
                 self.skips.skip("that the scheduler refuses", f"job {self.jobs[first].id}, {cause}")
                 self.refused.append(first)
             else:

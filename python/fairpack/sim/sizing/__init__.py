@@ -141,7 +141,7 @@ def _listed(given: NodeType | Iterable[NodeType]) -> list[NodeType]:
     for at, kind in enumerate(types):
         if not isinstance(kind, NodeType) or not isinstance(kind.node, Node):
             cause = f"must be a fairpack.sim.NodeType that holds a Node, not {kind!r:.60}"
-            raise InputError(cause, f"node_types[{at}]")
+            raise InputError(cause, ("node_types", at))
     if not types:
         raise InputError("must have at least one type", "node_types")
     return [kind for kind in types if isinstance(kind, NodeType)]

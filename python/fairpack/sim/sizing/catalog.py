@@ -174,8 +174,8 @@ def _variants(scratch: Cluster, types: Sequence[NodeType]) -> list[tuple[NodeTyp
             with scratch.trial():
                 scratch.add_nodes(kind.node)
         except InputError as error:
-            field = error.field.replace("nodes[0]", f"node_types[{at}]")
-            raise InputError(error.cause, field) from None
+            within_node = error.steps[2:]
+            raise InputError(error.cause, ("node_types", at, *within_node)) from None
     variants: dict[str, list[tuple[NodeType, Node]]] = {}
     count = itertools.count(1)
     for at, kind in enumerate(types):
@@ -183,7 +183,7 @@ def _variants(scratch: Cluster, types: Sequence[NodeType]) -> list[tuple[NodeTyp
             check_price(kind.price)
             places = [replace(node, id=f"#{next(count)}") for node in sites(kind.node)]
         except InputError as error:
-            raise InputError(error.cause, f"node_types[{at}].{error.field}") from None
+            raise InputError(error.cause, ("node_types", at, *error.steps)) from None
         variants.setdefault(kind.node.id, []).extend((kind, node) for node in places)
         if int(places[-1].id[1:]) > MAX_SITES:
             raise InputError(f"may list {MAX_SITES:,} places in all", "node_types")

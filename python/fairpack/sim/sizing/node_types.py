@@ -5,7 +5,7 @@ from numbers import Real
 
 from msgspec.structs import replace
 
-from fairpack.errors import InputError
+from fairpack.errors import InputError, Steps, dotted
 from fairpack.formats import files
 from fairpack.formats.source import Loaded
 from fairpack.formats.text import FilePath
@@ -44,7 +44,7 @@ def priced(loaded: Loaded[Node]) -> list[NodeType]:
             check_price(types[-1].price)
             sites(node)
         except InputError as error:
-            raise loaded.error(error.cause, index, tuple(error.field.split(".", 1))) from None
+            raise loaded.error(error.cause, index, error.steps) from None
     return types
 
 
@@ -56,29 +56,35 @@ def check_price(price: float) -> None:
 
 def sites(node: Node) -> list[Node]:
     """The node as it would be in each place that its labels list."""
-    lists = {"datacenter": _choices(node.datacenter, "datacenter")}
+    lists: dict[Steps, list[str]] = {("datacenter",): _choices(node.datacenter, ("datacenter",))}
     for family in _LABELS:
         for key, value in getattr(node, family).items():
-            lists[f"{family}.{key}"] = _choices(value, f"{family}.{key}")
+            lists[family, key] = _choices(value, (family, key))
     longest = max(lists, key=lambda field: len(lists[field]))
     count = len(lists[longest])
     for field, choices in lists.items():
         if count % len(choices):
             fix = f"list {math.lcm(count, len(choices))} of those, or give the type a row for each"
-            cause = f"its {len(choices)} choices cannot go in step with the {count} of {longest}"
+            other = dotted(longest)
+            cause = f"its {len(choices)} choices cannot go in step with the {count} of {other}"
             raise InputError(f"{cause}; {fix}", field)
 
     def at(site: int) -> Node:
         pick = {field: choices[site % len(choices)] for field, choices in lists.items()}
-        labels = {f: {key: pick[f"{f}.{key}"] for key in getattr(node, f)} for f in _LABELS}
+        labels = {f: {key: pick[f, key] for key in getattr(node, f)} for f in _LABELS}
         return replace(
-            node, datacenter=pick["datacenter"], name="", status="ready", mode="eligible", **labels
+            node,
+            datacenter=pick[("datacenter",)],
+            name="",
+            status="ready",
+            mode="eligible",
+            **labels,
         )
 
     return [at(site) for site in range(count)]
 
 
-def _choices(text: str, field: str) -> list[str]:
+def _choices(text: str, field: Steps) -> list[str]:
     if not isinstance(text, str) or ("|" not in text and ".." not in text):
         return [text]
     choices: list[str] = []
@@ -92,7 +98,7 @@ def _choices(text: str, field: str) -> list[str]:
     return choices or [text]
 
 
-def _expand_range(text: str, field: str) -> list[str]:
+def _expand_range(text: str, field: Steps) -> list[str]:
     first, _, last = (end.strip() for end in text.partition(".."))
     stem = first.rstrip("0123456789")
     numbers = first.removeprefix(stem), last.removeprefix(stem)

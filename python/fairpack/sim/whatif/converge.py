@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from fairpack import internals
 from fairpack.cluster import Cluster
-from fairpack.internals import Shortfall, nodes_by
+from fairpack.internals import RowRules, Shortfall, nodes_by
 from fairpack.results import Allocation, Allocations, Plan, Rows
 
 _AMOUNT = "resources."
@@ -20,10 +21,10 @@ Shortfalls = dict[tuple[str, str], Shortfall]
 
 
 class RowKind(NamedTuple):
-    """All that is known of what a row from `place` needs. Its constraints are not kept."""
+    """What a row from `place` needs."""
 
     user: str
-    pool: str
+    rules: RowRules
     resources: tuple[tuple[str, int | float], ...]
 
 
@@ -32,7 +33,7 @@ class Retry(NamedTuple):
 
     old: Allocations
     positions: NDArray[np.intp]
-    pool: str
+    rules: RowRules
     new: Rows
 
     def pairs(self) -> Iterator[tuple[Allocation, str | None]]:
@@ -57,7 +58,7 @@ class Changes:
 
     def unplaced_rows(self) -> Counter[RowKind]:
         return Counter(
-            RowKind(row.user, retry.pool, tuple(row.resources.items()))
+            RowKind(row.user, retry.rules, tuple(row.resources.items()))
             for retry in self.retries
             if retry.new.ids.min() < 0
             for row, node in retry.pairs()
@@ -132,22 +133,29 @@ class Converger:
                 cluster.mark_healthy(plan.placed.ids, now=now)
 
     def _retry(self, rows: Allocations) -> Iterator[Retry]:
-        """Asks for the same amounts again, for the same user and in the same pool."""
+        """Asks for the same amounts again, for the same user and under the same rules.
+
+        A row whose rules are unknown stays in the pool of the node that it was on.
+        """
         columns = rows.columns()
         amounts = {
             name.removeprefix(_AMOUNT): column
             for name, column in columns.items()
             if name.startswith(_AMOUNT)
         }
+        kept_rules = internals.rules_of_rows(self.cluster, rows)
         batches = defaultdict(list)
         for at, (user, node) in enumerate(zip(columns["user"], columns["node"], strict=True)):
-            batches[user, self._pool_of.get(node) or self.cluster.node(node).pool].append(at)
-        for (user, pool), batch in batches.items():
+            batches[user, kept_rules[at] or RowRules(self._pool_of(node))].append(at)
+        for (user, rules), batch in batches.items():
             positions = np.array(batch)
             asked = {name: column[positions] for name, column in amounts.items()}
-            new = self.cluster.place(asked, user=user, pool=pool, now=self.now)
-            yield Retry(rows, positions, pool, new)
+            new = self.cluster.place(asked, user=user, now=self.now, **asdict(rules))
+            yield Retry(rows, positions, rules, new)
+
+    def _pool_of(self, node: str) -> str:
+        return self._pool_by_node.get(node) or self.cluster.node(node).pool
 
     @cached_property
-    def _pool_of(self) -> dict[str, str | None]:
+    def _pool_by_node(self) -> dict[str, str | None]:
         return {node: pool for pool, nodes in self._pools.items() for node in nodes}

@@ -9,7 +9,7 @@ from fairpack.cluster import Cluster
 from fairpack.explanations import Reason, headroom_lines, verdict_text
 from fairpack.internals import Shortfall
 from fairpack.messages import wording
-from fairpack.models import Group
+from fairpack.models import Constraint, Group
 from fairpack.results import Amounts
 from fairpack.sim.whatif.converge import Changes, Shortfalls
 
@@ -21,7 +21,8 @@ class Stranded(Struct, frozen=True):
     """`count` copies of a group, each asking for `resources`, that cannot be placed.
 
     `outdated` of them still run in their old version. Rows from `place` have no `job` or `group`,
-    but a `user` and a `pool`. `why` is empty where it was not worked out.
+    but the `user`, `pool`, `constraints` and `datacenters` that they were placed with. `why` is
+    empty where it was not worked out.
     """
 
     job: str | None
@@ -32,6 +33,8 @@ class Stranded(Struct, frozen=True):
     user: str | None = None
     pool: str | None = None
     why: str = ""
+    constraints: tuple[Constraint, ...] = ()
+    datacenters: tuple[str, ...] = ("*",)
 
 
 def newly_stranded(changes: Changes, before: Shortfalls) -> list[Stranded]:
@@ -44,7 +47,17 @@ def newly_stranded(changes: Changes, before: Shortfalls) -> list[Stranded]:
         if count:
             found.append(Stranded(after.job, after.group, count, after.resources, outdated))
     for kind, count in changes.unplaced_rows().items():
-        found.append(Stranded(None, None, count, dict(kind.resources), 0, kind.user, kind.pool))
+        rows = Stranded(
+            job=None,
+            group=None,
+            count=count,
+            resources=dict(kind.resources),
+            user=kind.user,
+            pool=kind.rules.pool,
+            constraints=kind.rules.constraints,
+            datacenters=kind.rules.datacenters,
+        )
+        found.append(rows)
     return sorted(found, key=lambda stranded: -stranded.count)
 
 
@@ -55,8 +68,13 @@ def explained(cluster: Cluster, stranded: list[Stranded], first: int) -> list[St
 
 def _why(cluster: Cluster, work: Stranded) -> str:
     if work.job is None:
-        like = Group("row", resources=work.resources)
-        room = cluster.headroom(like, user=work.user or "default", pool=work.pool or "default")
+        like = Group("row", resources=work.resources, constraints=work.constraints)
+        room = cluster.headroom(
+            like,
+            user=work.user or "default",
+            pool=work.pool or "default",
+            datacenters=work.datacenters,
+        )
         return next(headroom_lines(room)) if room.bottlenecks else _main_reasons(room.excluded)
     answer = cluster.explain(work.job)
     group = next(group for group in answer.groups if group.group == work.group)

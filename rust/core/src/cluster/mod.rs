@@ -1,121 +1,130 @@
-//! The engine's face. Each call that changes anything does so wholly or not at all.
+//! The engine's interface. [`commands`] change a cluster, each wholly or not at all, and [`queries`]
+//! leave it as it was.
 
-mod adopt;
-mod batch;
-mod catalogue;
-mod jobs;
-mod measure;
-mod metrics;
-mod nodes;
-mod promises;
-mod rehearsal;
-mod rows;
-mod settings;
-mod shares;
-mod sweep;
-mod views;
+mod commands;
+mod listing;
+mod queries;
 
-use crate::fair::move_prices;
-use crate::intake::{Intake, Warning};
-use crate::model::{AllocationId, Error, JobId, MAX_SECONDS, NodeId, Pulse, Result, require};
-use crate::place::Placer;
-use crate::round::{self, Indexes};
-use crate::search::Tuning;
-use crate::snapshot;
-use crate::state::{Allocation, Clock, ClockSource, Effect, Facts, Savepoint, State};
-pub use adopt::AdoptionSpec;
-pub use metrics::Metrics;
-pub use rows::{Amounts, RowRules, Rows};
-pub use shares::{PoolShares, UserShare};
-pub use views::{Listing, Placement, Plan, Utilisation};
+pub use commands::{AdoptionSpec, Amounts, CompiledRowRules, Plan, Rows};
+pub use listing::{Listing, Placement};
 
-/// The time of a call, and whose clock it comes from.
+pub use crate::fair::{DruColumns, DruLayout};
+pub use crate::gc::{FinishedRecord, KeepReason, deadlines};
+pub use crate::search::{SimdLevel, Tuning};
+pub use crate::state::{Details, Status};
+
+use crate::fair::{GuaranteeChecks, update_prices};
+use crate::model::{MAX_SECONDS, Result, Time, Warning, require};
+use crate::round::Indexes;
+use crate::state::{Clock, ClockSource, Effect, Savepoint, State, Stored};
+use crate::storage::{self, Commit, LogPosition};
+use crate::submit::Submitter;
+
+/// The time of a call in seconds, and whose clock it comes from.
 #[derive(Clone, Copy, Debug)]
-pub enum Time {
+pub enum Now {
     Wall(f64),
     Caller(f64),
 }
 
+/// Time never goes back: an earlier [`Now`] counts as the latest seen. Once a caller's clock has
+/// moved it, the wall clock is refused.
 pub struct Cluster {
-    pub(crate) state: State,
-    pub(crate) indexes: Indexes,
-    pub(crate) intake: Intake,
-    row_rules: Option<rows::ParsedRules>,
-    promises: promises::Promises,
+    state: State,
+    indexes: Indexes,
+    submitter: Submitter,
+    guarantee_checks: GuaranteeChecks,
     /// Where each open transaction began, outermost first.
     transactions: Vec<Savepoint>,
-    /// Not a fact: passes fall on multiples of the interval, so any time since the last will do.
-    collected_at: f64,
+    /// The last commit, if the cluster was read from a store or commits to one.
+    position: Option<LogPosition>,
+    /// Not stored: passes fall on multiples of the interval, so any time since the last will do.
+    last_gc_at: Time,
 }
 
 impl Cluster {
     pub fn new(tuning: Tuning) -> Self {
-        Self::of(State::new(Facts::default()), tuning)
+        Self::from_state(State::new(Stored::default()), tuning)
     }
 
-    fn of(state: State, tuning: Tuning) -> Self {
-        let indexes = Indexes {
-            placer: Placer::new(tuning),
-            standings: Default::default(),
-            queue: Default::default(),
-            vacancies: Default::default(),
-        };
-        let promises = promises::Promises::of(&state);
+    fn from_state(state: State, tuning: Tuning) -> Self {
         Self {
-            collected_at: state.now(),
-            state,
-            indexes,
-            intake: Intake::default(),
-            row_rules: None,
-            promises,
+            indexes: Indexes::new(tuning),
+            submitter: Submitter::default(),
+            guarantee_checks: GuaranteeChecks::of(&state),
             transactions: Vec::new(),
+            position: None,
+            last_gc_at: state.now(),
+            state,
         }
     }
 
-    pub fn state(&self) -> &State {
-        &self.state
-    }
-
+    /// An independent cluster, which belongs to no store.
     pub fn fork(&self) -> Self {
-        Self::of(self.state.fork(), self.indexes.placer.tuning())
+        Self::from_state(self.state.fork(), self.indexes.placer.tuning())
     }
 
+    // Storage
+
+    /// A snapshot, and the commits that followed it.
+    pub fn restore(snapshot: &[u8], commits: &[Commit], tuning: Tuning) -> Result<Self> {
+        let (state, position) = storage::load(snapshot, commits)?;
+        Ok(Self {
+            position,
+            ..Self::from_state(state, tuning)
+        })
+    }
+
+    /// The state alone, so that equal clusters give equal bytes.
     pub fn snapshot(&self) -> Vec<u8> {
-        snapshot::write(self.state.facts())
+        storage::write_snapshot(self.state.stored(), None)
     }
 
-    pub fn restore(bytes: &[u8], tuning: Tuning) -> Result<Self> {
-        Ok(Self::of(State::new(snapshot::read(bytes)?), tuning))
+    /// With the cluster's id and commit number, for its own store.
+    pub fn checkpoint(&self) -> Vec<u8> {
+        storage::write_snapshot(self.state.stored(), self.position)
     }
 
-    /// Applies what [`Self::log`] gave for one commit.
-    pub fn replay(&mut self, log: &[u8]) -> Result<()> {
-        snapshot::replay(&mut self.state, log).map(|()| self.note_collection())
+    pub fn position(&self) -> Option<LogPosition> {
+        self.position
     }
 
-    /// From now on, keeps the effects of the open transaction for a store.
-    pub fn start_logging(&mut self) {
-        self.state.start_logging();
+    /// From now on, each commit follows `position` and is offered by [`Self::pending_commit`].
+    pub fn start_log(&mut self, position: LogPosition) {
+        self.position = Some(position);
+        self.state.start_redo_log(storage::write_effect);
     }
 
-    pub fn log(&self) -> &[u8] {
-        self.state.log()
+    /// What a store must keep before [`Self::commit`] is called. `None` if that would not be final,
+    /// or if there is nothing to keep.
+    pub fn pending_commit(&self) -> Option<Commit<'_>> {
+        let effects = self.state.redo_log();
+        if self.transactions.len() != 1 || effects.is_empty() {
+            return None;
+        }
+        Some(Commit::after(self.position?, effects))
     }
+
+    // Transactions
 
     /// Opens a transaction. They nest, and only the outermost commit is final.
     pub fn begin(&mut self) {
         self.transactions.push(self.state.savepoint());
     }
 
-    pub fn open_transactions(&self) -> usize {
-        self.transactions.len()
+    pub fn is_in_transaction(&self) -> bool {
+        !self.transactions.is_empty()
     }
 
     pub fn commit(&mut self) {
         self.transactions.pop();
-        if self.transactions.is_empty() {
-            self.state.commit();
+        if self.is_in_transaction() {
+            return;
         }
+        if !self.state.redo_log().is_empty() {
+            self.position = self.position.map(LogPosition::next);
+        }
+        self.state.commit();
     }
 
     pub fn roll_back(&mut self) {
@@ -125,92 +134,66 @@ impl Cluster {
         self.commit();
     }
 
-    /// The slips that calls have found since this was last asked.
+    /// Those that calls have found since this was last asked.
     pub fn take_warnings(&mut self) -> Vec<Warning> {
-        std::mem::take(&mut self.intake.warnings)
+        std::mem::take(&mut self.submitter.warnings)
     }
 
-    pub(crate) fn atomically<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    fn atomically<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.begin();
         let result = call(self);
         if result.is_ok() {
             self.commit();
         } else {
             self.roll_back();
-            self.intake.warnings.clear();
+            self.submitter.warnings.clear();
         }
         result
     }
 
-    pub(crate) fn at_time<T>(
-        &mut self,
-        now: Time,
-        call: impl FnOnce(&mut Self) -> Result<T>,
-    ) -> Result<T> {
-        self.atomically(|cluster| cluster.advance(now).and_then(|()| call(cluster)))
+    // Time
+
+    /// As [`Self::atomically`], after moving the clock.
+    fn at_time<T>(&mut self, now: Now, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.atomically(|cluster| {
+            cluster.advance_clock(now)?;
+            call(cluster)
+        })
     }
 
-    /// Moves the clock, if `time` is later than it, and all that depends on time alone.
-    fn advance(&mut self, time: Time) -> Result<()> {
-        let (now, source) = match time {
-            Time::Wall(now) => (now, ClockSource::Wall),
-            Time::Caller(now) => (now, ClockSource::Caller),
+    /// Moves the clock, if `now` is later than it, and all that depends on time alone.
+    fn advance_clock(&mut self, now: Now) -> Result<()> {
+        let (seconds, source) = match now {
+            Now::Wall(seconds) => (seconds, ClockSource::Wall),
+            Now::Caller(seconds) => (seconds, ClockSource::Caller),
         };
-        let clock = self.state.facts().clock;
         require!(
-            (0.0..=MAX_SECONDS).contains(&now),
+            (0.0..=MAX_SECONDS).contains(&seconds),
             "now",
-            "must be seconds from 0 to {MAX_SECONDS:e}, not {now}"
+            "must be seconds from 0 to {MAX_SECONDS:e}, not {seconds}"
         );
-        let is_mixed = source == ClockSource::Wall && clock.source == ClockSource::Caller;
         require!(
-            !is_mixed,
+            source == ClockSource::Caller || self.accepts_wall_clock(),
             "now",
             "must be given, because this cluster's time was set with now= and is not the wall clock's"
         );
-        if now > clock.now || clock.source == ClockSource::Unset {
-            self.state.apply(Effect::Clock(Clock { now: now.abs(), source }));
-            if clock.source == ClockSource::Unset {
+        // The absolute value only turns -0 into 0.
+        let now = Time(seconds.abs());
+        let is_first = self.state.now_if_set().is_none();
+        if is_first || now > self.state.now() {
+            self.state.apply(Effect::Clock(Clock { now, source }));
+            if is_first {
                 self.date_down_nodes();
             }
-            move_prices(&mut self.state);
+            update_prices(&mut self.state);
             self.expire_readings();
         }
         Ok(())
     }
 
-    pub fn schedule(&mut self, now: Time, dry_run: bool, pulse: &mut Pulse) -> Result<Plan> {
-        self.atomically(|cluster| {
-            let start = cluster.state.savepoint();
-            cluster.advance(now)?;
-            cluster.review_promises();
-            let outcome = round::run(&mut cluster.state, &mut cluster.indexes, pulse)?;
-            let plan = cluster.plan(outcome);
-            if dry_run {
-                cluster.state.roll_back(start);
-            }
-            Ok(plan)
-        })
-    }
-
-    pub(crate) fn node_id(&self, name: &str) -> Result<NodeId> {
-        let id = self.state.tallies().node_ids.get(name).copied();
-        id.ok_or_else(|| Error::not_found(format_args!("there is no node {name:?}")))
-    }
-
-    pub(crate) fn job_id(&self, name: &str) -> Result<JobId> {
-        let id = self.state.tallies().job_ids.get(name).copied();
-        id.ok_or_else(|| Error::not_found(format_args!("there is no job {name:?}")))
-    }
-
-    /// The allocation if it still holds room. An id that was never issued is an error.
-    pub(crate) fn live_allocation(&self, id: i64) -> Result<Option<&Allocation>> {
-        let allocations = &self.state.facts().allocations;
-        match u64::try_from(id).map(AllocationId) {
-            Ok(id) if id.0 > 0 && id < allocations.next_id() => {
-                Ok(allocations.get(id).filter(|a| a.status.holds_room()))
-            }
-            _ => Err(Error::not_found(format_args!("allocation {id} was never issued"))),
-        }
+    fn check_guarantees(&mut self) {
+        self.submitter
+            .warnings
+            .extend(self.guarantee_checks.new_warnings(&self.state));
     }
 }

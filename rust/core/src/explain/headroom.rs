@@ -1,21 +1,24 @@
-//! How many more copies would fit, and what would run out.
+//! How many more replicas would fit, and what would run out.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::judge::Judge;
-use super::queue::hold_in;
-use super::reason::{Kind, Obstacle, Reason, Reasons};
-use super::spelling::spell_port;
-use crate::cluster::Cluster;
-use crate::model::{JobId, JobSpec, LaneId, MAX_COUNT, Name, NodeId, Pulse, Result, require};
-use crate::place::{Bound, Limits, Request, bounds_on, copies_on};
-use crate::state::{CountRule, Room, When};
+use super::reason::{Reason, Reasons};
+use crate::model::{
+    Allowance, GroupId, GroupRef, JobSpec, MAX_COUNT, Name, Progress, ReplicaIndex, Resource,
+    Result, require,
+};
+use crate::round::Indexes;
+use crate::rules::{
+    CapacityView, Diagnoser, Diagnosis, RejectionKind, Request, Tentative, Topology,
+};
+use crate::state::State;
+use crate::submit::Submitter;
 
-/// More copies than this are counted, even where only placing them would be exact.
-const MAX_TRIED: u64 = 1_000_000;
+/// More replicas than this are counted, even where only placing them would be exact.
+const MAX_PLACED: u64 = 1_000_000;
 
 #[derive(Default, Serialize)]
 pub struct Headroom {
@@ -23,7 +26,7 @@ pub struct Headroom {
     pub count: u64,
     /// How many nodes have room for at least one.
     pub nodes: u32,
-    /// What would stop the next copy, the most telling first.
+    /// What would stop the next replica, the most telling first.
     pub bottlenecks: Vec<Bottleneck>,
     /// Why other nodes are of no use.
     pub excluded: Vec<Reason>,
@@ -31,187 +34,238 @@ pub struct Headroom {
 
 #[derive(Serialize)]
 pub struct Bottleneck {
-    pub kind: Kind,
+    pub kind: RejectionKind,
     pub subject: Name,
     pub nodes: u32,
 }
 
-type Stops = BTreeMap<(Kind, Name), u32>;
+/// Whether to fill in [`Headroom::excluded`].
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Excluded {
+    List,
+    Omit,
+}
 
-impl Cluster {
-    /// For the one group of `spec`, as a new job that evicts nothing and has the queue to itself.
-    pub fn headroom(&mut self, mut spec: JobSpec, pulse: &mut Pulse) -> Result<Headroom> {
-        require!(spec.groups.len() == 1, "groups", "must be one group");
-        while self.job_id(&spec.id).is_ok() {
-            spec.id = format!("{}'", spec.id).into();
-        }
-        spec.groups[0].count = MAX_COUNT;
-        spec.normalise()?;
-        let (mut headroom, is_exact) = self.with_job(spec.clone(), |cluster, id| {
-            Ok((
-                cluster.room_for(id, LaneId(0), Room::AFTER_EXITS, true),
-                cluster.counts_exactly(id),
+/// For the one group of `spec`, as a new job that evicts nothing and has the queue to itself.
+pub fn headroom(
+    state: &mut State,
+    indexes: &mut Indexes,
+    submitter: &mut Submitter,
+    mut spec: JobSpec,
+    progress: &mut Progress,
+) -> Result<Headroom> {
+    require!(spec.groups.len() == 1, "groups", "must be one group");
+    while state.job_id(&spec.id).is_ok() {
+        spec.id = format!("{}'", spec.id).into();
+    }
+    spec.groups[0].count = MAX_COUNT;
+    spec.normalise()?;
+    let mut submit = |state: &mut State, indexes: &mut Indexes, count: u64| {
+        let mut spec = spec.clone();
+        spec.groups[0].count = count as i64;
+        // Each submission would repeat the warnings of the last.
+        submitter.warnings.clear();
+        let job = submitter.store_job(state, &mut indexes.placer.eligibility, spec, None)?;
+        Result::<_>::Ok(job.group(GroupId::MIN))
+    };
+    let (mut headroom, is_exact) = state.with_rollback(|state| {
+        let group = submit(state, indexes, MAX_COUNT as u64)?;
+        let headroom = count_headroom(
+            state,
+            indexes,
+            group,
+            CapacityView::AFTER_EXITS,
+            Excluded::List,
+        );
+        Result::<_>::Ok((headroom, is_count_exact(state, group)))
+    })?;
+    if is_exact || !(1..=MAX_PLACED).contains(&headroom.count) {
+        return Ok(headroom);
+    }
+    // Scores depend on the group's count, so the number that was placed is tried in its own right.
+    let mut count = MAX_PLACED;
+    loop {
+        let (placed, left) = state.with_rollback(|state| {
+            let group = submit(state, indexes, count)?;
+            let placed = place_until_full(state, indexes, group, progress)?;
+            Result::<_>::Ok((
+                placed,
+                count_headroom(
+                    state,
+                    indexes,
+                    group,
+                    CapacityView::AFTER_EXITS,
+                    Excluded::Omit,
+                ),
             ))
         })?;
-        if is_exact || !(1..=MAX_TRIED).contains(&headroom.count) {
-            return Ok(headroom);
+        if left.count == 0 {
+            headroom.bottlenecks = left.bottlenecks;
         }
-        // Scores depend on the count, so the number that was placed is then tried in its own right.
-        let mut count = MAX_TRIED;
-        loop {
-            spec.groups[0].count = count as i64;
-            let (placed, rest) =
-                self.with_job(spec.clone(), |cluster, id| cluster.fill(id, pulse))?;
-            if rest.count == 0 {
-                headroom.bottlenecks = rest.bottlenecks;
-            }
-            if placed == count || placed == 0 {
-                return Ok(Headroom { count: placed, ..headroom });
-            }
-            count = placed;
+        if placed == count || placed == 0 {
+            return Ok(Headroom {
+                count: placed,
+                ..headroom
+            });
         }
-    }
-
-    fn with_job<T>(
-        &mut self,
-        spec: JobSpec,
-        question: impl FnOnce(&mut Self, JobId) -> Result<T>,
-    ) -> Result<T> {
-        self.supposing(|cluster| {
-            let name = spec.id.clone();
-            cluster.intake.warnings.clear();
-            cluster.install(spec, None)?;
-            let id = cluster.job_id(&name)?;
-            question(cluster, id)
-        })
-    }
-
-    /// With limits that cut across each other, or a hold on devices, the order of placing matters.
-    fn counts_exactly(&self, id: JobId) -> bool {
-        let (job, catalog) = (self.state.job(id), &self.state.facts().catalog);
-        let group = job.group(LaneId(0));
-        let asks_devices = group.demand.ask.iter().any(|(resource, _)| catalog.is_device(resource));
-        group.rules.iter().filter(|rule| CountRule::is_limit(rule)).count() < 2
-            && !(asks_devices && hold_in(&self.state, job).is_some())
-    }
-
-    /// Places a job's copies until one does not fit. Gives their number, and the room that is left.
-    fn fill(&mut self, id: JobId, pulse: &mut Pulse) -> Result<(u64, Headroom)> {
-        let (job, lane) = (self.state.facts().job(id).job.clone(), LaneId(0));
-        let prefer = self.state.find_nodes(&job.group_spec(lane).prefer);
-        let request = Request {
-            group: Some((id, lane)),
-            prefer: &prefer,
-            ..Request::new(&job.group(lane).demand)
-        };
-        let allowed = self.within_quota(id, lane).map_or(u64::MAX, |(copies, _)| copies);
-        let mut placed = 0;
-        self.indexes.placer.forget_runs();
-        while placed < allowed.min(job.wanted(lane).into())
-            && let Some(choice) = self.indexes.placer.choose(&self.state, &request)
-        {
-            let allocation = self.state.draft_copy((id, lane, placed as u32), choice);
-            self.state.issue(allocation);
-            placed += 1;
-            pulse.beat(placed)?;
-        }
-        self.indexes.placer.forget_runs();
-        Ok((placed, self.room_for(id, lane, Room::AFTER_EXITS, false)))
-    }
-
-    /// Counts, node by node, without placing anything.
-    pub(super) fn room_for(
-        &mut self,
-        id: JobId,
-        lane: LaneId,
-        room: Room,
-        lists: bool,
-    ) -> Headroom {
-        let quota = self.within_quota(id, lane);
-        let (state, placer) = (&self.state, &mut self.indexes.placer);
-        let demand = &state.job(id).group(lane).demand;
-        let request = Request {
-            group: Some((id, lane)),
-            may_take_held: room.ignores_hold,
-            ..Request::new(demand)
-        };
-        let terms = placer.terms(state, &request, When::AfterExits);
-        let judge = Judge::new(placer.query(state, demand), &terms, room);
-        let (mut headroom, mut stops, mut excluded) = <(Headroom, Stops, Reasons)>::default();
-        let (mut limits, mut is_endless) = (Limits::new(&terms), false);
-        for node in state.node_ids() {
-            let mut obstacles = judge.obstacles(node);
-            let is_useless =
-                |obstacle: &Obstacle| obstacle.permanent || obstacle.kind == Kind::Status;
-            if obstacles.iter().any(is_useless) {
-                obstacles.retain(|obstacle| lists && is_useless(obstacle));
-                excluded.add(state, node, &obstacles);
-                continue;
-            }
-            if obstacles.is_empty() {
-                let fitting = copies_on(judge.query, node, room);
-                let taken = limits.take(node, fitting.min(MAX_COUNT as u32));
-                headroom.count += u64::from(taken);
-                headroom.nodes += 1;
-                is_endless |= fitting == u32::MAX && i64::from(taken) == MAX_COUNT;
-                obstacles = judge.spent(node, fitting, taken, &limits);
-            } else if obstacles.iter().any(|obstacle| obstacle.kind != Kind::Limit) {
-                obstacles.retain(|obstacle| obstacle.kind != Kind::Limit);
-            }
-            obstacles.into_iter().for_each(|o| *stops.entry((o.kind, o.subject)).or_default() += 1);
-        }
-        headroom.count = headroom.count.min(MAX_COUNT as u64);
-        if is_endless {
-            stops.clear();
-        }
-        if let Some((copies, name)) = quota.filter(|&(copies, _)| copies <= headroom.count) {
-            if copies < headroom.count {
-                stops.clear();
-            }
-            headroom.count = copies;
-            stops.insert((Kind::Quota, name), headroom.nodes);
-        }
-        let stops =
-            stops.into_iter().map(|((kind, subject), nodes)| Bottleneck { kind, subject, nodes });
-        headroom.bottlenecks = stops.collect();
-        // A limit or a quota is listed only where it leaves room unused.
-        headroom.bottlenecks.sort_by_key(|stop| (stop.kind > Kind::Limit, Reverse(stop.nodes)));
-        Headroom { excluded: excluded.finish(state), ..headroom }
-    }
-
-    /// How many more copies the owner's quota allows, and in which resource it would be reached.
-    fn within_quota(&mut self, id: JobId, lane: LaneId) -> Option<(u64, Name)> {
-        let (state, job) = (&self.state, self.state.job(id));
-        let (ask, terms) = (&job.group(lane).demand.ask, self.indexes.standings.refresh(state));
-        let active = &state.tallies().accounts[job.account.index()].active;
-        let asked = terms[job.account].quota.iter().filter(|&&(resource, _)| ask.get(resource) > 0);
-        let allowed = asked.map(|&(r, quota)| ((quota - active.get(r)) / i64::from(ask.get(r)), r));
-        let (copies, resource) = allowed.min()?;
-        Some((copies.max(0) as u64, state.facts().catalog.name(resource).clone()))
+        count = placed;
     }
 }
 
-impl Judge<'_, '_> {
-    /// What would stop one more copy on a node that has room for `fitting`, and was given `taken`.
-    fn spent(&self, node: NodeId, fitting: u32, taken: u32, limits: &Limits) -> Vec<Obstacle> {
-        if taken < fitting {
-            let reached = limits.allowances(node).zip(&self.limits).filter(|(left, _)| *left == 0);
-            return reached.map(|(_, rule)| Obstacle::passing(Kind::Limit, rule.clone())).collect();
-        }
-        let (load, catalog) = (self.query.state.load(node), &self.query.state.facts().catalog);
-        let reached = bounds_on(self.query, node, self.room).filter(|&(_, n)| n == fitting.into());
-        let obstacles = reached.map(|(bound, _)| match bound {
-            Bound::Port(port) => Obstacle::passing(Kind::Port, spell_port(port)),
-            Bound::Amount(resource) => {
-                let requested = load.claim(resource, self.room.when).requested;
-                let left = load.request_cap(resource).map(|cap| cap - requested);
-                let is_capped = left == Some(load.room(resource, self.room));
-                let kind = if is_capped { Kind::Overcommit } else { Kind::Resource };
-                Obstacle::passing(kind, catalog.name(resource).clone())
-            }
-        });
-        let mut obstacles: Vec<_> = obstacles.collect();
-        obstacles.dedup_by(|a, b| a.subject == b.subject);
-        obstacles
+/// Under some count limits, or with a reservation of devices, the order of placing matters.
+fn is_count_exact(state: &State, group: GroupRef) -> bool {
+    let catalog = &state.stored().catalog;
+    let asks_for_devices = state
+        .demand(group)
+        .ask
+        .iter()
+        .any(|(resource, _)| catalog.is_device(resource));
+    let has_reservation = state.reservation(state.pool_of(group.job)).is_some();
+    Topology::new(state, Some(group)).is_order_independent()
+        && !(asks_for_devices && has_reservation)
+}
+
+/// Places a group's replicas until one does not fit, and returns how many did.
+fn place_until_full(
+    state: &mut State,
+    indexes: &mut Indexes,
+    group: GroupRef,
+    progress: &mut Progress,
+) -> Result<u64> {
+    let job = state.job(group.job).clone();
+    let prefer = state.preferred_nodes(group);
+    let request = Request {
+        group: Some(group),
+        prefer: &prefer,
+        ..Request::new(&job.compiled(group.group).demand)
+    };
+    let within_quota =
+        quota_headroom(state, indexes, group).map_or(Allowance::Unlimited, |(allowed, _)| allowed);
+    let wanted = within_quota.cap(job.wanted(group.group));
+    let mut placed = 0;
+    indexes.placer.reset_group_placers();
+    while placed < wanted
+        && let Some(assignment) = indexes.placer.choose(state, &request)
+    {
+        let allocation =
+            state.new_replica_allocation(group.replica(ReplicaIndex(placed)), assignment);
+        state.issue(allocation);
+        placed += 1;
+        progress.check_interrupt(placed.into())?;
     }
+    indexes.placer.reset_group_placers();
+    Ok(placed.into())
+}
+
+/// Counts, node by node, without placing anything.
+pub(super) fn count_headroom(
+    state: &State,
+    indexes: &mut Indexes,
+    group: GroupRef,
+    view: CapacityView,
+    excluded: Excluded,
+) -> Headroom {
+    let quota = quota_headroom(state, indexes, group);
+    let request = Request {
+        may_use_reservation: view.includes_reserved,
+        ..Request::for_group(state, group)
+    };
+    let topology = indexes.placer.topology(state, &request);
+    let query = indexes.placer.query(state, request.demand);
+    let diagnoser = Diagnoser::new(query, &topology, view);
+    let is_lasting =
+        |diagnosis: &Diagnosis| diagnosis.permanent || diagnosis.kind == RejectionKind::Status;
+    let is_limit = |diagnosis: &Diagnosis| diagnosis.kind == RejectionKind::Limit;
+
+    let mut headroom = Headroom::default();
+    let mut bottlenecks = Bottlenecks::default();
+    let mut reasons = Reasons::default();
+    let mut tentative = Tentative::default();
+    let mut is_unlimited = false;
+    for node in state.node_ids() {
+        let mut diagnoses = diagnoser.diagnose(node);
+        if diagnoses.iter().any(is_lasting) {
+            if excluded == Excluded::List {
+                diagnoses.retain(is_lasting);
+                reasons.add(state, node, &diagnoses);
+            }
+            continue;
+        }
+        if diagnoses.is_empty() {
+            let capacity = query.capacity(node, view);
+            let placed = tentative.place(&topology, node, capacity.cap(MAX_COUNT as u32));
+            headroom.count += u64::from(placed);
+            headroom.nodes += 1;
+            is_unlimited |= capacity == Allowance::Unlimited && i64::from(placed) == MAX_COUNT;
+            diagnoses = diagnoser.exhausted(node, capacity, placed, &tentative);
+        } else if !diagnoses.iter().all(is_limit) {
+            // A limit is a bottleneck only where it leaves capacity unused.
+            diagnoses.retain(|diagnosis| !is_limit(diagnosis));
+        }
+        for diagnosis in diagnoses {
+            *bottlenecks
+                .entry((diagnosis.kind, diagnosis.subject))
+                .or_default() += 1;
+        }
+    }
+    headroom.count = headroom.count.min(MAX_COUNT as u64);
+    if is_unlimited {
+        bottlenecks.clear();
+    }
+    if let Some((Allowance::AtMost(allowed), resource)) = quota {
+        let name = state.stored().catalog.name(resource);
+        apply_quota(&mut headroom, &mut bottlenecks, allowed.into(), name);
+    }
+    Headroom {
+        bottlenecks: most_telling_first(bottlenecks),
+        excluded: reasons.finish(state),
+        ..headroom
+    }
+}
+
+/// On how many nodes each thing would stop the next replica.
+type Bottlenecks = BTreeMap<(RejectionKind, Name), u32>;
+
+fn apply_quota(
+    headroom: &mut Headroom,
+    bottlenecks: &mut Bottlenecks,
+    allowed: u64,
+    resource: &Name,
+) {
+    if allowed < headroom.count {
+        bottlenecks.clear();
+    }
+    if allowed <= headroom.count {
+        headroom.count = allowed;
+        bottlenecks.insert((RejectionKind::Quota, resource.clone()), headroom.nodes);
+    }
+}
+
+/// Quotas and limits, which leave capacity unused, and then what runs out on the most nodes.
+fn most_telling_first(bottlenecks: Bottlenecks) -> Vec<Bottleneck> {
+    let mut listed: Vec<_> = bottlenecks
+        .into_iter()
+        .map(|((kind, subject), nodes)| Bottleneck {
+            kind,
+            subject,
+            nodes,
+        })
+        .collect();
+    listed.sort_by_key(|bottleneck| {
+        (
+            bottleneck.kind > RejectionKind::Limit,
+            Reverse(bottleneck.nodes),
+        )
+    });
+    listed
+}
+
+fn quota_headroom(
+    state: &State,
+    indexes: &mut Indexes,
+    group: GroupRef,
+) -> Option<(Allowance, Resource)> {
+    let account = state.job(group.job).account;
+    indexes.policies.refresh(state)[account]
+        .quota_headroom(state.active_total(account), &state.demand(group).ask)
 }

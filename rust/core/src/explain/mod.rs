@@ -1,25 +1,29 @@
 //! Why work waits, how much more would fit, and who is next.
 //!
-//! Answers come from the code that makes plans, run on changes that are then undone.
+//! Reasons, scores and counts come from `rules`, and starts from real rounds. Whatever an answer
+//! has to change in the state is undone before it is returned.
 
 mod group;
 mod headroom;
-mod judge;
 mod need;
-mod outlook;
 mod queue;
 mod reason;
-mod spelling;
+mod start_estimate;
 mod survey;
+mod utilisation;
+mod verdict;
 
 use serde::Serialize;
 
-use crate::cluster::Cluster;
-use crate::model::{At, Name, Pulse, Result};
-pub use group::GroupExplanation;
-use group::Inquiry;
-pub use headroom::Headroom;
-pub use queue::QueueEntry;
+pub use headroom::{Headroom, headroom};
+pub use need::need;
+pub use queue::{QueueEntry, queue};
+pub use utilisation::{Utilisation, utilisation};
+
+use crate::model::{JobId, Name, NodeId, Progress, Result, Time};
+use crate::round::Indexes;
+use crate::state::State;
+use group::{GroupExplanation, explain_group};
 
 #[derive(Serialize)]
 pub struct Explanation {
@@ -28,45 +32,40 @@ pub struct Explanation {
     pub gang: bool,
     /// The one node that was asked about.
     pub node: Option<Name>,
-    pub now: f64,
+    pub now: Time,
     pub groups: Vec<GroupExplanation>,
 }
 
-impl Cluster {
-    /// How each group of a job stands: with all nodes, or with one.
-    pub fn explain(
-        &mut self,
-        job: &str,
-        node: Option<&str>,
-        pulse: &mut Pulse,
-    ) -> Result<Explanation> {
-        let id = self.job_id(job).at("job")?;
-        let only = node.map(|name| self.node_id(name).at("node")).transpose()?;
-        let job = self.state.facts().job(id).job.clone();
-        let mut entries = self.queue_of(id, pulse)?;
-        let mut groups = Vec::new();
-        for (lane, group) in job.groups() {
-            pulse.beat(lane.index() as u64)?;
-            let entry = entries.remove(&lane);
-            let inquiry = Inquiry { id, lane, only };
-            groups.push((group.position, self.explain_group(inquiry, entry)?));
-        }
-        groups.sort_by_key(|(position, _)| *position);
-        Ok(Explanation {
-            job: job.spec.id.clone(),
-            user: job.spec.user.clone(),
-            gang: job.spec.gang,
-            node: node.map(Name::from),
-            now: self.state.now(),
-            groups: groups.into_iter().map(|(_, group)| group).collect(),
-        })
+/// How each group of a job stands: with all nodes, or with `only` one.
+pub fn explain(
+    state: &mut State,
+    indexes: &mut Indexes,
+    id: JobId,
+    only: Option<NodeId>,
+    progress: &mut Progress,
+) -> Result<Explanation> {
+    let job = state.job(id).clone();
+    let mut entries = queue::entries_of(state, indexes, id, progress)?;
+    let mut in_spec_order: Vec<_> = job.current_groups().collect();
+    in_spec_order.sort_by_key(|&group| job.current(group).position);
+    let mut groups = Vec::new();
+    for group in in_spec_order {
+        progress.check_interrupt(groups.len() as u64)?;
+        let group = id.group(group);
+        groups.push(explain_group(
+            state,
+            indexes,
+            group,
+            only,
+            entries.remove(&group),
+        ));
     }
-
-    /// Runs `question`, and undoes whatever it changed.
-    fn supposing<T>(&mut self, question: impl FnOnce(&mut Self) -> T) -> T {
-        self.begin();
-        let answer = question(self);
-        self.roll_back();
-        answer
-    }
+    Ok(Explanation {
+        job: job.spec.id.clone(),
+        user: job.spec.user.clone(),
+        gang: job.spec.gang,
+        node: only.map(|node| state.node(node).spec.id.clone()),
+        now: state.now(),
+        groups,
+    })
 }

@@ -1,62 +1,67 @@
-//! The copies of a group that should run and do not, whether or not the queue knows of them.
+//! The replicas of a group that should run and do not, whether or not the queue knows of them.
 
-use crate::cluster::Cluster;
-use crate::model::{AllocationId, JobId, LaneId, NodeId};
-use crate::place::{Limits, Terms};
+use crate::model::{GroupRef, NodeId, Time};
 use crate::queue::pace::due_replacements;
 use crate::queue::{needs_attention, waiting};
-use crate::state::{Phase, Seat, State};
+use crate::rules::{EligibilityCache, Query, Tentative, Topology};
+use crate::state::{ReplicaState, State};
 
 #[derive(Clone, Copy, Default)]
 pub struct Need {
-    /// Empty seats, including those that are not yet open.
-    pub vacant: u32,
-    /// Copies that are due to be replaced, as far as `max_parallel` allows now.
+    /// Replicas with no allocation, including those that are not yet schedulable.
+    pub missing: u32,
+    /// Replicas that are due to be replaced, as far as `max_parallel` allows now.
     pub replacements: u32,
 }
 
 impl Need {
     pub fn total(self) -> u32 {
-        self.vacant + self.replacements
+        self.missing + self.replacements
     }
 }
 
-impl Cluster {
-    pub(crate) fn need(&mut self, id: JobId, lane: LaneId) -> Need {
-        let (state, job) = (&self.state, self.state.job(id));
-        if job.wanted(lane) == 0 {
-            return Need::default();
+pub fn need(state: &State, eligibility: &mut EligibilityCache, group: GroupRef) -> Need {
+    let job = state.job(group.job);
+    if job.wanted(group.group) == 0 {
+        return Need::default();
+    }
+    let replacements = due_replacements(state, group);
+    if !job.spec.kind.is_per_node() || !needs_attention(state, group.job) {
+        return Need {
+            missing: waiting(state, group),
+            replacements,
+        };
+    }
+    let status = state.group_status(group);
+    let eligible = Query::new(state, eligibility, state.demand(group)).eligible;
+    let topology = Topology::new(state, Some(group));
+    let mut tentative = Tentative::default();
+    let mut missing = status.counts.deferred;
+    for node in eligible.nodes.difference(&status.filled).map(NodeId::at) {
+        if state.usage(node).takes_work {
+            missing += tentative.place(&topology, node, 1);
         }
-        let (roster, replacements) = (state.roster(id, lane), due_replacements(state, id, lane));
-        if !job.spec.kind.is_per_node() || !needs_attention(state, id) {
-            return Need { vacant: waiting(state, id, lane), replacements };
-        }
-        let eligible = self.indexes.placer.query(state, &job.group(lane).demand).eligible;
-        let terms = Terms::new(state, Some((id, lane)), &[]);
-        let mut limits = Limits::new(&terms);
-        let bare = eligible.nodes.difference(&roster.filled).map(NodeId::at);
-        let bare: u32 = bare.filter(|&n| state.load(n).takes_work).map(|n| limits.take(n, 1)).sum();
-        Need { vacant: bare + roster.deferred, replacements }
+    }
+    Need {
+        missing,
+        replacements,
     }
 }
 
-/// The wanted seats of a group that have a history.
-pub fn seats(state: &State, id: JobId, lane: LaneId) -> impl Iterator<Item = &Seat> {
-    let job = state.job(id);
-    let end = if job.spec.kind.is_per_node() { u32::MAX } else { job.wanted(lane) };
-    state.facts().job(id).seats.range((lane, 0)..(lane, end)).map(|(_, seat)| seat)
+/// The replicas of a group that have a record, leaving out those beyond its count.
+pub(super) fn replica_states(
+    state: &State,
+    group: GroupRef,
+) -> impl Iterator<Item = &ReplicaState> {
+    let record = state.job_record(group.job);
+    let job = &record.job;
+    record
+        .replicas_of(group.group)
+        .take_while(move |&(index, _)| job.spec.kind.is_per_node() || job.wants(group.group, index))
+        .map(|(_, replica)| replica)
 }
 
-/// When each failed copy may be placed again.
-pub fn retries(state: &State, id: JobId, lane: LaneId) -> impl Iterator<Item = f64> {
-    seats(state, id, lane).filter_map(|seat| match seat.phase {
-        Phase::BackingOff(until) => Some(until),
-        _ => None,
-    })
-}
-
-/// The copies that the next round would try to replace first.
-pub fn outdated(state: &State, id: JobId, lane: LaneId) -> impl Iterator<Item = AllocationId> {
-    let roster = state.roster(id, lane);
-    roster.moving.iter().filter_map(|&seat| roster.occupant(seat))
+/// When each failed replica may be placed again.
+pub(super) fn retry_times(state: &State, group: GroupRef) -> impl Iterator<Item = Time> {
+    replica_states(state, group).filter_map(|replica| replica.phase.retry_at())
 }

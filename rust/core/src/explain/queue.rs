@@ -3,15 +3,15 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::need::outdated;
-use super::outlook::{Outlook, Outlooks};
-use crate::cluster::Cluster;
-use crate::fair::Prices;
-use crate::model::{AccountId, JobId, LaneId, Name, NameMap, Pulse, Quantity, Result, Totals};
-use crate::queue::{Head, waiting};
-use crate::state::{Hold, Job, Rank, State};
+use super::need::need;
+use super::start_estimate::{StartEstimate, StartEstimates, estimate_starts};
+use crate::fair::{Claimant, Prices};
+use crate::model::{GroupRef, JobId, Name, NameMap, Progress, Quantity, Result, Time, Totals};
+use crate::queue::{QueueOrder, QueuedWork, has_waiting, waiting};
+use crate::round::Indexes;
+use crate::state::{Reservation, State};
 
-/// The waiting copies of one group.
+/// The waiting replicas of one group.
 #[derive(Serialize)]
 pub struct QueueEntry {
     pub job: Name,
@@ -21,33 +21,34 @@ pub struct QueueEntry {
     pub priority: i32,
     pub count: u32,
     pub resources: NameMap<Quantity>,
-    pub status: Standing,
+    pub status: QueueStatus,
     /// From 1, in its pool. A gang's groups share one.
     pub position: Option<u32>,
     pub dru: Option<f64>,
     pub guaranteed: bool,
     pub quota: Option<Excess>,
-    pub blocked_since: Option<f64>,
+    pub blocked_since: Option<Time>,
+    /// Its reservation, by node.
     pub held: NameMap<NameMap<Quantity>>,
     pub next_round: u32,
     pub evicts: u32,
-    pub estimated_start: Option<f64>,
+    pub estimated_start: Option<Time>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum QueueStatus {
     Queued,
     OverQuota,
-    /// Its copies back off, or wait for evicted ones to exit.
+    /// Its replicas back off, or wait for evicted allocations to exit.
     Deferred,
     /// It would not fit even if the nodes that take work were empty.
     Unplaceable,
-    /// A system job's copies and replacements are placed before the queue is served.
+    /// A system job's replicas and replacements are placed before the queue is served.
     Unqueued,
 }
 
-/// The first resource in which the next copy, or the gang, would pass its owner's quota.
+/// The first resource in which the next replica, or the gang, would pass its owner's quota.
 #[derive(Clone, Serialize)]
 pub struct Excess {
     pub resource: Name,
@@ -58,187 +59,293 @@ pub struct Excess {
 
 /// An entry without its names, as few are wanted when one job is explained.
 #[derive(Clone, Copy)]
-struct Place {
-    job: JobId,
-    rank: Rank,
-    standing: Standing,
+struct Waiter {
+    group: GroupRef,
+    status: QueueStatus,
+    /// These two are `None` if a round would not try it from the queue.
+    claimant: Option<Claimant>,
     position: Option<u32>,
-    dru: Option<f64>,
-    guaranteed: bool,
 }
 
-impl Cluster {
-    /// Everything that waits: pool by pool, and last what has no position.
-    pub fn queue(&mut self, pulse: &mut Pulse) -> Result<Vec<QueueEntry>> {
-        Ok(self.entries(None, pulse)?.into_iter().map(|(_, entry)| entry).collect())
-    }
+/// Everything that waits: pool by pool, and last what has no position.
+pub fn queue(
+    state: &mut State,
+    indexes: &mut Indexes,
+    progress: &mut Progress,
+) -> Result<Vec<QueueEntry>> {
+    Ok(entries(state, indexes, None, progress)?
+        .into_iter()
+        .map(|(_, entry)| entry)
+        .collect())
+}
 
-    pub(super) fn queue_of(
-        &mut self,
-        job: JobId,
-        pulse: &mut Pulse,
-    ) -> Result<FxHashMap<LaneId, QueueEntry>> {
-        Ok(self.entries(Some(job), pulse)?.into_iter().collect())
-    }
+pub(super) fn entries_of(
+    state: &mut State,
+    indexes: &mut Indexes,
+    job: JobId,
+    progress: &mut Progress,
+) -> Result<FxHashMap<GroupRef, QueueEntry>> {
+    Ok(entries(state, indexes, Some(job), progress)?
+        .into_iter()
+        .collect())
+}
 
-    fn entries(
-        &mut self,
-        only: Option<JobId>,
-        pulse: &mut Pulse,
-    ) -> Result<Vec<(LaneId, QueueEntry)>> {
-        self.state.wake_ledgers();
-        self.indexes.sync(&self.state);
-        let is_wanted = |job: JobId| only.is_none_or(|only| only == job);
-        let mut groups = Vec::new();
-        let is_queued =
-            |job| self.state.job(job).lane_ids().any(|l| waiting(&self.state, job, l) > 0);
-        for place in if only.is_none_or(is_queued) { self.places() } else { Vec::new() } {
-            if is_wanted(place.job) {
-                let job = self.state.job(place.job);
-                let members = job.lane_ids().filter(|_| job.spec.gang);
-                let lanes = members.chain((!job.spec.gang).then_some(place.rank.lane));
-                let lanes = lanes.filter(|&lane| waiting(&self.state, place.job, lane) > 0);
-                groups.extend(lanes.map(|lane| (place, lane)));
+fn entries(
+    state: &mut State,
+    indexes: &mut Indexes,
+    only: Option<JobId>,
+    progress: &mut Progress,
+) -> Result<Vec<(GroupRef, QueueEntry)>> {
+    state.ensure_fair_share_index();
+    indexes.sync(state);
+    let mut counted = Vec::new();
+    let mut estimates = StartEstimates::default();
+    for waiter in waiters(state, indexes, only) {
+        let count = need(state, &mut indexes.placer.eligibility, waiter.group).total();
+        if count > 0 {
+            // Its own replicas may be what keeps it out.
+            let has_running = state
+                .job_status(waiter.group.job)
+                .has_any(|counts| counts.active);
+            let is_hopeless = waiter.status == QueueStatus::Unplaceable && !has_running;
+            estimates.insert(
+                waiter.group,
+                StartEstimate {
+                    is_hopeless,
+                    ..StartEstimate::default()
+                },
+            );
+            counted.push((waiter, count));
+        }
+    }
+    estimate_starts(state, indexes, &mut estimates, progress)?;
+    indexes.sync(state);
+    let entries = counted.into_iter().map(|(waiter, count)| {
+        (
+            waiter.group,
+            describe(state, indexes, waiter, count, estimates[&waiter.group]),
+        )
+    });
+    Ok(entries.collect())
+}
+
+/// The groups in the queue, and then those that may need a replica outside it.
+fn waiters(state: &State, indexes: &Indexes, only: Option<JobId>) -> Vec<Waiter> {
+    let is_wanted = |job: JobId| only.is_none_or(|only| only == job);
+    let mut waiters = Vec::new();
+    if only.is_none_or(|job| has_waiting(state, job)) {
+        for waiter in in_queue_order(state, indexes) {
+            let job = waiter.group.job;
+            if !is_wanted(job) {
+                continue;
+            }
+            if state.job(job).spec.gang {
+                let groups = state.groups(job).filter(|&group| waiting(state, group) > 0);
+                waiters.extend(groups.map(|group| Waiter { group, ..waiter }));
+            } else {
+                waiters.push(waiter);
             }
         }
-        for &id in self.indexes.queue.attention.values().filter(|&&id| is_wanted(id)) {
-            let job = self.state.job(id);
-            for lane in job.lane_ids().filter(|&lane| waiting(&self.state, id, lane) == 0) {
-                let (rank, standing) = (job.waiting_rank(lane), Standing::Unqueued);
-                let (position, dru, guaranteed) = Default::default();
-                groups.push((Place { job: id, rank, standing, position, dru, guaranteed }, lane));
-            }
-        }
-        let counted = groups.into_iter().map(|(p, lane)| (p, lane, self.need(p.job, lane).total()));
-        let counted: Vec<_> = counted.filter(|&(.., count)| count > 0).collect();
-        let outlooks = counted.iter().map(|&(place, lane, _)| {
-            // Its own copies may be what keeps it out.
-            let is_alone = self.state.job_tally(place.job).rosters.iter().all(|r| r.active == 0);
-            let is_hopeless = place.standing == Standing::Unplaceable && is_alone;
-            ((place.job, lane), Outlook { is_hopeless, ..Outlook::default() })
-        });
-        let mut outlooks: Outlooks = outlooks.collect();
-        self.look_ahead(&mut outlooks, pulse)?;
-        self.indexes.sync(&self.state);
-        let entries = counted.into_iter().map(|(place, lane, count)| {
-            let outlook = outlooks[&(place.job, lane)];
-            (lane, self.entry(place, lane, count, outlook))
-        });
-        Ok(entries.collect())
     }
-
-    /// Work within its guarantee, then the holder, then all by rising DRU.
-    fn places(&self) -> Vec<Place> {
-        let state = &self.state;
-        let mut places = Vec::new();
-        for (id, account) in (0..).map(AccountId).zip(&state.facts().accounts) {
-            let prices = Prices::of(state, account.pool);
-            let entries = self.indexes.queue.entries(id);
-            places.extend(entries.map(|(head, is_live)| self.place_of(head, is_live, &prices)));
+    for &job in indexes
+        .queue
+        .attention
+        .values()
+        .filter(|&&job| is_wanted(job))
+    {
+        for group in state
+            .groups(job)
+            .filter(|&group| waiting(state, group) == 0)
+        {
+            waiters.push(Waiter {
+                group,
+                status: QueueStatus::Unqueued,
+                claimant: None,
+                position: None,
+            });
         }
-        let pool = |place: &Place| &state.job(place.job).spec.pool;
-        places.sort_by_cached_key(|place| {
-            let holds = hold_for(state, state.job(place.job)).is_some();
-            let dru = place.dru.map(f64::to_bits);
+    }
+    waiters
+}
+
+/// One for each entry of the queue.
+fn in_queue_order(state: &State, indexes: &Indexes) -> Vec<Waiter> {
+    let mut ranked = Vec::new();
+    for account in state.account_ids() {
+        let prices = Prices::of(state, state.account(account).pool);
+        for (work, is_placeable) in indexes.queue.entries(account) {
+            ranked.push((
+                waiter_for(state, indexes, work, is_placeable, &prices),
+                work.rank,
+            ));
+        }
+    }
+    let pool_of = |waiter: &Waiter| &state.job(waiter.group.job).spec.pool;
+    ranked.sort_by_cached_key(|(waiter, rank)| {
+        let has_reservation = reservation_for(state, waiter.group.job).is_some();
+        let order = waiter.claimant.as_ref().map(QueueOrder::of);
+        let order = order.map(|order| {
+            if has_reservation {
+                order.with_reservation()
+            } else {
+                order
+            }
+        });
+        (
+            order.is_none(),
+            pool_of(waiter),
+            order,
+            !has_reservation,
+            *rank,
+        )
+    });
+    let mut waiters: Vec<_> = ranked.into_iter().map(|(waiter, _)| waiter).collect();
+    for in_pool in waiters.chunk_by_mut(|a, b| pool_of(a) == pool_of(b)) {
+        for (position, waiter) in (1..).zip(
+            in_pool
+                .iter_mut()
+                .filter(|waiter| waiter.claimant.is_some()),
+        ) {
+            waiter.position = Some(position);
+        }
+    }
+    waiters
+}
+
+fn waiter_for(
+    state: &State,
+    indexes: &Indexes,
+    work: QueuedWork,
+    is_placeable: bool,
+    prices: &Prices,
+) -> Waiter {
+    let Indexes {
+        queue, policies, ..
+    } = indexes;
+    let status = if !queue.shapes[work.shape].could_fit {
+        QueueStatus::Unplaceable
+    } else if queue.is_over_quota(state, policies, work) {
+        QueueStatus::OverQuota
+    } else if is_placeable {
+        QueueStatus::Queued
+    } else {
+        QueueStatus::Deferred
+    };
+    let claimant = is_placeable.then(|| {
+        let cumulative = queue.cumulative_request(state, work.job, work.rank);
+        Claimant::new(
+            state,
+            work.job,
+            work.rank,
+            &cumulative,
+            &policies[state.job(work.job).account],
+            prices,
+        )
+    });
+    Waiter {
+        group: work.group(),
+        status,
+        claimant,
+        position: None,
+    }
+}
+
+fn describe(
+    state: &State,
+    indexes: &Indexes,
+    waiter: Waiter,
+    count: u32,
+    estimate: StartEstimate,
+) -> QueueEntry {
+    let Waiter {
+        group,
+        status,
+        claimant,
+        position,
+    } = waiter;
+    let catalog = &state.stored().catalog;
+    let job = state.job(group.job);
+    let held = reservation_for(state, group.job)
+        .into_iter()
+        .flat_map(|reservation| &reservation.amounts)
+        .map(|(node, amounts)| {
             (
-                dru.is_none(),
-                pool(place),
-                !place.guaranteed,
-                !holds || place.guaranteed,
-                dru,
-                place.rank,
+                state.node(*node).spec.id.clone(),
+                catalog.quantities(amounts.iter()),
             )
         });
-        for in_pool in places.chunk_by_mut(|a, b| pool(a) == pool(b)) {
-            let ordered = in_pool.iter_mut().filter(|place| place.dru.is_some());
-            (1..).zip(ordered).for_each(|(position, place)| place.position = Some(position));
-        }
-        places
-    }
-
-    fn place_of(&self, head: Head, is_live: bool, prices: &Prices) -> Place {
-        let (state, queue) = (&self.state, &self.indexes.queue);
-        let (account, shape) = (state.job(head.job).account, &queue.shapes[head.shape]);
-        let terms = &self.indexes.standings[account];
-        let active = &state.tallies().accounts[account.index()].active;
-        let standing = match () {
-            _ if !shape.could_fit => Standing::Unplaceable,
-            _ if terms.over_quota(active, |r| shape.request.get(r)).is_some() => {
-                Standing::OverQuota
-            }
-            _ if !is_live => Standing::Deferred,
-            _ => Standing::Queued,
-        };
-        let sum = is_live.then(|| queue.sum_through(state, head));
-        Place {
-            job: head.job,
-            rank: head.rank,
-            standing,
-            position: None,
-            dru: sum.as_ref().map(|sum| terms.dru(sum, prices)),
-            guaranteed: sum.is_some_and(|sum| terms.guarantees(&sum)),
-        }
-    }
-
-    fn entry(&self, place: Place, lane: LaneId, count: u32, outlook: Outlook) -> QueueEntry {
-        let (state, catalog) = (&self.state, &self.state.facts().catalog);
-        let job = state.job(place.job);
-        let held = hold_for(state, job).into_iter().flat_map(|hold| &hold.amounts);
-        let held =
-            held.map(|(n, sum)| (state.node(*n).spec.id.clone(), catalog.quantities(sum.iter())));
-        let clock = state.account(job.account).blocked.filter(|clock| clock.turn == job.turn);
-        let ask = job.group(lane).demand.ask.iter();
-        let is_replacement = place.standing == Standing::Unqueued
-            && !state.roster(place.job, lane).moving.is_empty();
-        QueueEntry {
-            job: job.spec.id.clone(),
-            group: job.lanes[lane.index()].name.clone(),
-            user: job.spec.user.clone(),
-            pool: job.spec.pool.clone(),
-            priority: job.spec.priority,
-            count,
-            resources: catalog.quantities(ask.map(|(resource, amount)| (resource, amount.into()))),
-            status: place.standing,
-            position: place.position,
-            dru: place.dru,
-            guaranteed: place.guaranteed,
-            quota: self.excess(place.job, lane, is_replacement),
-            blocked_since: clock.map(|clock| clock.since),
-            held: held.collect(),
-            next_round: outlook.next_round,
-            evicts: outlook.evicts,
-            estimated_start: outlook.start,
-        }
-    }
-
-    fn excess(&self, id: JobId, lane: LaneId, is_replacement: bool) -> Option<Excess> {
-        let (state, catalog) = (&self.state, &self.state.facts().catalog);
-        let job = state.job(id);
-        let mut running = state.tallies().accounts[job.account.index()].active.clone();
-        let mut asked = Totals::default();
-        for (lane, group) in job.groups().filter(|&(other, _)| job.spec.gang || other == lane) {
-            let old = outdated(state, id, lane).filter(|_| is_replacement);
-            let mut copies = if job.spec.gang { waiting(state, id, lane) } else { 1 };
-            for old in old.take(if job.spec.gang { usize::MAX } else { 1 }) {
-                running.add_ask(&state.allocation(old).ask, -1);
-                copies += u32::from(job.spec.gang);
-            }
-            asked.add_ask(&group.demand.ask, copies.into());
-        }
-        let terms = &self.indexes.standings[job.account];
-        let resource = terms.over_quota(&running, |resource| asked.get(resource))?;
-        let &(_, quota) = terms.quota.iter().find(|(limited, _)| *limited == resource)?;
-        let [quota, running, asked] = [quota, running.get(resource), asked.get(resource)]
-            .map(|amount| catalog.quantity(resource, amount));
-        Some(Excess { resource: catalog.name(resource).clone(), quota, running, asked })
+    let blocked = state
+        .account(job.account)
+        .blocked
+        .filter(|blocked| blocked.submit_seq == job.submit_seq);
+    let is_replacement =
+        status == QueueStatus::Unqueued && !state.group_status(group).to_replace.is_empty();
+    QueueEntry {
+        job: job.spec.id.clone(),
+        group: job.group(group.group).name.clone(),
+        user: job.spec.user.clone(),
+        pool: job.spec.pool.clone(),
+        priority: job.spec.priority,
+        count,
+        resources: catalog.quantities_of(&state.demand(group).ask),
+        status,
+        position,
+        dru: claimant.map(|claimant| claimant.dru),
+        guaranteed: claimant.is_some_and(|claimant| claimant.is_guaranteed),
+        quota: excess(state, indexes, group, is_replacement),
+        blocked_since: blocked.map(|blocked| blocked.since),
+        held: held.collect(),
+        next_round: estimate.next_round,
+        evicts: estimate.evicts,
+        estimated_start: estimate.start,
     }
 }
 
-/// The hold in a job's pool, whoever it is for.
-pub fn hold_in<'a>(state: &'a State, job: &Job) -> Option<&'a Hold> {
-    state.facts().pools[state.account(job.account).pool.index()].hold.as_deref()
+/// A replacement gets back the quota of what it replaces.
+fn excess(
+    state: &State,
+    indexes: &Indexes,
+    group: GroupRef,
+    is_replacement: bool,
+) -> Option<Excess> {
+    let job = state.job(group.job);
+    let mut running = state.active_total(job.account).clone();
+    let mut asked = Totals::default();
+    let mut add = |group: GroupRef, new: u32, replaced: usize| {
+        for id in state
+            .group_status(group)
+            .allocations_to_replace()
+            .take(replaced)
+        {
+            running.add_ask(&state.allocation(id).ask, -1);
+        }
+        asked.add_ask(&state.demand(group).ask, new.into());
+    };
+    if job.spec.gang {
+        for group in state.groups(group.job) {
+            let replaced = if is_replacement {
+                state.group_status(group).to_replace.len()
+            } else {
+                0
+            };
+            add(group, waiting(state, group) + replaced as u32, replaced);
+        }
+    } else {
+        add(group, 1, usize::from(is_replacement));
+    }
+    let (resource, quota) =
+        indexes.policies[job.account].exceeded_quota(&running, |resource| asked.get(resource))?;
+    let catalog = &state.stored().catalog;
+    Some(Excess {
+        resource: catalog.name(resource).clone(),
+        quota: catalog.quantity(resource, quota),
+        running: catalog.quantity(resource, running.get(resource)),
+        asked: catalog.quantity(resource, asked.get(resource)),
+    })
 }
 
-fn hold_for<'a>(state: &'a State, job: &Job) -> Option<&'a Hold> {
-    hold_in(state, job).filter(|hold| hold.turn == job.turn)
+fn reservation_for(state: &State, job: JobId) -> Option<&Reservation> {
+    state
+        .reservation(state.pool_of(job))
+        .filter(|reservation| reservation.is_for(state.job(job)))
 }

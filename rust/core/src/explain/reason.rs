@@ -1,84 +1,20 @@
-//! What keeps work from a node, and the same gathered over many nodes.
+//! Gathers the diagnoses of many nodes into reasons.
 
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::model::{Name, NodeId, Quantity, Resource};
+use crate::model::{Name, NodeId, Quantity};
+use crate::rules::{Diagnosis, RejectionKind, Shortage};
 use crate::state::State;
 
 const VALUES_SHOWN: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Quota,
-    Limit,
-    Resource,
-    Overcommit,
-    Held,
-    Port,
-    Swap,
-    Device,
-    Constraint,
-    Datacenter,
-    Pool,
-    Overfull,
-    Overloaded,
-    Status,
-}
-
-/// One thing that keeps one copy from one node.
-#[derive(Clone)]
-pub struct Obstacle {
-    pub kind: Kind,
-    pub subject: Name,
-    /// It would be there even if the node were ready and empty.
-    pub permanent: bool,
-    pub shortage: Option<Shortage>,
-    pub found: Option<Name>,
-    pub note: Option<&'static str>,
-}
-
-/// In the engine's units or, without a resource, as a plain count.
-#[derive(Clone, Copy)]
-pub struct Shortage {
-    pub resource: Option<Resource>,
-    pub asked: i64,
-    pub free: i64,
-    pub usable: i64,
-}
-
-impl Obstacle {
-    pub fn passing(kind: Kind, subject: impl Into<Name>) -> Self {
-        let (shortage, found, note) = Default::default();
-        Self { kind, subject: subject.into(), permanent: false, shortage, found, note }
-    }
-
-    pub fn permanent(kind: Kind, subject: impl Into<Name>) -> Self {
-        Self { permanent: true, ..Self::passing(kind, subject) }
-    }
-
-    pub fn finding(self, found: Option<&str>) -> Self {
-        Self { found: found.map(Name::from), ..self }
-    }
-
-    pub fn noting(self, note: Option<&'static str>) -> Self {
-        Self { note, ..self }
-    }
-
-    /// From 0, for all but fitting, to 1.
-    pub fn severity(&self) -> f64 {
-        let missing = |s: Shortage| (s.asked - s.free) as f64 / s.asked.max(1) as f64;
-        self.shortage.map_or(1.0, missing).clamp(0.0, 1.0)
-    }
-}
-
-/// One kind of obstacle, and the nodes that have it.
+/// One thing that is in the way, and the nodes where it is.
 #[derive(Serialize)]
 pub struct Reason {
-    pub kind: Kind,
+    pub kind: RejectionKind,
     pub subject: Name,
     pub permanent: bool,
     /// It would pass, but a permanent reason rules these nodes out anyway.
@@ -95,74 +31,134 @@ pub struct Reason {
     pub note: Option<&'static str>,
 }
 
-/// Kind, subject, whether permanent and whether moot, and note.
-type Likeness = (Kind, Name, [bool; 2], Option<&'static str>);
+/// What the diagnoses of one reason have in common.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct ReasonKey {
+    kind: RejectionKind,
+    subject: Name,
+    permanent: bool,
+    moot: bool,
+    note: Option<&'static str>,
+}
+
+struct Gathered {
+    key: ReasonKey,
+    nodes: Vec<Name>,
+    alone: u32,
+    /// With the most that any of the nodes has.
+    shortage: Option<Shortage>,
+    found: Vec<Name>,
+}
 
 #[derive(Default)]
-pub struct Reasons {
-    each: Vec<(Reason, Option<Shortage>)>,
-    places: FxHashMap<Likeness, usize>,
+pub(super) struct Reasons {
+    gathered: Vec<Gathered>,
+    positions: FxHashMap<ReasonKey, usize>,
 }
 
 impl Reasons {
-    /// `obstacles` must be all that the node has.
-    pub fn add(&mut self, state: &State, node: NodeId, obstacles: &[Obstacle]) {
-        let is_ruled_out = obstacles.iter().any(|obstacle| obstacle.permanent);
-        for obstacle in obstacles {
-            let (reason, most) = self.entry(obstacle, is_ruled_out && !obstacle.permanent);
-            reason.nodes.push(state.node(node).spec.id.clone());
-            reason.alone += u32::from(obstacles.len() == 1);
-            if let (Some(most), Some(here)) = (most, obstacle.shortage) {
-                (most.free, most.usable) = (most.free.max(here.free), most.usable.max(here.usable));
+    /// `diagnoses` must be all that the node has.
+    pub fn add(&mut self, state: &State, node: NodeId, diagnoses: &[Diagnosis]) {
+        let is_ruled_out = diagnoses.iter().any(|diagnosis| diagnosis.permanent);
+        for diagnosis in diagnoses {
+            let gathered = self.entry(diagnosis, is_ruled_out && !diagnosis.permanent);
+            gathered.nodes.push(state.node(node).spec.id.clone());
+            gathered.alone += u32::from(diagnoses.len() == 1);
+            if let (Some(most), Some(here)) = (&mut gathered.shortage, diagnosis.shortage) {
+                most.free = most.free.max(here.free);
+                most.usable = most.usable.max(here.usable);
             }
-            let is_news =
-                |found: &Name| reason.found.len() < VALUES_SHOWN && !reason.found.contains(found);
-            let news = obstacle.found.clone().filter(is_news);
-            reason.found.extend(news);
+            if let Some(value) = &diagnosis.found
+                && gathered.found.len() < VALUES_SHOWN
+                && !gathered.found.contains(value)
+            {
+                gathered.found.push(value.clone());
+            }
         }
     }
 
-    fn entry(&mut self, obstacle: &Obstacle, moot: bool) -> &mut (Reason, Option<Shortage>) {
-        let Obstacle { kind, ref subject, permanent, shortage, note, .. } = *obstacle;
-        let at = *self
-            .places
-            .entry((kind, subject.clone(), [permanent, moot], note))
-            .or_insert_with(|| {
-                let (nodes, alone, asked, free, usable, found) = Default::default();
-                let subject = subject.clone();
-                let reason = Reason {
-                    kind,
-                    subject,
-                    permanent,
-                    moot,
-                    nodes,
-                    alone,
-                    asked,
-                    free,
-                    usable,
-                    found,
-                    note,
-                };
-                self.each.push((reason, shortage));
-                self.each.len() - 1
+    fn entry(&mut self, diagnosis: &Diagnosis, moot: bool) -> &mut Gathered {
+        let Diagnosis {
+            kind,
+            permanent,
+            shortage,
+            note,
+            ..
+        } = *diagnosis;
+        let key = ReasonKey {
+            kind,
+            subject: diagnosis.subject.clone(),
+            permanent,
+            moot,
+            note,
+        };
+        let position = *self.positions.entry(key).or_insert_with_key(|key| {
+            self.gathered.push(Gathered {
+                key: key.clone(),
+                nodes: Vec::new(),
+                alone: 0,
+                shortage,
+                found: Vec::new(),
             });
-        &mut self.each[at]
+            self.gathered.len() - 1
+        });
+        &mut self.gathered[position]
     }
 
     /// What may pass comes first, and then what is in the way on the most nodes.
     pub fn finish(self, state: &State) -> Vec<Reason> {
-        let filled = self.each.into_iter().map(|(reason, most)| {
-            let Some(Shortage { resource, asked, free, usable }) = most else { return reason };
-            let [asked, free, usable] = [asked, free, usable].map(|amount| match resource {
-                Some(resource) => Some(state.facts().catalog.quantity(resource, amount)),
-                None => Some(Quantity::Whole(amount)),
-            });
-            Reason { asked, free, usable, ..reason }
-        });
-        let mut reasons: Vec<_> = filled.collect();
-        reasons.sort_by_key(|r| {
-            (r.moot, r.permanent, Reverse(r.alone), Reverse(r.nodes.len()), r.kind)
+        let mut reasons: Vec<_> = self
+            .gathered
+            .into_iter()
+            .map(|gathered| gathered.into_reason(state))
+            .collect();
+        reasons.sort_by_key(|reason| {
+            (
+                reason.moot,
+                reason.permanent,
+                Reverse(reason.alone),
+                Reverse(reason.nodes.len()),
+                reason.kind,
+            )
         });
         reasons
+    }
+}
+
+impl Gathered {
+    fn into_reason(self, state: &State) -> Reason {
+        let Self {
+            key:
+                ReasonKey {
+                    kind,
+                    subject,
+                    permanent,
+                    moot,
+                    note,
+                },
+            nodes,
+            alone,
+            shortage,
+            found,
+        } = self;
+        let quantity = |amount: fn(Shortage) -> i64| {
+            shortage.map(|shortage| match shortage.resource {
+                Some(resource) => state.stored().catalog.quantity(resource, amount(shortage)),
+                None => Quantity::Whole(amount(shortage)),
+            })
+        };
+        Reason {
+            kind,
+            subject,
+            permanent,
+            moot,
+            nodes,
+            alone,
+            asked: quantity(|shortage| shortage.asked),
+            free: quantity(|shortage| shortage.free),
+            usable: quantity(|shortage| shortage.usable),
+            found,
+            note,
+        }
     }
 }

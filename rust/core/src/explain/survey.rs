@@ -1,23 +1,31 @@
-//! Judges nodes for one more copy: which fit and how well, and which only just miss.
+//! Looks at nodes for one more replica: which fit and how well, and which only just miss.
+
+use std::cmp::Reverse;
 
 use serde::{Serialize, Serializer};
 
-use super::judge::Judge;
-use super::reason::{Kind, Obstacle, Reason, Reasons};
-use crate::cluster::Utilisation;
-use crate::model::{Name, NodeId};
-use crate::place::Request;
-use crate::score::{FAILED_HERE, PREFERRED, UNIT};
-use crate::state::{CountRuleKind, Room, When};
+use super::need::replica_states;
+use super::reason::{Reason, Reasons};
+use super::utilisation::Utilisation;
+use crate::model::{GroupRef, Name, NodeId, ReplicaIndex};
+use crate::place::Placer;
+use crate::rules::{
+    CapacityView, Diagnoser, Diagnosis, NodeScore, NodeScorer, Query, RejectionKind, Request,
+    ScoreTerms, Topology, UNIT,
+};
+use crate::state::{State, When};
+use crate::tight::Tight;
 
 pub const NODES_SHOWN: usize = 3;
 
-/// How one node suits one copy.
+/// How one node suits one replica.
 #[derive(Serialize)]
 pub struct NodeFit {
+    #[serde(skip)]
+    pub(super) id: NodeId,
     pub node: Name,
     pub reasons: Vec<Reason>,
-    /// `None` if the copy does not fit.
+    /// `None` if the replica does not fit.
     pub score: Option<Score>,
     /// It fits only once what is stopping there has exited.
     pub after_exits: bool,
@@ -41,108 +49,222 @@ pub struct Score {
     pub failed_here: f64,
 }
 
-#[derive(Default)]
-pub struct Survey {
-    pub nodes: u32,
-    pub fitting: u32,
-    /// Nodes that it would fit if they were ready and empty.
-    pub suitable: u32,
-    /// Of those, the ones where a limit is reached, that are not open, and that only a hold keeps.
-    pub limited: u32,
-    pub closed: u32,
-    pub held: u32,
+pub(super) struct Survey {
+    pub counts: NodeCounts,
     pub reasons: Vec<Reason>,
+    /// In the order in which the placer would take them.
     pub best: Vec<NodeFit>,
     pub nearest: Vec<NodeFit>,
 }
 
-impl Survey {
-    pub fn of(judge: &Judge, request: &Request, nodes: impl Iterator<Item = NodeId>) -> Self {
-        let state = judge.query.state;
-        let (mut survey, mut reasons) = (Self::default(), Reasons::default());
-        let (mut best, mut nearest) = (Vec::new(), Vec::new());
+#[derive(Clone, Copy, Default)]
+pub(super) struct NodeCounts {
+    pub all: u32,
+    pub fitting: u32,
+    /// Nodes that it would fit if they were ready and empty.
+    pub suitable: u32,
+    /// Of those: where a limit is reached, that take no work, and that only a reservation keeps.
+    pub limited: u32,
+    pub closed: u32,
+    pub reserved: u32,
+}
+
+/// For the group's next replica: on all nodes, or on `only` one.
+pub(super) fn survey(
+    state: &State,
+    placer: &mut Placer,
+    group: GroupRef,
+    view: CapacityView,
+    only: Option<NodeId>,
+) -> Survey {
+    let prefer = state.preferred_nodes(group);
+    let status = state.group_status(group);
+    let next_replica = state
+        .replica_state(group.replica(status.next_unfilled(ReplicaIndex::MIN)))
+        .or_else(|| {
+            replica_states(state, group).find(|replica| replica.phase.retry_at().is_some())
+        });
+    let request = Request {
+        prefer: &prefer,
+        failed_on: next_replica.map_or(&[], |replica| &replica.failed_on),
+        may_use_reservation: view.includes_reserved,
+        ..Request::for_group(state, group)
+    };
+    let is_per_node = state.job(group.job).spec.kind.is_per_node();
+    // A `same_property` with no replica yet allows any domain. The placer then narrows that down,
+    // unless it is given the node.
+    let any_domain = Topology::new(state, Some(group));
+    let narrowed = (only.is_none() && !is_per_node).then(|| placer.topology(state, &request));
+    let as_placed = narrowed.as_ref().unwrap_or(&any_domain);
+    let (query, tight) = placer.query_with_strategy(state, request.demand);
+    let surveyor = |topology| Surveyor {
+        query,
+        tight,
+        request,
+        topology,
+        diagnoser: Diagnoser::new(query, topology, view),
+    };
+    if let Some(node) = only {
+        return surveyor(&any_domain).survey([node].into_iter(), as_placed);
+    }
+    let nodes = || {
+        state
+            .node_ids()
+            .filter(|node| !(is_per_node && status.filled.contains(node.index())))
+    };
+    let found = surveyor(&any_domain).survey(nodes(), as_placed);
+    if found.counts.fitting > 0 && found.best.is_empty() {
+        // It fits only in domains that the placer passes over, so that is what keeps it out.
+        return surveyor(as_placed).survey(nodes(), as_placed);
+    }
+    found
+}
+
+struct Surveyor<'a> {
+    query: Query<'a>,
+    /// Present if it, and not the query, gives a node's fit.
+    tight: Option<&'a Tight>,
+    request: Request<'a>,
+    topology: &'a Topology<'a>,
+    diagnoser: Diagnoser<'a>,
+}
+
+/// What the placer would make of a node that fits.
+#[derive(Clone, Copy)]
+struct Scored {
+    /// The first of the request's views in which it fits, and that view's position.
+    view: CapacityView,
+    view_position: usize,
+    score: NodeScore,
+    terms: ScoreTerms,
+}
+
+impl Surveyor<'_> {
+    /// Only the nodes that `as_placed` allows can be among the best.
+    fn survey(&self, nodes: impl Iterator<Item = NodeId>, as_placed: &Topology) -> Survey {
+        let state = self.query.state;
+        let mut counts = NodeCounts::default();
+        let mut reasons = Reasons::default();
+        let mut best = Vec::new();
+        let mut nearest = Vec::new();
         for node in nodes {
-            let obstacles = judge.obstacles(node);
-            reasons.add(state, node, &obstacles);
-            survey.count(&obstacles);
-            match judge.score(node, request) {
-                Some((score, after_exits)) => {
-                    keep_least(&mut best, (after_exits, -score.total), node)
+            let diagnoses = self.diagnoser.diagnose(node);
+            reasons.add(state, node, &diagnoses);
+            counts.add(&diagnoses);
+            match self.score(node) {
+                Some(Scored {
+                    view_position,
+                    score,
+                    terms,
+                    ..
+                }) if as_placed.allows(node) => {
+                    keep_least(&mut best, (view_position, Reverse(score.plus(terms))), node);
                 }
-                None => keep_least(&mut nearest, distance(&obstacles), node),
+                Some(_) => {}
+                None => keep_least(&mut nearest, distance(&diagnoses), node),
             }
         }
-        let fit = |node| judge.node_fit(node, request);
-        survey.best = best.into_iter().map(|(_, node)| fit(node)).collect();
-        survey.nearest = nearest.into_iter().map(|(_, node)| fit(node)).collect();
-        Self { reasons: reasons.finish(state), ..survey }
-    }
-
-    fn count(&mut self, obstacles: &[Obstacle]) {
-        let has = |kind| u32::from(obstacles.iter().any(|obstacle| obstacle.kind == kind));
-        self.nodes += 1;
-        if obstacles.iter().all(|obstacle| !obstacle.permanent) {
-            self.suitable += 1;
-            self.fitting += u32::from(obstacles.is_empty());
-            self.limited += has(Kind::Limit);
-            self.closed += has(Kind::Status);
-            self.held +=
-                has(Kind::Held) * u32::from(obstacles.iter().all(|o| o.kind == Kind::Held));
+        Survey {
+            counts,
+            reasons: reasons.finish(state),
+            best: best
+                .into_iter()
+                .map(|(_, node)| self.node_fit(node))
+                .collect(),
+            nearest: nearest
+                .into_iter()
+                .map(|(_, node)| self.node_fit(node))
+                .collect(),
         }
     }
-}
 
-/// A node that only lacks room is nearer than any that could never do.
-fn distance(obstacles: &[Obstacle]) -> (bool, f64) {
-    let is_permanent = obstacles.iter().any(|obstacle| obstacle.permanent);
-    (is_permanent, obstacles.iter().map(Obstacle::severity).sum())
-}
+    fn score(&self, node: NodeId) -> Option<Scored> {
+        let terms = NodeScorer::new(self.topology, &self.request).terms(node)?;
+        self.request
+            .views(self.query.state)
+            .enumerate()
+            .find_map(|(view_position, view)| {
+                let score = match self.tight {
+                    Some(tight) => tight.score(self.query, node, view),
+                    None => self.query.score(node, view),
+                };
+                Some(Scored {
+                    view,
+                    view_position,
+                    score: score?,
+                    terms,
+                })
+            })
+    }
 
-/// Among equals, the earlier stay.
-fn keep_least(kept: &mut Vec<((bool, f64), NodeId)>, key: (bool, f64), node: NodeId) {
-    kept.insert(kept.partition_point(|(other, _)| *other <= key), (key, node));
-    kept.truncate(NODES_SHOWN);
-}
-
-impl Judge<'_, '_> {
-    pub fn node_fit(&self, node: NodeId, request: &Request) -> NodeFit {
-        let (state, mut reasons) = (self.query.state, Reasons::default());
-        reasons.add(state, node, &self.obstacles(node));
-        let scored = self.score(node, request);
+    fn node_fit(&self, node: NodeId) -> NodeFit {
+        let state = self.query.state;
+        let mut reasons = Reasons::default();
+        reasons.add(state, node, &self.diagnoser.diagnose(node));
+        let scored = self.score(node);
         NodeFit {
+            id: node,
             node: state.node(node).spec.id.clone(),
             reasons: reasons.finish(state),
-            score: scored.map(|(score, _)| score),
-            after_exits: scored.is_some_and(|(_, after_exits)| after_exits),
+            score: scored.map(|scored| Score::of(scored, self.query.eligible.affinity(node))),
+            after_exits: scored.is_some_and(|scored| scored.view.when != When::Now),
             utilisation: Vec::new(),
         }
     }
+}
 
-    /// What placing would score the node, and whether the copy would have to wait for exits.
-    fn score(&self, node: NodeId, request: &Request) -> Option<(Score, bool)> {
-        let extra = self.terms.extra(node)?;
-        let key_in = |room| match self.tight {
-            Some(tight) => tight.key(self.query, node, room),
-            None => self.query.key(node, room),
-        };
-        let keyed = |room: Room| Some((key_in(room)?, room.when != When::Now));
-        let (key, after_exits) = request.rooms(self.query.state).find_map(keyed)?;
-        let affinity = self.query.eligible.bonus(node);
-        let preferred = if request.prefer.binary_search(&node).is_ok() { PREFERRED } else { 0 };
-        let failed_here = if request.failed_on.contains(&node) { FAILED_HERE } else { 0 };
-        let count = request.group.map_or(0, |(job, lane)| self.query.state.job(job).wanted(lane));
-        let apart = self.terms.each.iter().filter(|term| *term.rule == CountRuleKind::Apart);
-        let own_copies: i64 = apart.filter_map(|term| term.score(node, count)).sum();
+impl Score {
+    fn of(Scored { score, terms, .. }: Scored, affinity: i32) -> Self {
+        let ScoreTerms {
+            preferred,
+            failed_here,
+            spread,
+            own_replicas,
+        } = terms;
         let scaled = |points: i64| points as f64 / f64::from(UNIT);
-        let score = Score {
-            total: scaled(i64::from(key.score()) + i64::from(preferred) + extra),
-            fit: scaled((key.score() - affinity).into()),
+        Self {
+            total: scaled(i64::from(score.score()) + terms.sum()),
+            fit: scaled((score.score() - affinity).into()),
             affinity: scaled(affinity.into()),
-            preferred: scaled(preferred.into()),
-            spread: scaled(extra - own_copies - i64::from(failed_here)),
-            own_copies: scaled(own_copies),
-            failed_here: scaled(failed_here.into()),
-        };
-        Some((score, after_exits))
+            preferred: scaled(preferred),
+            spread: scaled(spread),
+            own_copies: scaled(own_replicas),
+            failed_here: scaled(failed_here),
+        }
     }
+}
+
+impl NodeCounts {
+    fn add(&mut self, diagnoses: &[Diagnosis]) {
+        self.all += 1;
+        if diagnoses.iter().any(|diagnosis| diagnosis.permanent) {
+            return;
+        }
+        let kinds = || diagnoses.iter().map(|diagnosis| diagnosis.kind);
+        let is_only_reserved =
+            !diagnoses.is_empty() && kinds().all(|kind| kind == RejectionKind::Reservation);
+        self.suitable += 1;
+        self.fitting += u32::from(diagnoses.is_empty());
+        self.limited += u32::from(kinds().any(|kind| kind == RejectionKind::Limit));
+        self.closed += u32::from(kinds().any(|kind| kind == RejectionKind::Status));
+        self.reserved += u32::from(is_only_reserved);
+    }
+}
+
+/// A node that only lacks capacity is nearer than any that could never do.
+fn distance(diagnoses: &[Diagnosis]) -> (bool, f64) {
+    let is_permanent = diagnoses.iter().any(|diagnosis| diagnosis.permanent);
+    (
+        is_permanent,
+        diagnoses.iter().map(Diagnosis::severity).sum(),
+    )
+}
+
+/// Among equals, the earlier stay.
+fn keep_least<K: PartialOrd>(kept: &mut Vec<(K, NodeId)>, key: K, node: NodeId) {
+    kept.insert(
+        kept.partition_point(|(other, _)| *other <= key),
+        (key, node),
+    );
+    kept.truncate(NODES_SHOWN);
 }

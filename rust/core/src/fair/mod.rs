@@ -1,9 +1,13 @@
-//! Fair share: each user's standing, the prices that weigh resources, and DRU.
+//! Fair share: each account's policy, the prices that weigh resources, and dominant resource usage.
 
+mod account_policy;
+mod claimant;
 mod dru;
+mod guarantee_checks;
 mod prices;
-mod standing;
 
-pub use dru::{Scores, rows_needed, score};
-pub use prices::{Prices, move_prices};
-pub use standing::{Standing, Standings, settings_of};
+pub use account_policy::{AccountPolicies, AccountPolicy, settings_of};
+pub use claimant::{Claimant, Dru};
+pub use dru::{DruColumns, DruLayout, fill_dru_columns};
+pub use guarantee_checks::{GuaranteeChecks, users_of, warnings_for};
+pub use prices::{Prices, update_prices};

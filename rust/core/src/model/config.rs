@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    At, MAX_TOTAL, MEMORY_MAX, Name, NameMap, Quantity, Result, Round, Seconds, check_name,
-    default_name, require,
+    At, MAX_TOTAL, MEMORY_MAX, Name, NameMap, Path, Quantity, Result, Rounding, Seconds, Step,
+    check_name, default_name, require,
 };
 
 /// The user or pool name under which defaults are kept.
@@ -18,8 +18,8 @@ pub struct Config {
     pub preemption: Option<Preemption>,
     /// Only on the way in and out: a cluster keeps its users apart from its other settings.
     pub users: Vec<UserSpec>,
-    pub admission: NameMap<Policy>,
-    pub pool_admission: NameMap<NameMap<Policy>>,
+    pub admission: NameMap<AdmissionPolicy>,
+    pub pool_admission: NameMap<NameMap<AdmissionPolicy>>,
     pub stale_after: Seconds,
     pub retention: Retention,
 }
@@ -78,7 +78,7 @@ pub struct UserSpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "policy", rename_all = "lowercase", deny_unknown_fields)]
 #[serde(expecting = "Reserved, Unchecked, Volatile or Reclaim")]
-pub enum Policy {
+pub enum AdmissionPolicy {
     #[default]
     Reserved,
     Unchecked(Unchecked),
@@ -131,13 +131,22 @@ impl Default for Config {
 impl Default for FairShare {
     fn default() -> Self {
         let hold_after = Some(Seconds(HOUR / 2.0));
-        Self { half_life: Seconds(6.0 * HOUR), min_price: 0.25, hold_after, overtake: true }
+        Self {
+            half_life: Seconds(6.0 * HOUR),
+            min_price: 0.25,
+            hold_after,
+            overtake: true,
+        }
     }
 }
 
 impl Default for Preemption {
     fn default() -> Self {
-        Self { margin: 0.05, min_runtime: Seconds(0.0), max_victims: None }
+        Self {
+            margin: 0.05,
+            min_runtime: Seconds(0.0),
+            max_victims: None,
+        }
     }
 }
 
@@ -169,41 +178,89 @@ impl Default for Volatile {
 
 impl Default for Reclaim {
     fn default() -> Self {
-        Self { factor: 0.8, window: Seconds(168.0 * HOUR), percentile: 99.0, max_overcommit: None }
+        Self {
+            factor: 0.8,
+            window: Seconds(168.0 * HOUR),
+            percentile: 99.0,
+            max_overcommit: None,
+        }
     }
 }
 
-fn check_range(value: f64, low: f64, high: f64, field: &str) -> Result<()> {
-    require!((low..=high).contains(&value), field, "must be from {low} to {high}, not {value}");
+fn check_range(value: f64, low: f64, high: f64, field: impl Path) -> Result<()> {
+    require!(
+        (low..=high).contains(&value),
+        field,
+        "must be from {low} to {high}, not {value}"
+    );
     Ok(())
 }
 
 impl Config {
     pub fn check(&self) -> Result<()> {
-        let FairShare { half_life, min_price, .. } = self.fair_share;
-        require!(half_life.0 > 0.0, "fair_share.half_life", "must be more than zero");
-        check_range(min_price, 1e-6, 1.0, "fair_share.min_price")?;
+        let FairShare {
+            half_life,
+            min_price,
+            ..
+        } = self.fair_share;
+        require!(
+            half_life.0 > 0.0,
+            ("fair_share", "half_life"),
+            "must be more than zero"
+        );
+        check_range(min_price, 1e-6, 1.0, ("fair_share", "min_price"))?;
         if let Some(preemption) = self.preemption {
-            check_range(preemption.margin, 0.0, 1e6, "preemption.margin")?;
+            check_range(preemption.margin, 0.0, 1e6, ("preemption", "margin"))?;
         }
-        self.policies().try_for_each(|(field, _, policy)| policy.check().at(field))
+        for setting in self.policies() {
+            setting.policy.check().at(setting)?;
+        }
+        Ok(())
     }
 
-    /// Every admission policy, with its field and its resource's name.
-    pub fn policies(&self) -> impl Iterator<Item = (String, &Name, &Policy)> {
-        let pools =
-            self.pool_admission.iter().map(|(pool, map)| (format!("pool_admission.{pool}"), map));
-        std::iter::once(("admission".to_owned(), &self.admission)).chain(pools).flat_map(
-            |(field, map)| {
-                map.iter().map(move |(resource, policy)| {
-                    (format!("{field}.{resource}"), resource, policy)
-                })
-            },
-        )
+    /// Every admission policy, for all pools and for each.
+    pub(crate) fn policies(&self) -> impl Iterator<Item = AdmissionSetting<'_>> {
+        let by_pool = self
+            .pool_admission
+            .iter()
+            .map(|(pool, policies)| (Some(pool), policies));
+        std::iter::once((None, &self.admission))
+            .chain(by_pool)
+            .flat_map(|(pool, policies)| {
+                policies
+                    .iter()
+                    .map(move |(resource, policy)| AdmissionSetting {
+                        pool,
+                        resource,
+                        policy,
+                    })
+            })
+    }
+
+    pub(crate) fn has_policy_for(&self, resource: &str) -> bool {
+        self.policies()
+            .any(|setting| **setting.resource == *resource)
     }
 }
 
-impl Policy {
+/// One entry of `admission` or, with a `pool`, of `pool_admission`.
+#[derive(Clone, Copy)]
+pub(crate) struct AdmissionSetting<'a> {
+    pool: Option<&'a Name>,
+    pub resource: &'a Name,
+    policy: &'a AdmissionPolicy,
+}
+
+impl Path for AdmissionSetting<'_> {
+    fn prepend_to(self, steps: &mut Vec<Step>) {
+        match self.pool {
+            Some(pool) => ("pool_admission", pool, self.resource).prepend_to(steps),
+            None => ("admission", self.resource).prepend_to(steps),
+        }
+    }
+}
+
+impl AdmissionPolicy {
     pub fn max_overcommit(&self) -> Option<f64> {
         match self {
             Self::Reserved => None,
@@ -214,18 +271,32 @@ impl Policy {
     }
 
     fn check(&self) -> Result<()> {
-        check_range(self.max_overcommit().unwrap_or(1.0), 1.0, 1e6, "max_overcommit")?;
+        check_range(
+            self.max_overcommit().unwrap_or(1.0),
+            1.0,
+            1e6,
+            "max_overcommit",
+        )?;
         match self {
             Self::Reserved | Self::Unchecked(_) => Ok(()),
             Self::Volatile(policy) => {
                 check_range(policy.factor, 0.0, 1.0, "factor")?;
-                check_range(policy.memory_per_disk.unwrap_or(1.0), 1e-9, 1e9, "memory_per_disk")?;
+                check_range(
+                    policy.memory_per_disk.unwrap_or(1.0),
+                    1e-9,
+                    1e9,
+                    "memory_per_disk",
+                )?;
                 check_range(policy.min_factor, 0.0, 1.0, "min_factor")?;
                 check_range(policy.max_factor, policy.min_factor, 1.0, "max_factor")
             }
             Self::Reclaim(policy) => {
                 check_range(policy.factor, 0.0, 1.0, "factor")?;
-                require!(policy.window.0 >= 1.0, "window", "must be at least a second");
+                require!(
+                    policy.window.0 >= 1.0,
+                    "window",
+                    "must be at least a second"
+                );
                 check_range(policy.percentile, 1.0, 100.0, "percentile")
             }
         }
@@ -237,7 +308,12 @@ impl UserSpec {
         check_name(&self.name, "name")?;
         check_name(&self.pool, "pool")?;
         check_range(self.weight.unwrap_or(1.0), 1e-9, 1e9, "weight")?;
-        check_range(self.safe_threshold.unwrap_or(1.0), 0.0, 1e9, "safe_threshold")?;
+        check_range(
+            self.safe_threshold.unwrap_or(1.0),
+            0.0,
+            1e9,
+            "safe_threshold",
+        )?;
         let maps = [
             ("guarantee", &mut self.guarantee),
             ("quota", &mut self.quota),
@@ -245,14 +321,20 @@ impl UserSpec {
         ];
         for (field, amounts) in maps {
             for (name, amount) in amounts.iter_mut().flat_map(NameMap::iter_mut) {
-                let place = format!("{field}.{name}");
+                let path = (field, name);
                 require!(
                     &**name != MEMORY_MAX,
-                    place,
+                    path,
                     "is a limit on an allocation, not a resource"
                 );
-                let thousandths = amount.thousandths(name, Round::Down, MAX_TOTAL).at(&place)?;
-                require!(thousandths > 0 || field != "share", place, "must be more than zero");
+                let thousandths = amount
+                    .thousandths(name, Rounding::Down, MAX_TOTAL)
+                    .at(path)?;
+                require!(
+                    thousandths > 0 || field != "share",
+                    path,
+                    "must be more than zero"
+                );
                 *amount = Quantity::from_thousandths(thousandths);
             }
         }

@@ -1,11 +1,24 @@
-//! What a placement needs of a node, in a form that equal needs share.
+//! A group's rules in the form that the engine evaluates. They are compiled from its spec.
 
-use serde::{Deserialize, Serialize};
+use super::{AffinitySpec, Ask, ConstraintSpec, Name, PortSpec, Shared, Target};
 
-use super::{AffinitySpec, Ask, ConstraintSpec, Name, PortSpec, Shared};
+#[derive(Clone, Debug, PartialEq)]
+pub struct CompiledGroup {
+    pub demand: Demand,
+    pub count_rules: Box<[CountRule]>,
+}
+
+/// What one replica needs of a node, wherever the other replicas are.
+///
+/// Equal demands fit the same nodes with the same scores, so caches are keyed by them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Demand {
+    pub ask: Shared<Ask>,
+    pub selector: Shared<Selector>,
+}
 
 /// The rules that a node's description alone decides.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Selector {
     pub pool: Name,
     pub datacenters: Box<[Name]>,
@@ -17,28 +30,35 @@ pub struct Selector {
     pub avoid_swap: bool,
 }
 
-/// Equal demands fit the same nodes with the same scores, so caches are keyed by them.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Demand {
-    pub ask: Shared<Ask>,
-    pub selector: Shared<Selector>,
+/// A rule that depends on where other replicas are. `rules::topology` gives it its meaning.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CountRule {
+    pub kind: CountRuleKind,
+    pub scope: Scope,
+    /// The node property whose values are the topology domains. Without one, each node is a domain.
+    pub property: Option<Target>,
+    /// Whether replicas that break their job's rules, and are about to move, still count.
+    pub counts_misplaced: bool,
 }
 
-/// What one side of a rule stands for.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Target {
-    Literal(Name),
-    NodeId,
-    NodeName,
-    Datacenter,
-    Class,
-    Pool,
-    Attribute(Name),
-    Meta(Name),
-    DeviceKind,
-    DeviceModel,
-    DeviceVendor,
-    DeviceAttribute(Name),
-    /// Looks like a target but is none, so no node has it.
-    Unknown,
+/// Whose replicas a rule counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Job,
+    Group,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CountRuleKind {
+    /// `distinct_hosts` and `distinct_property`: so many replicas in each domain.
+    AtMost(u32),
+    /// `same_property`: all replicas in one domain.
+    SameDomain,
+    /// `targets` are wanted numbers of replicas by value. Without any, the spread is even.
+    Spread {
+        weight: i32,
+        targets: Vec<(Name, f64)>,
+    },
+    /// A service's replicas would rather not share a node.
+    JobAntiAffinity,
 }

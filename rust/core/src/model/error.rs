@@ -1,83 +1,211 @@
 //! Why a call was refused. "Does not fit" is a result, so it is not here.
+//!
+//! An error is data: what is wrong, and where. It becomes a sentence only when it is displayed.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
+
+use super::{CommitNumber, Name, RecordKey};
+
+/// An id that is refused for its length must not fill the message.
+const ID_CHARS_SHOWN: usize = 80;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{field}{}{cause}", if field.is_empty() { "" } else { ": " })]
-pub struct Error {
-    pub kind: ErrorKind,
-    /// The path to the value at fault, such as `jobs[2].groups[0].count`. May be empty.
-    pub field: String,
-    pub cause: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ErrorKind {
-    Invalid,
-    NotFound,
-    /// Stored bytes that this version cannot read.
-    Unreadable,
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Input(Box<InputError>),
+    #[error(transparent)]
+    Storage(Box<StorageError>),
     /// The caller's poll asked a long call to stop.
+    #[error("interrupted")]
     Interrupted,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct InputError {
+    pub problem: Problem,
+    /// Where the value at fault is, such as `jobs[2].groups[0].count`. May be empty.
+    pub path: Vec<Step>,
+    /// The job or node that the path leads into, whose id is easier to find than its position.
+    pub within: Option<RecordKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Problem {
+    /// A value breaks a rule of its field. The text is for people, and no code reads it.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("there is no {0}")]
+    NotFound(RecordKey),
+    #[error("job {job:?} has no group {group:?}")]
+    GroupNotFound { job: Name, group: Name },
+    #[error("{kind} {id} was never issued")]
+    NeverIssued { kind: &'static str, id: i64 },
+    #[error("{0:?} is already there with another description; use update_nodes to change it")]
+    NodeExists(Name),
+}
+
+/// Stored bytes that this version cannot read.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum StorageError {
+    #[error("this is not a fairpack snapshot")]
+    NotASnapshot,
+    #[error(
+        "the state has format version {found}, and this fairpack reads up to {supported}; \
+         upgrade fairpack"
+    )]
+    NewerFormat { found: u32, supported: u32 },
+    #[error("the state is damaged: it has no format version")]
+    NoFormat,
+    #[error("the state is damaged: its checksum is wrong")]
+    WrongChecksum,
+    #[error("the state is damaged: commit {0} is missing or altered")]
+    BadCommit(CommitNumber),
+    #[error("the state is damaged: {0}")]
+    Malformed(String),
+    /// A record refers to one that is not there, or holds an impossible value.
+    #[error("the state is damaged: {0} is invalid")]
+    InvalidRecord(&'static str),
+    #[error("the state is damaged: it contradicts itself")]
+    Inconsistent,
+}
+
+/// One step of the path to a value.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Field(String),
+    Index(usize),
+}
+
+/// A field's name, a position in a list, or a tuple of those. An empty name adds no step.
+pub trait Path {
+    fn prepend_to(self, steps: &mut Vec<Step>);
+}
+
+impl Path for &str {
+    fn prepend_to(self, steps: &mut Vec<Step>) {
+        if !self.is_empty() {
+            steps.insert(0, Step::Field(self.to_owned()));
+        }
+    }
+}
+
+impl Path for &Name {
+    fn prepend_to(self, steps: &mut Vec<Step>) {
+        (**self).prepend_to(steps);
+    }
+}
+
+impl Path for usize {
+    fn prepend_to(self, steps: &mut Vec<Step>) {
+        steps.insert(0, Step::Index(self));
+    }
+}
+
+impl<A: Path, B: Path> Path for (A, B) {
+    fn prepend_to(self, steps: &mut Vec<Step>) {
+        self.1.prepend_to(steps);
+        self.0.prepend_to(steps);
+    }
+}
+
+impl<A: Path, B: Path, C: Path> Path for (A, B, C) {
+    fn prepend_to(self, steps: &mut Vec<Step>) {
+        (self.0, (self.1, self.2)).prepend_to(steps);
+    }
+}
+
 impl Error {
-    pub fn new(kind: ErrorKind, cause: impl Display) -> Self {
-        Self { kind, field: String::new(), cause: cause.to_string() }
-    }
-
     pub fn invalid(cause: impl Display) -> Self {
-        Self::new(ErrorKind::Invalid, cause)
+        Problem::Invalid(cause.to_string()).into()
     }
 
-    pub fn not_found(cause: impl Display) -> Self {
-        Self::new(ErrorKind::NotFound, cause)
-    }
-
-    /// Puts `parent` in front of the field's path.
-    pub fn at(mut self, parent: impl Display) -> Self {
-        let parent = parent.to_string();
-        let is_joined =
-            !parent.is_empty() && !self.field.is_empty() && !self.field.starts_with('[');
-        let dot = if is_joined { "." } else { "" };
-        self.field = format!("{parent}{dot}{}", self.field);
+    /// Puts `parent` in front of the path.
+    pub fn at(mut self, parent: impl Path) -> Self {
+        if let Self::Input(error) = &mut self {
+            parent.prepend_to(&mut error.path);
+        }
         self
     }
 
-    /// Adds the id of the row at fault, which is easier to find than its number.
-    pub fn about(mut self, kind: &str, id: &str) -> Self {
-        let id: String = id.chars().take(80).collect();
-        if !id.is_empty() && !self.cause.contains(&format!("{id:?}")) {
-            self.cause += &format!(" ({kind} {id:?})");
+    /// Says which job or node the error is in, unless the problem already names it.
+    pub(crate) fn within(mut self, record: RecordKey) -> Self {
+        if let Self::Input(error) = &mut self
+            && !matches!(error.problem, Problem::NotFound(_) | Problem::NodeExists(_))
+        {
+            let shortened = |id: Name| id.chars().take(ID_CHARS_SHOWN).collect::<String>().into();
+            error.within = match record {
+                RecordKey::Job(id) | RecordKey::Node(id) if id.is_empty() => None,
+                RecordKey::Job(id) => Some(RecordKey::Job(shortened(id))),
+                RecordKey::Node(id) => Some(RecordKey::Node(shortened(id))),
+                other => Some(other),
+            };
         }
         self
     }
 }
 
-/// Names the place of an error on its way out.
-pub trait At<T> {
-    fn at(self, field: impl Display) -> Result<T>;
-    fn at_row(self, field: &str, row: usize) -> Result<T>;
-}
-
-impl<T> At<T> for Result<T> {
-    fn at(self, field: impl Display) -> Result<T> {
-        self.map_err(|error| error.at(field))
-    }
-
-    fn at_row(self, field: &str, row: usize) -> Result<T> {
-        self.map_err(|error| error.at(format_args!("{field}[{row}]")))
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self::Input(Box::new(InputError {
+            problem,
+            path: Vec::new(),
+            within: None,
+        }))
     }
 }
 
-/// Refuses the input, naming `$field`, unless the condition holds.
+impl From<StorageError> for Error {
+    fn from(error: StorageError) -> Self {
+        Self::Storage(Box::new(error))
+    }
+}
+
+impl InputError {
+    /// What is wrong, without the path.
+    pub fn cause(&self) -> String {
+        match &self.within {
+            Some(record) => format!("{} ({record})", self.problem),
+            None => self.problem.to_string(),
+        }
+    }
+}
+
+impl Display for InputError {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for (position, step) in self.path.iter().enumerate() {
+            match step {
+                Step::Field(name) if position == 0 => write!(out, "{name}")?,
+                Step::Field(name) => write!(out, ".{name}")?,
+                Step::Index(index) => write!(out, "[{index}]")?,
+            }
+        }
+        if !self.path.is_empty() {
+            out.write_str(": ")?;
+        }
+        out.write_str(&self.cause())
+    }
+}
+
+/// Extends the path of an error on its way out.
+pub trait At {
+    #[must_use]
+    fn at(self, parent: impl Path) -> Self;
+}
+
+impl<T> At for Result<T> {
+    fn at(self, parent: impl Path) -> Self {
+        self.map_err(|error| error.at(parent))
+    }
+}
+
+/// Refuses the input at `$path` unless the condition holds.
 macro_rules! require {
-    ($holds:expr, $field:expr, $($cause:tt)+) => {
+    ($holds:expr, $path:expr, $($cause:tt)+) => {
         let holds: bool = $holds;
         if !holds {
-            return Err($crate::model::Error::invalid(format_args!($($cause)+)).at($field));
+            return Err($crate::model::Error::invalid(format_args!($($cause)+)).at($path));
         }
     };
 }

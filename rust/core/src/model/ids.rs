@@ -2,16 +2,21 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use super::Name;
 
-macro_rules! id {
+macro_rules! id_type {
     ($(#[$doc:meta])* $name:ident($int:ty)) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
         #[serde(transparent)]
         pub struct $name(pub $int);
 
+        #[allow(dead_code, reason = "not every id indexes a table or bounds a range")]
         impl $name {
+            pub const MIN: Self = Self(0);
+            pub const MAX: Self = Self(<$int>::MAX);
+
             pub fn at(index: usize) -> Self {
                 Self(index as $int)
             }
@@ -19,42 +24,151 @@ macro_rules! id {
             pub fn index(self) -> usize {
                 self.0 as usize
             }
+
+            pub fn next(self) -> Self {
+                Self(self.0 + 1)
+            }
+
+            /// The ids of a table with `len` entries.
+            pub fn all(len: usize) -> impl DoubleEndedIterator<Item = Self> + Clone {
+                (0..len).map(Self::at)
+            }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
                 self.0.fmt(out)
             }
         }
     };
 }
+pub(crate) use id_type;
 
-id! {
-    /// A node's place in the order of addition, which breaks ties.
+id_type! {
+    /// A node's position in the order of addition, which breaks ties between scores.
     NodeId(u32)
 }
-id! {
-    /// A storage slot. Slots are reused, so no decision may depend on their order.
+id_type! {
+    /// A slot in the table of jobs. Slots are reused, so no decision may depend on their order.
     JobId(u32)
 }
-id! {
-    /// A group's name within its job. It outlives the group while records mention it.
-    LaneId(u16)
+id_type! {
+    /// A group name within its job. It outlives the group while allocations refer to it.
+    GroupId(u16)
 }
-id! {
+id_type! {
+    /// A replica's index within its group. A system job has one replica on each node, so there the
+    /// index is that node's id: see [`ReplicaIndex::on_node`].
+    ReplicaIndex(u32)
+}
+id_type! {
+    /// Counts the submissions that changed a job, from 0.
+    JobVersion(u32)
+}
+id_type! {
+    /// One revision of a group: its resources, ports and payload.
+    RevisionId(u32)
+}
+id_type! {
+    /// The order of submission: of jobs, and of the calls that place rows. Never reused.
+    SubmitSeq(u64)
+}
+id_type! {
     /// Counts up from 1 and is never reused.
     AllocationId(u64)
 }
-id! {
-    /// An evaluation or a deployment. Counts up from 1 and is never reused.
-    RecordId(u64)
+id_type! {
+    /// Counts up from 1, in one sequence with deployments, and is never reused.
+    EvaluationId(u64)
 }
-id! {
+id_type! {
+    /// Counts up from 1, in one sequence with evaluations, and is never reused.
+    DeploymentId(u64)
+}
+id_type! {
+    /// One distinct set of rules that rows were placed under.
+    RowRulesId(u32)
+}
+id_type! {
     /// One user in one pool.
     AccountId(u32)
 }
-id!(PoolId(u32));
-id! {
-    /// A resource's place in the [`Catalog`](super::Catalog).
+id_type!(PoolId(u32));
+id_type! {
+    /// A resource's position in the [`Catalog`](super::Catalog).
     Resource(u16)
+}
+id_type! {
+    /// Counts the commits of a stored cluster, across compactions and restarts.
+    CommitNumber(u64)
+}
+
+/// Names one history of commits. Whoever creates a state file draws it at random.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClusterId(pub u128);
+
+/// One group of one job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupRef {
+    pub job: JobId,
+    pub group: GroupId,
+}
+
+/// One replica of one group. The manual calls a replica a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ReplicaRef {
+    pub job: JobId,
+    pub group: GroupId,
+    pub index: ReplicaIndex,
+}
+
+impl JobId {
+    pub fn group(self, group: GroupId) -> GroupRef {
+        GroupRef { job: self, group }
+    }
+}
+
+impl GroupRef {
+    pub fn replica(self, index: ReplicaIndex) -> ReplicaRef {
+        ReplicaRef {
+            job: self.job,
+            group: self.group,
+            index,
+        }
+    }
+}
+
+impl ReplicaRef {
+    pub fn group_ref(self) -> GroupRef {
+        self.job.group(self.group)
+    }
+}
+
+impl ReplicaIndex {
+    /// The index of a system job's replica on `node`. The inverse is `Job::node_of`.
+    pub fn on_node(node: NodeId) -> Self {
+        Self(node.0)
+    }
+}
+
+/// A record, by the id that callers know it by.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum RecordKey {
+    Job(Name),
+    Evaluation(EvaluationId),
+    Deployment(DeploymentId),
+    Allocation(AllocationId),
+    Node(Name),
+}
+
+impl fmt::Display for RecordKey {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Job(name) => write!(out, "job {name:?}"),
+            Self::Evaluation(id) => write!(out, "evaluation {id}"),
+            Self::Deployment(id) => write!(out, "deployment {id}"),
+            Self::Allocation(id) => write!(out, "allocation {id}"),
+            Self::Node(name) => write!(out, "node {name:?}"),
+        }
+    }
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    At, MAX_AMOUNT, Name, NameMap, Quantity, Result, Round, Seconds, Text, check_name,
+    At, MAX_AMOUNT, Name, NameMap, Quantity, Result, Rounding, Seconds, Text, check_name,
     default_name, require,
 };
 
@@ -28,12 +28,12 @@ pub enum JobType {
 }
 
 impl JobType {
-    /// Whether it runs one copy on every node, rather than a count.
+    /// Whether it runs one replica on every node, rather than a count.
     pub fn is_per_node(self) -> bool {
         matches!(self, Self::System | Self::Sysbatch)
     }
 
-    /// Whether a copy that completes is done for good.
+    /// Whether a replica that completes is done for good.
     pub fn finishes(self) -> bool {
         matches!(self, Self::Batch | Self::Sysbatch)
     }
@@ -162,11 +162,16 @@ impl PartialEq for Payload {
 fn canonical(value: &Value) -> String {
     match value {
         Value::Array(items) => {
-            format!("[{}]", items.iter().map(canonical).collect::<Vec<_>>().join(","))
+            format!(
+                "[{}]",
+                items.iter().map(canonical).collect::<Vec<_>>().join(",")
+            )
         }
         Value::Map(pairs) => {
-            let mut pairs: Vec<_> =
-                pairs.iter().map(|(k, v)| canonical(k) + &canonical(v)).collect();
+            let mut pairs: Vec<_> = pairs
+                .iter()
+                .map(|(k, v)| canonical(k) + &canonical(v))
+                .collect();
             pairs.sort_unstable();
             format!("{{{}}}", pairs.join(","))
         }
@@ -209,8 +214,12 @@ impl Default for JobSpec {
 
 impl Default for ConstraintSpec {
     fn default() -> Self {
-        let (attribute, value, device) = Default::default();
-        Self { attribute, operator: equals(), value, device }
+        Self {
+            attribute: Name::default(),
+            operator: equals(),
+            value: Text::default(),
+            device: Name::default(),
+        }
     }
 }
 
@@ -234,22 +243,31 @@ impl Reschedule {
             backoff: Backoff::Constant,
             ..Self::default()
         };
-        if kind.finishes() { once } else { Self::default() }
+        if kind.finishes() {
+            once
+        } else {
+            Self::default()
+        }
     }
 
-    /// The wait after a failure that follows `streak` others.
-    pub fn delay_after(&self, streak: u32) -> f64 {
-        let steps = 0..streak.min(64);
+    /// The wait after a failure that follows so many others in a row.
+    pub fn delay_after(&self, earlier_failures: u32) -> Seconds {
+        let steps = 0..earlier_failures.min(64);
         let factor = match self.backoff {
-            Backoff::Constant => return self.delay.0,
+            Backoff::Constant => return self.delay,
             Backoff::Exponential => steps.fold(1.0, |factor, _| factor * 2.0),
             Backoff::Fibonacci => steps.fold((1.0, 1.0), |(a, b), _| (b, a + b)).0,
         };
-        (self.delay.0 * factor).min(self.max_delay.0.max(self.delay.0))
+        Seconds((self.delay.0 * factor).min(self.max_delay.0.max(self.delay.0)))
     }
 }
 
 impl JobSpec {
+    /// How long a replica is expected to run. A service never ends by itself, whatever it says.
+    pub fn time_to_finish(&self) -> Option<Seconds> {
+        self.expected_runtime.filter(|_| self.kind.finishes())
+    }
+
     /// Checks all but the operators, and writes every amount as a plain number.
     pub fn normalise(&mut self) -> Result<()> {
         check_name(&self.id, "id")?;
@@ -261,7 +279,11 @@ impl JobSpec {
             "priority",
             "must be from 0 to {MAX_PRIORITY}, not {priority}"
         );
-        require!(!(self.gang && self.kind.is_per_node()), "gang", "a system job cannot be a gang");
+        require!(
+            !(self.gang && self.kind.is_per_node()),
+            "gang",
+            "a system job cannot be a gang"
+        );
         check_datacenters(&self.datacenters)?;
         check_soft_rules(&self.spreads, &self.affinities)?;
         require!(
@@ -271,11 +293,11 @@ impl JobSpec {
         );
         let mut names = FxHashSet::default();
         for (row, group) in self.groups.iter_mut().enumerate() {
-            group.normalise(self.kind).at_row("groups", row)?;
+            group.normalise(self.kind).at(("groups", row))?;
             let name = &group.name;
             require!(
                 names.insert(name.clone()),
-                format_args!("groups[{row}].name"),
+                ("groups", row, "name"),
                 "{name:?} is used twice"
             );
         }
@@ -298,39 +320,55 @@ impl GroupSpec {
             "must be 0 or 1, as a system job runs once on each node"
         );
         for (name, amount) in self.resources.iter_mut() {
-            let thousandths =
-                amount.thousandths(name, Round::Up, MAX_AMOUNT).at(name).at("resources")?;
+            let thousandths = amount
+                .thousandths(name, Rounding::Up, MAX_AMOUNT)
+                .at(name)
+                .at("resources")?;
             *amount = Quantity::from_thousandths(thousandths);
         }
-        require!(self.ports.len() <= MAX_RULES, "ports", "must be at most {MAX_RULES}");
+        require!(
+            self.ports.len() <= MAX_RULES,
+            "ports",
+            "must be at most {MAX_RULES}"
+        );
         for (row, port) in self.ports.iter().enumerate() {
-            port.check(&self.ports[..row]).at_row("ports", row)?;
+            port.check(&self.ports[..row]).at(("ports", row))?;
         }
         check_soft_rules(&self.spreads, &self.affinities)
     }
 }
 
 pub fn check_datacenters(patterns: &[Name]) -> Result<()> {
-    require!(!patterns.is_empty(), "datacenters", "must name at least one; \"*\" is any");
-    patterns.iter().try_for_each(|pattern| check_name(pattern, "datacenters"))
+    require!(
+        !patterns.is_empty(),
+        "datacenters",
+        "must name at least one; \"*\" is any"
+    );
+    patterns
+        .iter()
+        .try_for_each(|pattern| check_name(pattern, "datacenters"))
 }
 
 fn check_soft_rules(spreads: &[SpreadSpec], affinities: &[AffinitySpec]) -> Result<()> {
-    require!(spreads.len() <= MAX_RULES, "spreads", "must be at most {MAX_RULES}");
+    require!(
+        spreads.len() <= MAX_RULES,
+        "spreads",
+        "must be at most {MAX_RULES}"
+    );
     for (row, spread) in spreads.iter().enumerate() {
-        spread.check().at_row("spreads", row)?;
+        spread.check().at(("spreads", row))?;
     }
-    let mut room = MAX_AFFINITY_WEIGHT / 2;
+    let mut weight_left = MAX_AFFINITY_WEIGHT / 2;
     for (row, &AffinitySpec { weight, .. }) in affinities.iter().enumerate() {
-        let field = format_args!("affinities[{row}].weight");
+        let field = ("affinities", row, "weight");
         require!(
             weight != 0 && (-100..=100).contains(&weight),
             field,
             "must be from -100 to 100 and not 0, but is {weight}"
         );
-        room -= weight.abs();
+        weight_left -= weight.abs();
         require!(
-            room >= 0,
+            weight_left >= 0,
             "affinities",
             "weights must add up to at most {}",
             MAX_AFFINITY_WEIGHT / 2
@@ -342,18 +380,34 @@ fn check_soft_rules(spreads: &[SpreadSpec], affinities: &[AffinitySpec]) -> Resu
 impl SpreadSpec {
     fn check(&self) -> Result<()> {
         let weight = self.weight;
-        require!((1..=100).contains(&weight), "weight", "must be from 1 to 100, not {weight}");
+        require!(
+            (1..=100).contains(&weight),
+            "weight",
+            "must be from 1 to 100, not {weight}"
+        );
         let percents = || self.targets.iter().map(|(_, percent)| *percent);
-        require!(percents().all(|percent| percent >= 0.0), "targets", "must be percentages from 0");
+        require!(
+            percents().all(|percent| percent >= 0.0),
+            "targets",
+            "must be percentages from 0"
+        );
         let total: f64 = percents().sum();
-        require!(total <= 100.0 + 1e-6, "targets", "add up to {total}%, which is more than 100%");
+        require!(
+            total <= 100.0 + 1e-6,
+            "targets",
+            "add up to {total}%, which is more than 100%"
+        );
         Ok(())
     }
 }
 
 impl PortSpec {
     fn check(&self, earlier: &[Self]) -> Result<()> {
-        let Self { label, number, network } = self;
+        let Self {
+            label,
+            number,
+            network,
+        } = self;
         check_name(label, "label")?;
         check_name(network, "network")?;
         require!(
@@ -364,7 +418,12 @@ impl PortSpec {
         for other in earlier {
             require!(other.label != *label, "label", "{label:?} is used twice");
             let clash = number.is_some() && other.number == *number && other.network == *network;
-            require!(!clash, "static", "is also the number of port {:?}", other.label);
+            require!(
+                !clash,
+                "static",
+                "is also the number of port {:?}",
+                other.label
+            );
         }
         Ok(())
     }

@@ -1,25 +1,57 @@
 //! Ids, amounts, what callers describe, and errors. Plain data, with no knowledge of a cluster.
 
+mod allowance;
 mod config;
 mod demand;
 mod error;
 mod ids;
 mod job;
 mod node;
-mod pulse;
+mod progress;
 mod resources;
+mod row;
 mod shared;
+mod target;
 mod text;
+mod time;
 mod units;
+mod warning;
 
-pub use config::*;
-pub use demand::*;
-pub use error::*;
-pub use ids::*;
-pub use job::*;
-pub use node::*;
-pub use pulse::*;
-pub use resources::*;
-pub use shared::*;
-pub use text::*;
-pub use units::*;
+pub(crate) use allowance::Allowance;
+pub(crate) use config::{
+    ANY, AdmissionPolicy, FairShare, Preemption, Reclaim, Retention, Strategy, Unchecked, Volatile,
+};
+pub use config::{Config, UserSpec};
+pub(crate) use demand::{CompiledGroup, CountRule, CountRuleKind, Demand, Scope, Selector};
+pub(crate) use error::require;
+pub use error::{At, Error, InputError, Path, Problem, Result, Step, StorageError};
+pub(crate) use ids::{
+    AccountId, GroupId, GroupRef, JobId, JobVersion, NodeId, PoolId, ReplicaIndex, ReplicaRef,
+    RevisionId, RowRulesId, SubmitSeq, id_type,
+};
+pub use ids::{
+    AllocationId, ClusterId, CommitNumber, DeploymentId, EvaluationId, RecordKey, Resource,
+};
+pub(crate) use job::{
+    AffinitySpec, Backoff, ConstraintSpec, DEFAULT_PRIORITY, GroupSpec, MAX_COUNT, MAX_GROUPS,
+    MAX_RULES, Payload, PortSpec, Reschedule, SpreadSpec, check_datacenters,
+};
+pub use job::{JobSpec, JobType};
+pub use node::NodeSpec;
+pub(crate) use node::{
+    ALL_POOLS, DeviceSpec, MAX_DEVICES_PER_NODE, MAX_NODES, NodeMode, NodeStatus, default_name,
+};
+pub use progress::Progress;
+pub(crate) use resources::{Ask, DISK, GPU, MAX_RESOURCES, ResourceKind, SWAP, Totals};
+pub use resources::{CPU, Catalog, MEMORY, MEMORY_MAX};
+pub(crate) use row::RowRules;
+pub use row::RowSpec;
+pub(crate) use shared::{Interner, Shared};
+pub(crate) use target::Target;
+pub use text::Name;
+pub(crate) use text::{NameMap, Text, check_name};
+pub(crate) use time::MAX_SECONDS;
+pub use time::{Seconds, Time};
+pub(crate) use units::MAX_AMOUNT;
+pub use units::{MAX_TOTAL, Quantity, Rounding, WHOLE_DEVICE};
+pub use warning::Warning;

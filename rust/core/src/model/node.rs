@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    At, MAX_AMOUNT, MEMORY_MAX, Name, NameMap, Quantity, Result, Round, Text, check_name, require,
+    At, MAX_AMOUNT, MEMORY_MAX, Name, NameMap, Quantity, Result, Rounding, Text, check_name,
+    require,
 };
 
 pub const MAX_NODES: usize = 10_000_000;
@@ -109,12 +110,16 @@ impl NodeSpec {
         check_name(&self.id, "id")?;
         check_name(&self.datacenter, "datacenter")?;
         check_name(&self.pool, "pool")?;
-        require!(&*self.pool != ALL_POOLS, "pool", "{ALL_POOLS:?} means every node, for jobs");
-        make_whole(&mut self.resources, Round::Down).at("resources")?;
-        make_whole(&mut self.reserved, Round::Up).at("reserved")?;
+        require!(
+            &*self.pool != ALL_POOLS,
+            "pool",
+            "{ALL_POOLS:?} means every node, for jobs"
+        );
+        make_whole(&mut self.resources, Rounding::Down).at("resources")?;
+        make_whole(&mut self.reserved, Rounding::Up).at("reserved")?;
         for (name, reserved) in self.reserved.iter() {
             let total = self.resources.get(name).map_or(0, Quantity::as_whole);
-            let field = format_args!("reserved.{name}");
+            let field = ("reserved", name);
             require!(
                 reserved.as_whole() <= total,
                 field,
@@ -122,9 +127,31 @@ impl NodeSpec {
             );
         }
         let (low, high) = self.dynamic_ports;
-        require!(0 < low && low <= high, "dynamic_ports", "must be a range within 1 to 65535");
+        require!(
+            0 < low && low <= high,
+            "dynamic_ports",
+            "must be a range within 1 to 65535"
+        );
         self.reserved_ports.sort_unstable();
-        self.devices.iter().enumerate().try_for_each(|(i, d)| d.check().at_row("devices", i))
+        for (row, device) in self.devices.iter().enumerate() {
+            device.check().at(("devices", row))?;
+        }
+        Ok(())
+    }
+
+    /// How many devices it has, of all kinds.
+    pub fn device_count(&self) -> u64 {
+        self.devices
+            .iter()
+            .map(|device| u64::from(device.count))
+            .sum()
+    }
+
+    /// What it has of a resource, less what is reserved for the system. It must be normalised.
+    pub fn unreserved(&self, resource: &str) -> i64 {
+        let amount =
+            |amounts: &NameMap<Quantity>| amounts.get(resource).map_or(0, Quantity::as_whole);
+        amount(&self.resources) - amount(&self.reserved)
     }
 
     /// Each device in the order of its index: its entry, and whether it is healthy.
@@ -135,9 +162,13 @@ impl NodeSpec {
     }
 }
 
-fn make_whole(amounts: &mut NameMap<Quantity>, round: Round) -> Result<()> {
+fn make_whole(amounts: &mut NameMap<Quantity>, round: Rounding) -> Result<()> {
     for (name, amount) in amounts.iter_mut() {
-        require!(&**name != MEMORY_MAX, name, "is a limit on an allocation, not a resource");
+        require!(
+            &**name != MEMORY_MAX,
+            name,
+            "is a limit on an allocation, not a resource"
+        );
         *amount = Quantity::Whole(amount.whole(name, round, MAX_AMOUNT).at(name)?);
     }
     Ok(())
@@ -147,9 +178,17 @@ impl DeviceSpec {
     fn check(&self) -> Result<()> {
         check_name(&self.kind, "kind")?;
         let count = self.count;
-        require!(count <= MAX_DEVICES_PER_NODE, "count", "must be at most {MAX_DEVICES_PER_NODE}");
+        require!(
+            count <= MAX_DEVICES_PER_NODE,
+            "count",
+            "must be at most {MAX_DEVICES_PER_NODE}"
+        );
         let known = self.unhealthy.iter().all(|&index| index < count);
-        require!(known, "unhealthy", "must count from 0 and stay below the entry's count, {count}");
+        require!(
+            known,
+            "unhealthy",
+            "must count from 0 and stay below the entry's count, {count}"
+        );
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Name, Resource, WHOLE_DEVICE};
+use super::{Name, NameMap, Quantity, Resource, WHOLE_DEVICE};
 
 pub const CPU: Resource = Resource(0);
 pub const MEMORY: Resource = Resource(1);
@@ -26,14 +26,20 @@ pub struct Catalog(pub Vec<ResourceKind>);
 
 impl Default for Catalog {
     fn default() -> Self {
-        let kind = |name: &str| ResourceKind { name: name.into(), is_device: name == "gpu" };
+        let kind = |name: &str| ResourceKind {
+            name: name.into(),
+            is_device: name == "gpu",
+        };
         Self(["cpu", "memory", "disk", "swap", "gpu"].map(kind).into())
     }
 }
 
 impl Catalog {
     pub fn find(&self, name: &str) -> Option<Resource> {
-        self.0.iter().position(|kind| *kind.name == *name).map(Resource::at)
+        self.0
+            .iter()
+            .position(|kind| *kind.name == *name)
+            .map(Resource::at)
     }
 
     pub fn name(&self, resource: Resource) -> &Name {
@@ -46,11 +52,47 @@ impl Catalog {
 
     /// How many of the engine's units make one of the caller's.
     pub fn unit(&self, resource: Resource) -> i64 {
-        if self.is_device(resource) { WHOLE_DEVICE.into() } else { 1 }
+        if self.is_device(resource) {
+            WHOLE_DEVICE.into()
+        } else {
+            1
+        }
     }
 
     pub fn resources(&self) -> impl Iterator<Item = Resource> + use<> {
-        (0..self.0.len()).map(Resource::at)
+        Resource::all(self.0.len())
+    }
+
+    /// An amount in the engine's units, converted to the caller's.
+    pub fn quantity(&self, resource: Resource, amount: i64) -> Quantity {
+        if self.is_device(resource) {
+            Quantity::from_thousandths(amount)
+        } else {
+            Quantity::Whole(amount)
+        }
+    }
+
+    pub fn quantities(&self, amounts: impl Iterator<Item = (Resource, i64)>) -> NameMap<Quantity> {
+        amounts
+            .map(|(resource, amount)| {
+                (self.name(resource).clone(), self.quantity(resource, amount))
+            })
+            .collect()
+    }
+
+    pub(crate) fn quantities_of(&self, ask: &Ask) -> NameMap<Quantity> {
+        self.quantities(
+            ask.iter()
+                .map(|(resource, amount)| (resource, amount.into())),
+        )
+    }
+
+    /// The names in an ask that are devices, or may yet turn out to be.
+    pub(crate) fn device_kinds(&self, ask: &Ask) -> Vec<Name> {
+        ask.iter()
+            .filter(|&(resource, _)| resource > SWAP)
+            .map(|(kind, _)| self.name(kind).clone())
+            .collect()
     }
 }
 
@@ -69,7 +111,10 @@ impl Ask {
         match self.amounts.get(resource.index()) {
             // Most asks have all of the first few resources.
             Some(&(asked, amount)) if asked == resource => amount,
-            _ => self.iter().find(|&(asked, _)| asked == resource).map_or(0, |(_, amount)| amount),
+            _ => self
+                .iter()
+                .find(|&(asked, _)| asked == resource)
+                .map_or(0, |(_, amount)| amount),
         }
     }
 
@@ -79,13 +124,13 @@ impl Ask {
 }
 
 /// A sum for each resource; zero where it has none.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Totals(SmallVec<[i64; 5]>);
+#[derive(Clone, Debug, Default)]
+pub struct Totals(pub(crate) SmallVec<[i64; 5]>);
 
 impl Totals {
-    pub fn of(ask: &Ask, copies: i64) -> Self {
+    pub fn of(ask: &Ask) -> Self {
         let mut totals = Self::default();
-        totals.add_ask(ask, copies);
+        totals.add_ask(ask, 1);
         totals
     }
 
@@ -97,12 +142,12 @@ impl Totals {
         self.widen(resource.index() + 1)[resource.index()] += amount;
     }
 
-    /// Adds `copies` of `ask`; a negative number takes them away.
+    /// Adds `ask` so many `times`; a negative number subtracts it.
     #[inline]
-    pub fn add_ask(&mut self, ask: &Ask, copies: i64) {
+    pub fn add_ask(&mut self, ask: &Ask, times: i64) {
         let sums = self.widen(ask.amounts.last().map_or(0, |(last, _)| last.index() + 1));
         for (resource, amount) in ask.iter() {
-            sums[resource.index()] += i64::from(amount) * copies;
+            sums[resource.index()] += i64::from(amount) * times;
         }
     }
 
@@ -114,7 +159,10 @@ impl Totals {
 
     /// The resources whose sum is not zero.
     pub fn iter(&self) -> impl Iterator<Item = (Resource, i64)> {
-        (0..).map(Resource).zip(self.0.iter().copied()).filter(|&(_, sum)| sum != 0)
+        (0..)
+            .map(Resource)
+            .zip(self.0.iter().copied())
+            .filter(|&(_, sum)| sum != 0)
     }
 
     pub fn as_slice(&self) -> &[i64] {

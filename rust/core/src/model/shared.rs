@@ -9,11 +9,20 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A value that is cheap to clone, hash and compare, because it carries its hash.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Shared<T: Eq>(Arc<(u64, T)>);
+pub struct Shared<T: Eq>(Arc<Hashed<T>>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Hashed<T> {
+    hash: u64,
+    value: T,
+}
 
 impl<T: Eq + Hash> Shared<T> {
     pub fn new(value: T) -> Self {
-        Self(Arc::new((FxBuildHasher.hash_one(&value), value)))
+        Self(Arc::new(Hashed {
+            hash: FxBuildHasher.hash_one(&value),
+            value,
+        }))
     }
 }
 
@@ -27,13 +36,13 @@ impl<T: Eq> Deref for Shared<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.0.1
+        &self.0.value
     }
 }
 
 impl<T: Eq> Hash for Shared<T> {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.0.0);
+        hasher.write_u64(self.0.hash);
     }
 }
 
@@ -49,7 +58,9 @@ impl<'de, T: Eq + Hash + Deserialize<'de>> Deserialize<'de> for Shared<T> {
     }
 }
 
-/// Remembers recent values so that equal ones share their memory. Forgetting is harmless.
+/// A two-way set-associative cache of values, so that equal ones share their memory.
+///
+/// Forgetting a value is harmless: an equal one then compares by content and not by address.
 pub struct Interner<T: Eq>(Vec<[Option<Shared<T>>; 2]>);
 
 impl<T: Eq> Default for Interner<T> {
@@ -61,12 +72,35 @@ impl<T: Eq> Default for Interner<T> {
 impl<T: Eq + Hash + Clone> Interner<T> {
     pub fn intern(&mut self, value: &T) -> Shared<T> {
         let hash = FxBuildHasher.hash_one(value);
+        self.find_or_insert(hash, value, || {
+            Shared(Arc::new(Hashed {
+                hash,
+                value: value.clone(),
+            }))
+        })
+    }
+
+    /// As [`Self::intern`], for a value that already has its hash.
+    pub fn intern_shared(&mut self, value: &Shared<T>) -> Shared<T> {
+        self.find_or_insert(value.0.hash, value, || value.clone())
+    }
+
+    #[inline]
+    fn find_or_insert(
+        &mut self,
+        hash: u64,
+        value: &T,
+        share: impl FnOnce() -> Shared<T>,
+    ) -> Shared<T> {
         let slot = hash as usize % self.0.len();
         let pair = &mut self.0[slot];
-        if let Some(known) = pair.iter().flatten().find(|s| s.0.0 == hash && s.0.1 == *value) {
+        let is_equal = |known: &&Shared<T>| {
+            known.0.hash == hash && (std::ptr::eq(&known.0.value, value) || known.0.value == *value)
+        };
+        if let Some(known) = pair.iter().flatten().find(is_equal) {
             return known.clone();
         }
         pair.swap(0, 1);
-        pair[0].insert(Shared(Arc::new((hash, value.clone())))).clone()
+        pair[0].insert(share()).clone()
     }
 }

@@ -18,12 +18,16 @@ pub const MAX_NAME_BYTES: usize = 1024;
 
 pub fn check_name(name: &str, field: &str) -> Result<()> {
     require!(!name.trim().is_empty(), field, "must not be empty");
-    require!(name.len() <= MAX_NAME_BYTES, field, "must be at most {MAX_NAME_BYTES} bytes long");
+    require!(
+        name.len() <= MAX_NAME_BYTES,
+        field,
+        "must be at most {MAX_NAME_BYTES} bytes long"
+    );
     Ok(())
 }
 
 /// Most keys and values are the same on every node, so recent ones share their memory.
-pub(super) fn shared(text: &str) -> Name {
+pub(crate) fn shared(text: &str) -> Name {
     const KEPT: usize = 4096;
     thread_local!(static RECENT: RefCell<Vec<Name>> = RefCell::new(vec![Name::default(); KEPT]));
     if text.len() > MAX_NAME_BYTES {
@@ -86,7 +90,10 @@ pub struct NameMap<V>(Box<[(Name, V)]>);
 
 impl<V> NameMap<V> {
     pub fn get(&self, key: &str) -> Option<&V> {
-        self.0.binary_search_by(|(name, _)| (**name).cmp(key)).ok().map(|at| &self.0[at].1)
+        self.0
+            .binary_search_by(|(name, _)| (**name).cmp(key))
+            .ok()
+            .map(|at| &self.0[at].1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &V)> {
@@ -95,6 +102,10 @@ impl<V> NameMap<V> {
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&Name, &mut V)> {
         self.0.iter_mut().map(|(name, value)| (&*name, value))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Amounts and durations as people write them.
+//! Amounts as people write them.
 
 use std::fmt;
 
@@ -12,8 +12,6 @@ pub const MAX_AMOUNT: i64 = i32::MAX as i64;
 pub const MAX_TOTAL: i64 = 1 << 52;
 /// Devices are counted in thousandths, so that one can be shared.
 pub const WHOLE_DEVICE: i32 = 1000;
-/// The bound on times and durations, in seconds: some 30,000 years.
-pub const MAX_SECONDS: f64 = 1e12;
 
 const SIZED: [&str; 4] = ["memory", "memory_max", "swap", "disk"];
 const MIB: u128 = 1 << 20;
@@ -29,7 +27,7 @@ pub enum Quantity {
 
 /// What to do with a size that is no whole number of MiB: asks go up, capacities down.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Round {
+pub enum Rounding {
     Up,
     Down,
 }
@@ -37,7 +35,15 @@ pub enum Round {
 impl Quantity {
     /// The value of an amount that has been normalised.
     pub fn as_whole(&self) -> i64 {
-        if let Self::Whole(whole) = self { *whole } else { 0 }
+        if let Self::Whole(whole) = self {
+            *whole
+        } else {
+            0
+        }
+    }
+
+    pub fn is_fraction(&self) -> bool {
+        matches!(self, Self::Real(real) if real.fract() != 0.0)
     }
 
     pub fn from_thousandths(thousandths: i64) -> Self {
@@ -48,7 +54,7 @@ impl Quantity {
     }
 
     /// The amount in whole units of `resource`, at most `limit`.
-    pub fn whole(&self, resource: &str, round: Round, limit: i64) -> Result<i64> {
+    pub fn whole(&self, resource: &str, round: Rounding, limit: i64) -> Result<i64> {
         let thousandths = self.thousandths(resource, round, limit)?;
         if thousandths % 1000 == 0 {
             return Ok(thousandths / 1000);
@@ -58,11 +64,13 @@ impl Quantity {
             _ if SIZED.contains(&resource) => " of MiB, or a size such as \"1.5GiB\"",
             _ => "",
         };
-        Err(Error::invalid(format_args!("must be a whole number{unit}, not {self}")))
+        Err(Error::invalid(format_args!(
+            "must be a whole number{unit}, not {self}"
+        )))
     }
 
     /// The amount in thousandths of a unit of `resource`, at most `limit` units.
-    pub fn thousandths(&self, resource: &str, round: Round, limit: i64) -> Result<i64> {
+    pub fn thousandths(&self, resource: &str, round: Rounding, limit: i64) -> Result<i64> {
         let refuse = |cause: &str| Err(Error::invalid(format_args!("{cause}, not {self}")));
         let units = match self {
             Self::Whole(whole) if (0..=limit).contains(whole) => return Ok(whole * 1000),
@@ -90,14 +98,14 @@ impl Quantity {
         let nearest = fraction.round();
         let fraction = match round {
             _ if (fraction - nearest).abs() < 1e-4 && (nearest > 0.0 || units >= 1.0) => nearest,
-            Round::Up => fraction.ceil(),
-            Round::Down => fraction.floor(),
+            Rounding::Up => fraction.ceil(),
+            Rounding::Down => fraction.floor(),
         };
         Ok(units as i64 * 1000 + fraction as i64)
     }
 }
 
-fn parse_amount(text: &str, resource: &str, round: Round) -> Option<f64> {
+fn parse_amount(text: &str, resource: &str, round: Rounding) -> Option<f64> {
     let text = text.trim();
     if let Ok(number) = text.parse() {
         return Some(number);
@@ -118,16 +126,26 @@ fn parse_amount(text: &str, resource: &str, round: Round) -> Option<f64> {
     // Exact decimal arithmetic, or 0.1 cores would round up to 101 thousandths.
     let (whole, decimals) = unsigned(number)?.split_once('.').unwrap_or((number, ""));
     let digits: u128 = format!("{whole}{decimals}").parse().ok()?;
-    let divisor = 10u128.checked_pow(decimals.len().try_into().ok()?)?.checked_mul(divisor)?;
+    let divisor = 10u128
+        .checked_pow(decimals.len().try_into().ok()?)?
+        .checked_mul(divisor)?;
     let scaled = digits.checked_mul(multiplier)?;
-    Some(if round == Round::Up { scaled.div_ceil(divisor) } else { scaled / divisor } as f64)
+    Some(if round == Rounding::Up {
+        scaled.div_ceil(divisor)
+    } else {
+        scaled / divisor
+    } as f64)
 }
 
 /// The bytes in a lower-case unit such as `gib`, `gi`, `gb` or `g`.
 fn bytes_in(unit: &str) -> Option<u128> {
     let prefix = unit.strip_suffix('b').unwrap_or(unit);
-    let (prefix, base) = prefix.strip_suffix('i').map_or((prefix, 1000u128), |p| (p, 1024));
-    let power = ["", "k", "m", "g", "t", "p", "e"].iter().position(|known| *known == prefix)?;
+    let (prefix, base) = prefix
+        .strip_suffix('i')
+        .map_or((prefix, 1000u128), |p| (p, 1024));
+    let power = ["", "k", "m", "g", "t", "p", "e"]
+        .iter()
+        .position(|known| *known == prefix)?;
     (power > 0 || unit == "b").then(|| base.pow(power as u32))
 }
 
@@ -156,7 +174,9 @@ impl<'de> Deserialize<'de> for Quantity {
             }
 
             fn visit_u64<E>(self, whole: u64) -> Result<Quantity, E> {
-                Ok(whole.try_into().map_or(Quantity::Real(whole as f64), Quantity::Whole))
+                Ok(whole
+                    .try_into()
+                    .map_or(Quantity::Real(whole as f64), Quantity::Whole))
             }
 
             fn visit_f64<E>(self, real: f64) -> Result<Quantity, E> {
@@ -171,64 +191,7 @@ impl<'de> Deserialize<'de> for Quantity {
     }
 }
 
-/// A length of time: finite and not negative.
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
-#[serde(try_from = "Quantity")]
-pub struct Seconds(pub f64);
-
-impl TryFrom<Quantity> for Seconds {
-    type Error = Error;
-
-    fn try_from(quantity: Quantity) -> Result<Self> {
-        let seconds = match &quantity {
-            Quantity::Whole(whole) => Some(*whole as f64),
-            Quantity::Real(real) => Some(*real),
-            Quantity::Text(text) => parse_duration(text.trim()),
-        };
-        seconds.filter(|seconds| (0.0..=MAX_SECONDS).contains(seconds)).map(Self).ok_or_else(|| {
-            Error::invalid(format_args!(
-                "must be seconds from 0 to {MAX_SECONDS:e} or a duration such as \"1h30m\", \
-                 not {quantity}"
-            ))
-        })
-    }
-}
-
-/// Reads `90`, `1h30m`, `2 hours`, or `P1DT5400S`, which is how a `timedelta` arrives.
-fn parse_duration(text: &str) -> Option<f64> {
-    if let Ok(seconds) = text.parse::<f64>() {
-        return Some(seconds + 0.0);
-    }
-    let text = match text.strip_prefix('P') {
-        // Before the T, an M would be months.
-        Some(iso) if iso.split('T').next()?.contains('M') => return None,
-        Some(iso) => iso.replace('T', ""),
-        None => text.into(),
-    };
-    let text = text.to_lowercase();
-    let (mut rest, mut total) = (text.as_str(), None);
-    while !rest.is_empty() {
-        let (number, tail) = rest.split_at(rest.find(char::is_alphabetic)?);
-        let (unit, tail) =
-            tail.split_at(tail.find(|c| !char::is_alphabetic(c)).unwrap_or(tail.len()));
-        let scale = match unit {
-            "ns" => 1e-9,
-            "us" | "µs" => 1e-6,
-            "ms" => 1e-3,
-            "s" | "sec" | "second" | "seconds" => 1.0,
-            "m" | "min" | "minute" | "minutes" => 60.0,
-            "h" | "hour" | "hours" => 3600.0,
-            "d" | "day" | "days" => 86_400.0,
-            "w" | "week" | "weeks" => 604_800.0,
-            _ => return None,
-        };
-        *total.get_or_insert(0.0) += unsigned(number)?.parse::<f64>().ok()? * scale;
-        rest = tail;
-    }
-    total
-}
-
 /// The text of a number, if it is only digits and a point.
-fn unsigned(number: &str) -> Option<&str> {
+pub(super) fn unsigned(number: &str) -> Option<&str> {
     Some(number.trim()).filter(|number| number.bytes().all(|b| b.is_ascii_digit() || b == b'.'))
 }

@@ -1,248 +1,395 @@
-//! What waits, filed so that a round need not look at most of it. All of it is derived.
+//! What waits, indexed so that a round need not look at most of it. All of it is derived.
 //!
-//! Entries that are alike share a [`Shape`], and when one is blocked so are the rest. A round
-//! therefore sees only each user's first entry of each shape: its heads.
+//! An entry is one group's waiting replicas, or a whole gang's. Entries that are alike share a
+//! [`Shape`], and when one is blocked so are the rest. A round therefore sees only each user's first
+//! entry of each shape: its heads.
 
 mod need;
+mod order;
 pub mod pace;
 mod shape;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+use std::ops::{Bound, RangeInclusive};
 
 use smallvec::SmallVec;
 
-use crate::fair::Standings;
-use crate::model::{AccountId, JobId, LaneId, PoolId, Resource, Totals};
-use crate::place::Placer;
-use crate::state::{Cursor, Entry, Ledger, Rank, State};
-pub use need::{has_yet_to_run, is_rolled_out, needs_attention, placeable, waiting};
-pub use shape::{Shape, ShapeId, Shapes};
+pub use need::{has_waiting, has_yet_to_run, is_rolled_out, needs_attention, placeable, waiting};
+pub use order::QueueOrder;
+pub use shape::{ShapeId, Shapes};
+
+use crate::containers::Cursor;
+use crate::fair::AccountPolicies;
+use crate::model::{AccountId, GroupId, GroupRef, JobId, PoolId, Resource, Totals};
+use crate::rules::EligibilityCache;
+use crate::state::{Entry, PrefixSumTree, Rank, State};
 
 #[derive(Default)]
 pub struct Queue {
     pub shapes: Shapes,
     /// By account.
-    lines: Vec<Line>,
+    accounts: Vec<AccountQueue>,
     /// The accounts that have a head.
     contenders: BTreeSet<(PoolId, AccountId)>,
     /// By job.
-    filings: Vec<Filing>,
-    /// Jobs that a round must look at, besides placing their waiting copies.
+    jobs: Vec<Option<QueuedJob>>,
+    /// Jobs that a round must look at, besides placing their waiting replicas.
     pub attention: BTreeMap<Rank, JobId>,
-    /// Waiting copies, leaving out those of system jobs.
+    /// Waiting replicas, leaving out those of system jobs.
     pub waiting: u64,
     jobs_cursor: Cursor,
     nodes_cursor: Cursor,
-    terms_epoch: u64,
+    settings_epoch: u64,
 }
 
 /// One user's waiting work in one pool.
 #[derive(Default)]
-struct Line {
-    /// Without what is left out: work that is over the quota by itself, or could never fit.
-    ledger: Ledger,
-    /// All entries, and whether each can be placed.
-    by_shape: BTreeMap<(ShapeId, bool, Rank), JobId>,
+struct AccountQueue {
+    /// What counts towards DRU: all but work that is over the quota by itself, or could never fit.
+    work: PrefixSumTree,
+    entries: BTreeMap<EntryKey, JobId>,
     heads: BTreeMap<Rank, (ShapeId, JobId)>,
-    /// The quota that the entries were filed under.
+    /// The quota that the entries were queued under.
     quota: Vec<(Resource, i64)>,
 }
 
-/// A group's waiting copies or a gang's, where it is its owner's first of its shape.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct EntryKey {
+    shape: ShapeId,
+    /// Whether a round would try it.
+    is_placeable: bool,
+    rank: Rank,
+}
+
+/// An entry of the queue. It is a head if it is its owner's first placeable one of its shape.
 #[derive(Clone, Copy, Debug)]
-pub struct Head {
+pub struct QueuedWork {
     pub rank: Rank,
     pub job: JobId,
     pub shape: ShapeId,
 }
 
-/// Where a job was filed, so that it can be taken out again.
-#[derive(Default)]
-struct Filing {
-    owner: Option<(PoolId, AccountId)>,
-    entries: SmallVec<[(ShapeId, bool, Rank); 1]>,
-    counted: SmallVec<[Rank; 1]>,
+impl QueuedWork {
+    /// For a gang, the first group that waits.
+    pub fn group(self) -> GroupRef {
+        self.job.group(self.rank.group)
+    }
+}
+
+/// What was added to the queue for a job, so that it can be taken out again.
+struct QueuedJob {
+    owner: (PoolId, AccountId),
+    /// In order of rank.
+    entries: SmallVec<[EntryKey; 1]>,
+    in_work: SmallVec<[Rank; 1]>,
     attention: Option<Rank>,
     waiting: u64,
 }
 
 impl Queue {
-    /// Files again the jobs that have changed, and those whose prospects have.
-    pub fn sync(&mut self, state: &State, placer: &mut Placer, standings: &Standings) {
-        let (facts, tallies) = (state.facts(), state.tallies());
-        let mut changed = match tallies.changed_jobs.follow(&mut self.jobs_cursor) {
+    /// Queues again the jobs that have changed, and those whose prospects have.
+    pub fn sync(
+        &mut self,
+        state: &State,
+        eligibility: &mut EligibilityCache,
+        policies: &AccountPolicies,
+    ) {
+        let aggregates = state.aggregates();
+        let mut stale = match aggregates.changed_jobs.follow(&mut self.jobs_cursor) {
             Some(changed) => changed.to_vec(),
             None => {
-                *self = Self { jobs_cursor: self.jobs_cursor, ..Self::default() };
+                *self = Self {
+                    jobs_cursor: self.jobs_cursor,
+                    ..Self::default()
+                };
                 state.job_ids().collect()
             }
         };
-        changed.dedup();
-        changed.iter().for_each(|&job| self.unfile(job));
-        let already = changed.len();
-        if tallies.described_nodes.follow(&mut self.nodes_cursor) != Some(&[]) {
-            for shape in self.shapes.review(state, placer) {
-                let entries = (shape, false, Rank::FIRST)..=(shape, true, Rank::LAST);
-                changed.extend(
-                    self.lines
-                        .iter()
-                        .flat_map(|line| line.by_shape.range(entries.clone()).map(|e| e.1)),
-                );
+        stale.dedup();
+        for &job in &stale {
+            self.remove(job);
+        }
+        let removed = stale.len();
+        if aggregates.updated_nodes.follow(&mut self.nodes_cursor) != Some(&[]) {
+            for shape in self.shapes.recheck(state, eligibility) {
+                for account in &self.accounts {
+                    stale.extend(
+                        account
+                            .entries
+                            .range(EntryKey::all_of(shape))
+                            .map(|(_, &job)| job),
+                    );
+                }
             }
         }
-        let unchecked = if self.terms_epoch == tallies.terms_epoch { self.lines.len() } else { 0 };
-        self.terms_epoch = tallies.terms_epoch;
-        self.lines.resize_with(facts.accounts.len(), Line::default);
-        for (at, line) in self.lines.iter_mut().enumerate().skip(unchecked) {
-            if line.quota != standings[AccountId::at(at)].quota {
-                line.quota.clone_from(&standings[AccountId::at(at)].quota);
-                changed.extend(line.by_shape.values());
-            }
+        self.update_quotas(state, policies, &mut stale);
+        for &job in &stale[removed..] {
+            self.remove(job);
         }
-        changed[already..].iter().for_each(|&job| self.unfile(job));
-        changed.sort_unstable();
-        changed.dedup();
-        for job in changed.into_iter().filter(|&job| facts.has_job(job)) {
-            self.file(state, placer, standings, job);
+        stale.sort_unstable();
+        stale.dedup();
+        for job in stale.into_iter().filter(|&job| state.stored().has_job(job)) {
+            self.insert(state, eligibility, policies, job);
         }
     }
 
+    /// Adds the jobs of each account whose quota has changed to `stale`.
+    fn update_quotas(&mut self, state: &State, policies: &AccountPolicies, stale: &mut Vec<JobId>) {
+        let epoch = state.aggregates().settings_epoch;
+        let up_to_date = if self.settings_epoch == epoch {
+            self.accounts.len()
+        } else {
+            0
+        };
+        self.settings_epoch = epoch;
+        self.accounts
+            .resize_with(state.stored().accounts.len(), AccountQueue::default);
+        for (index, account) in self.accounts.iter_mut().enumerate().skip(up_to_date) {
+            let quota = &policies[AccountId::at(index)].quota;
+            if account.quota != *quota {
+                account.quota.clone_from(quota);
+                stale.extend(account.entries.values());
+            }
+        }
+    }
+
+    /// The accounts that have something to place in a pool.
     pub fn contenders(&self, pool: PoolId) -> impl Iterator<Item = AccountId> {
-        self.contenders
-            .range((pool, AccountId(0))..=(pool, AccountId(u32::MAX)))
-            .map(|&(_, account)| account)
+        let range = (pool, AccountId::MIN)..=(pool, AccountId::MAX);
+        self.contenders.range(range).map(|&(_, account)| account)
     }
 
     /// An account's heads in order, from the first or from just behind `after`.
-    pub fn heads(&self, account: AccountId, after: Option<Rank>) -> impl Iterator<Item = Head> {
+    pub fn heads(
+        &self,
+        account: AccountId,
+        after: Option<Rank>,
+    ) -> impl Iterator<Item = QueuedWork> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let heads = self.lines[account.index()].heads.range((from, Bound::Unbounded));
-        heads.map(|(&rank, &(shape, job))| Head { rank, job, shape })
+        let heads = self.accounts[account.index()]
+            .heads
+            .range((from, Bound::Unbounded));
+        heads.map(|(&rank, &(shape, job))| QueuedWork { rank, job, shape })
     }
 
-    /// The shape of the entry at `rank`, if it can still be placed.
+    /// The shape of a job's entry at `rank`, if it can still be placed.
     pub fn shape_at(&self, job: JobId, rank: Rank) -> Option<ShapeId> {
-        let entries = &self.filings[job.index()].entries;
-        let at = entries.binary_search_by_key(&rank, |&(_, _, rank)| rank).ok()?;
-        entries[at].1.then_some(entries[at].0)
+        let entries = &self.jobs[job.index()].as_ref()?.entries;
+        let entry = entries[entries
+            .binary_search_by_key(&rank, |entry| entry.rank)
+            .ok()?];
+        entry.is_placeable.then_some(entry.shape)
     }
 
     /// Every entry of an account in no particular order, and whether a round would try it.
-    pub fn entries(&self, account: AccountId) -> impl Iterator<Item = (Head, bool)> {
-        let entries = self.lines[account.index()].by_shape.iter();
-        entries.map(|(&(shape, is_live, rank), &job)| (Head { rank, job, shape }, is_live))
+    pub fn entries(&self, account: AccountId) -> impl Iterator<Item = (QueuedWork, bool)> {
+        let entries = self.accounts[account.index()].entries.iter();
+        entries.map(|(key, &job)| {
+            (
+                QueuedWork {
+                    rank: key.rank,
+                    job,
+                    shape: key.shape,
+                },
+                key.is_placeable,
+            )
+        })
     }
 
-    /// All of an account's work, running and waiting, that ranks before `rank`.
+    /// Whether an entry's next replica, or its whole gang, would pass its owner's quota.
+    pub fn is_over_quota(
+        &self,
+        state: &State,
+        policies: &AccountPolicies,
+        work: QueuedWork,
+    ) -> bool {
+        let account = state.job(work.job).account;
+        let request = &self.shapes[work.shape].request;
+        policies[account]
+            .exceeded_quota(state.active_total(account), |resource| {
+                request.get(resource)
+            })
+            .is_some()
+    }
+
+    /// The sum of an account's work, running and waiting, that ranks before `rank`.
     ///
-    /// What runs is left out while the ledgers sleep, which they do only if it decides nothing.
+    /// What runs is left out while there is no fair-share index, since it then decides nothing.
     pub fn sum_before(&self, state: &State, account: AccountId, rank: Rank) -> Totals {
         let mut sum = Totals::default();
-        state.tallies().accounts[account.index()].ledger.add_before(rank, &mut sum);
-        self.lines[account.index()].ledger.add_before(rank, &mut sum);
+        state.active_work(account).add_before(rank, &mut sum);
+        self.accounts[account.index()]
+            .work
+            .add_before(rank, &mut sum);
         sum
     }
 
-    /// The cumulative request of an entry's next copy, or of a whole gang.
-    pub fn sum_through(&self, state: &State, head: Head) -> Totals {
-        self.sum_at(state, head.job, head.rank)
-    }
-
-    /// As [`Self::sum_through`], for the group that waits at `rank`.
-    pub fn sum_at(&self, state: &State, id: JobId, rank: Rank) -> Totals {
+    /// The cumulative request of the next replica that waits at `rank`, or of its whole gang.
+    pub fn cumulative_request(&self, state: &State, id: JobId, rank: Rank) -> Totals {
         let job = state.job(id);
         if job.spec.gang {
-            return self.sum_before(state, job.account, rank.end_of_turn());
+            return self.sum_before(state, job.account, rank.end_of_job());
         }
         let mut sum = self.sum_before(state, job.account, rank);
-        // Copies that have yet to exit, or that back off, keep their place ahead of it.
-        let ahead = state.roster(id, rank.lane).deferred;
-        sum.add_ask(&job.group(rank.lane).demand.ask, i64::from(ahead) + 1);
+        // Replicas that have yet to exit, or that back off, keep their place ahead of it.
+        let group = id.group(rank.group);
+        let ahead = state.group_status(group).counts.deferred;
+        sum.add_ask(&state.demand(group).ask, i64::from(ahead) + 1);
         sum
     }
 
-    fn unfile(&mut self, job: JobId) {
-        let Some(filing) = self.filings.get_mut(job.index()).map(std::mem::take) else { return };
-        let Some(owner) = filing.owner else { return };
-        filing.attention.inspect(|rank| _ = self.attention.remove(rank));
-        self.waiting -= filing.waiting;
-        let line = &mut self.lines[owner.1.index()];
-        filing.counted.iter().for_each(|&rank| line.ledger.remove(rank));
-        for entry @ (shape, _, rank) in filing.entries {
-            line.by_shape.remove(&entry);
-            if line.heads.remove(&rank).is_some() {
-                match line.first_of(shape) {
-                    Some((rank, job)) => _ = line.heads.insert(rank, (shape, job)),
-                    None => self.shapes.count_head(shape, -1),
-                }
-            }
-            self.shapes.release(shape);
+    fn remove(&mut self, job: JobId) {
+        let Some(queued) = self.jobs.get_mut(job.index()).and_then(Option::take) else {
+            return;
+        };
+        if let Some(rank) = queued.attention {
+            self.attention.remove(&rank);
         }
-        if line.heads.is_empty() {
-            self.contenders.remove(&owner);
+        self.waiting -= queued.waiting;
+        let (_, account) = queued.owner;
+        let account = &mut self.accounts[account.index()];
+        for rank in queued.in_work {
+            account.work.remove(rank);
+        }
+        for entry in queued.entries {
+            account.remove(entry, &mut self.shapes);
+            self.shapes.release(entry.shape);
+        }
+        if account.heads.is_empty() {
+            self.contenders.remove(&queued.owner);
         }
     }
 
-    fn file(&mut self, state: &State, placer: &mut Placer, standings: &Standings, id: JobId) {
+    fn insert(
+        &mut self,
+        state: &State,
+        eligibility: &mut EligibilityCache,
+        policies: &AccountPolicies,
+        id: JobId,
+    ) {
         let job = state.job(id);
-        let owner = (state.account(job.account).pool, job.account);
-        let mut filing = Filing { owner: Some(owner), ..Filing::default() };
-        let line = &mut self.lines[job.account.index()];
-        let lanes = job.groups().map(|(lane, _)| lane).filter(|&lane| waiting(state, id, lane) > 0);
-        let lanes: SmallVec<[_; 4]> = lanes.collect();
-        for lanes in lanes.chunks(if job.spec.gang { usize::MAX } else { 1 }) {
-            let (shape, rank) =
-                (self.shapes.acquire(state, placer, id, lanes), job.waiting_rank(lanes[0]));
-            let Shape { could_fit, request, .. } = &self.shapes[shape];
-            let counts = *could_fit
-                && standings[job.account]
-                    .over_quota(&Totals::default(), |r| request.get(r))
+        let mut queued = QueuedJob {
+            owner: (state.pool_of(id), job.account),
+            entries: SmallVec::new(),
+            in_work: SmallVec::new(),
+            attention: needs_attention(state, id).then(|| Rank::of_waiting(job, GroupId::MIN)),
+            waiting: 0,
+        };
+        let account = &mut self.accounts[job.account.index()];
+        let groups: SmallVec<[_; 4]> = state
+            .groups(id)
+            .filter(|&group| waiting(state, group) > 0)
+            .collect();
+        let groups_per_entry = if job.spec.gang {
+            groups.len().max(1)
+        } else {
+            1
+        };
+        for groups in groups.chunks(groups_per_entry) {
+            let shape_id = self.shapes.acquire(state, eligibility, groups);
+            let shape = &self.shapes[shape_id];
+            let request = |resource| shape.request.get(resource);
+            let could_run = shape.could_fit
+                && policies[job.account]
+                    .exceeded_quota(&Totals::default(), request)
                     .is_none();
-            for &lane in lanes {
-                let copies = waiting(state, id, lane);
-                filing.waiting += u64::from(copies);
-                if counts {
-                    let (rank, ask) = (job.waiting_rank(lane), job.group(lane).demand.ask.clone());
-                    line.ledger.insert(Entry {
-                        rank,
-                        ask,
-                        copies,
-                        node: None,
-                        in_gang: job.spec.gang,
-                    });
-                    filing.counted.push(rank);
+            for &group in groups {
+                let entry = work_entry(state, group);
+                queued.waiting += u64::from(entry.replicas);
+                if could_run {
+                    queued.in_work.push(entry.rank);
+                    account.work.insert(entry);
                 }
             }
-            let is_live = counts && lanes.iter().all(|&lane| placeable(state, id, lane) > 0);
-            let first = line.first_of(shape).map(|(first, _)| first);
-            if is_live && first.is_none_or(|first| rank < first) {
-                match first {
-                    Some(first) => _ = line.heads.remove(&first),
-                    None => self.shapes.count_head(shape, 1),
-                }
-                line.heads.insert(rank, (shape, id));
-                self.contenders.insert(owner);
+            let entry = EntryKey {
+                shape: shape_id,
+                is_placeable: could_run && groups.iter().all(|&group| placeable(state, group) > 0),
+                rank: Rank::of_waiting(job, groups[0].group),
+            };
+            if account.insert(entry, id, &mut self.shapes) {
+                self.contenders.insert(queued.owner);
             }
-            line.by_shape.insert((shape, is_live, rank), id);
-            filing.entries.push((shape, is_live, rank));
+            queued.entries.push(entry);
         }
-        if needs_attention(state, id) {
-            let rank = job.waiting_rank(LaneId(0));
+        if let Some(rank) = queued.attention {
             self.attention.insert(rank, id);
-            filing.attention = Some(rank);
         }
-        self.waiting += filing.waiting;
-        if self.filings.len() <= id.index() {
-            self.filings.resize_with(id.index() + 1, Filing::default);
+        self.waiting += queued.waiting;
+        if self.jobs.len() <= id.index() {
+            self.jobs.resize_with(id.index() + 1, || None);
         }
-        self.filings[id.index()] = filing;
+        self.jobs[id.index()] = Some(queued);
     }
 }
 
-impl Line {
+fn work_entry(state: &State, group: GroupRef) -> Entry {
+    let job = state.job(group.job);
+    Entry {
+        rank: Rank::of_waiting(job, group.group),
+        ask: job.compiled(group.group).demand.ask.clone(),
+        replicas: waiting(state, group),
+        node: None,
+        in_gang: job.spec.gang,
+    }
+}
+
+impl EntryKey {
+    fn all_of(shape: ShapeId) -> RangeInclusive<Self> {
+        Self {
+            shape,
+            is_placeable: false,
+            rank: Rank::FIRST,
+        }..=Self {
+            shape,
+            is_placeable: true,
+            rank: Rank::LAST,
+        }
+    }
+
+    fn placeable_of(shape: ShapeId) -> RangeInclusive<Self> {
+        Self {
+            shape,
+            is_placeable: true,
+            rank: Rank::FIRST,
+        }..=Self {
+            shape,
+            is_placeable: true,
+            rank: Rank::LAST,
+        }
+    }
+}
+
+impl AccountQueue {
+    /// Returns whether the entry became a head.
+    fn insert(&mut self, entry: EntryKey, job: JobId, shapes: &mut Shapes) -> bool {
+        let old_head = self.first_of(entry.shape).map(|(rank, _)| rank);
+        self.entries.insert(entry, job);
+        if !entry.is_placeable || old_head.is_some_and(|rank| rank <= entry.rank) {
+            return false;
+        }
+        if let Some(rank) = old_head {
+            self.heads.remove(&rank);
+        } else {
+            shapes.add_head(entry.shape);
+        }
+        self.heads.insert(entry.rank, (entry.shape, job));
+        true
+    }
+
+    fn remove(&mut self, entry: EntryKey, shapes: &mut Shapes) {
+        self.entries.remove(&entry);
+        if self.heads.remove(&entry.rank).is_none() {
+            return;
+        }
+        if let Some((rank, job)) = self.first_of(entry.shape) {
+            self.heads.insert(rank, (entry.shape, job));
+        } else {
+            shapes.remove_head(entry.shape);
+        }
+    }
+
     fn first_of(&self, shape: ShapeId) -> Option<(Rank, JobId)> {
-        let mut live = self.by_shape.range((shape, true, Rank::FIRST)..=(shape, true, Rank::LAST));
-        live.next().map(|(&(_, _, rank), &job)| (rank, job))
+        let (key, &job) = self.entries.range(EntryKey::placeable_of(shape)).next()?;
+        Some((key.rank, job))
     }
 }

@@ -1,36 +1,40 @@
-//! How `max_parallel` paces the replacement of a group's copies.
+//! How `max_parallel` paces a rolling update or a drain.
 
-use crate::model::{JobId, LaneId};
+use crate::model::{Allowance, GroupRef, ReplicaIndex};
 use crate::state::State;
 
-/// How many more copies may be put on trial.
-pub fn budget(state: &State, id: JobId, lane: LaneId) -> u32 {
-    let job = state.job(id);
-    match job.group_spec(lane).max_parallel {
-        pace if pace == 0 || job.spec.gang => u32::MAX,
-        pace => pace.saturating_sub(state.roster(id, lane).gated),
+/// How many more replicas may be replaced before one is marked healthy.
+pub fn budget(state: &State, group: GroupRef) -> Allowance {
+    let job = state.job(group.job);
+    let max_parallel = job.group_spec(group.group).max_parallel;
+    if max_parallel == 0 || job.spec.gang {
+        return Allowance::Unlimited;
     }
+    Allowance::AtMost(max_parallel).minus(state.group_status(group).counts.awaiting_health)
 }
 
-/// The seats whose new copy has yet to be marked healthy.
-pub fn gated(state: &State, id: JobId, lane: LaneId) -> impl Iterator<Item = u32> {
-    let seats = state.facts().job(id).seats.range((lane, 0)..=(lane, u32::MAX));
-    let gated = seats.filter(|(_, seat)| seat.gated).map(|(&(_, number), _)| number);
-    gated.take(state.roster(id, lane).gated as usize)
+/// The replicas whose new allocation has yet to be marked healthy.
+pub fn awaiting_health(state: &State, group: GroupRef) -> impl Iterator<Item = ReplicaIndex> {
+    state
+        .job_record(group.job)
+        .replicas_of(group.group)
+        .filter(|(_, replica)| replica.awaiting_health)
+        .map(|(index, _)| index)
+        .take(state.group_status(group).counts.awaiting_health as usize)
 }
 
-/// These cost no budget: they hold a gate already, and could never open it by staying.
-pub fn moving_on_trial(state: &State, id: JobId, lane: LaneId) -> Vec<u32> {
-    let moving = &state.roster(id, lane).moving;
-    gated(state, id, lane).filter(|seat| moving.contains(seat)).collect()
+/// Those of them that must be replaced again. They cost no budget, as they are using some already.
+pub fn free_replacements(state: &State, group: GroupRef) -> impl Iterator<Item = ReplicaIndex> {
+    let to_replace = &state.group_status(group).to_replace;
+    awaiting_health(state, group).filter(|index| to_replace.contains(index))
 }
 
-/// The copies that must move and whose turn has come.
-pub fn due_replacements(state: &State, id: JobId, lane: LaneId) -> u32 {
-    let moving = state.roster(id, lane).moving.len() as u32;
-    if moving == 0 {
+/// How many replicas must be replaced and may be now.
+pub fn due_replacements(state: &State, group: GroupRef) -> u32 {
+    let to_replace = state.group_status(group).to_replace.len() as u32;
+    if to_replace == 0 {
         return 0;
     }
-    let on_trial = moving_on_trial(state, id, lane).len() as u32;
-    on_trial + (moving - on_trial).min(budget(state, id, lane))
+    let free = free_replacements(state, group).count() as u32;
+    free + budget(state, group).cap(to_replace - free)
 }

@@ -1,25 +1,37 @@
-//! Kinds of waiting work: where one entry of a shape does not fit, none does.
+//! Equivalence classes of waiting work: where one entry of a shape does not fit, none does.
 
 use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
+use slab::Slab;
 use smallvec::SmallVec;
 
 use super::waiting;
-use crate::model::{Demand, JobId, LaneId, PoolId, Totals};
-use crate::place::{Placer, Request, count_copies};
-use crate::state::{CountRule, Room, State, When};
+use crate::model::{Demand, GroupRef, PoolId, Totals, id_type};
+use crate::rules::{
+    CapacityView, EligibilityCache, Query, Request, Topology, count_replicas, has_limits,
+};
+use crate::state::{State, When};
 
-pub type ShapeId = u32;
+id_type! {
+    /// A slot in [`Shapes`]. It is reused once no entry has its shape.
+    ShapeId(u32)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct ShapeKey {
-    /// What must be placed together: one copy, or a gang's. The lane only where `own` is set.
-    parts: SmallVec<[(Demand, u32, Option<LaneId>); 1]>,
-    /// Work with limits is unlike any other job's.
-    own: Option<JobId>,
-    /// It decides who may backfill.
+    /// What must be placed together: one replica, or all that a gang has waiting.
+    parts: SmallVec<[Part; 1]>,
+    /// The bits of the expected run time, which decides who may backfill.
     runtime_bits: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Part {
+    demand: Demand,
+    replicas: u32,
+    /// Only if the work has count limits, which make it unlike any other job's.
+    group: Option<GroupRef>,
 }
 
 pub struct Shape {
@@ -29,7 +41,7 @@ pub struct Shape {
     /// Whether it would fit if the pool were empty.
     pub could_fit: bool,
     /// The pass over the queue in which it was last found blocked.
-    blocked_in: u64,
+    blocked_in: Option<u64>,
     pool: PoolId,
     entries: usize,
     /// How many users have a head of this shape.
@@ -38,130 +50,168 @@ pub struct Shape {
 
 #[derive(Default)]
 pub struct Shapes {
-    slots: Vec<Option<Shape>>,
+    shapes: Slab<Shape>,
     ids: FxHashMap<ShapeKey, ShapeId>,
-    vacant: Vec<ShapeId>,
-    /// Moves on whenever room may have appeared, which unblocks every shape.
+    /// Moves on whenever capacity may have come free, which unblocks every shape.
     pass: u64,
     /// Of the shapes that have a head: how many each pool has, and how many are blocked.
-    headed: FxHashMap<PoolId, usize>,
+    with_heads: FxHashMap<PoolId, usize>,
     blocked: usize,
 }
 
 impl Shapes {
     pub fn is_blocked(&self, id: ShapeId) -> bool {
-        self[id].blocked_in == self.pass
+        self[id].blocked_in == Some(self.pass)
     }
 
     /// Whether nothing that waits in the pool that is being served is worth trying.
     pub fn are_all_blocked(&self, pool: PoolId) -> bool {
-        self.headed.get(&pool).is_none_or(|&headed| headed == self.blocked)
+        self.with_heads
+            .get(&pool)
+            .is_none_or(|&count| count == self.blocked)
     }
 
     pub fn block(&mut self, id: ShapeId) {
-        self.blocked += usize::from(!self.is_blocked(id) && self[id].heads > 0);
-        self[id].blocked_in = self.pass;
+        if !self.is_blocked(id) && self[id].heads > 0 {
+            self.blocked += 1;
+        }
+        self[id].blocked_in = Some(self.pass);
     }
 
+    /// To be called before a pool is served, and whenever capacity may have come free.
     pub fn unblock_all(&mut self) {
-        (self.pass, self.blocked) = (self.pass + 1, 0);
+        self.pass += 1;
+        self.blocked = 0;
     }
 
-    pub(super) fn count_head(&mut self, id: ShapeId, sign: isize) {
-        let (had_one, pool) = (self[id].heads > 0, self[id].pool);
-        self[id].heads = self[id].heads.wrapping_add_signed(sign);
-        if had_one != (self[id].heads > 0) {
-            let headed = self.headed.entry(pool).or_default();
-            *headed = headed.wrapping_add_signed(sign);
-            self.blocked =
-                self.blocked.wrapping_add_signed(sign * isize::from(self.is_blocked(id)));
+    pub(super) fn add_head(&mut self, id: ShapeId) {
+        self[id].heads += 1;
+        if self[id].heads == 1 {
+            *self
+                .with_heads
+                .entry(self.shapes[id.index()].pool)
+                .or_default() += 1;
+            self.blocked += usize::from(self.is_blocked(id));
         }
     }
 
+    pub(super) fn remove_head(&mut self, id: ShapeId) {
+        self[id].heads -= 1;
+        if self[id].heads == 0 {
+            *self
+                .with_heads
+                .entry(self.shapes[id.index()].pool)
+                .or_default() -= 1;
+            self.blocked -= usize::from(self.is_blocked(id));
+        }
+    }
+
+    /// The shape of one entry, which `groups` make up. Each call needs a [`Self::release`].
     pub(super) fn acquire(
         &mut self,
         state: &State,
-        placer: &mut Placer,
-        id: JobId,
-        lanes: &[LaneId],
+        eligibility: &mut EligibilityCache,
+        groups: &[GroupRef],
     ) -> ShapeId {
-        let job = state.job(id);
-        let has_limits =
-            lanes.iter().any(|&lane| job.group(lane).rules.iter().any(CountRule::is_limit));
-        let parts = lanes.iter().map(|&lane| {
-            let copies = if job.spec.gang { waiting(state, id, lane) } else { 1 };
-            (job.group(lane).demand.clone(), copies, has_limits.then_some(lane))
-        });
-        let runtime_bits = job.spec.expected_runtime.map(|runtime| runtime.0.to_bits());
-        let key = ShapeKey { parts: parts.collect(), own: has_limits.then_some(id), runtime_bits };
-        let shape = self.ids.get(&key).copied().unwrap_or_else(|| {
-            let shape = self.vacant.pop().unwrap_or_else(|| {
-                self.slots.push(None);
-                self.slots.len() as ShapeId - 1
-            });
-            let (request, could_fit) = (key.request(), key.could_fit(state, placer));
-            self.ids.insert(key.clone(), shape);
-            let pool = state.account(job.account).pool;
-            self.slots[shape as usize] = Some(Shape {
-                key,
-                request,
-                could_fit,
-                blocked_in: u64::MAX,
+        let key = ShapeKey::of(state, groups);
+        let id = self.ids.get(&key).copied().unwrap_or_else(|| {
+            let pool = state.pool_of(groups[0].job);
+            let id = ShapeId::at(self.shapes.insert(Shape {
+                request: key.request(),
+                could_fit: key.could_fit(state, eligibility, pool),
+                key: key.clone(),
+                blocked_in: None,
                 pool,
                 entries: 0,
                 heads: 0,
-            });
-            shape
+            }));
+            self.ids.insert(key, id);
+            id
         });
-        self[shape].entries += 1;
-        shape
+        self[id].entries += 1;
+        id
     }
 
     pub(super) fn release(&mut self, id: ShapeId) {
         self[id].entries -= 1;
-        if let Some(shape) = self.slots[id as usize].take_if(|shape| shape.entries == 0) {
-            self.ids.remove(&shape.key);
-            self.vacant.push(id);
+        if self[id].entries == 0 {
+            self.ids.remove(&self.shapes.remove(id.index()).key);
         }
     }
 
     /// After nodes have changed: the shapes that now could fit and could not, or the reverse.
-    pub(super) fn review(&mut self, state: &State, placer: &mut Placer) -> Vec<ShapeId> {
-        let flipped = (0..).zip(&mut self.slots).filter_map(|(id, shape)| {
-            let shape = shape.as_mut()?;
-            let could_fit = shape.key.could_fit(state, placer);
-            (std::mem::replace(&mut shape.could_fit, could_fit) != could_fit).then_some(id)
-        });
-        flipped.collect()
+    pub(super) fn recheck(
+        &mut self,
+        state: &State,
+        eligibility: &mut EligibilityCache,
+    ) -> Vec<ShapeId> {
+        let mut changed = Vec::new();
+        for (index, shape) in &mut self.shapes {
+            let could_fit = shape.key.could_fit(state, eligibility, shape.pool);
+            if shape.could_fit != could_fit {
+                shape.could_fit = could_fit;
+                changed.push(ShapeId::at(index));
+            }
+        }
+        changed
     }
 }
 
 impl ShapeKey {
+    fn of(state: &State, groups: &[GroupRef]) -> Self {
+        let job = &state.job(groups[0].job).spec;
+        let is_limited = groups.iter().any(|&group| has_limits(state, group));
+        let parts = groups.iter().map(|&group| Part {
+            demand: state.demand(group).clone(),
+            replicas: if job.gang { waiting(state, group) } else { 1 },
+            group: is_limited.then_some(group),
+        });
+        Self {
+            parts: parts.collect(),
+            runtime_bits: job.time_to_finish().map(|runtime| runtime.0.to_bits()),
+        }
+    }
+
     fn request(&self) -> Totals {
         let mut request = Totals::default();
-        self.parts
-            .iter()
-            .for_each(|(demand, copies, _)| request.add_ask(&demand.ask, (*copies).into()));
+        for part in &self.parts {
+            request.add_ask(&part.demand.ask, part.replicas.into());
+        }
         request
     }
 
-    fn could_fit(&self, state: &State, placer: &mut Placer) -> bool {
-        let each_fits = self.parts.iter().all(|(demand, copies, lane)| {
-            let request = Request { group: self.own.zip(*lane), ..Request::new(demand) };
-            let terms = placer.terms(state, &request, When::Empty);
-            let query = placer.query(state, demand);
-            count_copies(query, &terms, query.eligible.iter(), Room::EMPTY, *copies) == *copies
-        });
-        let all_fit = || {
-            let pool = state.tallies().pool_ids[&self.parts[0].0.selector.pool];
-            let capacity = state.tallies().capacity(state.facts(), pool);
-            let is_overcommitted =
-                |name| state.facts().config.policies().any(|(_, other, _)| other == name);
-            self.request().iter().all(|(r, sum)| {
-                sum <= capacity.get(r) || is_overcommitted(state.facts().catalog.name(r))
-            })
+    fn could_fit(&self, state: &State, eligibility: &mut EligibilityCache, pool: PoolId) -> bool {
+        self.parts
+            .iter()
+            .all(|part| part.could_fit(state, eligibility))
+            && (self.parts.len() == 1 || self.is_within_capacity(state, pool))
+    }
+
+    fn is_within_capacity(&self, state: &State, pool: PoolId) -> bool {
+        let stored = state.stored();
+        let capacity = state.capacity(pool);
+        self.request().iter().all(|(resource, sum)| {
+            sum <= capacity.get(resource)
+                || stored.config.has_policy_for(stored.catalog.name(resource))
+        })
+    }
+}
+
+impl Part {
+    fn could_fit(&self, state: &State, eligibility: &mut EligibilityCache) -> bool {
+        let request = Request {
+            group: self.group,
+            ..Request::new(&self.demand)
         };
-        each_fits && (self.parts.len() == 1 || all_fit())
+        let topology = Topology::for_request(state, eligibility, &request, When::Empty);
+        let query = Query::new(state, eligibility, &self.demand);
+        count_replicas(
+            query,
+            &topology,
+            query.eligible.iter(),
+            CapacityView::EMPTY,
+            self.replicas,
+        ) == self.replicas
     }
 }
 
@@ -169,12 +219,12 @@ impl Index<ShapeId> for Shapes {
     type Output = Shape;
 
     fn index(&self, id: ShapeId) -> &Shape {
-        self.slots[id as usize].as_ref().expect("a shape outlives its entries")
+        &self.shapes[id.index()]
     }
 }
 
 impl IndexMut<ShapeId> for Shapes {
     fn index_mut(&mut self, id: ShapeId) -> &mut Shape {
-        self.slots[id as usize].as_mut().expect("a shape outlives its entries")
+        &mut self.shapes[id.index()]
     }
 }

@@ -1,50 +1,62 @@
 //! Clears draining nodes. Services move with their jobs' other replacements, at their pace.
 
 use super::Round;
-use crate::model::{JobType, NodeId};
-use crate::state::{Allocation, Reason, State};
-
-fn is_system(state: &State, allocation: &Allocation) -> bool {
-    allocation.copy().is_some_and(|copy| state.job(copy.job).spec.kind == JobType::System)
-}
+use crate::model::{JobType, NodeId, Time};
+use crate::state::{Allocation, AllocationReason, State};
 
 impl Round<'_, '_> {
     /// Stops whatever has outstayed its node's deadline.
-    pub(super) fn drain(&mut self) {
-        for node in self.state.tallies().draining.clone() {
-            if self.state.node(node).deadline.is_some_and(|deadline| deadline <= self.state.now()) {
-                self.clear(node);
+    pub(super) fn enforce_drain_deadlines(&mut self) {
+        for node in self.state.aggregates().draining.clone() {
+            if self
+                .state
+                .node(node)
+                .drain_deadline
+                .is_some_and(|deadline| deadline <= self.state.now())
+            {
+                self.stop_all_on(node);
             }
         }
     }
 
     /// System jobs serve the node's other work, so they go last.
-    pub(super) fn finish_draining(&mut self) {
-        for node in self.state.tallies().draining.clone() {
-            let mut active = self.state.allocations_on(node).filter(|a| a.status.is_active());
-            let is_only_system = active.all(|allocation| is_system(self.state, allocation));
-            drop(active);
-            if is_only_system {
-                self.clear(node);
+    pub(super) fn drain_system_jobs(&mut self) {
+        for node in self.state.aggregates().draining.clone() {
+            let is_system = |allocation: &Allocation| {
+                allocation
+                    .job()
+                    .is_some_and(|job| self.state.job(job).spec.kind == JobType::System)
+            };
+            if active_on(self.state, node).all(is_system) {
+                self.stop_all_on(node);
             }
         }
     }
 
     /// The first deadline at which a drain would have something to stop.
-    pub(super) fn next_deadline(&self) -> Option<f64> {
-        let is_busy =
-            |&&node: &&NodeId| self.state.allocations_on(node).any(|a| a.status.is_active());
-        let busy = self.state.tallies().draining.iter().filter(is_busy);
-        busy.filter_map(|&node| self.state.node(node).deadline).reduce(f64::min)
+    pub(super) fn next_drain_deadline(&self) -> Option<Time> {
+        let draining = self.state.aggregates().draining.iter();
+        draining
+            .filter(|&&node| active_on(self.state, node).next().is_some())
+            .filter_map(|&node| self.state.node(node).drain_deadline)
+            .min()
     }
 
-    fn clear(&mut self, node: NodeId) {
-        let active = self.state.allocations_on(node).filter(|a| a.status.is_active());
-        for (id, copy) in active.map(|a| (a.id, a.copy())).collect::<Vec<_>>() {
-            match copy.filter(|copy| self.state.job(copy.job).spec.gang) {
-                Some(copy) => self.state.break_gang(copy.job),
-                None => self.stop(id, Reason::Drained),
+    fn stop_all_on(&mut self, node: NodeId) {
+        let active: Vec<_> = active_on(self.state, node)
+            .map(|allocation| (allocation.id, allocation.job()))
+            .collect();
+        for (id, job) in active {
+            match job.filter(|&job| self.state.job(job).spec.gang) {
+                Some(gang) => self.state.break_gang(gang),
+                None => self.stop(id, AllocationReason::Drained),
             }
         }
     }
+}
+
+fn active_on(state: &State, node: NodeId) -> impl Iterator<Item = &Allocation> {
+    state
+        .allocations_on(node)
+        .filter(|allocation| allocation.status.is_active())
 }

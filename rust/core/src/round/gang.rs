@@ -1,108 +1,155 @@
-//! Seats a whole gang, or none of it.
+//! Gang scheduling: places all of a job's waiting replicas, or none.
 
 use super::Round;
-use super::seat::Seating;
+use super::placement::PlacementOptions;
 use crate::forecast::largest_first;
-use crate::model::{AllocationId, Result};
-use crate::place::{Terms, count_copies, held_nodes};
-use crate::preempt::Preemptor;
+use crate::model::{AllocationId, ReplicaIndex, Result};
+use crate::preemption::Preemptor;
 use crate::queue::placeable;
-use crate::state::{CountRuleKind, Reason, Room, Status, ValueId, When};
+use crate::rules::{CapacityView, Topology, count_replicas};
+use crate::state::{AllocationReason, DomainId, Status, When};
 
-/// How many values of a `same_property` a gang tries in one round.
-const MAX_ANCHORS: usize = 8;
-/// So many nodes' room can be counted in the time that it takes to place a member and undo that.
+/// How many domains of a `same_property` a gang tries in one round.
+const MAX_DOMAINS: usize = 8;
+/// So many nodes' capacity can be counted in the time that it takes to place a member and undo that.
 const MEMBER_COST: usize = 16;
 
 impl Round<'_, '_> {
-    /// Places all of a gang's open seats, or changes nothing. The lane of `terms` is not used.
-    pub(super) fn seat_gang(&mut self, terms: &Seating, reason: Reason) -> Result<bool> {
-        let peaceful = Seating { claim: None, ..terms.clone() };
-        let may_preempt = self.may_preempt(terms);
-        for mut terms in std::iter::once(peaceful).chain(may_preempt.then(|| terms.clone())) {
-            while terms.spent_anchors.len() < MAX_ANCHORS {
-                let (start, first) =
-                    (self.state.savepoint(), self.state.facts().allocations.next_id());
-                let mark = self.preemptor.as_ref().map(Preemptor::mark);
-                if self.seat_members(&terms, reason)? {
-                    self.start_together(first);
-                    return Ok(true);
+    /// Returns false, having changed nothing, if some member has no place.
+    ///
+    /// `options` apply to every group of their job.
+    pub(super) fn place_gang(
+        &mut self,
+        options: &PlacementOptions,
+        reason: AllocationReason,
+    ) -> Result<bool> {
+        let without_preemption = PlacementOptions {
+            claimant: None,
+            ..options.clone()
+        };
+        Ok(self.place_gang_in_some_domain(without_preemption, reason)?
+            || (self.may_preempt(options)
+                && self.place_gang_in_some_domain(options.clone(), reason)?))
+    }
+
+    fn place_gang_in_some_domain(
+        &mut self,
+        mut options: PlacementOptions,
+        reason: AllocationReason,
+    ) -> Result<bool> {
+        while options.tried_domains.len() < MAX_DOMAINS {
+            let start = self.state.savepoint();
+            let budget = self.preemptor.as_ref().map(Preemptor::budget);
+            let first_member = self.state.next_allocation_id();
+            if self.place_members(&options, reason)? {
+                self.start_together(first_member);
+                return Ok(true);
+            }
+            let domain = self.domain_fixed_by(first_member);
+            self.state.roll_back(start);
+            if let (Some(preemptor), Some(budget)) = (&mut self.preemptor, budget) {
+                preemptor.roll_back(budget);
+            }
+            match domain {
+                Some(domain) if !options.tried_domains.contains(&domain) => {
+                    options.tried_domains.push(domain)
                 }
-                let anchor = self.anchor_of(first);
-                self.state.roll_back(start);
-                self.preemptor.iter_mut().zip(mark).for_each(|(p, mark)| p.roll_back(mark));
-                match anchor.filter(|anchor| !terms.spent_anchors.contains(anchor)) {
-                    Some(anchor) => terms.spent_anchors.push(anchor),
-                    None => break,
-                }
+                _ => break,
             }
         }
         Ok(false)
     }
 
-    fn may_preempt(&self, seating: &Seating) -> bool {
-        seating.claim.is_some() && self.preemptor.is_some()
+    fn may_preempt(&self, options: &PlacementOptions) -> bool {
+        options.claimant.is_some() && self.preemptor.is_some()
     }
 
-    fn seat_members(&mut self, terms: &Seating, reason: Reason) -> Result<bool> {
-        let (id, lanes) = (terms.job, largest_first(self.state, terms.job).into_iter());
-        let lanes: Vec<_> = lanes.map(|lane| (lane, placeable(self.state, id, lane))).collect();
-        for &(lane, copies) in &lanes {
-            let seating = Seating { lane, prefer: self.seating(id, lane).prefer, ..terms.clone() };
-            let mut seat = 0;
-            let count_at = self.members_worth_a_count(&seating);
-            for placed in 0..copies {
-                self.beat()?;
-                if Some(placed) == count_at && !self.may_have_room(&seating, copies - placed) {
+    fn place_members(
+        &mut self,
+        options: &PlacementOptions,
+        reason: AllocationReason,
+    ) -> Result<bool> {
+        let groups = largest_first(self.state, options.group.job).into_iter();
+        let groups: Vec<_> = groups
+            .map(|group| (group, placeable(self.state, group)))
+            .collect();
+        for &(group, members) in &groups {
+            let options = PlacementOptions {
+                group,
+                prefer: self.state.preferred_nodes(group),
+                ..options.clone()
+            };
+            let count_after = self.members_worth_a_count(&options);
+            let mut index = ReplicaIndex::MIN;
+            for placed in 0..members {
+                self.check_interrupt()?;
+                if Some(placed) == count_after
+                    && !self.may_have_capacity(&options, members - placed)
+                {
                     return Ok(false);
                 }
-                seat = self.state.roster(id, lane).next_vacancy(seat);
-                if self.seat(&seating, seat, reason).is_none() {
+                index = self.state.group_status(group).next_unfilled(index);
+                if !self.place_replica(&options, index, reason) {
                     return Ok(false);
                 }
             }
         }
-        Ok(lanes.iter().any(|&(_, copies)| copies > 0))
+        Ok(groups.iter().any(|&(_, members)| members > 0))
     }
 
-    /// After how many members placing them has cost what counting the room for the rest would.
-    fn members_worth_a_count(&self, seating: &Seating) -> Option<u32> {
-        let held = if seating.may_take_held { held_nodes(self.state).count() } else { 0 };
-        let members = 1 + self.state.facts().nodes.len() / (MEMBER_COST + held);
-        (!self.may_preempt(seating) && self.placer.tuning().indexes).then_some(members as u32)
+    /// After how many members placing them has cost what counting the capacity for the rest would.
+    fn members_worth_a_count(&self, options: &PlacementOptions) -> Option<u32> {
+        if self.may_preempt(options) || !self.placer.tuning().indexes {
+            return None;
+        }
+        let reserved = if options.may_use_reservation {
+            self.state.reserved_nodes().count()
+        } else {
+            0
+        };
+        Some(1 + (self.state.stored().nodes.len() / (MEMBER_COST + reserved)) as u32)
     }
 
-    /// False only if so many more copies cannot fit, whatever their limits.
-    fn may_have_room(&mut self, seating: &Seating, copies: u32) -> bool {
-        let demand = &self.state.job(seating.job).group(seating.lane).demand;
-        let query = self.placer.query(self.state, demand);
-        let room = Room { when: When::AfterExits, ignores_hold: seating.may_take_held };
-        count_copies(query, &Terms::default(), query.eligible.iter(), room, copies) == copies
+    /// False only if so many more members cannot fit, whatever their count limits.
+    fn may_have_capacity(&mut self, options: &PlacementOptions, members: u32) -> bool {
+        let query = self
+            .placer
+            .query(self.state, self.state.demand(options.group));
+        let view = CapacityView {
+            when: When::AfterExits,
+            includes_reserved: options.may_use_reservation,
+        };
+        count_replicas(
+            query,
+            &Topology::default(),
+            query.eligible.iter(),
+            view,
+            members,
+        ) == members
     }
 
     /// If any member from `first` on must wait for an exit, then they all do.
     fn start_together(&mut self, first: AllocationId) {
-        let members = (first.0..self.state.facts().allocations.next_id().0).map(AllocationId);
-        let mut after: Vec<_> = members
-            .clone()
-            .flat_map(|id| &self.state.allocation(id).details().after)
-            .copied()
-            .collect();
+        let mut after = Vec::new();
+        for id in self.placed_since(first) {
+            after.extend(&self.state.allocation(id).details().after);
+        }
+        if after.is_empty() {
+            return;
+        }
         after.sort_unstable();
         after.dedup();
-        for id in members.filter(|_| !after.is_empty()) {
+        for id in self.placed_since(first) {
             self.state.edit_allocation(id, |member| {
                 member.status = Status::Pending;
-                member.details.get_or_insert_default().after.clone_from(&after);
+                member.details_mut().after.clone_from(&after);
             });
         }
     }
 
-    /// The value of its `same_property` to which a gang's first member, if placed, tied it.
-    fn anchor_of(&self, first: AllocationId) -> Option<ValueId> {
-        let member = self.state.facts().allocations.get(first)?;
-        let terms = Terms::new(self.state, member.copy().map(|copy| (copy.job, copy.lane)), &[]);
-        let mut same = terms.each.iter().filter(|term| *term.rule == CountRuleKind::Same);
-        same.next().filter(|_| same.next().is_none())?.key(member.node)
+    /// The domain of its `same_property` to which a gang's first member, if placed, tied it.
+    fn domain_fixed_by(&self, first_member: AllocationId) -> Option<DomainId> {
+        let member = self.state.stored().allocations.get(first_member)?;
+        Topology::new(self.state, Some(member.replica()?.group_ref())).fixed_domain(member.node)
     }
 }

@@ -1,77 +1,73 @@
-//! Spares victims that the rest of the round made unnecessary.
+//! Reprieves victims that the rest of the round made unnecessary.
 //!
-//! Each decision takes no more than it needs, but a later one may free so much on the same node
+//! Each preemption takes no more than it needs, but a later one may free so much on the same node
 //! that an earlier victim fits again. Nobody has been told yet, so it simply stays.
 
 use super::Round;
-use crate::model::WHOLE_DEVICE;
-use crate::place::Terms;
-use crate::state::{Allocation, Effect, Phase, Reason, Room, Status, When};
+use crate::model::{AllocationId, NodeId};
+use crate::rules::{Topology, can_keep_its_place};
+use crate::state::{Allocation, AllocationReason, Effect, Phase, ReplicaOrigin, Status};
 
 impl Round<'_, '_> {
-    pub(super) fn reprieve(&mut self) {
-        let evicted = self.preemptor.as_mut().map(|p| std::mem::take(&mut p.evicted));
+    pub(super) fn reprieve_victims(&mut self) {
+        let Some(preemptor) = &mut self.preemptor else {
+            return;
+        };
         // The later a victim was taken, the lower its DRU.
-        for members in evicted.into_iter().flatten().rev() {
+        for allocations in std::mem::take(&mut preemptor.evicted).into_iter().rev() {
             let start = self.state.savepoint();
-            if !members.into_iter().all(|member| self.reinstate(member)) {
-                self.state.roll_back(start);
+            // A gang comes back whole or not at all.
+            for allocation in allocations {
+                if !self.may_stay(&allocation) {
+                    self.state.roll_back(start);
+                    break;
+                }
+                self.reinstate(allocation);
             }
         }
     }
 
     /// `former` is the allocation as it was before its eviction.
-    fn reinstate(&mut self, former: Allocation) -> bool {
-        let (id, node, copy) = (former.id, former.node, former.copy());
-        let active = &self.state.tallies().accounts[former.account.index()].active;
-        let group = copy.map(|copy| (copy.job, copy.lane));
-        let Allocation { status, reason, .. } = *self.state.allocation(id);
-        let may_stay = (status, reason) == (Status::Stopping, Reason::Preempted)
-            && self.has_its_room(&former)
-            && self.standings[former.account]
-                .over_quota(active, |r| former.ask.get(r).into())
-                .is_none()
-            && Terms::new(self.state, group, &[]).extra(node).is_some();
-        if !may_stay {
-            return false;
-        }
-        copy.inspect(|copy| self.state.edit_seat(copy.place(), |seat| seat.phase = Phase::Open));
-        self.state.apply(Effect::Allocation(id, Some(Box::new(former))));
+    fn may_stay(&self, former: &Allocation) -> bool {
+        let current = self.state.allocation(former.id);
+        let group = former.replica().map(ReplicaOrigin::group_ref);
+        current.status == Status::Stopping
+            && current.reason == AllocationReason::Preempted
+            && can_keep_its_place(self.state, former)
+            && self.policies[former.account]
+                .is_within_quota(self.state.active_total(former.account), &former.ask)
+            && Topology::new(self.state, group).allows(former.node)
+    }
 
-        let leaving = self.state.allocations_on(node).filter(|a| a.status == Status::Stopping);
-        let leaving: Vec<_> = leaving.map(|allocation| allocation.id).collect();
-        for heir in self.state.heirs_of(id).collect::<Vec<_>>() {
-            self.state.edit_allocation(heir, |heir| {
-                let after = &mut heir.details.get_or_insert_default().after;
-                after.retain(|other| *other != id && !leaving.contains(other));
-                after.extend(&leaving);
+    fn reinstate(&mut self, former: Allocation) {
+        let Allocation { id, node, .. } = former;
+        if let Some(origin) = former.replica() {
+            self.state.edit_replica(origin.replica_ref(), |replica| {
+                replica.phase = Phase::Schedulable
+            });
+        }
+        self.state
+            .apply(Effect::Allocation(id, Some(Box::new(former))));
+        self.redirect_dependents(id, node);
+    }
+
+    /// Those that waited for a reprieved victim now wait for all that is still stopping on its node.
+    fn redirect_dependents(&mut self, reprieved: AllocationId, node: NodeId) {
+        let stopping = self
+            .state
+            .allocations_on(node)
+            .filter(|other| other.status == Status::Stopping);
+        let stopping: Vec<_> = stopping.map(|other| other.id).collect();
+        for id in self.state.dependents_of(reprieved).collect::<Vec<_>>() {
+            self.state.edit_allocation(id, |dependent| {
+                let after = &mut dependent.details_mut().after;
+                after.retain(|other| *other != reprieved && !stopping.contains(other));
+                after.extend(&stopping);
                 after.sort_unstable();
                 if after.is_empty() {
-                    heir.status = Status::Running;
+                    dependent.status = Status::Running;
                 }
             });
         }
-        true
-    }
-
-    /// Whether nobody has been promised its amounts, its devices or its ports.
-    fn has_its_room(&self, victim: &Allocation) -> bool {
-        let (load, details) = (self.state.load(victim.node), victim.details());
-        let tracks = self.state.facts().tracks(victim.id);
-        let has_amounts = victim.ask.iter().all(|(resource, request)| {
-            let charge = load.charge(&victim.ask, resource, request, tracks);
-            load.room(resource, Room::AFTER_EXITS) >= charge.max(request.into())
-        });
-        let has_devices = details.devices.iter().map(|&index| usize::from(index)).all(|index| {
-            let kind = load.devices[index].kind;
-            let share = i64::from(victim.ask.get(kind).min(WHOLE_DEVICE));
-            load.free_devices(kind, When::AfterExits, None)
-                .any(|(at, free)| at == index && free >= share)
-        });
-        let has_ports = details.ports.iter().all(|port| {
-            let taken = load.ports[&(port.network.clone(), port.number)];
-            taken.all == taken.leaving
-        });
-        has_amounts && has_devices && has_ports
     }
 }

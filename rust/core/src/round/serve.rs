@@ -1,224 +1,284 @@
-//! Serves one pool's queue: work within its guarantee, then the holder, then all by rising DRU.
+//! Serves one pool's queue: work within its guarantee, then the job that has been blocked longest,
+//! then all by rising DRU.
 
 use std::cmp::Reverse;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
 use super::Round;
-use super::seat::Seating;
-use crate::fair::Prices;
-use crate::model::{AccountId, PoolId, Result, Totals};
-use crate::preempt::Claim;
-use crate::queue::Head;
-use crate::state::{Rank, Reason};
+use super::placement::PlacementOptions;
+use crate::fair::{Claimant, Prices};
+use crate::model::{AccountId, PoolId, ReplicaIndex, Result, Time, Totals};
+use crate::queue::{QueueOrder, QueuedWork};
+use crate::state::{AllocationReason, Rank};
 
-/// How far the round has come in one user's order.
-pub(super) struct Turn<'a> {
-    head: Head,
-    /// The cumulative request of the next copy.
-    sum: Totals,
-    claim: Claim,
+/// How far the round has come in one user's waiting work.
+pub(super) struct QueueCursor<'a> {
+    work: QueuedWork,
+    /// The cumulative request of the next replica.
+    cumulative: Totals,
+    claimant: Claimant,
     /// Made when the entry is first tried, which most never are.
-    seating: Option<Seating<'a>>,
-    next_seat: u32,
+    options: Option<PlacementOptions<'a>>,
+    next_index: ReplicaIndex,
     /// Cleared once preemption is known to be of no use to this user.
     may_preempt: bool,
 }
 
-/// The least goes first.
-type Order = Reverse<(bool, u64, Rank, usize)>;
-
 #[derive(PartialEq)]
-pub(super) enum Step {
-    /// A copy was placed, and the entry has more.
+pub(super) enum Attempt {
+    /// A replica was placed, and the entry has more.
     Placed,
     Finished,
     Blocked,
     OverQuota,
 }
 
-impl Turn<'_> {
-    fn order(&self, at: usize) -> Order {
-        Reverse((!self.claim.is_guaranteed, self.claim.dru.to_bits(), self.head.rank, at))
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    Guaranteed,
+    All,
+}
+
+#[derive(PartialEq)]
+enum PassEnd {
+    Completed,
+    /// At blocked work that nothing may overtake.
+    Stopped,
 }
 
 impl Round<'_, '_> {
     pub(super) fn serve(&mut self, pool: PoolId) -> Result<()> {
         self.sync_queue();
         if self.queue.contenders(pool).next().is_none() {
-            self.set_hold(pool, None);
+            self.set_reservation(pool, None);
             return Ok(());
         }
         let prices = Prices::of(self.state, pool);
         if let Some(preemptor) = &mut self.preemptor {
-            preemptor.begin_pool(self.state, self.standings, pool);
+            preemptor.begin_pool(self.state, self.policies, pool);
         }
-        self.queue.shapes.unblock_all();
-        if self.pass(pool, &prices, true)? {
-            self.serve_holder(pool, &prices)?;
-            self.queue.shapes.unblock_all();
-            self.pass(pool, &prices, false)?;
+        if self.run_pass(pool, &prices, Pass::Guaranteed)? == PassEnd::Completed {
+            self.serve_longest_blocked(pool, &prices)?;
+            self.run_pass(pool, &prices, Pass::All)?;
         }
         self.sync_queue();
-        self.wind_clocks(pool);
+        self.update_blocked_since(pool);
         Ok(())
     }
 
-    /// Returns false if it stopped at blocked work that nothing may overtake.
-    fn pass(&mut self, pool: PoolId, prices: &Prices, only_guaranteed: bool) -> Result<bool> {
+    /// Merges the users' queues with a heap, so that each replica goes in its own [`QueueOrder`].
+    fn run_pass(&mut self, pool: PoolId, prices: &Prices, pass: Pass) -> Result<PassEnd> {
+        self.queue.shapes.unblock_all();
         self.sync_queue();
-        let accounts = self.queue.contenders(pool);
-        let accounts =
-            accounts.filter(|&id| !only_guaranteed || self.standings[id].guarantee.is_some());
-        let may_preempt = self.preemptor.is_some();
-        let mut turns: Vec<_> =
-            accounts.filter_map(|id| self.next_turn(id, None, prices, may_preempt)).collect();
-        let mut heap: BinaryHeap<_> =
-            turns.iter().enumerate().map(|(at, turn)| turn.order(at)).collect();
-        while let (users, Some(mut top)) = (heap.len(), heap.peek_mut()) {
-            let Reverse((.., at)) = *top;
-            self.beat()?;
-            let turn = &mut turns[at];
-            if only_guaranteed && !turn.claim.is_guaranteed {
+        let mut cursors: Vec<_> = self
+            .queue
+            .contenders(pool)
+            .filter(|&account| pass == Pass::All || self.policies[account].guarantee.is_some())
+            .filter_map(|account| self.next_cursor(account, None, prices, self.preemptor.is_some()))
+            .collect();
+        let heap_entry = |cursor: &QueueCursor, position: usize| {
+            Reverse((QueueOrder::of(&cursor.claimant), position))
+        };
+        let mut heap: BinaryHeap<_> = cursors
+            .iter()
+            .enumerate()
+            .map(|(position, cursor)| heap_entry(cursor, position))
+            .collect();
+        loop {
+            let is_uncontended = heap.len() == 1 && pass == Pass::All;
+            let Some(mut first) = heap.peek_mut() else {
+                break;
+            };
+            let Reverse((_, position)) = *first;
+            let cursor = &mut cursors[position];
+            self.check_interrupt()?;
+            if pass == Pass::Guaranteed && !cursor.claimant.is_guaranteed {
                 break;
             }
-            let mut step = self.step(turn, prices)?;
-            if step == Step::Placed && users == 1 && !only_guaranteed && !turn.may_preempt {
-                step = self.seat_unrivalled(turn, prices)?;
+            let mut attempt = self.attempt_unless_blocked(cursor, prices)?;
+            if attempt == Attempt::Placed && is_uncontended && !cursor.may_preempt {
+                attempt = self.place_uncontended(cursor, prices)?;
             }
-            match step {
-                Step::Placed => {
-                    *top = turn.order(at);
+            if attempt == Attempt::Blocked && !self.state.stored().config.fair_share.overtake {
+                return Ok(PassEnd::Stopped);
+            }
+            if attempt != Attempt::Placed {
+                self.sync_queue();
+                let account = cursor.claimant.account;
+                let Some(next) =
+                    self.next_cursor(account, Some(cursor.work.rank), prices, cursor.may_preempt)
+                else {
+                    PeekMut::pop(first);
                     continue;
-                }
-                Step::Blocked if !self.state.facts().config.fair_share.overtake => {
-                    return Ok(false);
-                }
-                _ => self.sync_queue(),
+                };
+                *cursor = next;
             }
-            match self.next_turn(turn.claim.account, Some(turn.head.rank), prices, turn.may_preempt)
-            {
-                Some(next) => (*top, *turn) = (next.order(at), next),
-                None => _ = PeekMut::pop(top),
-            }
+            *first = heap_entry(cursor, position);
         }
-        Ok(true)
+        Ok(PassEnd::Completed)
     }
 
-    fn next_turn<'t>(
+    /// At an account's first head behind `after` that is worth trying.
+    fn next_cursor<'c>(
         &self,
         account: AccountId,
         after: Option<Rank>,
         prices: &Prices,
         may_preempt: bool,
-    ) -> Option<Turn<'t>> {
+    ) -> Option<QueueCursor<'c>> {
         let shapes = &self.queue.shapes;
         if !may_preempt && shapes.are_all_blocked(self.state.account(account).pool) {
             return None;
         }
-        // Only an eviction could bring its owner back under the quota.
-        let is_capped = |head| self.preemptor.is_none() && self.is_over_quota(head);
-        let mut heads = self.queue.heads(account, after);
-        let head = heads
-            .find(|&head| (may_preempt || !shapes.is_blocked(head.shape)) && !is_capped(head))?;
-        Some(Turn { may_preempt, ..self.turn_of(head, prices) })
+        let work = self.queue.heads(account, after).find(|&work| {
+            let may_fit = may_preempt || !shapes.is_blocked(work.shape);
+            // Only an eviction could bring its owner back under the quota.
+            may_fit && (self.preemptor.is_some() || !self.is_over_quota(work))
+        })?;
+        Some(QueueCursor {
+            may_preempt,
+            ..self.cursor_at(work, prices)
+        })
     }
 
-    pub(super) fn turn_of<'t>(&self, head: Head, prices: &Prices) -> Turn<'t> {
-        let sum = self.queue.sum_through(self.state, head);
-        let standing = &self.standings[self.state.job(head.job).account];
-        let claim = Claim::new(self.state, head.job, head.rank, &sum, standing, prices);
-        Turn { head, sum, claim, seating: None, next_seat: 0, may_preempt: true }
+    pub(super) fn cursor_at<'c>(&self, work: QueuedWork, prices: &Prices) -> QueueCursor<'c> {
+        let cumulative = self
+            .queue
+            .cumulative_request(self.state, work.job, work.rank);
+        let policy = &self.policies[self.state.job(work.job).account];
+        QueueCursor {
+            work,
+            claimant: Claimant::new(self.state, work.job, work.rank, &cumulative, policy, prices),
+            cumulative,
+            options: None,
+            next_index: ReplicaIndex::MIN,
+            may_preempt: true,
+        }
     }
 
-    /// Tries an entry's next copy, or its whole gang.
-    fn step<'t>(&mut self, turn: &mut Turn<'t>, prices: &'t Prices) -> Result<Step> {
-        // Since its turn was noted, the job may have lost copies and been filed again.
-        let Some(shape) = self.queue.shape_at(turn.head.job, turn.head.rank) else {
-            return Ok(Step::Finished);
+    /// As [`Self::attempt`], unless the quota or an earlier failure of its shape rules that out.
+    fn attempt_unless_blocked<'c>(
+        &mut self,
+        cursor: &mut QueueCursor<'c>,
+        prices: &'c Prices,
+    ) -> Result<Attempt> {
+        // Since the cursor was made, the job may have lost replicas and been queued again.
+        let Some(shape) = self.queue.shape_at(cursor.work.job, cursor.work.rank) else {
+            return Ok(Attempt::Finished);
         };
-        turn.head.shape = shape;
-        turn.may_preempt &=
-            self.preemptor.as_ref().is_some_and(|p| p.could_help(self.state, &turn.claim));
-        if self.is_over_quota(turn.head) {
-            return Ok(Step::OverQuota);
+        cursor.work.shape = shape;
+        cursor.may_preempt &= self
+            .preemptor
+            .as_ref()
+            .is_some_and(|preemptor| preemptor.could_help(self.state, &cursor.claimant));
+        if self.is_over_quota(cursor.work) {
+            return Ok(Attempt::OverQuota);
         }
-        if self.queue.shapes.is_blocked(shape) && !turn.may_preempt {
-            return Ok(Step::Blocked);
+        if self.queue.shapes.is_blocked(shape) && !cursor.may_preempt {
+            return Ok(Attempt::Blocked);
         }
-        let step = self.attempt(turn, prices, None)?;
-        if step == Step::Blocked {
+        let attempt = self.attempt(cursor, prices, None)?;
+        if attempt == Attempt::Blocked {
             self.queue.shapes.block(shape);
         }
-        Ok(step)
+        Ok(attempt)
     }
 
-    /// `shielded_until` is given for the holder.
-    pub(super) fn attempt<'t>(
+    /// Tries an entry's next replica, or its whole gang.
+    pub(super) fn attempt<'c>(
         &mut self,
-        turn: &mut Turn<'t>,
-        prices: &'t Prices,
-        shielded_until: Option<f64>,
-    ) -> Result<Step> {
-        let (id, lane, claim) = (turn.head.job, turn.head.rank.lane, turn.claim);
-        let seating = turn.seating.get_or_insert_with(|| self.seating(id, lane));
-        seating.claim = turn.may_preempt.then_some((claim, prices));
-        seating.shielded_until = shielded_until;
-        seating.may_take_held = self.may_take_held(&claim);
-        turn.next_seat = self.state.roster(id, lane).next_vacancy(turn.next_seat);
-        let is_placed = match claim.is_gang {
-            true => self.seat_gang(seating, Reason::Placed)?,
-            false => self.seat(seating, turn.next_seat, Reason::Placed).is_some(),
+        cursor: &mut QueueCursor<'c>,
+        prices: &'c Prices,
+        exempt_until: Option<Time>,
+    ) -> Result<Attempt> {
+        let group = cursor.work.group();
+        let claimant = cursor.claimant;
+        let options = cursor
+            .options
+            .get_or_insert_with(|| self.options_for(group));
+        options.claimant = cursor.may_preempt.then_some((claimant, prices));
+        options.exempt_until = exempt_until;
+        options.may_use_reservation = self.may_use_reservation(&claimant);
+        cursor.next_index = self
+            .state
+            .group_status(group)
+            .next_unfilled(cursor.next_index);
+        let is_placed = if claimant.is_gang {
+            self.place_gang(options, AllocationReason::Placed)?
+        } else {
+            self.place_replica(options, cursor.next_index, AllocationReason::Placed)
         };
         if !is_placed {
-            return Ok(Step::Blocked);
+            return Ok(Attempt::Blocked);
         }
-        self.stop_clock(claim.account, claim.rank.turn);
-        Ok(self.move_on(turn, 1, prices))
+        self.clear_blocked(claimant.account, claimant.rank.submit_seq);
+        Ok(self.advance(cursor, 1, prices))
     }
 
-    /// With nobody to take turns with or to evict, further copies go on the terms of the last.
+    /// With no other user waiting and nothing to evict, further replicas need no DRU of their own.
     ///
-    /// It leaves the first that fails to [`Self::step`], which finds out why.
-    fn seat_unrivalled(&mut self, turn: &mut Turn, prices: &Prices) -> Result<Step> {
-        let seating = turn.seating.as_ref().expect("a copy has been placed");
-        let (id, lane) = (seating.job, seating.lane);
-        let pool = self.state.account(turn.claim.account).pool;
-        // Who may take held room depends on each copy's own claim.
-        if self.hold(pool).is_some() || !self.placer.tuning().indexes {
-            return Ok(Step::Placed);
+    /// It leaves the first that fails to [`Self::attempt_unless_blocked`], which finds out why.
+    fn place_uncontended(&mut self, cursor: &mut QueueCursor, prices: &Prices) -> Result<Attempt> {
+        let options = cursor.options.as_ref().expect("a replica has been placed");
+        let group = options.group;
+        // Whether a replica may use a reservation depends on whether it is itself guaranteed.
+        if self
+            .state
+            .reservation(self.state.pool_of(group.job))
+            .is_some()
+            || !self.placer.tuning().indexes
+        {
+            return Ok(Attempt::Placed);
         }
-        let (wanted, mut placed) = (self.state.job(id).wanted(lane), 0);
+        let wanted = self.state.job(group.job).wanted(group.group);
+        let mut placed = 0;
         loop {
-            self.beat()?;
-            turn.next_seat = self.state.roster(id, lane).next_vacancy(turn.next_seat);
-            if turn.next_seat >= wanted
-                || self.seat(seating, turn.next_seat, Reason::Placed).is_none()
+            self.check_interrupt()?;
+            cursor.next_index = self
+                .state
+                .group_status(group)
+                .next_unfilled(cursor.next_index);
+            if cursor.next_index.0 >= wanted
+                || !self.place_replica(options, cursor.next_index, AllocationReason::Placed)
             {
-                return Ok(self.move_on(turn, placed, prices));
+                return Ok(self.advance(cursor, placed, prices));
             }
             placed += 1;
         }
     }
 
-    /// Makes a turn that of its entry's next copy, if there is one.
-    fn move_on(&self, turn: &mut Turn, placed: i64, prices: &Prices) -> Step {
-        let (state, Claim { job: id, rank, account, is_gang, .. }) = (&*self.state, turn.claim);
-        let (job, roster) = (state.job(id), state.roster(id, rank.lane));
-        if is_gang || roster.next_vacancy(turn.next_seat) >= job.wanted(rank.lane) {
-            return Step::Finished;
+    /// Moves a cursor past the replicas that were `placed`, to its entry's next if there is one.
+    fn advance(&self, cursor: &mut QueueCursor, placed: i64, prices: &Prices) -> Attempt {
+        let Claimant {
+            job: id,
+            rank,
+            account,
+            is_gang,
+            ..
+        } = cursor.claimant;
+        let job = self.state.job(id);
+        let next_index = self
+            .state
+            .group_status(cursor.work.group())
+            .next_unfilled(cursor.next_index);
+        if is_gang || !job.wants(rank.group, next_index) {
+            return Attempt::Finished;
         }
-        turn.sum.add_ask(&job.group(rank.lane).demand.ask, placed);
-        turn.claim = Claim::new(state, id, rank, &turn.sum, &self.standings[account], prices);
-        Step::Placed
+        cursor
+            .cumulative
+            .add_ask(&job.compiled(rank.group).demand.ask, placed);
+        cursor.claimant = Claimant::new(
+            self.state,
+            id,
+            rank,
+            &cursor.cumulative,
+            &self.policies[account],
+            prices,
+        );
+        Attempt::Placed
     }
 
-    pub(super) fn is_over_quota(&self, head: Head) -> bool {
-        let account = self.state.job(head.job).account;
-        let (active, request) = (
-            &self.state.tallies().accounts[account.index()].active,
-            &self.queue.shapes[head.shape].request,
-        );
-        self.standings[account].over_quota(active, |resource| request.get(resource)).is_some()
+    pub(super) fn is_over_quota(&self, work: QueuedWork) -> bool {
+        self.queue.is_over_quota(self.state, self.policies, work)
     }
 }

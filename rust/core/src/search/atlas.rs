@@ -9,7 +9,7 @@ use super::seeker::{Seeker, Sink};
 use super::table::{Stamp, Table};
 use super::tree::Tree;
 use crate::model::NodeId;
-use crate::score::Key;
+use crate::rules::NodeScore;
 
 /// What a new tree costs per node, where scoring a block costs 1.
 const DRAWING_COST: usize = 4;
@@ -45,7 +45,13 @@ impl Atlas {
         }
         // The boxes know only CPU and memory. If something else binds, give up in good time.
         let budget = scan_cost + LANES;
-        let mut descent = Descent { tree, seeker, as_of: *as_of, in_vain: 0, budget };
+        let mut descent = Descent {
+            tree,
+            seeker,
+            as_of: *as_of,
+            in_vain: 0,
+            budget,
+        };
         let finished = descent.visit(tree.tiers.len() - 1, 0, sink);
         self.waste += age(table, *as_of) / LANES + descent.in_vain / 2;
         if !finished {
@@ -95,8 +101,10 @@ impl Descent<'_, '_> {
         let (seeker, shelf) = (self.seeker, &self.tree.tiers[tier].shelves[at]);
         let mut bounds = [0; LANES];
         let floor = seeker.floor(sink.bar(), NodeId(0));
-        let mut open = shelf.boxes.bound(seeker.level, &seeker.probe, floor, &mut bounds);
-        let promise = |&lane: &usize| Key::new(bounds[lane], shelf.boxes.first_node(lane));
+        let mut open = shelf
+            .boxes
+            .bound(seeker.level, &seeker.probe, floor, &mut bounds);
+        let promise = |&lane: &usize| NodeScore::new(bounds[lane], shelf.boxes.first_node(lane));
         while let Some(lane) = lanes_of(open).max_by_key(promise) {
             if bounds[lane] < seeker.floor(sink.bar(), shelf.boxes.first_node(lane)) {
                 break;
@@ -110,7 +118,9 @@ impl Descent<'_, '_> {
                 return false;
             }
             open &= !(1 << lane);
-            open &= seeker.level.at_least(&bounds, seeker.floor(sink.bar(), NodeId(0)));
+            open &= seeker
+                .level
+                .at_least(&bounds, seeker.floor(sink.bar(), NodeId(0)));
         }
         true
     }

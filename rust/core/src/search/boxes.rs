@@ -4,9 +4,9 @@ use std::array::from_fn;
 
 use pulp::{Simd, WithSimd};
 
-use super::kernel::{Block, LANES, Lanes, Level, Mask, PerLane, Probe, Sift};
+use super::kernel::{Block, LANES, Lanes, Mask, PerLane, Probe, Sift, SimdLevel};
 use crate::model::NodeId;
-use crate::score::UNFIT;
+use crate::rules::UNFIT;
 
 // A box's sides. The first three come in pairs, for CPU and for memory. None is ever negative, so
 // those that are floats can be kept and compared as their bits.
@@ -37,17 +37,23 @@ pub struct Boxes {
 
 impl Extent {
     /// The box around a block's open rows.
-    pub fn of_rows(rows: &Block, nodes: &Lanes<NodeId>, level: Level) -> Self {
+    pub fn of_rows(rows: &Block, nodes: &Lanes<NodeId>, level: SimdLevel) -> Self {
         level.run(AroundRows { rows, nodes })
     }
 }
 
 impl Boxes {
-    pub const EMPTY: Self = Self { least: [[i32::MAX; LANES]; SIDES], most: [[-1; LANES]; SIDES] };
+    pub const EMPTY: Self = Self {
+        least: [[i32::MAX; LANES]; SIDES],
+        most: [[-1; LANES]; SIDES],
+    };
 
     pub fn get(&self, lane: usize) -> Extent {
         let least = from_fn(|side| self.least[side][lane]);
-        Extent { least, most: from_fn(|side| self.most[side][lane]) }
+        Extent {
+            least,
+            most: from_fn(|side| self.most[side][lane]),
+        }
     }
 
     pub fn set(&mut self, lane: usize, extent: Extent) {
@@ -58,7 +64,7 @@ impl Boxes {
     }
 
     /// The box around them all.
-    pub fn extent(&self, level: Level) -> Extent {
+    pub fn extent(&self, level: SimdLevel) -> Extent {
         level.run(self)
     }
 
@@ -67,11 +73,19 @@ impl Boxes {
     }
 
     /// Gives a score that no row in each box passes, and returns the boxes that reach `floor`.
-    pub fn bound(&self, level: Level, probe: &Probe, floor: i32, out: &mut Lanes<i32>) -> Mask {
+    pub fn bound(&self, level: SimdLevel, probe: &Probe, floor: i32, out: &mut Lanes<i32>) -> Mask {
         let (boxes, probe) = (self, *probe);
         match probe.fit.packs() {
-            true => level.run(Sift { lanes: Bounds::<true> { boxes, probe }, floor, out }),
-            false => level.run(Sift { lanes: Bounds::<false> { boxes, probe }, floor, out }),
+            true => level.run(Sift {
+                lanes: Bounds::<true> { boxes, probe },
+                floor,
+                out,
+            }),
+            false => level.run(Sift {
+                lanes: Bounds::<false> { boxes, probe },
+                floor,
+                out,
+            }),
         }
     }
 }
@@ -89,13 +103,21 @@ impl<const PACKS: bool> Bounds<'_, PACKS> {
     #[inline(always)]
     fn left(&self, lane: usize, resource: usize, ask: i32) -> f32 {
         let Boxes { least, most } = self.boxes;
-        let (best, worst, slack) = if PACKS { (least, most, -SLACK) } else { (most, least, SLACK) };
+        let (best, worst, slack) = if PACKS {
+            (least, most, -SLACK)
+        } else {
+            (most, least, SLACK)
+        };
         let real = |side: &Lanes<i32>| f32::from_bits(side[lane] as u32);
         let room = best[ROOM + resource][lane].wrapping_sub(ask).max(0);
         let by_room = room as f32 * real(&best[SCALE + resource]);
         let by_free = real(&best[FREE + resource]) * (1.0 + slack)
             - ask as f32 * real(&worst[SCALE + resource]) * (1.0 - slack);
-        if (by_free > by_room) == PACKS { by_free } else { by_room }
+        if (by_free > by_room) == PACKS {
+            by_free
+        } else {
+            by_room
+        }
     }
 }
 
@@ -104,7 +126,11 @@ impl<const PACKS: bool> PerLane for Bounds<'_, PACKS> {
     fn value(&self, lane: usize) -> i32 {
         let (Probe { cpu, memory, fit }, most) = (self.probe, &self.boxes.most);
         let bound = fit.of_fractions(self.left(lane, 0, cpu), self.left(lane, 1, memory));
-        if (most[ROOM][lane] >= cpu) & (most[ROOM + 1][lane] >= memory) { bound } else { UNFIT }
+        if (most[ROOM][lane] >= cpu) & (most[ROOM + 1][lane] >= memory) {
+            bound
+        } else {
+            UNFIT
+        }
     }
 }
 
@@ -118,7 +144,10 @@ impl WithSimd for AroundRows<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) -> Extent {
-        let mut extent = Extent { least: [i32::MAX; SIDES], most: [-1; SIDES] };
+        let mut extent = Extent {
+            least: [i32::MAX; SIDES],
+            most: [-1; SIDES],
+        };
         for lane in 0..LANES {
             let row = self.rows.row(lane);
             let sides = [
@@ -147,7 +176,10 @@ impl WithSimd for &Boxes {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) -> Extent {
-        let mut extent = Extent { least: [i32::MAX; SIDES], most: [-1; SIDES] };
+        let mut extent = Extent {
+            least: [i32::MAX; SIDES],
+            most: [-1; SIDES],
+        };
         for side in 0..SIDES {
             for lane in 0..LANES {
                 extent.least[side] = extent.least[side].min(self.least[side][lane]);
@@ -163,12 +195,12 @@ mod tests {
     use super::super::kernel::Row;
     use super::*;
     use crate::model::Strategy;
-    use crate::score::{Fit, scale_of};
+    use crate::rules::{FitScorer, scale_of};
 
     #[test]
     fn no_row_scores_more_than_its_box() {
         let mut random = fastrand::Rng::with_seed(1);
-        for level in Level::available().into_iter().cycle().take(6000) {
+        for level in SimdLevel::available().into_iter().cycle().take(6000) {
             let (size, spread) = (1 << random.u32(0..31), 1 << random.u32(0..12));
             let fullness = [0.0, random.f64(), -1.0][random.usize(0..3)];
             let mut rows = Block::CLOSED;
@@ -177,13 +209,25 @@ mod tests {
                     let usable = (size - random.i64(0..spread)).max(0);
                     ((usable as f64 * (1.0 - fullness)) as i32, scale_of(usable))
                 });
-                rows.set(lane, Row { cpu, memory, cpu_scale, memory_scale });
+                rows.set(
+                    lane,
+                    Row {
+                        cpu,
+                        memory,
+                        cpu_scale,
+                        memory_scale,
+                    },
+                );
             }
             let mut boxes = Boxes::EMPTY;
             boxes.set(0, Extent::of_rows(&rows, &[NodeId(0); LANES], level));
             for strategy in [Strategy::Binpack, Strategy::Spread] {
                 let [cpu, memory] = from_fn(|_| random.i32(0..=size as i32) >> random.u32(0..8));
-                let probe = Probe { cpu, memory, fit: Fit::new(strategy) };
+                let probe = Probe {
+                    cpu,
+                    memory,
+                    fit: FitScorer::new(strategy),
+                };
                 let (mut scores, mut bounds) = ([0; LANES], [0; LANES]);
                 level.score(&rows, &probe, 0, &mut scores);
                 assert_eq!(boxes.bound(level, &probe, 0, &mut bounds) >> 1, 0);

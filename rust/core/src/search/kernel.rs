@@ -2,7 +2,7 @@
 
 use pulp::{Arch, Simd, WithSimd};
 
-use crate::score::Fit;
+use crate::rules::FitScorer;
 
 pub const LANES: usize = 32;
 /// One bit for each lane.
@@ -30,7 +30,12 @@ pub struct Row {
 
 impl Row {
     /// Nothing fits here.
-    pub const CLOSED: Self = Self { cpu: -1, memory: -1, cpu_scale: 0.0, memory_scale: 0.0 };
+    pub const CLOSED: Self = Self {
+        cpu: -1,
+        memory: -1,
+        cpu_scale: 0.0,
+        memory_scale: 0.0,
+    };
 
     #[inline(always)]
     pub fn is_open(&self) -> bool {
@@ -73,7 +78,7 @@ impl Block {
 pub struct Probe {
     pub cpu: i32,
     pub memory: i32,
-    pub fit: Fit,
+    pub fit: FitScorer,
 }
 
 impl Probe {
@@ -88,12 +93,12 @@ impl Probe {
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
-pub struct Level {
+pub struct SimdLevel {
     name: &'static str,
     arch: Arch,
 }
 
-impl Level {
+impl SimdLevel {
     /// Best first.
     pub fn available() -> Vec<Self> {
         let mut levels = Vec::new();
@@ -105,7 +110,10 @@ impl Level {
         #[cfg(target_arch = "aarch64")]
         levels.extend(pulp::aarch64::Neon::try_new().map(|simd| ("neon", Arch::Neon(simd))));
         levels.push(("portable", Arch::Scalar));
-        levels.into_iter().map(|(name, arch)| Self { name, arch }).collect()
+        levels
+            .into_iter()
+            .map(|(name, arch)| Self { name, arch })
+            .collect()
     }
 
     pub fn best() -> Self {
@@ -122,7 +130,14 @@ impl Level {
 
     /// Scores a block, and returns the lanes that reach `floor`, which must not be negative.
     pub fn score(self, block: &Block, probe: &Probe, floor: i32, scores: &mut Lanes<i32>) -> Mask {
-        self.run(Sift { lanes: Scores { block, probe: *probe }, floor, out: scores })
+        self.run(Sift {
+            lanes: Scores {
+                block,
+                probe: *probe,
+            },
+            floor,
+            out: scores,
+        })
     }
 
     /// The lanes that are at least `floor`.
@@ -207,29 +222,40 @@ pub fn lanes_of(mut mask: Mask) -> impl Iterator<Item = usize> {
 mod tests {
     use super::*;
     use crate::model::Strategy;
-    use crate::score::scale_of;
+    use crate::rules::scale_of;
 
     /// Pinned, so that another architecture must get the same bits too.
     #[test]
     fn every_level_gets_the_same_bits() {
-        for level in Level::available() {
+        for level in SimdLevel::available() {
             let (mut random, mut digest) = (fastrand::Rng::with_seed(1), crc32fast::Hasher::new());
             for strategy in [Strategy::Binpack, Strategy::Spread].repeat(500) {
                 let mut amount = || random.i32(0..i32::MAX) >> random.u32(0..31);
-                let probe = Probe { cpu: amount(), memory: amount(), fit: Fit::new(strategy) };
+                let probe = Probe {
+                    cpu: amount(),
+                    memory: amount(),
+                    fit: FitScorer::new(strategy),
+                };
                 let (mut block, mut scores) = (Block::CLOSED, [0; LANES]);
                 for lane in 0..LANES {
                     let [cpu_scale, memory_scale] = [(); 2].map(|()| scale_of(amount().into()));
                     block.set(
                         lane,
-                        Row { cpu: amount(), memory: amount(), cpu_scale, memory_scale },
+                        Row {
+                            cpu: amount(),
+                            memory: amount(),
+                            cpu_scale,
+                            memory_scale,
+                        },
                     );
                 }
                 let plain: Lanes<_> = std::array::from_fn(|lane| probe.score(block.row(lane)));
                 let reached = level.score(&block, &probe, 1 << 20, &mut scores);
                 assert_eq!(scores, plain);
                 assert!(lanes_of(reached).eq((0..LANES).filter(|&lane| plain[lane] >= 1 << 20)));
-                scores.iter().for_each(|score| digest.update(&score.to_le_bytes()));
+                scores
+                    .iter()
+                    .for_each(|score| digest.update(&score.to_le_bytes()));
             }
             assert_eq!(digest.finalize(), 4_232_862_592, "{}", level.name());
         }

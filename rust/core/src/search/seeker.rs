@@ -2,19 +2,19 @@
 
 use smallvec::SmallVec;
 
-use super::Query;
-use super::kernel::{LANES, Lanes, Level, Mask, Probe, lanes_of};
+use super::kernel::{LANES, Lanes, Mask, Probe, SimdLevel, lanes_of};
 use super::table::{Listing, Stamp, Table};
 use crate::model::{CPU, MEMORY, NodeId};
-use crate::score::{Key, NO_SCORE, UNFIT};
+use crate::rules::Query;
+use crate::rules::{NO_SCORE, NodeScore, UNFIT};
 
 const FEW_ROWS: usize = 2;
 
 /// Takes nodes that fit, and says which are no longer of interest.
 pub trait Sink {
     /// Only higher keys are offered.
-    fn bar(&self) -> Key;
-    fn offer(&mut self, key: Key);
+    fn bar(&self) -> NodeScore;
+    fn offer(&mut self, key: NodeScore);
     /// The search is about to begin again, so nodes may be offered a second time.
     fn restart(&mut self);
 }
@@ -24,7 +24,7 @@ type Column<'a> = &'a [Lanes<i32>];
 pub struct Seeker<'a> {
     pub query: Query<'a>,
     pub table: &'a Table,
-    pub level: Level,
+    pub level: SimdLevel,
     pub probe: Probe,
     /// The unscored columns that the ask needs, with its amounts.
     others: SmallVec<[(Column<'a>, i32); 4]>,
@@ -34,9 +34,15 @@ pub struct Seeker<'a> {
 
 impl<'a> Seeker<'a> {
     #[inline]
-    pub fn new(query: Query<'a>, table: &'a Table, level: Level) -> Self {
-        let (mut probe, mut others) =
-            (Probe { cpu: 0, memory: 0, fit: query.fit() }, SmallVec::new());
+    pub fn new(query: Query<'a>, table: &'a Table, level: SimdLevel) -> Self {
+        let (mut probe, mut others) = (
+            Probe {
+                cpu: 0,
+                memory: 0,
+                fit: query.fit_scorer(),
+            },
+            SmallVec::new(),
+        );
         let mut hopeless = false;
         for (resource, amount) in query.demand.ask.iter() {
             match resource {
@@ -48,12 +54,19 @@ impl<'a> Seeker<'a> {
                 },
             }
         }
-        Self { query, table, level, probe, others, hopeless }
+        Self {
+            query,
+            table,
+            level,
+            probe,
+            others,
+            hopeless,
+        }
     }
 
     /// The least fit with which a node from `first` on could pass `bar`.
-    pub fn floor(&self, bar: Key, first: NodeId) -> i32 {
-        let score = bar.score().saturating_sub(self.query.eligible.top_bonus);
+    pub fn floor(&self, bar: NodeScore, first: NodeId) -> i32 {
+        let score = bar.score().saturating_sub(self.query.eligible.max_affinity);
         score.saturating_add((first >= bar.node()).into()).max(0)
     }
 
@@ -75,7 +88,9 @@ impl<'a> Seeker<'a> {
         let mut blocks = vec![[0; LANES]; self.table.blocks.len()];
         for (at, scores) in blocks.iter_mut().enumerate() {
             let fitting = self.sift(at, 0, scores);
-            self.query.eligible.add_bonuses(NodeId::at(at * LANES), scores);
+            self.query
+                .eligible
+                .add_affinities(NodeId::at(at * LANES), scores);
             lanes_of(!fitting).for_each(|lane| scores[lane] = NO_SCORE);
         }
         blocks.into_flattened()
@@ -116,9 +131,12 @@ impl<'a> Seeker<'a> {
     ) -> usize {
         let (mut scores, mut in_vain) = ([0; LANES], 0);
         let floor = self.floor(sink.bar(), NodeId(0));
-        for lane in
-            lanes_of(lanes & self.level.score(&listing.blocks[at], &self.probe, floor, &mut scores))
-        {
+        for lane in lanes_of(
+            lanes
+                & self
+                    .level
+                    .score(&listing.blocks[at], &self.probe, floor, &mut scores),
+        ) {
             let key = self.key(listing.nodes[at * LANES + lane], scores[lane]);
             if key <= sink.bar() {
                 continue;
@@ -136,12 +154,21 @@ impl<'a> Seeker<'a> {
     /// The lanes of one of the table's blocks that are eligible, fit, and reach `floor`.
     fn sift(&self, at: usize, floor: i32, scores: &mut Lanes<i32>) -> Mask {
         let per_word = usize::BITS as usize / LANES;
-        let word = self.query.eligible.nodes.as_slice().get(at / per_word).copied().unwrap_or(0);
+        let word = self
+            .query
+            .eligible
+            .nodes
+            .as_slice()
+            .get(at / per_word)
+            .copied()
+            .unwrap_or(0);
         let mut lanes = (word >> (at % per_word * LANES)) as Mask;
         if lanes == 0 || self.hopeless {
             return 0;
         }
-        lanes &= self.level.score(&self.table.blocks[at], &self.probe, floor, scores);
+        lanes &= self
+            .level
+            .score(&self.table.blocks[at], &self.probe, floor, scores);
         for (column, amount) in &self.others {
             if lanes != 0 {
                 lanes &= self.level.at_least(&column[at], *amount);
@@ -150,8 +177,8 @@ impl<'a> Seeker<'a> {
         lanes
     }
 
-    fn key(&self, node: NodeId, fit: i32) -> Key {
-        Key::new(fit + self.query.eligible.bonus(node), node)
+    fn key(&self, node: NodeId, fit: i32) -> NodeScore {
+        NodeScore::new(fit + self.query.eligible.affinity(node), node)
     }
 
     /// All that a listing's rows leave unsaid.
@@ -159,15 +186,15 @@ impl<'a> Seeker<'a> {
         let (at, lane) = (node.index() / LANES, node.index() % LANES);
         !self.hopeless
             && self.query.eligible.contains(node)
-            && self.others.iter().all(|(column, amount)| column[at][lane] >= *amount)
+            && self
+                .others
+                .iter()
+                .all(|(column, amount)| column[at][lane] >= *amount)
             && self.passes_details(node)
     }
 
     /// All that the columns leave unsaid.
     fn passes_details(&self, node: NodeId) -> bool {
-        let Query { state, demand, eligible } = self.query;
-        let mask = eligible.mask(node);
-        (mask.is_none() && !demand.ask.dedicated_cpu && demand.selector.ports.is_empty())
-            || state.grant_given_room(node, demand, mask, self.table.room.when).is_some()
+        self.query.fits_given_amounts(node, self.table.room.when)
     }
 }

@@ -11,7 +11,7 @@ use super::atlas::Atlas;
 use super::seeker::{Seeker, Sink};
 use super::table::{Stamp, Table};
 use crate::model::Demand;
-use crate::score::Key;
+use crate::rules::NodeScore;
 
 const MAX_LISTS: usize = 2048;
 const SIGHTINGS: usize = 4096;
@@ -27,14 +27,14 @@ pub struct Shortlists {
     lists: FxHashMap<u64, Shortlist>,
     /// The hashes of recent demands, and when they were seen.
     sightings: Vec<(u64, Stamp)>,
-    found: Vec<Key>,
+    found: Vec<NodeScore>,
 }
 
 struct Shortlist {
     demand: Demand,
     /// Best last, each with when it was scored. One whose node has changed since is void.
-    entries: Vec<(Key, Stamp)>,
-    bar: Key,
+    entries: Vec<(NodeScore, Stamp)>,
+    bar: NodeScore,
     /// How many entries to keep. It settles where upkeep and filling again cost about the same.
     depth: usize,
     /// Entries added since the depth last changed.
@@ -84,22 +84,38 @@ impl Shortlists {
                 MIN_DEPTH
             }
         };
-        let list = Shortlist::fill(seeker, atlas, depth.max(repeats).min(deepest), &mut self.found);
-        self.lists.entry(hash).insert_entry(list).into_mut().walk(table, best)
+        let list = Shortlist::fill(
+            seeker,
+            atlas,
+            depth.max(repeats).min(deepest),
+            &mut self.found,
+        );
+        self.lists
+            .entry(hash)
+            .insert_entry(list)
+            .into_mut()
+            .walk(table, best)
     }
 }
 
 impl Shortlist {
-    fn fill(seeker: &Seeker, atlas: &mut Atlas, depth: usize, found: &mut Vec<Key>) -> Self {
-        let mut gather = Gather::new(found, Key::NONE, depth);
+    fn fill(seeker: &Seeker, atlas: &mut Atlas, depth: usize, found: &mut Vec<NodeScore>) -> Self {
+        let mut gather = Gather::new(found, NodeScore::LOWEST, depth);
         atlas.explore(seeker, &mut gather);
         let (bar, as_of) = (gather.bar, seeker.table.now());
         found.sort_unstable();
         let entries = found.iter().map(|&key| (key, as_of)).collect();
-        Self { demand: seeker.query.demand.clone(), entries, bar, depth, added: 0, as_of }
+        Self {
+            demand: seeker.query.demand.clone(),
+            entries,
+            bar,
+            depth,
+            added: 0,
+            as_of,
+        }
     }
 
-    fn refresh(&mut self, seeker: &Seeker, found: &mut Vec<Key>) {
+    fn refresh(&mut self, seeker: &Seeker, found: &mut Vec<NodeScore>) {
         let table = seeker.table;
         let mut gather = Gather::new(found, self.bar, self.depth);
         seeker.scan_log(self.as_of, &mut gather);
@@ -122,20 +138,22 @@ impl Shortlist {
         }
     }
 
-    fn raise_bar(&mut self, bar: Key) {
+    fn raise_bar(&mut self, bar: NodeScore) {
         self.bar = bar;
-        self.entries.drain(..self.entries.partition_point(|&(key, _)| key <= bar));
+        self.entries
+            .drain(..self.entries.partition_point(|&(key, _)| key <= bar));
     }
 
     /// Returns how many entries are left.
     fn drop_void(&mut self, table: &Table) -> usize {
-        self.entries.retain(|&(key, then)| !table.changed_since(key.node(), then));
+        self.entries
+            .retain(|&(key, then)| !table.changed_since(key.node(), then));
         self.entries.len()
     }
 
     /// Offers entries from the best down. Returns whether no other node could win.
     fn walk(&mut self, table: &Table, best: &mut impl Sink) -> bool {
-        let is_void = |&(key, then): &(Key, Stamp)| table.changed_since(key.node(), then);
+        let is_void = |&(key, then): &(NodeScore, Stamp)| table.changed_since(key.node(), then);
         while self.entries.pop_if(|entry| is_void(entry)).is_some() {}
         for entry @ &(key, _) in self.entries.iter().rev() {
             if key <= best.bar() {
@@ -151,27 +169,30 @@ impl Shortlist {
 
 /// Keeps at least the best `depth` keys, and all that are above its bar.
 struct Gather<'a> {
-    keys: &'a mut Vec<Key>,
-    bar: Key,
+    keys: &'a mut Vec<NodeScore>,
+    bar: NodeScore,
     depth: usize,
 }
 
 impl<'a> Gather<'a> {
-    fn new(keys: &'a mut Vec<Key>, bar: Key, depth: usize) -> Self {
+    fn new(keys: &'a mut Vec<NodeScore>, bar: NodeScore, depth: usize) -> Self {
         keys.clear();
         Self { keys, bar, depth }
     }
 }
 
 impl Sink for Gather<'_> {
-    fn bar(&self) -> Key {
+    fn bar(&self) -> NodeScore {
         self.bar
     }
 
-    fn offer(&mut self, key: Key) {
+    fn offer(&mut self, key: NodeScore) {
         self.keys.push(key);
         if self.keys.len() == 2 * self.depth {
-            self.bar = *self.keys.select_nth_unstable_by(self.depth, |a, b| b.cmp(a)).1;
+            self.bar = *self
+                .keys
+                .select_nth_unstable_by(self.depth, |a, b| b.cmp(a))
+                .1;
             self.keys.truncate(self.depth);
         }
     }

@@ -1,9 +1,11 @@
 //! Each node's room as columns, and a log of the rows that changed.
 
 use super::kernel::{Block, LANES, Lanes, Row};
+use crate::containers::Cursor;
 use crate::model::{CPU, MEMORY, NodeId, Resource};
-use crate::score::scale_of;
-use crate::state::{Cursor, Room, State, When};
+use crate::rules::CapacityView;
+use crate::rules::{available, is_open, scale_of};
+use crate::state::{State, When};
 
 /// A position in the log. They count up for as long as the table lasts.
 pub type Stamp = u64;
@@ -12,7 +14,7 @@ pub type Stamp = u64;
 const SCORED: usize = 2;
 
 pub struct Table {
-    pub room: Room,
+    pub room: CapacityView,
     /// By node.
     pub blocks: Vec<Block>,
     /// By resource, then by block.
@@ -51,7 +53,10 @@ impl Table {
     pub fn new(when: When) -> Self {
         let (blocks, others, stamps, log, log_start, cursor) = Default::default();
         Self {
-            room: Room { when, ignores_hold: false },
+            room: CapacityView {
+                when,
+                includes_reserved: false,
+            },
             blocks,
             others,
             stamps,
@@ -71,7 +76,9 @@ impl Table {
 
     /// A resource that only has to fit; `None` if no node has any.
     pub fn column(&self, resource: Resource) -> Option<&[Lanes<i32>]> {
-        self.others.get(resource.index() - SCORED).map(Vec::as_slice)
+        self.others
+            .get(resource.index() - SCORED)
+            .map(Vec::as_slice)
     }
 
     pub fn now(&self) -> Stamp {
@@ -84,20 +91,28 @@ impl Table {
 
     /// Where in the log the rows since `then` begin, if it reaches back that far.
     pub fn log_offset(&self, then: Stamp) -> Option<usize> {
-        then.checked_sub(self.log_start).map(|offset| offset as usize)
+        then.checked_sub(self.log_start)
+            .map(|offset| offset as usize)
     }
 
     /// The nodes that have changed since `then`, each once. The log must reach back that far.
     pub fn changes_since(&self, then: Stamp) -> impl Iterator<Item = NodeId> {
-        let logged = self.log.nodes[(then - self.log_start) as usize..].iter().zip(then + 1..);
-        logged.filter(|(node, stamp)| self.stamps[node.index()] == *stamp).map(|(&node, _)| node)
+        let logged = self.log.nodes[(then - self.log_start) as usize..]
+            .iter()
+            .zip(then + 1..);
+        logged
+            .filter(|(node, stamp)| self.stamps[node.index()] == *stamp)
+            .map(|(&node, _)| node)
     }
 
     /// Returns false if it had to start afresh, which voids every stamp.
     pub fn catch_up(&mut self, state: &State) -> bool {
-        let Some(changed) = state.tallies().changed_nodes.follow(&mut self.cursor) else {
-            *self = Self { cursor: self.cursor, ..Self::new(self.room.when) };
-            (0..state.facts().nodes.len()).for_each(|at| _ = self.write(state, NodeId::at(at)));
+        let Some(changed) = state.aggregates().changed_nodes.follow(&mut self.cursor) else {
+            *self = Self {
+                cursor: self.cursor,
+                ..Self::new(self.room.when)
+            };
+            (0..state.stored().nodes.len()).for_each(|at| _ = self.write(state, NodeId::at(at)));
             return false;
         };
         let before = self.now();
@@ -115,24 +130,27 @@ impl Table {
         if node.index() >= self.len() {
             self.stamps.resize(node.index() + 1, 0);
             self.blocks.resize(block + 1, Block::CLOSED);
-            self.others.iter_mut().for_each(|column| column.resize(block + 1, [0; LANES]));
+            self.others
+                .iter_mut()
+                .for_each(|column| column.resize(block + 1, [0; LANES]));
         }
-        let load = state.tallies().loads.get(node.index()).filter(|load| {
+        let usage = state.aggregates().nodes.get(node.index()).filter(|usage| {
             // A node where nothing is stopping has no more room afterwards, so it is left out.
-            load.is_open(self.room.when) && (self.room.when == When::Now || load.stopping > 0)
+            is_open(usage, self.room.when) && (self.room.when == When::Now || usage.stopping > 0)
         });
-        let row = load.map_or(Row::CLOSED, |load| {
-            while self.others.len() + SCORED < load.lines.len() {
+        let row = usage.map_or(Row::CLOSED, |usage| {
+            while self.others.len() + SCORED < usage.resources.len() {
                 self.others.push(vec![[0; LANES]; self.blocks.len()]);
             }
             for (at, column) in self.others.iter_mut().enumerate() {
-                column[block][lane] = narrow(load.room(Resource::at(at + SCORED), self.room));
+                column[block][lane] =
+                    narrow(available(usage, Resource::at(at + SCORED), self.room));
             }
             Row {
-                cpu: narrow(load.room(CPU, self.room)),
-                memory: narrow(load.room(MEMORY, self.room)),
-                cpu_scale: scale_of(load.line(CPU).usable),
-                memory_scale: scale_of(load.line(MEMORY).usable),
+                cpu: narrow(available(usage, CPU, self.room)),
+                memory: narrow(available(usage, MEMORY, self.room)),
+                cpu_scale: scale_of(usage.resource(CPU).usable),
+                memory_scale: scale_of(usage.resource(MEMORY).usable),
             }
         });
         self.blocks[block].set(lane, row);
@@ -141,8 +159,9 @@ impl Table {
 
     /// Logs a node's row and closes its earlier one, so that every open row in the log is current.
     fn append(&mut self, node: NodeId, row: Row) {
-        if let Some(at) =
-            self.log_offset(self.stamps[node.index()]).and_then(|end| end.checked_sub(1))
+        if let Some(at) = self
+            .log_offset(self.stamps[node.index()])
+            .and_then(|end| end.checked_sub(1))
         {
             self.log.blocks[at / LANES].close(at % LANES);
         }

@@ -8,7 +8,7 @@ use std::mem::replace;
 use std::ops::{Range, RangeInclusive};
 
 use super::boxes::{Boxes, Extent};
-use super::kernel::{Block, LANES, Level, Row};
+use super::kernel::{Block, LANES, Row, SimdLevel};
 use super::table::{Listing, Table};
 use crate::model::NodeId;
 
@@ -22,7 +22,7 @@ type Address = u128;
 type Slot = u32;
 
 pub struct Tree {
-    level: Level,
+    level: SimdLevel,
     /// Within a leaf there is no order, and any lane may be closed.
     pub leaves: Listing,
     /// From the leaves up. The last has one shelf.
@@ -50,26 +50,55 @@ pub struct Shelf {
 }
 
 impl Tree {
-    pub fn new(table: &Table, level: Level) -> Self {
+    pub fn new(table: &Table, level: SimdLevel) -> Self {
         let (leaves, tiers, directory) = Default::default();
-        let mut tree = Self { level, leaves, tiers, directory, homes: vec![NOWHERE; table.len()] };
-        let rows = (0..table.len()).map(NodeId::at).map(|node| (node, table.row(node)));
-        let mut order: Vec<_> =
-            rows.filter(|(_, row)| row.is_open()).map(|(node, row)| address(node, row)).collect();
+        let mut tree = Self {
+            level,
+            leaves,
+            tiers,
+            directory,
+            homes: vec![NOWHERE; table.len()],
+        };
+        let rows = (0..table.len())
+            .map(NodeId::at)
+            .map(|node| (node, table.row(node)));
+        let mut order: Vec<_> = rows
+            .filter(|(_, row)| row.is_open())
+            .map(|(node, row)| address(node, row))
+            .collect();
         order.sort_unstable();
-        let border_at = |at: usize| if at == 0 { 0 } else { border(order[at - 1], order[at]) };
+        let border_at = |at: usize| {
+            if at == 0 {
+                0
+            } else {
+                border(order[at - 1], order[at])
+            }
+        };
         let mut borders = Vec::new();
         for leaf in stretches(order.len(), border_at) {
             borders.push(border_at(leaf.start));
-            let members = order[leaf.clone()].iter().map(|&address| NodeId(address as u32));
-            tree.add_leaf(border_at(leaf.start), members.map(|node| (node, table.row(node))));
+            let members = order[leaf.clone()]
+                .iter()
+                .map(|&address| NodeId(address as u32));
+            tree.add_leaf(
+                border_at(leaf.start),
+                members.map(|node| (node, table.row(node))),
+            );
         }
         while borders.len() > 1 || tree.tiers.is_empty() {
             let (height, shelves) = (tree.tiers.len(), stretches(borders.len(), |at| borders[at]));
             let above = shelves.iter().map(|shelf| borders[shelf.start]).collect();
-            let mut tier = Tier { borders: replace(&mut borders, above), ..Tier::default() };
+            let mut tier = Tier {
+                borders: replace(&mut borders, above),
+                ..Tier::default()
+            };
             for (at, shelf) in shelves.into_iter().enumerate() {
-                tier.shelve(at, &shelf.map(|c| (c, tree.extent(height, c))).collect::<Vec<_>>());
+                tier.shelve(
+                    at,
+                    &shelf
+                        .map(|c| (c, tree.extent(height, c)))
+                        .collect::<Vec<_>>(),
+                );
             }
             tree.tiers.push(tier);
         }
@@ -86,8 +115,14 @@ impl Tree {
         self.homes.resize(table.len(), NOWHERE);
         let mut changed = Vec::with_capacity(2 * nodes.len());
         // Each step is a loop of its own, in which the waits for memory can overlap.
-        let homes = nodes.iter().map(|node| replace(&mut self.homes[node.index()], NOWHERE));
-        for home in homes.collect::<Vec<_>>().into_iter().filter(|&home| home != NOWHERE) {
+        let homes = nodes
+            .iter()
+            .map(|node| replace(&mut self.homes[node.index()], NOWHERE));
+        for home in homes
+            .collect::<Vec<_>>()
+            .into_iter()
+            .filter(|&home| home != NOWHERE)
+        {
             self.leaves.blocks[home as usize / LANES].close(home as usize % LANES);
             changed.push(home as usize / LANES);
         }
@@ -128,13 +163,20 @@ impl Tree {
     fn split(&mut self, leaf: usize) -> usize {
         let rows = self.leaves.blocks[leaf];
         let mut members: [_; LANES] = std::array::from_fn(|lane| {
-            (address(self.leaves.nodes[leaf * LANES + lane], rows.row(lane)), lane)
+            (
+                address(self.leaves.nodes[leaf * LANES + lane], rows.row(lane)),
+                lane,
+            )
         });
         members.sort_unstable();
         let border_at = |at: usize| border(members[at - 1].0, members[at].0);
         let cut = best_cut(MIDDLE, border_at);
-        members[cut..].iter().for_each(|&(_, lane)| self.leaves.blocks[leaf].close(lane));
-        let moved = members[cut..].iter().map(|&(at, lane)| (NodeId(at as u32), rows.row(lane)));
+        members[cut..]
+            .iter()
+            .for_each(|&(_, lane)| self.leaves.blocks[leaf].close(lane));
+        let moved = members[cut..]
+            .iter()
+            .map(|&(at, lane)| (NodeId(at as u32), rows.row(lane)));
         let sibling = self.add_leaf(border_at(cut), moved);
         self.shelve_after(0, leaf, sibling, border_at(cut));
         sibling
@@ -145,7 +187,9 @@ impl Tree {
         self.leaves.blocks.push(Block::CLOSED);
         self.leaves.nodes.extend([NodeId(0); LANES]);
         self.directory.insert(from, leaf);
-        members.enumerate().for_each(|(lane, (node, row))| self.put(leaf, lane, node, row));
+        members
+            .enumerate()
+            .for_each(|(lane, (node, row))| self.put(leaf, lane, node, row));
         leaf
     }
 
@@ -159,15 +203,23 @@ impl Tree {
     fn shelve_after(&mut self, height: usize, old: usize, new: usize, border: Address) {
         let parts = [old, new].map(|at| (at, self.extent(height, at)));
         let Some(tier) = self.tiers.get_mut(height) else {
-            let mut top = Tier { borders: vec![0, border], ..Tier::default() };
+            let mut top = Tier {
+                borders: vec![0, border],
+                ..Tier::default()
+            };
             top.shelve(0, &parts);
             return self.tiers.push(top);
         };
         tier.borders.push(border);
-        let (at, lane) = (tier.slots[old] as usize / LANES, tier.slots[old] as usize % LANES);
+        let (at, lane) = (
+            tier.slots[old] as usize / LANES,
+            tier.slots[old] as usize % LANES,
+        );
         let Shelf { boxes, children } = &tier.shelves[at];
-        let mut children: Vec<_> =
-            (0..).zip(children).map(|(lane, &child)| (child as usize, boxes.get(lane))).collect();
+        let mut children: Vec<_> = (0..)
+            .zip(children)
+            .map(|(lane, &child)| (child as usize, boxes.get(lane)))
+            .collect();
         children.splice(lane..=lane, parts);
         if children.len() <= LANES {
             return tier.shelve(at, &children);
@@ -192,7 +244,10 @@ impl Tree {
 impl Tier {
     /// Overwrites a shelf, or adds the next.
     fn shelve(&mut self, at: usize, children: &[(usize, Extent)]) {
-        let mut shelf = Shelf { boxes: Boxes::EMPTY, children: Vec::with_capacity(children.len()) };
+        let mut shelf = Shelf {
+            boxes: Boxes::EMPTY,
+            children: Vec::with_capacity(children.len()),
+        };
         for (lane, &(child, extent)) in children.iter().enumerate() {
             shelf.boxes.set(lane, extent);
             shelf.children.push(child as u32);
@@ -212,9 +267,9 @@ fn address(node: NodeId, row: Row) -> Address {
     let octave = |scale: f32| u64::from((scale * 1.1).to_bits() >> 23 & 0x3f);
     let log = |room: i32| u64::from(((room as f32 + 1.0).to_bits() - 1f32.to_bits()) >> 2);
     let spaced = |bits: u64| {
-        [16, 8, 4, 2, 1]
-            .iter()
-            .fold(bits, |bits, shift| (bits | bits << shift) & (u64::MAX / ((1 << shift) + 1)))
+        [16, 8, 4, 2, 1].iter().fold(bits, |bits, shift| {
+            (bits | bits << shift) & (u64::MAX / ((1 << shift) + 1))
+        })
     };
     let size = octave(row.cpu_scale) << 6 | octave(row.memory_scale);
     let point = size << 52 | spaced(log(row.cpu)) << 1 | spaced(log(row.memory));
@@ -228,7 +283,9 @@ fn border(before: Address, after: Address) -> Address {
 
 /// Where within `range` to cut. The rounder the border, the less the parts' boxes overlap.
 fn best_cut(range: RangeInclusive<usize>, border_at: impl Fn(usize) -> Address) -> usize {
-    range.max_by_key(|&at| border_at(at).trailing_zeros()).expect("the range is not empty")
+    range
+        .max_by_key(|&at| border_at(at).trailing_zeros())
+        .expect("the range is not empty")
 }
 
 /// Cuts `count` things into stretches that each fit a leaf or a shelf.

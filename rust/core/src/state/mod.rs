@@ -1,180 +1,298 @@
-//! The cluster's facts, the one door through which they change, and the sums kept over them.
+//! The cluster's stored state, the effects that change it, and the aggregates kept over it.
 //!
-//! [`Facts`] are what is stored. Everything else here is derived from them, and kept in step as
-//! each [`Effect`] is applied. Layers above read `State` freely and change it only by effects.
+//! [`Stored`] is what a snapshot holds. [`Aggregates`] are derived from it, and kept in step as each
+//! [`Effect`] is applied. The layers above read a `State` freely and change it only by effects.
 
-mod allocation;
-mod effect;
-mod facts;
-mod feed;
-mod handover;
-mod id_set;
-mod job;
-mod journal;
-mod ledger;
-mod load;
-mod mix;
-mod properties;
-mod renumbering;
-mod room;
-mod roster;
-mod samples;
-mod tallies;
-mod trial;
+mod aggregates;
+mod effects;
+mod lifecycle;
+mod rank;
+mod registry;
+mod stored;
 
 use std::hint::black_box;
+use std::sync::Arc;
 
-pub use allocation::*;
-pub use effect::Effect;
-pub use facts::*;
-pub use feed::{Cursor, Feed};
-pub use job::*;
-pub use journal::Savepoint;
-pub use ledger::{Entry, Leaf, Ledger, Rank};
-pub use load::{Claim, Line, Load};
-pub use mix::{Mix, Weighted};
-pub use properties::{Column, ColumnId, Properties, ValueId};
-pub use renumbering::{Renumbering, Splice};
-pub use room::{DeviceMask, Grant, Room, When};
-pub use roster::{Census, JobTally, Roster};
-pub use tallies::{AccountTally, PoolTally, Tallies};
-pub use trial::Trial;
+pub use aggregates::{
+    Aggregates, Column, ColumnId, Counter, CounterId, DomainId, Entry, GroupStatus, JobStatus,
+    Leaf, NodeUsage, PrefixSumTree, Properties, When, bits_of, share_per_device,
+};
+pub use effects::{Effect, Savepoint};
+pub use rank::Rank;
+pub use stored::{
+    Account, Allocation, AllocationReason, AllocationTable, Assignment, Blocked, BoundPort, Clock,
+    ClockSource, CurrentGroup, Deployment, DeploymentStatus, Details, Evaluation, Eviction, Ground,
+    GroupRecord, Job, JobRecord, Node, Origin, Phase, Pool, Renumbering, ReplicaOrigin,
+    ReplicaState, Reservation, Revision, RowOrigin, Sequences, Splice, Status, Stored,
+    TerminalCounts, WeightedDemand, WorkloadProfile,
+};
 
-use crate::model::{AccountId, AllocationId, JobId, LaneId, Name, NodeId};
-use journal::Journal;
+use crate::model::{
+    AccountId, AllocationId, Demand, GroupRef, JobId, Name, NodeId, PoolId, Problem, RecordKey,
+    ReplicaRef, Result, Time, Totals,
+};
+use effects::Journal;
+
+/// So many columns of node properties may outlive the rules that used them.
+const SPARE_COLUMNS: usize = 32;
 
 pub struct State {
-    facts: Facts,
-    tallies: Tallies,
+    stored: Stored,
+    aggregates: Aggregates,
     journal: Journal,
 }
 
 impl State {
-    pub fn new(facts: Facts) -> Self {
-        let tallies = Tallies::of(&facts, None);
-        Self { facts, tallies, journal: Journal::default() }
+    pub fn new(stored: Stored) -> Self {
+        let aggregates = Aggregates::build(&stored, None);
+        Self {
+            stored,
+            aggregates,
+            journal: Journal::default(),
+        }
     }
 
     /// A copy with no history to undo.
     pub fn fork(&self) -> Self {
         Self {
-            facts: self.facts.clone(),
-            tallies: self.tallies.clone(),
+            stored: self.stored.clone(),
+            aggregates: self.aggregates.clone(),
             journal: Journal::default(),
         }
     }
 
-    pub fn facts(&self) -> &Facts {
-        &self.facts
+    pub fn stored(&self) -> &Stored {
+        &self.stored
     }
 
-    pub fn tallies(&self) -> &Tallies {
-        &self.tallies
+    pub fn aggregates(&self) -> &Aggregates {
+        &self.aggregates
     }
 
-    pub fn now(&self) -> f64 {
-        self.facts.clock.now
+    pub fn now(&self) -> Time {
+        self.stored.clock.now
     }
 
     /// `None` until some call has given the cluster a time.
-    pub fn time(&self) -> Option<f64> {
-        (self.facts.clock.source != ClockSource::Unset).then_some(self.now())
+    pub fn now_if_set(&self) -> Option<Time> {
+        (self.stored.clock.source != ClockSource::Unset).then_some(self.now())
     }
+
+    // Nodes
 
     pub fn node(&self, id: NodeId) -> &Node {
-        &self.facts.nodes[id.index()]
+        &self.stored.nodes[id.index()]
     }
 
-    pub fn load(&self, id: NodeId) -> &Load {
-        &self.tallies.loads[id.index()]
+    pub fn usage(&self, id: NodeId) -> &NodeUsage {
+        &self.aggregates.nodes[id.index()]
     }
 
     /// Every node that has not been removed.
     pub fn node_ids(&self) -> impl Iterator<Item = NodeId> {
-        (0..self.facts.nodes.len()).map(NodeId::at).filter(|&id| !self.node(id).removed)
+        NodeId::all(self.stored.nodes.len()).filter(|&id| !self.node(id).removed)
     }
 
-    /// Decisions count only these: whether a down node is still there depends on collection.
+    /// Decisions count only these: whether a down node is still there depends on garbage collection.
     pub fn present_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.node_ids().filter(|&id| self.node(id).is_present())
     }
 
+    pub fn node_id(&self, name: &str) -> Result<NodeId> {
+        let id = self.aggregates.node_ids.get(name).copied();
+        id.ok_or_else(|| Problem::NotFound(RecordKey::Node(name.into())).into())
+    }
+
     /// The nodes of these names, in order of id. Unknown names are passed over.
     pub fn find_nodes(&self, names: &[Name]) -> Vec<NodeId> {
-        let mut ids: Vec<_> =
-            names.iter().filter_map(|n| self.tallies.node_ids.get(n).copied()).collect();
+        let known = names
+            .iter()
+            .filter_map(|name| self.aggregates.node_ids.get(name));
+        let mut ids: Vec<_> = known.copied().collect();
         ids.sort_unstable();
         ids
     }
 
-    pub fn job(&self, id: JobId) -> &Job {
-        &self.facts.job(id).job
+    // Jobs
+
+    pub fn job(&self, id: JobId) -> &Arc<Job> {
+        &self.job_record(id).job
+    }
+
+    pub fn job_record(&self, id: JobId) -> &JobRecord {
+        self.stored.job(id)
     }
 
     pub fn job_ids(&self) -> impl Iterator<Item = JobId> {
-        let slots = self.facts.jobs.iter().enumerate();
-        slots.filter(|(_, slot)| slot.is_some()).map(|(at, _)| JobId::at(at))
+        JobId::all(self.stored.jobs.len()).filter(|&id| self.stored.has_job(id))
     }
 
-    pub fn job_tally(&self, id: JobId) -> &JobTally {
-        &self.tallies.jobs[id.index()]
+    pub fn job_id(&self, name: &str) -> Result<JobId> {
+        let id = self.aggregates.job_ids.get(name).copied();
+        id.ok_or_else(|| Problem::NotFound(RecordKey::Job(name.into())).into())
     }
 
-    pub fn roster(&self, job: JobId, lane: LaneId) -> &Roster {
-        &self.job_tally(job).rosters[lane.index()]
+    pub fn job_status(&self, id: JobId) -> &JobStatus {
+        &self.aggregates.jobs[id.index()]
     }
+
+    /// The groups of a job's current version.
+    pub fn groups(&self, job: JobId) -> impl Iterator<Item = GroupRef> {
+        self.job(job)
+            .current_groups()
+            .map(move |group| job.group(group))
+    }
+
+    pub fn group_status(&self, group: GroupRef) -> &GroupStatus {
+        &self.job_status(group.job).groups[group.group.index()]
+    }
+
+    pub fn demand(&self, group: GroupRef) -> &Demand {
+        &self.job(group.job).compiled(group.group).demand
+    }
+
+    /// The nodes that a group's `prefer` names, in order of id.
+    pub fn preferred_nodes(&self, group: GroupRef) -> Vec<NodeId> {
+        self.find_nodes(&self.job(group.job).group_spec(group.group).prefer)
+    }
+
+    /// `None` for a replica with nothing to remember.
+    pub fn replica_state(&self, replica: ReplicaRef) -> Option<&ReplicaState> {
+        self.job_record(replica.job)
+            .replicas
+            .get(&(replica.group, replica.index))
+    }
+
+    // Allocations
 
     pub fn allocation(&self, id: AllocationId) -> &Allocation {
-        self.facts.allocations.expect(id)
+        self.stored.allocations.expect(id)
     }
 
-    /// The allocations that hold room on a node, oldest first.
+    pub fn next_allocation_id(&self) -> AllocationId {
+        self.stored.allocations.last_id().next()
+    }
+
+    /// The allocations that occupy a node, oldest first.
     pub fn allocations_on(&self, node: NodeId) -> impl Iterator<Item = &Allocation> {
-        self.load(node).allocations.iter().map(|&id| self.allocation(id))
+        self.usage(node)
+            .allocations
+            .iter()
+            .map(|&id| self.allocation(id))
     }
 
-    /// Fetches what changing these allocations will touch, so that the waits for memory overlap.
+    /// Reads what changing these allocations will touch, so that the cache misses overlap.
     pub fn prefetch(&self, ids: impl Iterator<Item = AllocationId> + Clone) {
-        let allocations = ids.filter_map(|id| self.facts.allocations.get(id));
-        black_box(allocations.clone().fold(0, |mix, a| mix ^ a.id.0 ^ a.changed_at.to_bits()));
-        black_box(allocations.fold(0, |mix, allocation| {
-            let load = self.load(allocation.node);
-            let ends = [load.allocations.first(), load.allocations.last()];
-            let residents = ends.into_iter().flatten().fold(0, |mix, id| mix ^ id.index());
-            let lines = load.lines.iter().fold(0, |mix, line| mix ^ line.usable as usize);
-            mix ^ residents ^ lines ^ load.devices.len() ^ allocation.ask.amounts.len()
-        }));
+        let allocations = ids.filter_map(|id| self.stored.allocations.get(id));
+        let mut digest = 0;
+        for allocation in allocations.clone() {
+            digest ^= allocation.id.index() ^ allocation.changed_at.0.to_bits() as usize;
+        }
+        black_box(digest);
+        for allocation in allocations {
+            let usage = self.usage(allocation.node);
+            for id in [usage.allocations.first(), usage.allocations.last()]
+                .into_iter()
+                .flatten()
+            {
+                digest ^= id.index();
+            }
+            for resource in &usage.resources {
+                digest ^= resource.usable as usize;
+            }
+            digest ^= usage.devices.len() ^ allocation.ask.amounts.len();
+        }
+        black_box(digest);
+    }
+
+    // Pools and accounts
+
+    pub fn pool(&self, id: PoolId) -> &Pool {
+        &self.stored.pools[id.index()]
+    }
+
+    pub fn pool_ids(&self) -> impl Iterator<Item = PoolId> + use<> {
+        PoolId::all(self.stored.pools.len())
+    }
+
+    pub fn pool_of(&self, job: JobId) -> PoolId {
+        self.account(self.job(job).account).pool
+    }
+
+    pub fn capacity(&self, pool: PoolId) -> Totals {
+        self.aggregates.capacity(&self.stored, pool)
+    }
+
+    pub fn reservation(&self, pool: PoolId) -> Option<&Reservation> {
+        self.pool(pool).reservation.as_deref()
+    }
+
+    /// The nodes on which any pool has a reservation.
+    pub fn reserved_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.stored.reservations().flat_map(Reservation::nodes)
     }
 
     pub fn account(&self, id: AccountId) -> &Account {
-        &self.facts.accounts[id.index()]
+        &self.stored.accounts[id.index()]
     }
 
-    /// The order of each user's running work is not kept until something needs it.
-    pub fn wake_ledgers(&mut self) {
-        self.tallies.wake_ledgers(&self.facts);
+    pub fn account_ids(&self) -> impl Iterator<Item = AccountId> + use<> {
+        AccountId::all(self.stored.accounts.len())
     }
 
-    /// No decision needs it while there is nobody to be fair to, and nothing to evict or protect.
-    pub fn wake_ledgers_if_contested(&mut self) {
-        let Facts { accounts, users, config, .. } = &self.facts;
+    pub fn accounts_in(&self, pool: PoolId) -> impl Iterator<Item = AccountId> {
+        self.account_ids()
+            .filter(move |&id| self.account(id).pool == pool)
+    }
+
+    /// The sum of what an account's running and pending allocations request.
+    pub fn active_total(&self, account: AccountId) -> &Totals {
+        &self.aggregates.accounts[account.index()].active
+    }
+
+    /// Those allocations in their owner's order. Empty until the fair-share index is built.
+    pub fn active_work(&self, account: AccountId) -> &PrefixSumTree {
+        &self.aggregates.accounts[account.index()].work
+    }
+
+    // Upkeep of the aggregates
+
+    /// Starts to keep each account's work in order, which nothing does until it is needed.
+    pub fn ensure_fair_share_index(&mut self) {
+        self.aggregates.ensure_fair_share_index(&self.stored);
+    }
+
+    /// No decision needs that order with one account, no user settings and no preemption.
+    pub fn ensure_fair_share_index_if_shared(&mut self) {
+        let Stored {
+            accounts,
+            users,
+            config,
+            ..
+        } = &self.stored;
         if accounts.len() > 1 || !users.is_empty() || config.preemption.is_some() {
-            self.wake_ledgers();
+            self.ensure_fair_share_index();
         }
     }
 
     /// Forgets property values that no node has and columns that no job uses, once they are many.
-    pub fn shed_stale_properties(&mut self) {
-        let properties = &self.tallies.properties;
-        let counters = self.facts.jobs.iter().flatten().flat_map(|record| &record.job.counters);
-        let used = counters.filter(|counter| counter.property.is_some()).count();
-        if properties.is_bloated(self.facts.nodes.len()) || properties.columns.len() > used + 32 {
-            self.tallies = Tallies::of(&self.facts, Some(&self.tallies));
+    pub fn drop_stale_properties(&mut self) {
+        let Aggregates {
+            properties, counts, ..
+        } = &self.aggregates;
+        if properties.is_bloated(self.stored.nodes.len())
+            || properties.len() > counts.by_property() + SPARE_COLUMNS
+        {
+            self.rebuild_aggregates();
         }
     }
 
-    /// Gives the first way in which the tallies differ from ones made afresh. For tests.
-    pub fn audit(&self) -> Result<(), String> {
-        self.tallies.compare(&self.facts)
+    fn rebuild_aggregates(&mut self) {
+        self.aggregates = Aggregates::build(&self.stored, Some(&self.aggregates));
+    }
+
+    /// Names the first aggregate that differs from one built from scratch. For tests.
+    pub fn audit(&self) -> Result<(), &'static str> {
+        self.aggregates.audit(&self.stored)
     }
 }

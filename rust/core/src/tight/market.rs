@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use super::prices::Prices;
 use super::remainder::Sort;
 use super::worth::Interest;
-use crate::filter::{Eligible, Filters};
 use crate::model::{CPU, GPU, MEMORY, NodeId, Resource, WHOLE_DEVICE};
-use crate::state::{State, Weighted, When};
+use crate::rules::{EligibilityCache, Eligible};
+use crate::state::{State, WeightedDemand, When};
 
 /// So that a finely divided resource does not drown out the devices.
 const MOST_UNITS_PER_NODE: f64 = 8.0;
@@ -41,9 +41,11 @@ pub struct Appeal {
 }
 
 impl Market {
-    pub fn new(state: &State, filters: &mut Filters) -> Self {
-        let mix = &*state.facts().mix.shapes;
-        let asked = mix.iter().flat_map(|shape| shape.demand.ask.iter().map(|(r, _)| r));
+    pub fn new(state: &State, eligibility: &mut EligibilityCache) -> Self {
+        let mix = &*state.stored().profile.demands;
+        let asked = mix
+            .iter()
+            .flat_map(|shape| shape.demand.ask.iter().map(|(r, _)| r));
         let mut columns: Vec<_> = asked.chain([CPU, MEMORY]).collect();
         columns.sort_unstable();
         columns.dedup();
@@ -56,22 +58,42 @@ impl Market {
         let units: f64 = scarce.iter().map(in_units).sum();
         let copies: f64 = mix.iter().map(|shape| shape.weight as f64).sum();
 
-        let (accepted_by, refused_by) =
-            (vec![FixedBitSet::new(); state.facts().nodes.len()], FxHashMap::default());
-        let mut market = Self { columns, shapes: Vec::new(), accepted_by, refused_by };
+        let (accepted_by, refused_by) = (
+            vec![FixedBitSet::new(); state.stored().nodes.len()],
+            FxHashMap::default(),
+        );
+        let mut market = Self {
+            columns,
+            shapes: Vec::new(),
+            accepted_by,
+            refused_by,
+        };
         let mut selectors = FxHashMap::default();
-        for Weighted { demand, weight } in mix {
+        for WeightedDemand { demand, weight } in mix {
             let next = selectors.len();
             let (selector, supplies) = selectors.entry(&demand.selector).or_insert_with(|| {
-                let eligible = filters.eligible(state, &demand.selector);
+                let eligible = eligibility.eligible(state, &demand.selector);
                 market.note(state, next, eligible);
-                let of =
-                    |column| supply(state, eligible.iter(), market.columns[column], Some(eligible));
-                (next, scarce.iter().map(|&(column, _)| (column, of(column))).collect::<Vec<_>>())
+                let of = |column| {
+                    supply(
+                        state,
+                        eligible.iter(),
+                        market.columns[column],
+                        Some(eligible),
+                    )
+                };
+                (
+                    next,
+                    scarce
+                        .iter()
+                        .map(|&(column, _)| (column, of(column)))
+                        .collect::<Vec<_>>(),
+                )
             });
             let amounts: Vec<_> = market.columns.iter().map(|&r| demand.ask.get(r)).collect();
-            let wanted =
-                supplies.iter().filter(|&&(column, supply)| amounts[column] > 0 && supply > 0.0);
+            let wanted = supplies
+                .iter()
+                .filter(|&&(column, supply)| amounts[column] > 0 && supply > 0.0);
             // So scaled that the scarce units of an idle cluster are worth about 1 each.
             let weigh = |&(column, supply)| (column, *weight as f64 / copies * units / supply);
             market.shapes.push(Shape {
@@ -86,39 +108,65 @@ impl Market {
     fn note(&mut self, state: &State, selector: usize, eligible: &Eligible) {
         for node in eligible.iter() {
             self.accepted_by[node.index()].grow_and_insert(selector);
-            let Some(mask) = eligible.mask(node) else { continue };
-            for device in (0..state.load(node).devices.len()).filter(|&at| !mask.contains(at)) {
-                self.refused_by.entry((node, device)).or_default().push(selector);
+            let Some(mask) = eligible.allowed_devices(node) else {
+                continue;
+            };
+            for device in (0..state.usage(node).devices.len()).filter(|&at| !mask.contains(at)) {
+                self.refused_by
+                    .entry((node, device))
+                    .or_default()
+                    .push(selector);
             }
         }
     }
 
     /// A node's appeal, and the place of each of its devices among the sorts.
     pub fn appeal(&self, state: &State, node: NodeId) -> (Appeal, Vec<u16>) {
-        let devices = state.load(node).devices.iter().enumerate();
+        let devices = state.usage(node).devices.iter().enumerate();
         let each: Vec<_> = devices
             .map(|(at, device)| Sort {
                 resource: device.kind,
-                refused_by: self.refused_by.get(&(node, at)).cloned().unwrap_or_default(),
+                refused_by: self
+                    .refused_by
+                    .get(&(node, at))
+                    .cloned()
+                    .unwrap_or_default(),
             })
             .collect();
         let mut sorts = each.clone();
         sorts.sort_unstable();
         sorts.dedup();
-        let places = each.iter().map(|own| sorts.partition_point(|s| s < own) as u16).collect();
-        (Appeal { accepted_by: self.accepted_by[node.index()].clone(), sorts }, places)
+        let places = each
+            .iter()
+            .map(|own| sorts.partition_point(|s| s < own) as u16)
+            .collect();
+        (
+            Appeal {
+                accepted_by: self.accepted_by[node.index()].clone(),
+                sorts,
+            },
+            places,
+        )
     }
 
     pub fn interests(&self, appeal: &Appeal) -> Vec<Interest<'_>> {
         let mut interests = Vec::new();
-        for shape in self.shapes.iter().filter(|shape| appeal.accepted_by.contains(shape.selector))
+        for shape in self
+            .shapes
+            .iter()
+            .filter(|shape| appeal.accepted_by.contains(shape.selector))
         {
             for &(column, weight) in &shape.weights {
                 let is_asked = |sort: &Sort| sort.resource == self.columns[column];
                 let accepts = |sort| is_asked(sort) && !sort.refused_by.contains(&shape.selector);
                 let is_device = appeal.sorts.iter().any(is_asked);
                 let sorts = is_device.then(|| appeal.sorts.iter().map(accepts).collect());
-                interests.push(Interest { column, sorts, amounts: &shape.amounts, weight });
+                interests.push(Interest {
+                    column,
+                    sorts,
+                    amounts: &shape.amounts,
+                    weight,
+                });
             }
         }
         interests
@@ -126,16 +174,27 @@ impl Market {
 
     /// The resources that some shape values.
     pub fn scarce(&self) -> Vec<Resource> {
-        let valued = |column| self.shapes.iter().any(|s| s.weights.iter().any(|w| w.0 == column));
-        (0..self.columns.len()).filter(|&c| valued(c)).map(|c| self.columns[c]).collect()
+        let valued = |column| {
+            self.shapes
+                .iter()
+                .any(|s| s.weights.iter().any(|w| w.0 == column))
+        };
+        (0..self.columns.len())
+            .filter(|&c| valued(c))
+            .map(|c| self.columns[c])
+            .collect()
     }
 }
 
 /// The prices of the free parts of one kind of device.
 pub fn prices_for(state: &State, device: Resource) -> Prices {
-    let shapes = state.facts().mix.shapes.iter();
+    let shapes = state.stored().profile.demands.iter();
     let asks = shapes.map(|shape| (shape.demand.ask.get(device), shape.weight as f64));
-    Prices::new(&asks.filter(|(amount, _)| (1..WHOLE_DEVICE).contains(amount)).collect::<Vec<_>>())
+    Prices::new(
+        &asks
+            .filter(|(amount, _)| (1..WHOLE_DEVICE).contains(amount))
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// What these nodes would have of a resource if they were idle.
@@ -145,12 +204,17 @@ fn supply(
     resource: Resource,
     eligible: Option<&Eligible>,
 ) -> f64 {
-    let of = |node| match (state.load(node), eligible.and_then(|eligible| eligible.mask(node))) {
-        (load, _) if !load.takes_work => 0,
-        (load, mask @ Some(_)) if load.has_devices(resource) => {
-            load.free_devices(resource, When::Empty, mask).map(|(_, free)| free).sum()
-        }
-        (load, _) => load.line(resource).usable,
+    let of = |node| match (
+        state.usage(node),
+        eligible.and_then(|eligible| eligible.allowed_devices(node)),
+    ) {
+        (usage, _) if !usage.takes_work => 0,
+        (usage, Some(mask)) if usage.has_devices(resource) => usage
+            .free_devices(resource, When::Empty)
+            .filter(|&(index, _)| mask.contains(index))
+            .map(|(_, free)| free)
+            .sum(),
+        (usage, _) => usage.resource(resource).usable,
     };
     nodes.map(of).sum::<i64>() as f64
 }
@@ -163,13 +227,27 @@ fn scarce_unit(state: &State, resource: Resource) -> Option<f64> {
     if resource < GPU {
         return None;
     }
-    if state.facts().catalog.is_device(resource) {
+    if state.stored().catalog.is_device(resource) {
         return Some(WHOLE_DEVICE.into());
     }
-    let shapes = || state.facts().mix.shapes.iter().filter(|s| s.demand.ask.get(resource) > 0);
-    let asked = |r| shapes().map(|s| s.weight as f64 * f64::from(s.demand.ask.get(r))).sum::<f64>();
-    let owners =
-        || state.present_nodes().filter(|&node| state.load(node).line(resource).usable > 0);
+    let shapes = || {
+        state
+            .stored()
+            .profile
+            .demands
+            .iter()
+            .filter(|s| s.demand.ask.get(resource) > 0)
+    };
+    let asked = |r| {
+        shapes()
+            .map(|s| s.weight as f64 * f64::from(s.demand.ask.get(r)))
+            .sum::<f64>()
+    };
+    let owners = || {
+        state
+            .present_nodes()
+            .filter(|&node| state.usage(node).resource(resource).usable > 0)
+    };
     let pace = |r| asked(r) / supply(state, owners(), r, None).max(1.0);
     let is_rare = 2 * owners().count() <= state.present_nodes().count();
     let mean_ask = asked(resource) / shapes().map(|shape| shape.weight as f64).sum::<f64>();

@@ -9,6 +9,7 @@ mod market;
 mod memo;
 mod outlook;
 mod prices;
+pub mod profile;
 mod remainder;
 mod worth;
 
@@ -16,31 +17,22 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
-use crate::filter::Filters;
+use crate::containers::Cursor;
 use crate::model::{NodeId, Strategy};
-use crate::score::{Key, Merit, PREFERRED, UNFIT};
-use crate::search::Query;
-use crate::state::{Cursor, Room, State, Weighted, When};
+use crate::rules::{
+    CapacityView, EligibilityCache, NodeScore, NodeScorer, Query, TotalScore, UNFIT,
+};
+use crate::state::{State, WeightedDemand, When};
 use memo::Memo;
 use outlook::Outlook;
 
 /// Holds until the mix is next folded or a node is next described.
 pub struct Tight {
-    shapes: Arc<[Weighted]>,
+    shapes: Arc<[WeightedDemand]>,
     described: Cursor,
     outlook: Outlook,
     /// `None` if every score is to be worked out afresh.
     memo: Option<Memo>,
-}
-
-/// What the caller adds to a node's score.
-pub struct Extras<'a, F> {
-    /// `None` rules the node out.
-    pub of: F,
-    /// No node's extra is above this.
-    pub ceiling: i64,
-    /// Sorted.
-    pub prefer: &'a [NodeId],
 }
 
 impl Tight {
@@ -49,18 +41,26 @@ impl Tight {
     pub fn refresh<'a>(
         cache: &'a mut Option<Box<Self>>,
         state: &State,
-        filters: &mut Filters,
+        eligibility: &mut EligibilityCache,
         remembers: bool,
     ) -> Option<&'a mut Self> {
-        let (facts, described) = (state.facts(), state.tallies().described_nodes.end());
-        if facts.config.strategy != Strategy::Tight || facts.mix.shapes.is_empty() {
+        let (stored, described) = (state.stored(), state.aggregates().updated_nodes.end());
+        if stored.config.strategy != Strategy::Tight || stored.profile.demands.is_empty() {
             return None;
         }
-        let shapes = &facts.mix.shapes;
+        let shapes = &stored.profile.demands;
         cache.take_if(|old| !Arc::ptr_eq(&old.shapes, shapes) || old.described != described);
         Some(cache.get_or_insert_with(|| {
-            let (outlook, memo) = (Outlook::new(state, filters), remembers.then(Memo::default));
-            Box::new(Self { shapes: shapes.clone(), described, outlook, memo })
+            let (outlook, memo) = (
+                Outlook::new(state, eligibility),
+                remembers.then(Memo::default),
+            );
+            Box::new(Self {
+                shapes: shapes.clone(),
+                described,
+                outlook,
+                memo,
+            })
         }))
     }
 
@@ -69,35 +69,68 @@ impl Tight {
         !self.outlook.valued.is_disjoint(&query.eligible.nodes)
     }
 
-    /// One node's key, in place of [`Query::key`].
-    pub fn key(&self, query: Query, node: NodeId, room: Room) -> Option<Key> {
-        let Query { state, demand, eligible } = query;
-        query.grant(node, room)?;
-        let (score, _) =
-            self.outlook.judge_node(state, (node, room), &demand.ask, eligible.mask(node))?;
-        Some(Key::new(score + eligible.bonus(node), node))
+    /// One node's key, in place of [`Query::score`].
+    pub fn score(&self, query: Query, node: NodeId, room: CapacityView) -> Option<NodeScore> {
+        let Query {
+            state,
+            demand,
+            eligible,
+        } = query;
+        query.fits(node, room).then_some(())?;
+        let (score, _) = self.outlook.judge_node(
+            state,
+            (node, room),
+            &demand.ask,
+            eligible.allowed_devices(node),
+        )?;
+        Some(NodeScore::new(score + eligible.affinity(node), node))
     }
 
     /// The best of all nodes in one kind of room, and the devices to take there.
     pub fn choose(
         &mut self,
         query: Query,
-        room: Room,
-        extras: &Extras<impl Fn(NodeId) -> Option<i64>>,
+        room: CapacityView,
+        scorer: NodeScorer,
     ) -> Option<(NodeId, FixedBitSet)> {
-        let (Query { state, demand, eligible }, outlook) = (query, &self.outlook);
-        let judge =
-            |node| outlook.judge_node(state, (node, room), &demand.ask, eligible.mask(node));
+        let (
+            Query {
+                state,
+                demand,
+                eligible,
+            },
+            outlook,
+        ) = (query, &self.outlook);
+        let judge = |node| {
+            outlook.judge_node(
+                state,
+                (node, room),
+                &demand.ask,
+                eligible.allowed_devices(node),
+            )
+        };
         let afresh = |node| judge(node).map_or(UNFIT, |(score, _)| score);
         let node = match &mut self.memo {
-            Some(memo) if room == Room::NOW => {
+            Some(memo) if room == CapacityView::NOW => {
                 let mut known = memo.scorer(state, outlook, &demand.ask);
-                let score = |n| if eligible.mask(n).is_some() { afresh(n) } else { known(n) };
-                best(query, room, extras, score)
+                let score = |n| {
+                    if eligible.allowed_devices(n).is_some() {
+                        afresh(n)
+                    } else {
+                        known(n)
+                    }
+                };
+                best(query, room, scorer, score)
             }
             _ => {
-                let score = |node| if is_new(state, node, room) { afresh(node) } else { UNFIT };
-                best(query, room, extras, score)
+                let score = |node| {
+                    if is_new(state, node, room) {
+                        afresh(node)
+                    } else {
+                        UNFIT
+                    }
+                };
+                best(query, room, scorer, score)
             }
         }?;
         Some((node, judge(node)?.1))
@@ -105,30 +138,33 @@ impl Tight {
 }
 
 /// Whether a node may have more of this kind of room than of the kinds that were tried before.
-fn is_new(state: &State, node: NodeId, room: Room) -> bool {
-    let load = state.load(node);
-    (room.when == When::Now || load.stopping > 0) && (!room.ignores_hold || load.held.is_some())
+fn is_new(state: &State, node: NodeId, room: CapacityView) -> bool {
+    let usage = state.usage(node);
+    (room.when == When::Now || usage.stopping > 0)
+        && (!room.includes_reserved || usage.reservation.is_some())
 }
 
 fn best(
     query: Query,
-    room: Room,
-    extras: &Extras<impl Fn(NodeId) -> Option<i64>>,
+    room: CapacityView,
+    scorer: NodeScorer,
     mut score: impl FnMut(NodeId) -> i32,
 ) -> Option<NodeId> {
-    let (mut best, mut bar) = (Merit::NONE, Key::NONE);
-    let ceiling = extras.ceiling + if extras.prefer.is_empty() { 0 } else { PREFERRED.into() };
+    let (mut best, mut bar) = (TotalScore::LOWEST, NodeScore::LOWEST);
+    let max_terms = scorer.max_terms();
     for node in query.eligible.iter() {
         let score = score(node);
-        let key = Key::new(score + query.eligible.bonus(node), node);
+        let key = NodeScore::new(score + query.eligible.affinity(node), node);
         if (score == UNFIT) | (key <= bar) {
             continue;
         }
-        let Some(extra) = (extras.of)(node) else { continue };
-        let preferred = if extras.prefer.binary_search(&node).is_ok() { PREFERRED } else { 0 };
-        let merit = key.plus(extra + i64::from(preferred));
-        if merit > best && query.grant(node, room).is_some() {
-            (best, bar) = (merit, merit.bar(ceiling));
+        let Some(terms) = scorer.terms(node) else {
+            continue;
+        };
+        let total = key.plus(terms);
+        if total > best && query.fits(node, room) {
+            best = total;
+            bar = total.threshold(max_terms);
         }
     }
     best.node()

@@ -8,10 +8,11 @@ use super::market::{Market, prices_for};
 use super::prices::Prices;
 use super::remainder::{CPU_COLUMN, Gap, MEMORY_COLUMN, Remainder};
 use super::worth::Appraiser;
-use crate::filter::Filters;
 use crate::model::{Ask, CPU, MEMORY, NodeId, Resource, Strategy, WHOLE_DEVICE};
-use crate::score::{Fit, UNIT, scale_of};
-use crate::state::{DeviceMask, Room, State};
+use crate::rules::EligibilityCache;
+use crate::rules::{CapacityView, DeviceMask};
+use crate::rules::{FitScorer, UNIT, available, is_open, scale_of};
+use crate::state::State;
 
 /// What a device's price counts for, beside its use to the mix. Which shares sit together on a
 /// device cannot be put right later, so it comes first.
@@ -45,58 +46,91 @@ pub struct Verdict {
 }
 
 impl Outlook {
-    pub fn new(state: &State, filters: &mut Filters) -> Self {
-        let market = Market::new(state, filters);
+    pub fn new(state: &State, eligibility: &mut EligibilityCache) -> Self {
+        let market = Market::new(state, eligibility);
         let scarce = market.scarce();
         let mut devices = scarce.clone();
-        devices.retain(|&resource| state.facts().catalog.is_device(resource));
+        devices.retain(|&resource| state.stored().catalog.is_device(resource));
         let (mut kinds, mut nodes, mut known) = (Vec::new(), Vec::new(), FxHashMap::default());
-        let mut valued = FixedBitSet::with_capacity(state.facts().nodes.len());
-        for node in (0..state.facts().nodes.len()).map(NodeId::at) {
+        let mut valued = FixedBitSet::with_capacity(state.stored().nodes.len());
+        for node in (0..state.stored().nodes.len()).map(NodeId::at) {
             let (appeal, sorts) = market.appeal(state, node);
             let kind = *known.entry(appeal).or_insert_with_key(|appeal| {
                 let priced = |resource| (resource, devices.iter().position(|&d| d == resource));
                 kinds.push(Kind {
                     appraiser: Appraiser::new(&market.interests(appeal)),
-                    sorts: appeal.sorts.iter().map(|sort| priced(sort.resource)).collect(),
+                    sorts: appeal
+                        .sorts
+                        .iter()
+                        .map(|sort| priced(sort.resource))
+                        .collect(),
                 });
                 kinds.len() - 1
             });
-            let owns = scarce.iter().any(|&resource| state.load(node).line(resource).usable > 0);
-            valued.set(node.index(), owns && !kinds[kind].appraiser.is_indifferent());
+            let owns = scarce
+                .iter()
+                .any(|&resource| state.usage(node).resource(resource).usable > 0);
+            valued.set(
+                node.index(),
+                owns && !kinds[kind].appraiser.is_indifferent(),
+            );
             nodes.push((kind, sorts));
         }
-        let prices = devices.iter().map(|&device| prices_for(state, device)).collect();
-        Self { columns: market.columns, prices, kinds, nodes, valued }
+        let prices = devices
+            .iter()
+            .map(|&device| prices_for(state, device))
+            .collect();
+        Self {
+            columns: market.columns,
+            prices,
+            kinds,
+            nodes,
+            valued,
+        }
     }
 
     /// `None` if the node takes nothing.
-    pub fn remainder(&self, state: &State, node: NodeId, room: Room) -> Option<Remainder> {
-        let load = Some(state.load(node)).filter(|load| load.is_open(room.when))?;
+    pub fn remainder(&self, state: &State, node: NodeId, room: CapacityView) -> Option<Remainder> {
+        let usage = Some(state.usage(node)).filter(|usage| is_open(usage, room.when))?;
         let left = |&resource: &Resource| {
-            let is_device = load.has_devices(resource);
+            let is_device = usage.has_devices(resource);
             let left = match is_device {
-                true => load.free_devices(resource, room.when, None).map(|(_, f)| f.max(0)).sum(),
-                false => load.room(resource, room),
+                true => usage
+                    .free_devices(resource, room.when)
+                    .map(|(_, f)| f.max(0))
+                    .sum(),
+                false => available(usage, resource, room),
             };
             left.clamp(-1, i32::MAX.into()) as i32
         };
         Some(Remainder {
             kind: self.nodes[node.index()].0,
-            size: [CPU, MEMORY].map(|resource| load.line(resource).usable),
+            size: [CPU, MEMORY].map(|resource| usage.resource(resource).usable),
             room: self.columns.iter().map(left).collect(),
-            gaps: self.gaps(state, node, room).iter().map(|&(gap, _)| gap).collect(),
+            gaps: self
+                .gaps(state, node, room)
+                .iter()
+                .map(|&(gap, _)| gap)
+                .collect(),
         })
     }
 
     /// Sorted, each with its device.
-    fn gaps(&self, state: &State, node: NodeId, room: Room) -> SmallVec<[(Gap, usize); 8]> {
+    fn gaps(&self, state: &State, node: NodeId, room: CapacityView) -> SmallVec<[(Gap, usize); 8]> {
         let (kind, sorts) = &self.nodes[node.index()];
         let mut gaps = SmallVec::new();
         for same in self.kinds[*kind].sorts.chunk_by(|a, b| a.0 == b.0) {
-            let free = state.load(node).free_devices(same[0].0, room.when, None);
+            let free = state.usage(node).free_devices(same[0].0, room.when);
             let free = free.filter(|&(_, free)| free > 0);
-            gaps.extend(free.map(|(at, free)| (Gap { free: free as i32, sort: sorts[at] }, at)));
+            gaps.extend(free.map(|(at, free)| {
+                (
+                    Gap {
+                        free: free as i32,
+                        sort: sorts[at],
+                    },
+                    at,
+                )
+            }));
         }
         gaps.sort_unstable();
         gaps
@@ -114,11 +148,14 @@ impl Outlook {
     pub fn judge_node(
         &self,
         state: &State,
-        (node, room): (NodeId, Room),
+        (node, room): (NodeId, CapacityView),
         ask: &Ask,
         mask: DeviceMask,
     ) -> Option<(i32, FixedBitSet)> {
-        let (before, gaps) = (self.remainder(state, node, room)?, self.gaps(state, node, room));
+        let (before, gaps) = (
+            self.remainder(state, node, room)?,
+            self.gaps(state, node, room),
+        );
         let accepts = |at: usize| mask.is_none_or(|mask| mask.contains(gaps[at].1));
         let Verdict { score, taken } = self.judge(&before, self.worth(&before), ask, accepts)?;
         Some((score, taken.iter().map(|&at| gaps[at].1).collect()))
@@ -141,7 +178,11 @@ impl Outlook {
             }
             room.push(had - amount);
         }
-        let mut left = Remainder { room, gaps: SmallVec::from_slice(&before.gaps), ..*before };
+        let mut left = Remainder {
+            room,
+            gaps: SmallVec::from_slice(&before.gaps),
+            ..*before
+        };
         let (sorts, mut taken, mut kept) = (&self.kinds[left.kind].sorts, SmallVec::new(), None);
         for (resource, amount) in ask.iter().filter(|ask| sorts.iter().any(|s| s.0 == ask.0)) {
             let is_open =
@@ -153,7 +194,10 @@ impl Outlook {
             }
         }
         let loss = worth - kept.unwrap_or_else(|| self.worth(&left));
-        Some(Verdict { score: score(loss, &left), taken })
+        Some(Verdict {
+            score: score(loss, &left),
+            taken,
+        })
     }
 
     /// Takes from the gap that leaves most worth, and of those the smallest. Returns its place,
@@ -185,7 +229,8 @@ impl Outlook {
 /// From 0 to [`UNIT`] like any other fit, so that soft terms keep their weight.
 fn score(loss: f64, left: &Remainder) -> i32 {
     let [cpu, memory] = [CPU_COLUMN, MEMORY_COLUMN].map(|c| (left.room[c], scale_of(left.size[c])));
-    let slack = 1.0 - f64::from(Fit::new(Strategy::Binpack).score(cpu, memory)) / f64::from(UNIT);
+    let slack =
+        1.0 - f64::from(FitScorer::new(Strategy::Binpack).score(cpu, memory)) / f64::from(UNIT);
     let loss = (loss + FIT_WEIGHT * slack).max(0.0);
     (f64::from(UNIT) * HALVING_LOSS / (HALVING_LOSS + loss)) as i32
 }

@@ -43,7 +43,9 @@ fn few_sizes(shares: &[(i32, f64)]) -> BTreeMap<usize, f64> {
     for step in [1, 10, 20, 25, 50] {
         sizes.clear();
         for &(size, count) in shares {
-            *sizes.entry((size as usize).next_multiple_of(step)).or_default() += count;
+            *sizes
+                .entry((size as usize).next_multiple_of(step))
+                .or_default() += count;
         }
         if sizes.len() <= MAX_SIZES && sizes.len() * WHOLE / common_step(&sizes) <= MAX_CELLS {
             break;
@@ -79,7 +81,9 @@ fn solve(sizes: &[usize], counts: &[f64], room: usize) -> Vec<Fill> {
     }
     let mut fills = Vec::new();
     for _ in 0..MAX_PIVOTS {
-        let prices: Vec<f64> = (0..width).map(|at| rows.iter().map(|row| row[at]).sum()).collect();
+        let prices: Vec<f64> = (0..width)
+            .map(|at| rows.iter().map(|row| row[at]).sum())
+            .collect();
         fills = dearest_fills(sizes, &prices, room);
         if fills[room].worth < 1.0 + 1e-6 {
             break;
@@ -87,7 +91,10 @@ fn solve(sizes: &[usize], counts: &[f64], room: usize) -> Vec<Fill> {
         let mut direction = vec![0.0; width];
         let mut left = room;
         while let Some(at) = fills[left].last {
-            direction.iter_mut().zip(&rows).for_each(|(sum, row)| *sum += row[at]);
+            direction
+                .iter_mut()
+                .zip(&rows)
+                .for_each(|(sum, row)| *sum += row[at]);
             left -= sizes[at];
         }
         pivot(&mut rows, &direction);
@@ -102,7 +109,10 @@ fn dearest_fills(sizes: &[usize], prices: &[f64], room: usize) -> Vec<Fill> {
         for free in size..=room {
             let worth = fills[free - size].worth + price;
             if worth > fills[free].worth {
-                fills[free] = Fill { worth, last: Some(at) };
+                fills[free] = Fill {
+                    worth,
+                    last: Some(at),
+                };
             }
         }
     }
@@ -113,10 +123,17 @@ fn dearest_fills(sizes: &[usize], prices: &[f64], room: usize) -> Vec<Fill> {
 fn pivot(rows: &mut [Vec<f64>], direction: &[f64]) {
     let ratio = |at: usize| rows[at][direction.len()] / direction[at];
     let shrinking = (0..rows.len()).filter(|&at| direction[at] > EPSILON);
-    let Some(leaving) = shrinking.min_by(|&a, &b| ratio(a).total_cmp(&ratio(b))) else { return };
-    let entering: Vec<_> = rows[leaving].iter().map(|cell| cell / direction[leaving]).collect();
+    let Some(leaving) = shrinking.min_by(|&a, &b| ratio(a).total_cmp(&ratio(b))) else {
+        return;
+    };
+    let entering: Vec<_> = rows[leaving]
+        .iter()
+        .map(|cell| cell / direction[leaving])
+        .collect();
     for (row, times) in rows.iter_mut().zip(direction) {
-        row.iter_mut().zip(&entering).for_each(|(cell, by)| *cell -= times * by);
+        row.iter_mut()
+            .zip(&entering)
+            .for_each(|(cell, by)| *cell -= times * by);
     }
     rows[leaving] = entering;
 }
@@ -128,7 +145,10 @@ mod tests {
     #[test]
     fn a_share_that_nothing_fits_beside_costs_a_whole_device() {
         let prices = Prices::new(&[(810, 10.0), (470, 10.0)]);
-        assert_eq!([190, 469, 470, 809, 810].map(|free| prices.of(free)), [0, 0, 500, 500, 1000]);
+        assert_eq!(
+            [190, 469, 470, 809, 810].map(|free| prices.of(free)),
+            [0, 0, 500, 500, 1000]
+        );
     }
 
     #[test]
@@ -141,7 +161,9 @@ mod tests {
     fn more_room_is_never_worth_less() {
         let mut random = fastrand::Rng::with_seed(1);
         for count in [0, 1, 2, 5, 20, 32, 33, 500] {
-            let shares: Vec<_> = (0..count).map(|_| (random.i32(1..1000), random.f64())).collect();
+            let shares: Vec<_> = (0..count)
+                .map(|_| (random.i32(1..1000), random.f64()))
+                .collect();
             let Prices(prices) = Prices::new(&shares);
             assert!(prices.is_sorted() && prices[0] == 0, "{count} sizes");
         }

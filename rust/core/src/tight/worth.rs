@@ -71,7 +71,12 @@ impl Appraiser {
                 {
                     need.uses.push(new);
                 }
-                _ => needs.push(Need { column, sorts: sorts.clone(), amount, uses: vec![new] }),
+                _ => needs.push(Need {
+                    column,
+                    sorts: sorts.clone(),
+                    amount,
+                    uses: vec![new],
+                }),
             }
         }
         Self(needs)
@@ -110,9 +115,14 @@ impl Appraiser {
 impl Need {
     /// What is free, leaving out the devices that it refuses or does not fit.
     fn reachable(&self, left: &Remainder) -> i32 {
-        let Some(sorts) = &self.sorts else { return left.room[self.column] };
+        let Some(sorts) = &self.sorts else {
+            return left.room[self.column];
+        };
         let each = self.amount.min(WHOLE_DEVICE);
-        let gaps = left.gaps.iter().filter(|gap| gap.free >= each && sorts[usize::from(gap.sort)]);
+        let gaps = left
+            .gaps
+            .iter()
+            .filter(|gap| gap.free >= each && sorts[usize::from(gap.sort)]);
         gaps.map(|gap| gap.free).sum()
     }
 }
@@ -146,21 +156,40 @@ fn merge<'a>(
     coarseness: u32,
 ) -> BTreeMap<Likeness<'a>, (f64, Vec<f64>)> {
     let mut merged = BTreeMap::new();
-    for Interest { column, sorts, amounts, weight } in interests {
+    for Interest {
+        column,
+        sorts,
+        amounts,
+        weight,
+    } in interests
+    {
         let scarce = amounts[*column];
         // A share must never merge with a whole device, nor two devices with three.
         let is_exact = coarseness < 2 || (sorts.is_some() && scarce >= WHOLE_DEVICE);
-        let first = if is_exact { scarce as u32 } else { half_octaves(scarce) };
-        let rest = amounts.iter().map(|&amount| half_octaves(amount).div_ceil(1 << coarseness));
+        let first = if is_exact {
+            scarce as u32
+        } else {
+            half_octaves(scarce)
+        };
+        let rest = amounts
+            .iter()
+            .map(|&amount| half_octaves(amount).div_ceil(1 << coarseness));
         let key = (*column, sorts, [first].into_iter().chain(rest).collect());
-        let (total, sums) = merged.entry(key).or_insert_with(|| (0.0, vec![0.0; amounts.len()]));
+        let (total, sums) = merged
+            .entry(key)
+            .or_insert_with(|| (0.0, vec![0.0; amounts.len()]));
         *total += weight;
-        sums.iter_mut().zip(*amounts).for_each(|(sum, &amount)| *sum += weight * f64::from(amount));
+        sums.iter_mut()
+            .zip(*amounts)
+            .for_each(|(sum, &amount)| *sum += weight * f64::from(amount));
     }
     merged
 }
 
 /// 0 for nothing, and one more each time an amount grows by the square root of 2.
 fn half_octaves(amount: i32) -> u32 {
-    i64::from(amount).pow(2).checked_ilog2().map_or(0, |log| log + 1)
+    i64::from(amount)
+        .pow(2)
+        .checked_ilog2()
+        .map_or(0, |log| log + 1)
 }

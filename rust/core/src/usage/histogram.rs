@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::Time;
+
 /// One more than cover the window, because the newest is still filling.
 const SLICES: usize = 7;
 /// Bins are 4% of the request wide. The last takes everything above 152% of it.
@@ -11,7 +13,7 @@ const BINS_PER_REQUEST: i64 = 25;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ring {
     pub window: f64,
-    since: f64,
+    since: Time,
     slices: [Slice; SLICES],
 }
 
@@ -27,30 +29,40 @@ pub struct Slice {
 const _: () = assert!(size_of::<Ring>() <= 640);
 
 impl Ring {
-    pub fn new(window: f64, request: i32, used: i32, now: f64) -> Self {
-        let mut ring = Self { window, since: now, slices: Default::default() };
+    pub fn new(window: f64, request: i32, used: i32, now: Time) -> Self {
+        let mut ring = Self {
+            window,
+            since: now,
+            slices: Default::default(),
+        };
         ring.record(request, used, now);
         ring
     }
 
-    fn slice_number(&self, now: f64) -> u32 {
-        ((now - self.since) / self.window * (SLICES - 1) as f64) as u32
+    fn slice_number(&self, now: Time) -> u32 {
+        ((now - self.since).0 / self.window * (SLICES - 1) as f64) as u32
     }
 
     /// Adds a sample, and returns the slice that it changed as it was before.
-    pub fn record(&mut self, request: i32, used: i32, now: f64) -> Slice {
+    pub fn record(&mut self, request: i32, used: i32, now: Time) -> Slice {
         let number = self.slice_number(now);
         let at = number as usize % SLICES;
-        let (before, slice) = (self.slices[at], &mut self.slices[at]);
+        let before = self.slices[at];
+        let slice = &mut self.slices[at];
         if slice.number != number {
-            *slice = Slice { number, ..Slice::default() };
+            *slice = Slice {
+                number,
+                ..Slice::default()
+            };
         }
         let width = u64::from(request.unsigned_abs()).max(1);
         let bin = (u64::from(used.unsigned_abs()) * BINS_PER_REQUEST as u64).div_ceil(width);
         let bin = (bin as usize).min(BINS - 1);
         let counts = slice.counts.as_flattened_mut();
         if counts[bin] == u16::MAX {
-            counts.iter_mut().for_each(|count| *count = count.div_ceil(2));
+            for count in counts.iter_mut() {
+                *count = count.div_ceil(2);
+            }
         }
         counts[bin] += 1;
         slice.peak = slice.peak.max(used);
@@ -58,17 +70,18 @@ impl Ring {
     }
 
     /// Undoes the sample taken at `then`.
-    pub fn restore(&mut self, slice: Slice, then: f64) {
+    pub fn restore(&mut self, slice: Slice, then: Time) {
         self.slices[self.slice_number(then) as usize % SLICES] = slice;
     }
 
     /// The upper edge of the bin that holds the percentile, once a full window has been seen.
-    pub fn percentile(&self, percentile: f64, request: i32, now: f64) -> Option<i32> {
-        if now - self.since < self.window {
+    pub fn percentile(&self, percentile: f64, request: i32, now: Time) -> Option<i32> {
+        if (now - self.since).0 < self.window {
             return None;
         }
         let oldest = self.slice_number(now).saturating_sub(SLICES as u32 - 1);
-        let (mut counts, mut peak) = ([0u32; BINS], 0);
+        let mut counts = [0u32; BINS];
+        let mut peak = 0;
         for slice in self.slices.iter().filter(|slice| slice.number >= oldest) {
             peak = slice.peak.max(peak);
             for (sum, count) in counts.iter_mut().zip(slice.counts.as_flattened()) {
@@ -83,6 +96,10 @@ impl Ring {
             below == 0
         })?;
         let edge = i64::from(request) * bin as i64 / BINS_PER_REQUEST;
-        Some(if bin == BINS - 1 { peak } else { edge.min(peak.into()) as i32 })
+        Some(if bin == BINS - 1 {
+            peak
+        } else {
+            edge.min(peak.into()) as i32
+        })
     }
 }

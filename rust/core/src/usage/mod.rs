@@ -1,11 +1,14 @@
 //! Measured use of one resource by one allocation, and the charge that follows from it.
+//!
+//! These types are private to this module and are stored as they are declared, so a change to a
+//! field here is a change to the stored format.
 
 mod histogram;
 mod peaks;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Policy, Resource, Volatile};
+use crate::model::{AdmissionPolicy, Resource, Seconds, Time, Volatile};
 use histogram::{Ring, Slice};
 use peaks::{HOUR, Peaks};
 
@@ -19,7 +22,7 @@ pub struct Track {
 /// What the history says, worked out when a sample arrives.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
-    pub at: f64,
+    pub at: Time,
     pub latest: i32,
     /// The use that the policy goes by, once it has seen enough.
     pub estimate: Option<i32>,
@@ -47,39 +50,73 @@ enum Overwritten {
 }
 
 impl Track {
-    pub fn new(resource: Resource, policy: &Policy, request: i32, used: i32, now: f64) -> Self {
-        let reading = Reading { at: now, latest: used, estimate: None, stale: false };
-        let mut track = Self { resource, reading, history: History::None };
+    pub fn new(
+        resource: Resource,
+        policy: &AdmissionPolicy,
+        request: i32,
+        used: i32,
+        now: Time,
+    ) -> Self {
+        let reading = Reading {
+            at: now,
+            latest: used,
+            estimate: None,
+            stale: false,
+        };
+        let mut track = Self {
+            resource,
+            reading,
+            history: History::None,
+        };
         track.record(policy, request, used, now);
         track
     }
 
-    pub fn record(&mut self, policy: &Policy, request: i32, used: i32, now: f64) -> Rewind {
-        let (silence, was_stale) = (now - self.reading.at, self.reading.stale);
+    pub fn record(
+        &mut self,
+        policy: &AdmissionPolicy,
+        request: i32,
+        used: i32,
+        now: Time,
+    ) -> Rewind {
+        let Seconds(silence) = now - self.reading.at;
+        let was_stale = self.reading.stale;
         // A window that went mostly unreported has not been observed, so it begins again.
         let goes_on = |ring: &Ring| !was_stale || silence <= ring.window / 2.0;
         let history = match (policy, &mut self.history) {
-            (Policy::Reclaim(policy), History::Ring(ring))
+            (AdmissionPolicy::Reclaim(policy), History::Ring(ring))
                 if ring.window == policy.window.0 && goes_on(ring) =>
             {
                 Overwritten::Slice(ring.record(request, used, now))
             }
             (_, old) => {
                 let new = match (policy, &*old) {
-                    (Policy::Reserved | Policy::Unchecked(_), _) => History::None,
-                    (Policy::Volatile(_), History::Peaks(peaks)) if silence < HOUR.into() => {
+                    (AdmissionPolicy::Reserved | AdmissionPolicy::Unchecked(_), _) => History::None,
+                    (AdmissionPolicy::Volatile(_), History::Peaks(peaks))
+                        if silence < HOUR.into() =>
+                    {
                         History::Peaks(peaks.with(used, now))
                     }
-                    (Policy::Volatile(_), _) => History::Peaks(Peaks::default().with(used, now)),
-                    (Policy::Reclaim(policy), _) => {
+                    (AdmissionPolicy::Volatile(_), _) => {
+                        History::Peaks(Peaks::default().with(used, now))
+                    }
+                    (AdmissionPolicy::Reclaim(policy), _) => {
                         History::Ring(Box::new(Ring::new(policy.window.0, request, used, now)))
                     }
                 };
                 Overwritten::All(std::mem::replace(old, new))
             }
         };
-        let rewind = Rewind { reading: self.reading, history };
-        self.reading = Reading { at: now, latest: used, estimate: None, stale: false };
+        let rewind = Rewind {
+            reading: self.reading,
+            history,
+        };
+        self.reading = Reading {
+            at: now,
+            latest: used,
+            estimate: None,
+            stale: false,
+        };
         self.reading.estimate = self.estimate(policy, request);
         rewind
     }
@@ -96,10 +133,12 @@ impl Track {
     }
 
     /// The use that `policy` would go by. A history kept for another policy says nothing.
-    pub fn estimate(&self, policy: &Policy, request: i32) -> Option<i32> {
+    pub fn estimate(&self, policy: &AdmissionPolicy, request: i32) -> Option<i32> {
         match (policy, &self.history) {
-            (Policy::Volatile(_), History::Peaks(peaks)) => peaks.highest(),
-            (Policy::Reclaim(policy), History::Ring(ring)) if ring.window == policy.window.0 => {
+            (AdmissionPolicy::Volatile(_), History::Peaks(peaks)) => peaks.highest(),
+            (AdmissionPolicy::Reclaim(policy), History::Ring(ring))
+                if ring.window == policy.window.0 =>
+            {
                 ring.percentile(policy.percentile, request, self.reading.at)
             }
             _ => None,
@@ -108,17 +147,22 @@ impl Track {
 }
 
 /// What `request` is charged, given the use to go by and the node's memory and disk.
-pub fn charge(policy: &Policy, request: i32, used: Option<i32>, (memory, disk): (i64, i64)) -> i64 {
+pub fn charge(
+    policy: &AdmissionPolicy,
+    request: i32,
+    used: Option<i32>,
+    (memory, disk): (i64, i64),
+) -> i64 {
     // Rounds up, but not for a float's last bit: 0.8 of 1000 is 800.
     let part = |factor: f64, of: i64| (factor * of as f64 - 1e-6).ceil() as i64;
     let request = i64::from(request);
     match (policy, used.map(i64::from)) {
-        (Policy::Unchecked(_), _) => 0,
-        (Policy::Reserved, _) | (_, None) => request,
-        (Policy::Volatile(policy), Some(used)) => {
+        (AdmissionPolicy::Unchecked(_), _) => 0,
+        (AdmissionPolicy::Reserved, _) | (_, None) => request,
+        (AdmissionPolicy::Volatile(policy), Some(used)) => {
             used.max(part(node_factor(policy, memory, disk), request))
         }
-        (Policy::Reclaim(policy), Some(used)) => {
+        (AdmissionPolicy::Reclaim(policy), Some(used)) => {
             used + part(1.0 - policy.factor, (request - used).max(0))
         }
     }

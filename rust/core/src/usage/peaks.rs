@@ -1,6 +1,8 @@
-//! The highest sample of the last hour, in bounded space.
+//! The highest sample of the last hour, in bounded space: a monotonic queue.
 
 use serde::{Deserialize, Serialize};
+
+use crate::model::Time;
 
 pub const HOUR: u32 = 3600;
 /// Samples within one such stretch share an entry, so there are at most 61.
@@ -18,8 +20,8 @@ struct Peak {
 }
 
 impl Peaks {
-    pub fn with(&self, used: i32, now: f64) -> Self {
-        let second = now as u64 as u32;
+    pub fn with(&self, used: i32, now: Time) -> Self {
+        let second = now.0 as u64 as u32;
         let matters = |peak: &&Peak| peak.used > used && second.wrapping_sub(peak.second) < HOUR;
         let mut peaks = Vec::with_capacity(self.0.iter().filter(matters).count() + 1);
         peaks.extend(self.0.iter().filter(matters).copied());

@@ -9,7 +9,12 @@ use crate::value::{Entries, Value};
 const MAX_RANGE: usize = 1024;
 
 pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
-    let lists = || arguments.iter().map(Value::items).collect::<Unplaced<Vec<_>>>();
+    let lists = || {
+        arguments
+            .iter()
+            .map(Value::items)
+            .collect::<Unplaced<Vec<_>>>()
+    };
     let present = || arguments.iter().filter(|value| **value != Value::Null);
     Ok(Some(match (name, arguments) {
         ("chunklist", [list, size]) => match usize::try_from(size.to_whole()?) {
@@ -44,37 +49,51 @@ pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
         ("keys", [map]) => Value::list(map.entries()?.keys().cloned().map(Value::Text)),
         ("length", [Value::Map(entries)]) => entries.len().into(),
         ("length", [list]) => list.items()?.len().into(),
-        ("lookup", [map, key, default]) => {
-            map.entries()?.get(&key.to_text()?).unwrap_or(default).clone()
-        }
+        ("lookup", [map, key, default]) => map
+            .entries()?
+            .get(&key.to_text()?)
+            .unwrap_or(default)
+            .clone(),
         ("merge", _) => {
-            let maps = present().map(Value::entries).collect::<Unplaced<Vec<_>>>()?;
+            let maps = present()
+                .map(Value::entries)
+                .collect::<Unplaced<Vec<_>>>()?;
             Value::map(maps.into_iter().flat_map(Entries::clone))
         }
         ("range", [end]) => range(0.0, end.to_number()?, None)?,
         ("range", [start, end]) => range(start.to_number()?, end.to_number()?, None)?,
-        ("range", [start, end, step]) => {
-            range(start.to_number()?, end.to_number()?, Some(step.to_number()?))?
-        }
+        ("range", [start, end, step]) => range(
+            start.to_number()?,
+            end.to_number()?,
+            Some(step.to_number()?),
+        )?,
         ("setintersection", [_, ..]) => intersection(&lists()?),
         ("setproduct", [_, _, ..]) => product(&lists()?)?,
         ("setunion", [_, ..]) => Value::set(lists()?.concat()),
         ("slice", [list, start, end]) => {
-            let bounds =
-                usize::try_from(start.to_whole()?).ok().zip(usize::try_from(end.to_whole()?).ok());
+            let bounds = usize::try_from(start.to_whole()?)
+                .ok()
+                .zip(usize::try_from(end.to_whole()?).ok());
             let items = list.items()?;
             let part = bounds.and_then(|(start, end)| items.get(start..end));
             Value::list(part.ok_or("the indexes are out of range")?.to_vec())
         }
         ("sort", [list]) => {
-            let mut texts =
-                list.items()?.iter().map(Value::to_text).collect::<Unplaced<Vec<_>>>()?;
+            let mut texts = list
+                .items()?
+                .iter()
+                .map(Value::to_text)
+                .collect::<Unplaced<Vec<_>>>()?;
             texts.sort();
             Value::list(texts.into_iter().map(Value::Text))
         }
         ("values", [map]) => Value::list(map.entries()?.values().cloned()),
         ("zipmap", [keys, values]) => {
-            let keys = keys.items()?.iter().map(Value::to_text).collect::<Unplaced<Vec<_>>>()?;
+            let keys = keys
+                .items()?
+                .iter()
+                .map(Value::to_text)
+                .collect::<Unplaced<Vec<_>>>()?;
             if keys.len() != values.items()?.len() {
                 return Err("the lists differ in length".into());
             }
@@ -126,7 +145,10 @@ fn intersection(lists: &[&[Value]]) -> Value {
 }
 
 fn product(lists: &[&[Value]]) -> Unplaced<Value> {
-    let rows = lists.iter().map(|list| list.len()).fold(1, usize::saturating_mul);
+    let rows = lists
+        .iter()
+        .map(|list| list.len())
+        .fold(1, usize::saturating_mul);
     affordable(rows.saturating_mul((lists.len() + 4) * VALUE_COST))?;
     Ok(Value::list((0..rows).map(|row| {
         let mut stride = rows;

@@ -25,8 +25,12 @@ pub fn format(mut pattern: &str, arguments: &[Value]) -> Unplaced<String> {
             out.push('%');
             continue;
         }
-        let index = verb.argument.map_or(next, |from_one| from_one.wrapping_sub(1));
-        let value = arguments.get(index).ok_or("there are too few arguments for the pattern")?;
+        let index = verb
+            .argument
+            .map_or(next, |from_one| from_one.wrapping_sub(1));
+        let value = arguments
+            .get(index)
+            .ok_or("there are too few arguments for the pattern")?;
         next = index + 1;
         cost = cost.saturating_add(verb.width).saturating_add(value.cost());
         affordable(cost.max(out.len()))?;
@@ -44,7 +48,11 @@ fn take<'a>(text: &mut &'a str, letters: &str) -> &'a str {
 fn take_number(text: &mut &str, opening: &str) -> Option<usize> {
     *text = text.strip_prefix(opening)?;
     let digits = take(text, "0123456789");
-    Some(if digits.is_empty() { 0 } else { digits.parse().unwrap_or(usize::MAX) })
+    Some(if digits.is_empty() {
+        0
+    } else {
+        digits.parse().unwrap_or(usize::MAX)
+    })
 }
 
 impl<'a> Verb<'a> {
@@ -56,12 +64,22 @@ impl<'a> Verb<'a> {
         take(text, "]");
         let letter = text.chars().next()?;
         *text = &text[letter.len_utf8()..];
-        Some(Self { flags, width, precision, argument, letter })
+        Some(Self {
+            flags,
+            width,
+            precision,
+            argument,
+            letter,
+        })
     }
 
     fn render(&self, value: &Value) -> Unplaced<String> {
         let clipped = || -> Unplaced<String> {
-            Ok(value.to_text()?.chars().take(self.precision.unwrap_or(usize::MAX)).collect())
+            Ok(value
+                .to_text()?
+                .chars()
+                .take(self.precision.unwrap_or(usize::MAX))
+                .collect())
         };
         match self.letter {
             's' => clipped(),
@@ -91,10 +109,17 @@ impl<'a> Verb<'a> {
             }
             other => return Err(format!("%{other} is not a verb")),
         };
-        let plus = ["+", " "].into_iter().find(|sign| self.flags.contains(sign)).unwrap_or("");
+        let plus = ["+", " "]
+            .into_iter()
+            .find(|sign| self.flags.contains(sign))
+            .unwrap_or("");
         let sign = if value.to_number()? < 0.0 { "-" } else { plus };
         let text = format!("{sign}{digits}");
-        Ok(if self.letter.is_uppercase() { text.to_uppercase() } else { text })
+        Ok(if self.letter.is_uppercase() {
+            text.to_uppercase()
+        } else {
+            text
+        })
     }
 
     fn pad(&self, mut text: String) -> String {
@@ -102,7 +127,10 @@ impl<'a> Verb<'a> {
         if self.flags.contains('-') {
             text.push_str(&" ".repeat(missing));
         } else if self.flags.contains('0') {
-            text.insert_str(usize::from(text.starts_with(['+', '-'])), &"0".repeat(missing));
+            text.insert_str(
+                usize::from(text.starts_with(['+', '-'])),
+                &"0".repeat(missing),
+            );
         } else {
             text.insert_str(0, &" ".repeat(missing));
         }

@@ -30,12 +30,19 @@ pub fn cost(name: &str, arguments: &[Value]) -> usize {
         "element" | "index" | "length" | "lookup" => (0, 1),
         "regex_replace" => (
             PATTERN_COST
-                + arguments.first().map_or(0, Value::cost).saturating_mul(PATTERN_BYTE_COST),
+                + arguments
+                    .first()
+                    .map_or(0, Value::cost)
+                    .saturating_mul(PATTERN_BYTE_COST),
             0,
         ),
         _ => (0, 0),
     };
-    arguments.iter().skip(unread).map(Value::cost).fold(fixed, usize::saturating_add)
+    arguments
+        .iter()
+        .skip(unread)
+        .map(Value::cost)
+        .fold(fixed, usize::saturating_add)
 }
 
 fn try_list(items: impl Iterator<Item = Unplaced<Value>>) -> Unplaced<Value> {

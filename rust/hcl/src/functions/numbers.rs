@@ -13,8 +13,9 @@ pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
         ("signum", [x]) => x.to_whole()?.signum() as f64,
         ("max" | "min", [first, rest @ ..]) => {
             let better = if name == "max" { f64::max } else { f64::min };
-            rest.iter()
-                .try_fold(first.to_number()?, |best, x| x.to_number().map(|x| better(best, x)))?
+            rest.iter().try_fold(first.to_number()?, |best, x| {
+                x.to_number().map(|x| better(best, x))
+            })?
         }
         ("parseint", [digits, base]) => {
             let base @ 2..=36 = base.to_whole()? else {

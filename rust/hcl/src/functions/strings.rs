@@ -22,9 +22,18 @@ pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
         }
         ("join", [separator, lists @ ..]) => {
             let separator = separator.to_text()?;
-            let items = lists.iter().map(Value::items).collect::<Unplaced<Vec<_>>>()?.concat();
+            let items = lists
+                .iter()
+                .map(Value::items)
+                .collect::<Unplaced<Vec<_>>>()?
+                .concat();
             affordable(items.len().saturating_mul(separator.len()))?;
-            items.iter().map(Value::to_text).collect::<Unplaced<Vec<_>>>()?.join(&separator).into()
+            items
+                .iter()
+                .map(Value::to_text)
+                .collect::<Unplaced<Vec<_>>>()?
+                .join(&separator)
+                .into()
         }
         ("jsonencode", [value]) => value.to_string().into(),
         ("lower", [text]) => text.to_text()?.to_lowercase().into(),
@@ -39,23 +48,37 @@ pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
         ("strlen", [text]) => text.to_text()?.chars().count().into(),
         ("substr", [text, offset, length]) => {
             let (text, offset) = (text.to_text()?, offset.to_whole()?);
-            let start = if offset < 0 { offset + text.chars().count() as i64 } else { offset };
+            let start = if offset < 0 {
+                offset + text.chars().count() as i64
+            } else {
+                offset
+            };
             let length = usize::try_from(length.to_whole()?).unwrap_or(usize::MAX);
-            text.chars().skip(start.max(0) as usize).take(length).collect::<String>().into()
+            text.chars()
+                .skip(start.max(0) as usize)
+                .take(length)
+                .collect::<String>()
+                .into()
         }
         ("title", [text]) => title(&text.to_text()?).into(),
         ("trim", [text, letters]) => {
             let letters: std::collections::BTreeSet<_> = letters.to_text()?.chars().collect();
-            text.to_text()?.trim_matches(|letter| letters.contains(&letter)).into()
+            text.to_text()?
+                .trim_matches(|letter| letters.contains(&letter))
+                .into()
         }
         ("trimprefix", [text, prefix]) => {
             let text = text.to_text()?;
-            text.strip_prefix(&*prefix.to_text()?).unwrap_or(&text).into()
+            text.strip_prefix(&*prefix.to_text()?)
+                .unwrap_or(&text)
+                .into()
         }
         ("trimspace", [text]) => text.to_text()?.trim().into(),
         ("trimsuffix", [text, suffix]) => {
             let text = text.to_text()?;
-            text.strip_suffix(&*suffix.to_text()?).unwrap_or(&text).into()
+            text.strip_suffix(&*suffix.to_text()?)
+                .unwrap_or(&text)
+                .into()
         }
         ("upper", [text]) => text.to_text()?.to_uppercase().into(),
         _ => return Ok(None),
@@ -63,7 +86,10 @@ pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
 }
 
 fn format_each(pattern: &str, arguments: &[Value]) -> Unplaced<Value> {
-    let mut lengths = arguments.iter().filter_map(|value| value.items().ok()).map(<[_]>::len);
+    let mut lengths = arguments
+        .iter()
+        .filter_map(|value| value.items().ok())
+        .map(<[_]>::len);
     let rows = lengths.next().unwrap_or(1);
     if lengths.any(|length| length != rows) {
         return Err("the lists differ in length".into());
@@ -86,8 +112,9 @@ fn replace(text: &str, old: &str, new: &str) -> Unplaced<Value> {
 fn replace_matches(text: &str, pattern: &str, new: &str) -> Unplaced<Value> {
     // Matching takes up to the product of the two lengths.
     affordable(text.len().saturating_mul(pattern.len()))?;
-    let compiled =
-        RegexBuilder::new(&with_ascii_classes(pattern)).size_limit(MAX_PATTERN_BYTES).build();
+    let compiled = RegexBuilder::new(&with_ascii_classes(pattern))
+        .size_limit(MAX_PATTERN_BYTES)
+        .build();
     let compiled = compiled.map_err(|_| "the pattern is invalid or too large")?;
     let references = new.matches('$').count();
     let (mut out, mut copied, mut cost) = (String::new(), 0, 0_usize);
@@ -115,14 +142,22 @@ fn with_ascii_classes(pattern: &str) -> String {
         ("\\W", "[[:^word:]]"),
     ];
     let narrow = |part: &str| {
-        classes.iter().fold(part.to_owned(), |part, (wide, ascii)| part.replace(wide, ascii))
+        classes.iter().fold(part.to_owned(), |part, (wide, ascii)| {
+            part.replace(wide, ascii)
+        })
     };
-    pattern.split("\\\\").map(narrow).collect::<Vec<_>>().join("\\\\")
+    pattern
+        .split("\\\\")
+        .map(narrow)
+        .collect::<Vec<_>>()
+        .join("\\\\")
 }
 
 fn split(text: &str, separator: &str) -> Unplaced<Value> {
     affordable(text.matches(separator).count().saturating_mul(VALUE_COST))?;
-    let parts = text.split(separator).filter(|part| !(separator.is_empty() && part.is_empty()));
+    let parts = text
+        .split(separator)
+        .filter(|part| !(separator.is_empty() && part.is_empty()));
     Ok(Value::list(parts.map(Value::from)))
 }
 

@@ -31,20 +31,30 @@ impl Parser<'_> {
             this.expect(":")?;
             let otherwise = this.expression()?;
             let span = condition.span.start..otherwise.span.end;
-            Ok(Expression { span, form: Form::Conditional([condition, then, otherwise].into()) })
+            Ok(Expression {
+                span,
+                form: Form::Conditional([condition, then, otherwise].into()),
+            })
         })
     }
 
     fn chain(&mut self, level: usize) -> Result<Expression> {
-        let Some(operators) = PRECEDENCE.get(level) else { return self.operand() };
+        let Some(operators) = PRECEDENCE.get(level) else {
+            return self.operand();
+        };
         let first = self.chain(level + 1)?;
         let mut rest = Vec::new();
         while let Some(&(_, operator)) = operators.iter().find(|(token, _)| self.eat(token)) {
             rest.push((operator, self.chain(level + 1)?));
         }
-        let Some((_, last)) = rest.last() else { return Ok(first) };
+        let Some((_, last)) = rest.last() else {
+            return Ok(first);
+        };
         let span = first.span.start..last.span.end;
-        Ok(Expression { span, form: Form::Chain(first.into(), rest) })
+        Ok(Expression {
+            span,
+            form: Form::Chain(first.into(), rest),
+        })
     }
 
     fn operand(&mut self) -> Result<Expression> {
@@ -53,13 +63,19 @@ impl Parser<'_> {
         for (sign, form) in [("!", Form::Not as fn(_) -> _), ("-", Form::Negate)] {
             if self.eat(sign) {
                 let inner = self.nested(self.skip_newlines, Self::operand)?;
-                return Ok(Expression { span: start..inner.span.end, form: form(inner.into()) });
+                return Ok(Expression {
+                    span: start..inner.span.end,
+                    form: form(inner.into()),
+                });
             }
         }
         let root = if self.eat("(") {
             self.enclosed(")", Self::expression)?
         } else {
-            Expression { form: self.term()?, span: start..self.at }
+            Expression {
+                form: self.term()?,
+                span: start..self.at,
+            }
         };
         let (mut steps, mut end) = (Vec::new(), self.at);
         while let Some(step) = self.step()? {
@@ -69,7 +85,10 @@ impl Parser<'_> {
         if steps.is_empty() {
             return Ok(root);
         }
-        Ok(Expression { span: start..end, form: Form::Path(root.into(), steps) })
+        Ok(Expression {
+            span: start..end,
+            form: Form::Path(root.into(), steps),
+        })
     }
 
     fn enclosed<T>(
@@ -114,7 +133,11 @@ impl Parser<'_> {
             _ => Ok(match self.name("a value")? {
                 name if self.eat_call() => self.enclosed(")", |this| {
                     let (arguments, spread) = (this.items(")")?, this.eat("..."));
-                    Ok(Form::Call { name: name.into(), arguments, spread })
+                    Ok(Form::Call {
+                        name: name.into(),
+                        arguments,
+                        spread,
+                    })
                 })?,
                 "null" => Form::Literal(Value::Null),
                 "true" => Form::Literal(Value::Bool(true)),
@@ -190,7 +213,11 @@ impl Parser<'_> {
         if !self.keyword("in") {
             return self.expected("`in`");
         }
-        Ok(Loop { key, value, collection: self.expression()? })
+        Ok(Loop {
+            key,
+            value,
+            collection: self.expression()?,
+        })
     }
 
     fn comprehension(&mut self, keyed: bool) -> Result<Form> {
@@ -202,14 +229,25 @@ impl Parser<'_> {
         }
         let (value, grouped) = (self.expression()?, keyed && self.eat("..."));
         let filter = self.keyword("if").then(|| self.expression()).transpose()?;
-        Ok(Form::Comprehension(Comprehension { head, key, value, grouped, filter }.into()))
+        Ok(Form::Comprehension(
+            Comprehension {
+                head,
+                key,
+                value,
+                grouped,
+                filter,
+            }
+            .into(),
+        ))
     }
 }
 
 fn number_length(text: &str) -> usize {
     let mut length = digits(text);
     for leads in [&["."][..], &["e+", "e-", "E+", "E-", "e", "E"]] {
-        let after = leads.iter().find_map(|lead| text[length..].strip_prefix(lead));
+        let after = leads
+            .iter()
+            .find_map(|lead| text[length..].strip_prefix(lead));
         if let Some(after) = after.filter(|after| digits(after) > 0) {
             length = text.len() - after.len() + digits(after);
         }

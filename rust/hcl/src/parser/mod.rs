@@ -15,13 +15,25 @@ use crate::syntax::{Attribute, Block, Body, Expression, Form};
 use crate::value::{Text, Value};
 
 pub fn parse_file(source: &str, file: usize) -> Result<Body> {
-    let mut parser = Parser { source, file, at: 0, nesting: 0, skip_newlines: false };
+    let mut parser = Parser {
+        source,
+        file,
+        at: 0,
+        nesting: 0,
+        skip_newlines: false,
+    };
     let body = parser.body()?;
     parser.end("an argument or a block").map(|()| body)
 }
 
 pub fn parse_expression(source: &str) -> Result<Expression> {
-    let mut parser = Parser { source, file: 0, at: 0, nesting: 0, skip_newlines: true };
+    let mut parser = Parser {
+        source,
+        file: 0,
+        at: 0,
+        nesting: 0,
+        skip_newlines: true,
+    };
     let expression = parser.expression()?;
     parser.end("the end").map(|()| expression)
 }
@@ -45,7 +57,11 @@ impl<'a> Parser<'a> {
     }
 
     fn error(&self, offset: usize, cause: impl Into<String>) -> Error {
-        Position { file: self.file, offset }.error(cause)
+        Position {
+            file: self.file,
+            offset,
+        }
+        .error(cause)
     }
 
     fn expected<T>(&mut self, what: &str) -> Result<T> {
@@ -85,11 +101,19 @@ impl<'a> Parser<'a> {
     }
 
     fn expect(&mut self, token: &str) -> Result<()> {
-        if self.eat(token) { Ok(()) } else { self.expected(&format!("`{token}`")) }
+        if self.eat(token) {
+            Ok(())
+        } else {
+            self.expected(&format!("`{token}`"))
+        }
     }
 
     fn end(&mut self, otherwise: &str) -> Result<()> {
-        if self.peek().is_empty() { Ok(()) } else { self.expected(otherwise) }
+        if self.peek().is_empty() {
+            Ok(())
+        } else {
+            self.expected(otherwise)
+        }
     }
 
     /// The name that comes next, or "".
@@ -104,7 +128,11 @@ impl<'a> Parser<'a> {
     fn name(&mut self, what: &str) -> Result<&'a str> {
         let name = self.peek_name();
         self.at += name.len();
-        if name.is_empty() { self.expected(what) } else { Ok(name) }
+        if name.is_empty() {
+            self.expected(what)
+        } else {
+            Ok(name)
+        }
     }
 
     fn keyword(&mut self, word: &str) -> bool {
@@ -153,13 +181,21 @@ impl<'a> Parser<'a> {
     }
 
     fn attribute(&mut self, name: &str, offset: usize) -> Result<Attribute> {
-        Ok(Attribute { name: name.into(), offset, value: self.expression()? })
+        Ok(Attribute {
+            name: name.into(),
+            offset,
+            value: self.expression()?,
+        })
     }
 
     fn block(&mut self, kind: &str, offset: usize) -> Result<Block> {
         let mut labels = Vec::new();
         while !self.eat("{") {
-            labels.push(self.label(if labels.is_empty() { "`=` or `{`" } else { "`{`" })?);
+            labels.push(self.label(if labels.is_empty() {
+                "`=` or `{`"
+            } else {
+                "`{`"
+            })?);
         }
         let body = self.nested(false, |this| match this.peek().as_bytes() {
             [] | [b'\n' | b'}', ..] => this.body(),
@@ -168,7 +204,12 @@ impl<'a> Parser<'a> {
         if !self.eat("}") {
             return Err(self.error(offset, format!("this {kind:.80} block is never closed")));
         }
-        Ok(Block { kind: kind.into(), labels, offset, body })
+        Ok(Block {
+            kind: kind.into(),
+            labels,
+            offset,
+            body,
+        })
     }
 
     fn label(&mut self, otherwise: &str) -> Result<Text> {
@@ -188,9 +229,15 @@ impl<'a> Parser<'a> {
         if self.eat("=") {
             let attributes = vec![self.attribute(name, offset)?];
             if self.peek().starts_with('}') {
-                return Ok(Body { attributes, blocks: Vec::new() });
+                return Ok(Body {
+                    attributes,
+                    blocks: Vec::new(),
+                });
             }
         }
-        Err(self.error(self.at, "a block on one line holds one argument, and ends on that line"))
+        Err(self.error(
+            self.at,
+            "a block on one line holds one argument, and ends on that line",
+        ))
     }
 }

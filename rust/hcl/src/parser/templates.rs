@@ -30,7 +30,11 @@ impl Pieces {
         let text = mem::take(&mut self.text);
         if !text.is_empty() {
             let trim = mem::take(&mut self.trim_next);
-            self.done.push(Piece::Text(if trim { text.trim_start().into() } else { text }));
+            self.done.push(Piece::Text(if trim {
+                text.trim_start().into()
+            } else {
+                text
+            }));
         }
     }
 
@@ -81,7 +85,10 @@ impl Parser<'_> {
         let indented = self.rest().starts_with("<<-");
         self.at += if indented { 3 } else { 2 };
         let delimiter = self.name("a word to end the heredoc")?;
-        let Some(lines) = self.rest().trim_start_matches([' ', '\t', '\r']).strip_prefix('\n')
+        let Some(lines) = self
+            .rest()
+            .trim_start_matches([' ', '\t', '\r'])
+            .strip_prefix('\n')
         else {
             return Err(self.error(self.at, "nothing may follow the word that opens a heredoc"));
         };
@@ -162,8 +169,12 @@ impl Parser<'_> {
 
     fn escape(&mut self) -> Result<char> {
         let rest = self.rest();
-        let code =
-            |end| Some((char::from_u32(u32::from_str_radix(rest.get(2..end)?, 16).ok()?)?, end));
+        let code = |end| {
+            Some((
+                char::from_u32(u32::from_str_radix(rest.get(2..end)?, 16).ok()?)?,
+                end,
+            ))
+        };
         let escaped = match rest.as_bytes().get(1) {
             Some(b'n') => Some(('\n', 2)),
             Some(b'r') => Some(('\r', 2)),
@@ -180,7 +191,9 @@ impl Parser<'_> {
     }
 
     fn assemble(&mut self, pieces: Pieces, start: usize) -> Result<Form> {
-        let parts = self.parts_until(&mut pieces.done.into_iter(), start, |end| end.is_none())?.0;
+        let parts = self
+            .parts_until(&mut pieces.done.into_iter(), start, |end| end.is_none())?
+            .0;
         Ok(match &parts[..] {
             [] => Form::Literal("".into()),
             [Part::Text(text)] => Form::Literal(text.as_str().into()),
@@ -205,7 +218,10 @@ impl Parser<'_> {
                 (Some(Piece::Text(text)), _) => parts.push(Part::Text(text)),
                 (Some(Piece::Interpolation(part)), _) => parts.push(part),
                 (Some(Piece::For(head)), _) => {
-                    parts.push(Part::For(head, inner(|end| matches!(end, Some(Piece::EndFor)))?.0));
+                    parts.push(Part::For(
+                        head,
+                        inner(|end| matches!(end, Some(Piece::EndFor)))?.0,
+                    ));
                 }
                 (Some(Piece::If(condition)), _) => {
                     let (then, end) = inner(|end| matches!(end, Some(Piece::Else | Piece::EndIf)))?;

@@ -1,0 +1,231 @@
+//! Places work without the queue: each row now, in order, or not at all.
+
+use std::sync::Arc;
+
+use super::amounts::{Amounts, common_length};
+use crate::cluster::{Cluster, Now};
+use crate::model::{
+    AllocationId, At, Catalog, Demand, MAX_AMOUNT, Name, NodeId, Progress, Result, RowRules,
+    RowSpec, Selector, Shared, Warning, check_datacenters, check_name, require,
+};
+use crate::rules::{Request, RuleSet, check_rules};
+use crate::state::{Origin, RowOrigin, State};
+use crate::submit::{AskBuilder, AskField};
+use crate::tight::profile;
+
+pub struct Rows {
+    /// The rows that were placed have consecutive ids from this one.
+    pub first_id: AllocationId,
+    pub nodes: Vec<Option<Name>>,
+    /// For the rows that were given devices.
+    pub devices: Vec<(usize, Vec<u16>)>,
+}
+
+/// Rules that have been checked. They suit any cluster, so a caller that repeats them can keep this.
+pub struct CompiledRowRules {
+    user: Name,
+    rules: Shared<RowRules>,
+    selector: Shared<Selector>,
+    is_about_devices: bool,
+    warnings: Vec<Warning>,
+}
+
+impl CompiledRowRules {
+    pub fn new(spec: RowSpec) -> Result<Self> {
+        let RowSpec {
+            user,
+            constraints,
+            pool,
+            datacenters,
+            prefer,
+        } = spec;
+        let rules = RowRules {
+            constraints,
+            pool,
+            datacenters,
+            prefer,
+        };
+        check_name(&user, "user")?;
+        check_name(&rules.pool, "pool")?;
+        check_datacenters(&rules.datacenters)?;
+        let warnings = check_rules(&rules.constraints, &[], &[])?;
+        let RuleSet {
+            predicates,
+            is_about_devices,
+            limits,
+        } = RuleSet::parse(&rules.constraints)?;
+        require!(
+            limits.is_empty(),
+            "constraints",
+            "a rule that counts copies needs a job; use submit"
+        );
+        let selector = Shared::new(Selector {
+            pool: rules.pool.clone(),
+            datacenters: rules.datacenters.clone(),
+            constraints: predicates,
+            affinities: Vec::new(),
+            device_kinds: Vec::new(),
+            ports: Box::default(),
+            avoid_swap: false,
+        });
+        Ok(Self {
+            user,
+            rules: Shared::new(rules),
+            selector,
+            is_about_devices,
+            warnings,
+        })
+    }
+}
+
+/// One field of the ask, for every row.
+struct AskColumn<'a> {
+    field: AskField,
+    name: &'a str,
+    amounts: &'a Amounts,
+    is_device: bool,
+}
+
+impl AskColumn<'_> {
+    fn amount(&self, catalog: &Catalog, row: usize) -> Result<i32> {
+        match self.amounts {
+            Amounts::Whole(amounts)
+                if !self.is_device && (0..=MAX_AMOUNT).contains(&amounts[row]) =>
+            {
+                Ok(amounts[row] as i32)
+            }
+            amounts => amounts.get(self.name, row, |quantity| {
+                self.field.amount(catalog, quantity)
+            }),
+        }
+    }
+}
+
+/// In the order in which an ask lists its amounts.
+fn ask_columns<'a>(
+    state: &mut State,
+    resources: &'a [(Name, Amounts)],
+) -> Result<Vec<AskColumn<'a>>> {
+    let mut columns = Vec::with_capacity(resources.len());
+    for (name, amounts) in resources {
+        let field = AskField::register(state, name, amounts.has_fraction()).at(name)?;
+        columns.push(AskColumn {
+            field,
+            name,
+            amounts,
+            is_device: field.is_device(&state.stored().catalog),
+        });
+    }
+    columns.sort_unstable_by_key(|column| column.field);
+    Ok(columns)
+}
+
+impl Cluster {
+    pub fn place(
+        &mut self,
+        resources: &[(Name, Amounts)],
+        rules: &CompiledRowRules,
+        now: Now,
+        progress: &mut Progress,
+    ) -> Result<Rows> {
+        self.at_time(now, |cluster| {
+            let count = common_length(resources, None).at("resources")?.unwrap_or(1);
+            let columns = ask_columns(&mut cluster.state, resources).at("resources")?;
+            cluster
+                .submitter
+                .warnings
+                .extend_from_slice(&rules.warnings);
+            cluster.place_rows(&columns, count, rules, progress)
+        })
+    }
+
+    fn place_rows(
+        &mut self,
+        columns: &[AskColumn],
+        count: usize,
+        compiled: &CompiledRowRules,
+        progress: &mut Progress,
+    ) -> Result<Rows> {
+        let Self {
+            state,
+            indexes,
+            submitter,
+            ..
+        } = self;
+        let account = state.register_account(&compiled.user, &compiled.rules.pool);
+        let origin = Origin::Row(RowOrigin {
+            submit_seq: state.next_submit_seq(),
+            rules: Some(state.register_row_rules(&compiled.rules)),
+        });
+        state.ensure_fair_share_index_if_shared();
+        let policy = &indexes.policies.refresh(state)[account];
+        let prefer = state.find_nodes(&compiled.rules.prefer);
+        let first_id = state.next_allocation_id();
+        let mut nodes = Vec::with_capacity(count);
+        let mut devices = Vec::new();
+        let mut builder = AskBuilder::default();
+        let mut selector = submitter.selectors.intern_shared(&compiled.selector);
+        for row in 0..count {
+            progress.check_interrupt(row as u64)?;
+            let catalog = &state.stored().catalog;
+            builder.clear();
+            for column in columns {
+                builder.set(column.field, column.amount(catalog, row).at("resources")?);
+            }
+            let ask = builder.ask().at(("resources", row))?;
+            if compiled.is_about_devices {
+                let device_kinds = catalog.device_kinds(ask);
+                selector = submitter.selectors.intern(&Selector {
+                    device_kinds,
+                    ..(*selector).clone()
+                });
+            }
+            let demand = Demand {
+                ask: submitter.asks.intern(ask),
+                selector,
+            };
+            profile::observe(state, &demand, 1);
+            let assignment = if policy.is_within_quota(state.active_total(account), ask) {
+                indexes.placer.choose(
+                    state,
+                    &Request {
+                        prefer: &prefer,
+                        may_wait: false,
+                        ..Request::new(&demand)
+                    },
+                )
+            } else {
+                None
+            };
+            nodes.push(assignment.as_ref().map(|assignment| assignment.node));
+            if let Some(assignment) = assignment {
+                if !assignment.devices.is_empty() {
+                    devices.push((row, assignment.devices.clone()));
+                }
+                state.issue(state.new_allocation(account, demand.ask, origin, assignment));
+            }
+            selector = demand.selector;
+        }
+        Ok(Rows {
+            first_id,
+            nodes: node_names(state, nodes),
+            devices,
+        })
+    }
+}
+
+/// In loops of their own, so that the cache misses overlap.
+fn node_names(state: &State, nodes: Vec<Option<NodeId>>) -> Vec<Option<Name>> {
+    let names: Vec<_> = nodes
+        .into_iter()
+        .map(|id| Some(&state.node(id?).spec.id))
+        .collect();
+    std::hint::black_box(
+        names
+            .iter()
+            .flatten()
+            .map(|name| Arc::strong_count(name))
+            .max(),
+    );
+    names.into_iter().map(Option::<&Name>::cloned).collect()
+}

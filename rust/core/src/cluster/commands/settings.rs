@@ -1,0 +1,90 @@
+//! The configuration, and users' settings.
+
+use crate::cluster::Cluster;
+use crate::model::{At, Config, MEMORY_MAX, Result, UserSpec, Warning, require};
+use crate::state::Effect;
+use crate::tight::profile;
+
+/// With more users, adding up their guarantees after each one's change is left to the next round.
+const FEW_USERS: usize = 200;
+
+impl Cluster {
+    /// Replaces the configuration. Its users are set one by one, and others stay as they were.
+    pub fn configure(&mut self, mut config: Config) -> Result<()> {
+        self.atomically(|cluster| {
+            config.check()?;
+            cluster.register_admitted_resources(&config)?;
+            let users = std::mem::take(&mut config.users);
+            let old = &cluster.state.stored().config;
+            if config != *old {
+                let is_new_strategy = config.strategy != old.strategy;
+                cluster.state.apply(Effect::Config(Box::new(config)));
+                if is_new_strategy {
+                    profile::rebuild(&mut cluster.state);
+                }
+                cluster.revise_estimates();
+                cluster.expire_readings();
+            }
+            for (row, user) in users.into_iter().enumerate() {
+                cluster.put_user(user).at(("users", row))?;
+            }
+            cluster.check_guarantees();
+            Ok(())
+        })
+    }
+
+    /// What `user` leaves out stays as it was.
+    pub fn set_user(&mut self, user: UserSpec) -> Result<()> {
+        self.atomically(|cluster| {
+            cluster.put_user(user)?;
+            if cluster.state.stored().users.len() <= FEW_USERS {
+                cluster.check_guarantees();
+            }
+            Ok(())
+        })
+    }
+
+    fn register_admitted_resources(&mut self, config: &Config) -> Result<()> {
+        for setting in config.policies() {
+            require!(
+                &**setting.resource != MEMORY_MAX,
+                setting,
+                "is a limit on an allocation, not a resource"
+            );
+            let resource = self
+                .state
+                .register_resource(setting.resource, false)
+                .at(setting)?;
+            require!(
+                !self.state.stored().catalog.is_device(resource),
+                setting,
+                "devices are always charged in full"
+            );
+        }
+        Ok(())
+    }
+
+    fn put_user(&mut self, mut change: UserSpec) -> Result<()> {
+        change.normalise()?;
+        let key = (change.name.clone(), change.pool.clone());
+        let overprotects = change
+            .safe_threshold
+            .is_some_and(|threshold| threshold > 1.0);
+        let old = self.state.stored().users.get(&key);
+        let new = match old {
+            Some(old) => change.or(old),
+            None => change,
+        };
+        if old == Some(&new) {
+            return Ok(());
+        }
+        if overprotects {
+            self.submitter
+                .warnings
+                .push(Warning::SafeThresholdAboveOne(new.name.clone()));
+        }
+        self.state
+            .apply(Effect::User(Box::new(key), Some(Box::new(new))));
+        Ok(())
+    }
+}

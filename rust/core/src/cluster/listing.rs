@@ -1,0 +1,83 @@
+//! Lists of allocations that own their data, so that they outlive any change to the cluster.
+//!
+//! A pickled plan holds these by their field names, so a new field needs a default.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{AllocationId, Ask, Catalog, Name, ReplicaIndex, Shared, Time};
+use crate::state::{Allocation, AllocationReason, Details, Revision, State, Status};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Listing {
+    pub catalog: Catalog,
+    pub rows: Vec<Placement>,
+}
+
+/// An allocation, with names in place of ids.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    pub id: AllocationId,
+    pub node: Name,
+    pub user: Name,
+    /// `None` for a row.
+    pub revision: Option<Arc<Revision>>,
+    /// 0 for a row, and for a system job's replica.
+    pub index: ReplicaIndex,
+    pub ask: Shared<Ask>,
+    pub status: Status,
+    pub reason: AllocationReason,
+    pub healthy: bool,
+    pub started_at: Time,
+    pub details: Option<Box<Details>>,
+}
+
+impl Listing {
+    pub(super) fn of(state: &State, ids: impl IntoIterator<Item = AllocationId>) -> Self {
+        let rows = ids
+            .into_iter()
+            .map(|id| Placement::of(state, state.allocation(id)));
+        Self {
+            catalog: state.stored().catalog.clone(),
+            rows: rows.collect(),
+        }
+    }
+}
+
+impl Placement {
+    fn of(state: &State, allocation: &Allocation) -> Self {
+        let (revision, index) = match allocation.replica() {
+            Some(origin) => {
+                let job = state.job(origin.job);
+                let index = if job.spec.kind.is_per_node() {
+                    ReplicaIndex::MIN
+                } else {
+                    origin.index
+                };
+                (
+                    Some(job.revision(origin.group, origin.revision).clone()),
+                    index,
+                )
+            }
+            None => (None, ReplicaIndex::MIN),
+        };
+        Self {
+            id: allocation.id,
+            node: state.node(allocation.node).spec.id.clone(),
+            user: state.account(allocation.account).user.clone(),
+            revision,
+            index,
+            ask: allocation.ask.clone(),
+            status: allocation.status,
+            reason: allocation.reason,
+            healthy: allocation.healthy,
+            started_at: allocation.started_at,
+            details: allocation.details.clone(),
+        }
+    }
+
+    pub fn details(&self) -> &Details {
+        Details::or_empty(self.details.as_deref())
+    }
+}

@@ -1,0 +1,46 @@
+//! When running work is expected to end, and where that lets blocked work start.
+//!
+//! Backfill reservations and `estimated_start` both go by [`expected_exit`], and in both an
+//! allocation that ends frees what it is charged, as it does in a real round.
+
+mod reservation;
+
+pub use reservation::{Forecast, forecast, largest_first};
+
+use crate::model::Time;
+use crate::state::{Allocation, State, Status};
+
+/// The sooner compares as less.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    At(Time),
+    /// A row, or batch work with no `expected_runtime`.
+    Unknown,
+    /// A service or a system job, whatever its `expected_runtime`.
+    Never,
+}
+
+impl Exit {
+    pub fn time(self) -> Option<Time> {
+        match self {
+            Self::At(time) => Some(time),
+            Self::Unknown | Self::Never => None,
+        }
+    }
+}
+
+/// For an allocation that has not ended. One that is stopping, or overdue, is expected to exit now.
+pub fn expected_exit(state: &State, allocation: &Allocation) -> Exit {
+    if allocation.status == Status::Stopping {
+        return Exit::At(state.now());
+    }
+    let Some(job) = allocation.job() else {
+        return Exit::Unknown;
+    };
+    let spec = &state.job(job).spec;
+    match spec.time_to_finish() {
+        Some(runtime) => Exit::At(state.now().max(allocation.started_at + runtime)),
+        None if spec.kind.finishes() => Exit::Unknown,
+        None => Exit::Never,
+    }
+}

@@ -1,0 +1,122 @@
+//! Who may evict whom.
+//!
+//! Order all work by (outside its guarantee, DRU at prices of 1, its owner's rank). Only input
+//! changes that order, and these rules put every victim behind its claimant in it. So with no new
+//! input, preemption comes to an end.
+
+use crate::fair::{AccountPolicies, Claimant, Dru, Prices};
+use crate::model::{AccountId, AllocationId, Preemption, Time, Totals};
+use crate::state::{Allocation, Ground, Rank, State};
+
+/// One DRU must exceed another by this factor, so that two that differ only by rounding are equal.
+const ROUNDING_MARGIN: f64 = 1.0 + 1e-12;
+
+/// The order in which running work is evicted, greatest first: by DRU, then the later in rank.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct VictimKey {
+    pub dru: Dru,
+    pub rank: Rank,
+}
+
+/// For how long an allocation must be left alone. The longer compares as greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Exemption {
+    Until(Time),
+    /// This round placed it.
+    ThisRound,
+}
+
+/// What a search for victims looks at and does not change.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub policies: &'a AccountPolicies,
+    pub prices: &'a Prices,
+    pub claimant: &'a Claimant,
+}
+
+/// The rules, for one claimant.
+pub(super) struct EvictionPolicy<'a> {
+    pub settings: Preemption,
+    pub protected_before: &'a [Option<Rank>],
+    pub first_new: AllocationId,
+    pub context: Context<'a>,
+}
+
+impl EvictionPolicy<'_> {
+    /// The ground on which running work with this cumulative request may be evicted, and its DRU.
+    ///
+    /// If there is none, there is none for anything that its owner ranks earlier.
+    #[inline(always)]
+    pub fn ground_for(
+        &self,
+        account: AccountId,
+        rank: Rank,
+        cumulative: &Totals,
+    ) -> Option<(Ground, f64)> {
+        let Context {
+            policies,
+            prices,
+            claimant,
+        } = self.context;
+        let policy = &policies[account];
+        let dru = policy.dru(cumulative, prices);
+        if account == claimant.account {
+            return (rank.priority > claimant.rank.priority).then_some((Ground::Priority, dru));
+        }
+        let was_protected = self.protected_before[account.index()].is_some_and(|end| rank < end);
+        if was_protected || policy.protects(cumulative) {
+            return None;
+        }
+        if claimant.is_guaranteed {
+            return Some((Ground::Guarantee, dru));
+        }
+        // No price is above 1, so the DRU at flat prices is seldom needed.
+        let flat_threshold = ROUNDING_MARGIN * claimant.flat_dru;
+        let uses_more = dru > ROUNDING_MARGIN * (1.0 + self.settings.margin) * claimant.dru
+            && (dru > flat_threshold || policy.dru(cumulative, &Prices::FLAT) > flat_threshold);
+        uses_more.then_some((Ground::Dru, dru))
+    }
+
+    /// Whether an allocation could be this claimant's victim at some DRU and at some time.
+    pub fn is_evictable(&self, state: &State, allocation: &Allocation) -> bool {
+        let pool_of = |account| state.account(account).pool;
+        let job = allocation.job().map(|job| &state.job(job).spec);
+        // A system job's replica can go nowhere else, so it would only claim its node back.
+        allocation.status.is_active()
+            && allocation.id < self.first_new
+            && pool_of(allocation.account) == pool_of(self.context.claimant.account)
+            && job.is_none_or(|job| job.preemptible && !job.kind.is_per_node())
+    }
+
+    pub fn exemption(&self, allocation: &Allocation, ground: Ground) -> Exemption {
+        if allocation.id >= self.first_new {
+            return Exemption::ThisRound;
+        }
+        let old_enough_at = allocation.started_at + self.settings.min_runtime;
+        match allocation.details().exempt_until {
+            Some(until) if ground == Ground::Dru => Exemption::Until(until.max(old_enough_at)),
+            _ => Exemption::Until(old_enough_at),
+        }
+    }
+
+    /// Whether everything that this claimant could evict, `failed` could have too.
+    pub fn is_no_stronger_than(&self, state: &State, failed: &Claimant) -> bool {
+        let claimant = self.context.claimant;
+        let is_weaker = failed.is_guaranteed
+            || (!claimant.is_guaranteed
+                && claimant.dru >= failed.dru
+                && claimant.flat_dru >= failed.flat_dru);
+        let could_evict_its_owner = state
+            .active_work(failed.account)
+            .last()
+            .is_some_and(|last| {
+                self.ground_for(
+                    failed.account,
+                    last.rank,
+                    state.active_total(failed.account),
+                )
+                .is_some()
+            });
+        is_weaker && !could_evict_its_owner && !claimant.outranks_own_work(state)
+    }
+}

@@ -1,0 +1,42 @@
+//! The order in which a pool's waiting work is tried.
+
+use crate::fair::{Claimant, Dru};
+use crate::state::Rank;
+
+/// The least goes first. A round serves by it, and `queue` lists by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueOrder {
+    tier: Tier,
+    dru: Dru,
+    rank: Rank,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Tier {
+    Guaranteed,
+    HasReservation,
+    Other,
+}
+
+impl QueueOrder {
+    pub fn of(claimant: &Claimant) -> Self {
+        let tier = if claimant.is_guaranteed {
+            Tier::Guaranteed
+        } else {
+            Tier::Other
+        };
+        Self {
+            tier,
+            dru: Dru(claimant.dru),
+            rank: claimant.rank,
+        }
+    }
+
+    /// For the job that the pool's reservation is for, which a round tries in a step of its own.
+    pub fn with_reservation(self) -> Self {
+        Self {
+            tier: self.tier.min(Tier::HasReservation),
+            ..self
+        }
+    }
+}

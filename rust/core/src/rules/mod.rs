@@ -1,0 +1,152 @@
+//! The one home of placement rules: whether a replica may go on a node, why not, how it scores
+//! there, and how many fit.
+//!
+//! | Question | Where |
+//! |---|---|
+//! | What does a spec mean? | [`parse`], [`matching`] |
+//! | Does the node's description allow it? | [`eligibility`] |
+//! | Is there capacity, and which devices and ports does it get? | [`fit`], [`assign`] |
+//! | Do the other replicas allow it? | [`topology`] |
+//! | How good is the node? | [`score`] |
+//! | How many fit? | [`capacity`] |
+//! | Why not, in full? | [`diagnosis`] |
+//! | May a running replica stay after an update? | [`revalidate`] |
+//!
+//! The placer, `tight`, preemption, the forecast, `headroom` and `explain` all ask here. The vector
+//! kernels in `search` are only a filter in front of these answers.
+//!
+//! No `match` on a kind of rule has a catch-all arm, so a new kind does not compile until each
+//! question has an answer for it.
+#![deny(
+    clippy::wildcard_enum_match_arm,
+    clippy::match_wildcard_for_single_variants
+)]
+
+mod assign;
+mod capacity;
+mod diagnosis;
+mod eligibility;
+mod exit_dependencies;
+mod fit;
+mod matching;
+mod parse;
+mod revalidate;
+mod score;
+mod simulated_node;
+mod topology;
+
+pub use assign::{can_keep_its_place, devices_for_adoption};
+pub use capacity::count_replicas;
+pub use diagnosis::{Diagnoser, Diagnosis, RejectionKind, Shortage};
+pub use eligibility::{EligibilityCache, Eligible};
+pub use fit::{CapacityView, DeviceMask, available, is_open};
+pub use parse::{RuleSet, check_rules, compile_group};
+pub use revalidate::revalidate;
+pub use score::{
+    FitScorer, NO_SCORE, NodeScore, NodeScorer, ScoreTerms, TotalScore, UNFIT, UNIT, scale_of,
+};
+pub use simulated_node::SimulatedNode;
+pub use topology::{Tentative, Topology, has_limits};
+
+use crate::model::{Demand, GroupRef, NodeId};
+use crate::state::{DomainId, State, When};
+use fit::NodeCheck;
+
+/// One replica or row that is to be placed.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub demand: &'a Demand,
+    /// Whose limits and spreads apply. A row has none.
+    pub group: Option<GroupRef>,
+    /// Sorted.
+    pub prefer: &'a [NodeId],
+    pub failed_on: &'a [NodeId],
+    /// Domains of the group's `same_property` that have been tried without success.
+    pub tried_domains: &'a [DomainId],
+    pub may_use_reservation: bool,
+    /// Whether it may be placed as pending, on capacity that stopping allocations will free.
+    pub may_wait: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(demand: &'a Demand) -> Self {
+        Self {
+            demand,
+            group: None,
+            prefer: &[],
+            failed_on: &[],
+            tried_domains: &[],
+            may_use_reservation: false,
+            may_wait: true,
+        }
+    }
+
+    pub fn for_group(state: &'a State, group: GroupRef) -> Self {
+        Self {
+            group: Some(group),
+            ..Self::new(state.demand(group))
+        }
+    }
+
+    /// The views of capacity that it may use. A node in an earlier one beats any in a later one.
+    pub fn views(&self, state: &State) -> impl Iterator<Item = CapacityView> + use<> {
+        const NOW: CapacityView = CapacityView::NOW;
+        const AFTER_EXITS: CapacityView = CapacityView::AFTER_EXITS;
+        const RESERVED_NOW: CapacityView = NOW.with_reserved();
+        const RESERVED_AFTER_EXITS: CapacityView = AFTER_EXITS.with_reserved();
+        let may_wait = self.may_wait && state.aggregates().stopping > 0;
+        let views: &[CapacityView] = match (may_wait, self.may_use_reservation) {
+            (false, false) => &[NOW],
+            (false, true) => &[NOW, RESERVED_NOW],
+            (true, false) => &[NOW, AFTER_EXITS],
+            (true, true) => &[NOW, RESERVED_NOW, AFTER_EXITS, RESERVED_AFTER_EXITS],
+        };
+        views.iter().copied()
+    }
+}
+
+/// One demand against the cluster as it is. It knows nothing of the job's other replicas.
+#[derive(Clone, Copy)]
+pub struct Query<'a> {
+    pub state: &'a State,
+    pub demand: &'a Demand,
+    pub eligible: &'a Eligible,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(
+        state: &'a State,
+        eligibility: &'a mut EligibilityCache,
+        demand: &'a Demand,
+    ) -> Self {
+        Self {
+            state,
+            demand,
+            eligible: eligibility.eligible(state, &demand.selector),
+        }
+    }
+
+    /// Whether the node is eligible and has the capacity.
+    pub fn fits(&self, node: NodeId, view: CapacityView) -> bool {
+        self.eligible.contains(node) && self.on(node).fits(view)
+    }
+
+    /// As [`Self::fits`], for an eligible node whose [`available`] amounts are known to be enough.
+    #[inline]
+    pub fn fits_given_amounts(&self, node: NodeId, when: When) -> bool {
+        let amounts_decide = self.eligible.allowed_devices(node).is_none()
+            && !self.demand.ask.dedicated_cpu
+            && self.demand.selector.ports.is_empty();
+        amounts_decide || self.on(node).fits_besides_amounts(when)
+    }
+
+    #[inline]
+    fn on(&self, node: NodeId) -> NodeCheck<'a> {
+        NodeCheck {
+            node: self.state.node(node),
+            usage: self.state.usage(node),
+            demand: self.demand,
+            devices: self.eligible.allowed_devices(node),
+        }
+    }
+}

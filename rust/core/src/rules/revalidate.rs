@@ -1,0 +1,134 @@
+//! After an update to a job or a node: which running replicas may stay where they are.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::{EligibilityCache, Tentative, Topology};
+use crate::model::{AllocationId, GroupRef, JobId, NodeId};
+use crate::state::{CounterId, DomainId, State};
+
+/// The wanted, active allocations of one group, in order of replica index.
+struct Placements {
+    group: GroupRef,
+    each: Vec<Placement>,
+}
+
+struct Placement {
+    id: AllocationId,
+    node: NodeId,
+    may_stay: bool,
+}
+
+/// Marks the allocations that break the job's rules as misplaced, and clears the mark of the rest.
+///
+/// It places them again in imagination, one by one, so where a limit forces a choice low indexes
+/// stay.
+pub fn revalidate(state: &mut State, eligibility: &mut EligibilityCache, job: JobId) {
+    let mut groups: Vec<_> = state
+        .groups(job)
+        .filter(|&group| state.group_status(group).counts.active > 0)
+        .map(|group| check_eligibility(state, eligibility, group))
+        .collect();
+    let fixed_domains = most_used_domains(state, &groups);
+    let mut tentative = Tentative::from_scratch();
+    for placements in &mut groups {
+        let mut topology = Topology::new(state, Some(placements.group));
+        for rule in topology.rules.iter_mut().filter(|rule| rule.fixes_domain()) {
+            rule.start_in(
+                fixed_domains
+                    .get(&rule.counter_id())
+                    .copied()
+                    .into_iter()
+                    .collect(),
+            );
+        }
+        for placement in placements
+            .each
+            .iter_mut()
+            .filter(|placement| placement.may_stay)
+        {
+            placement.may_stay = tentative.place(&topology, placement.node, 1) == 1;
+        }
+    }
+    let job_account = state.job(job).account;
+    for Placement { id, may_stay, .. } in groups.into_iter().flat_map(|placements| placements.each)
+    {
+        let allocation = state.allocation(id);
+        // A job that moves to another pool takes along the allocations that may stay.
+        let account = if may_stay {
+            job_account
+        } else {
+            allocation.account
+        };
+        if allocation.misplaced == may_stay || allocation.account != account {
+            state.edit_allocation(id, |allocation| {
+                allocation.misplaced = !may_stay;
+                allocation.account = account;
+            });
+        }
+    }
+}
+
+fn check_eligibility(
+    state: &State,
+    eligibility: &mut EligibilityCache,
+    group: GroupRef,
+) -> Placements {
+    let status = state.group_status(group);
+    let eligible = eligibility.eligible(state, &state.demand(group).selector);
+    let wanted = (status.counts.active - status.counts.surplus) as usize;
+    let each = status.active_allocations().take(wanted).map(|id| {
+        let allocation = state.allocation(id);
+        let node = allocation.node;
+        let devices = &allocation.details().devices;
+        let has_allowed_devices = eligible
+            .allowed_devices(node)
+            .is_none_or(|allowed| devices.iter().all(|&index| allowed.contains(index.into())));
+        Placement {
+            id,
+            node,
+            may_stay: eligible.contains(node) && has_allowed_devices,
+        }
+    });
+    Placements {
+        group,
+        each: each.collect(),
+    }
+}
+
+/// For each rule that fixes a domain: the one with the most replicas. The earliest breaks a tie.
+fn most_used_domains(state: &State, groups: &[Placements]) -> FxHashMap<CounterId, DomainId> {
+    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+    struct Votes {
+        replicas: u32,
+        first_seen: Reverse<usize>,
+    }
+    let mut votes = FxHashMap::<(CounterId, DomainId), Votes>::default();
+    for placements in groups {
+        let topology = Topology::new(state, Some(placements.group));
+        for rule in topology.rules.iter().filter(|rule| rule.fixes_domain()) {
+            let staying = placements
+                .each
+                .iter()
+                .filter(|placement| placement.may_stay);
+            for domain in staying.filter_map(|placement| rule.domain_of(placement.node)) {
+                let first = Votes {
+                    replicas: 0,
+                    first_seen: Reverse(votes.len()),
+                };
+                votes
+                    .entry((rule.counter_id(), domain))
+                    .or_insert(first)
+                    .replicas += 1;
+            }
+        }
+    }
+    let mut ranked: Vec<_> = votes.into_iter().collect();
+    ranked.sort_unstable_by_key(|&(_, votes)| votes);
+    // Of several entries for one counter, a map keeps the last.
+    ranked
+        .into_iter()
+        .map(|(counter_and_domain, _)| counter_and_domain)
+        .collect()
+}

@@ -1,0 +1,79 @@
+//! One node as it would be if some of its work stopped. Cheaper than effects and undo.
+
+use super::fit::NodeCheck;
+use super::{CapacityView, Query};
+use crate::model::{AllocationId, NodeId, Resource};
+use crate::state::{Allocation, NodeUsage, Status, When};
+
+pub struct SimulatedNode<'a> {
+    query: Query<'a>,
+    node: NodeId,
+    usage: NodeUsage,
+}
+
+impl<'a> SimulatedNode<'a> {
+    pub fn new(query: Query<'a>, node: NodeId) -> Self {
+        Self {
+            query,
+            node,
+            usage: query.state.usage(node).clone(),
+        }
+    }
+
+    /// As if an active allocation on the node had been told to stop.
+    pub fn stop(&mut self, id: AllocationId) {
+        let active = self.query.state.allocation(id);
+        self.replace(active, &as_stopping(active));
+    }
+
+    /// Takes back a [`Self::stop`].
+    pub fn reprieve(&mut self, id: AllocationId) {
+        let active = self.query.state.allocation(id);
+        self.replace(&as_stopping(active), active);
+    }
+
+    /// As if an allocation on the node had exited. It frees what it was charged.
+    pub fn remove(&mut self, allocation: &Allocation) {
+        self.usage
+            .remove(allocation, self.query.state.stored().tracks(allocation.id));
+    }
+
+    pub fn fits(&self, view: CapacityView) -> bool {
+        self.check().fits(view)
+    }
+
+    /// Whether the demand's devices and ports are free once all that is stopping has exited.
+    pub fn has_devices_and_ports(&self) -> bool {
+        self.check().fits_besides_amounts(When::AfterExits)
+    }
+
+    /// How much of a resource the demand's replicas could have between them, reserved or not.
+    pub fn total_free(&self, resource: Resource) -> i64 {
+        if self.usage.has_devices(resource) {
+            self.usage.free(resource, When::Now)
+        } else {
+            self.check()
+                .obtainable(resource, CapacityView::NOW.with_reserved())
+        }
+    }
+
+    fn check(&self) -> NodeCheck<'_> {
+        NodeCheck {
+            usage: &self.usage,
+            ..self.query.on(self.node)
+        }
+    }
+
+    fn replace(&mut self, old: &Allocation, new: &Allocation) {
+        let tracks = self.query.state.stored().tracks(old.id);
+        self.usage.remove(old, tracks);
+        self.usage.add(new, tracks);
+    }
+}
+
+fn as_stopping(active: &Allocation) -> Allocation {
+    Allocation {
+        status: Status::Stopping,
+        ..active.clone()
+    }
+}

@@ -1,0 +1,132 @@
+//! Where the first replica under a `same_property` may go, since it decides for all the others.
+
+use super::{BoundRule, Topology};
+use crate::model::{GroupRef, NodeId, Totals};
+use crate::rules::{CapacityView, EligibilityCache, Query, Request, count_replicas};
+use crate::state::{Column, CounterId, DomainId, State, When};
+
+impl<'a> Topology<'a> {
+    /// As [`Self::new`]. But a rule that fixes a domain and has no replica yet is narrowed to the
+    /// domains that, at `when`, can take the most of what is to come.
+    #[inline]
+    pub fn for_request(
+        state: &'a State,
+        eligibility: &mut EligibilityCache,
+        request: &Request,
+        when: When,
+    ) -> Self {
+        let mut topology = Self::new(state, request.group);
+        if let Some(group) = request.group
+            && topology.rules.iter().any(BoundRule::needs_first_domain)
+        {
+            topology.choose_first_domains(state, eligibility, request, group, when);
+        }
+        topology
+    }
+
+    /// Of several such rules, the one with the smallest domains is narrowed.
+    fn choose_first_domains(
+        &mut self,
+        state: &State,
+        eligibility: &mut EligibilityCache,
+        request: &Request,
+        group: GroupRef,
+        when: When,
+    ) {
+        let finest = self
+            .rules
+            .iter_mut()
+            .filter(|rule| rule.needs_first_domain())
+            .filter_map(|rule| Some((nodes_by_domain(state, rule.column?), rule)))
+            .max_by_key(|(domains, _)| domains.iter().filter(|nodes| !nodes.is_empty()).count());
+        let Some((domains, rule)) = finest else {
+            return;
+        };
+
+        let includes_reserved = request.may_use_reservation || when == When::Empty;
+        let view = CapacityView {
+            when,
+            includes_reserved,
+        };
+        let groups = groups_counted_by(state, group, rule.counter_id);
+        let fits = fit_by_domain(state, eligibility, groups, &domains, view);
+        let untried =
+            DomainId::all(fits.len()).filter(|domain| !request.tried_domains.contains(domain));
+        let best = untried.clone().map(|domain| fits[domain.index()]).max();
+        rule.start_in(
+            untried
+                .filter(|domain| Some(fits[domain.index()]) == best)
+                .collect(),
+        );
+    }
+}
+
+/// How well a domain would take the groups. More is better.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct DomainFit {
+    /// How many replicas fit, if each group had the domain to itself.
+    replicas: u64,
+    /// Whether the free capacity also covers all the groups together.
+    covers_sum: bool,
+}
+
+/// Read off the nodes, as a column remembers values that are gone.
+fn nodes_by_domain(state: &State, column: &Column) -> Vec<Vec<NodeId>> {
+    let mut domains = vec![Vec::new(); column.domain_count()];
+    for node in state.present_nodes() {
+        if let Some(domain) = column.domain_of(node) {
+            domains[domain.index()].push(node);
+        }
+    }
+    domains
+}
+
+/// The groups of the same job that share a counter with `group`.
+fn groups_counted_by(
+    state: &State,
+    group: GroupRef,
+    counter: CounterId,
+) -> impl Iterator<Item = GroupRef> {
+    state.groups(group.job).filter(move |&other| {
+        state
+            .group_status(other)
+            .counters
+            .iter()
+            .any(|used| used.id == counter)
+    })
+}
+
+fn fit_by_domain(
+    state: &State,
+    eligibility: &mut EligibilityCache,
+    groups: impl Iterator<Item = GroupRef>,
+    domains: &[Vec<NodeId>],
+    view: CapacityView,
+) -> Vec<DomainFit> {
+    let mut fits = vec![DomainFit::default(); domains.len()];
+    let mut needed = Totals::default();
+    for group in groups {
+        let topology = Topology::new(state, Some(group));
+        let query = Query::new(state, eligibility, state.demand(group));
+        needed.add_ask(&query.demand.ask, topology.unfilled.into());
+        for (fit, nodes) in fits.iter_mut().zip(domains) {
+            let replicas = count_replicas(
+                query,
+                &topology,
+                nodes.iter().copied(),
+                view,
+                topology.unfilled,
+            );
+            fit.replicas += u64::from(replicas);
+        }
+    }
+    for (fit, nodes) in fits.iter_mut().zip(domains) {
+        fit.covers_sum = needed.iter().all(|(resource, amount)| {
+            let free = nodes
+                .iter()
+                .map(|&node| state.usage(node).free(resource, view.when).max(0));
+            free.sum::<i64>() >= amount
+        });
+    }
+    fits
+}

@@ -1,0 +1,219 @@
+//! What each kind of count rule means. A new kind is a new arm in each `match` here.
+
+use super::BoundRule;
+use crate::model::CountRuleKind::{self, AtMost, JobAntiAffinity, SameDomain, Spread};
+use crate::model::{Allowance, CountRule, Name, Scope, Target};
+use crate::rules::score::{PER_WEIGHT, ScoreTerms, UNIT};
+use crate::state::{Column, Counter, DomainId};
+
+/// What the algorithms that call the rules may assume of a kind.
+pub(super) struct Traits {
+    /// It can rule a node out. The other kinds only score.
+    pub is_limit: bool,
+    /// As the only limit, it lets as many replicas in whatever the order of the nodes.
+    pub is_order_independent: bool,
+    /// A replica changes the rule's answer only for its own domain.
+    pub is_local: bool,
+    /// The first replica decides the domain of all the others, so it must be chosen with care.
+    pub fixes_domain: bool,
+    /// Replicas that break the job's rules, and are about to move, still count.
+    counts_misplaced: bool,
+}
+
+pub(super) fn traits(kind: &CountRuleKind) -> Traits {
+    const LOCAL_LIMIT: Traits = Traits {
+        is_limit: true,
+        is_order_independent: true,
+        is_local: true,
+        fixes_domain: false,
+        counts_misplaced: true,
+    };
+    match kind {
+        AtMost(_) => LOCAL_LIMIT,
+        // Local once it has a replica. Replacements must be free to start again in another domain.
+        SameDomain => Traits {
+            fixes_domain: true,
+            counts_misplaced: false,
+            ..LOCAL_LIMIT
+        },
+        // The domains without a target share one deficit.
+        Spread { targets, .. } => Traits {
+            is_limit: false,
+            is_local: targets.is_empty(),
+            ..LOCAL_LIMIT
+        },
+        JobAntiAffinity => Traits {
+            is_limit: false,
+            ..LOCAL_LIMIT
+        },
+    }
+}
+
+pub fn count_rule(kind: CountRuleKind, scope: Scope, property: Option<Target>) -> CountRule {
+    CountRule {
+        counts_misplaced: traits(&kind).counts_misplaced,
+        kind,
+        scope,
+        property,
+    }
+}
+
+/// The replicas that a rule counts, as seen from one domain.
+#[derive(Clone, Copy)]
+pub(super) struct Occupancy {
+    pub domain: DomainId,
+    pub in_domain: u32,
+    pub total: u32,
+}
+
+/// For a spread with targets: how many more replicas each named domain wants, and all the rest.
+#[derive(Default)]
+pub(super) struct Deficits {
+    named: Vec<(DomainId, f64)>,
+    rest: f64,
+}
+
+impl Deficits {
+    /// `wanted` is the size of the group.
+    #[inline]
+    pub fn of(
+        kind: &CountRuleKind,
+        counter: &Counter,
+        column: Option<&Column>,
+        wanted: u32,
+    ) -> Self {
+        let targets = match kind {
+            Spread { targets, .. } => targets,
+            AtMost(_) | SameDomain | JobAntiAffinity => return Self::default(),
+        };
+        let mut deficits = Self {
+            named: Vec::new(),
+            rest: f64::from(wanted) - f64::from(counter.total()),
+        };
+        for (value, target) in targets {
+            let domain = column.and_then(|column| column.find(value));
+            let deficit = target - f64::from(domain.map_or(0, |domain| counter.get(domain)));
+            deficits
+                .named
+                .extend(domain.map(|domain| (domain, deficit)));
+            deficits.rest -= deficit;
+        }
+        deficits
+    }
+
+    fn get(&self, domain: DomainId) -> f64 {
+        let named = self.named.iter().find(|&&(other, _)| other == domain);
+        named.map_or(self.rest, |&(_, deficit)| deficit)
+    }
+}
+
+impl BoundRule<'_> {
+    /// How many more replicas it allows in a domain. `None` is a node that lacks the property.
+    #[inline]
+    pub(super) fn allowance(&self, occupancy: Option<Occupancy>) -> Allowance {
+        match (&self.rule.kind, occupancy) {
+            (Spread { .. } | JobAntiAffinity, _) => Allowance::Unlimited,
+            (AtMost(_) | SameDomain, None) => Allowance::ZERO,
+            (AtMost(limit), Some(here)) => Allowance::AtMost(*limit).minus(here.in_domain),
+            (SameDomain, Some(here)) => Allowance::all_if(
+                here.in_domain > 0 || (here.total == 0 && self.may_start_in(here.domain)),
+            ),
+        }
+    }
+
+    /// Adds what it makes of a domain to a node's score. `wanted` is the size of the group.
+    #[inline]
+    pub(super) fn score(&self, occupancy: Option<Occupancy>, wanted: u32, terms: &mut ScoreTerms) {
+        match &self.rule.kind {
+            AtMost(_) | SameDomain => {}
+            // Nomad's job anti-affinity: the penalty is (collisions + 1) / count.
+            JobAntiAffinity => {
+                if let Some(here) = occupancy.filter(|here| here.in_domain > 0) {
+                    let collisions = i64::from(here.in_domain.min(wanted));
+                    terms.own_replicas -=
+                        i64::from(UNIT) * (collisions + 1) / i64::from(wanted.max(1));
+                }
+            }
+            Spread { weight, targets } => {
+                let deficit = match occupancy {
+                    // Below that of any domain.
+                    None => -2.0 * f64::from(wanted) - 1.0,
+                    Some(here) if targets.is_empty() => -f64::from(here.in_domain),
+                    Some(here) => self.deficits.get(here.domain),
+                };
+                terms.spread += spread_score(*weight, deficit);
+            }
+        }
+    }
+
+    /// An upper bound on what [`Self::score`] adds for a node that takes work.
+    pub(super) fn max_score(&self) -> i64 {
+        match (&self.rule.kind, self.column) {
+            (AtMost(_) | SameDomain | JobAntiAffinity, _) | (Spread { .. }, None) => 0,
+            (Spread { weight, targets }, Some(column)) => {
+                spread_score(*weight, self.largest_deficit(targets, column))
+            }
+        }
+    }
+
+    /// A lost rack is the one most short of replicas. Counting it would make the bound useless.
+    fn largest_deficit(&self, targets: &[(Name, f64)], column: &Column) -> f64 {
+        if !targets.is_empty() {
+            let working = self
+                .deficits
+                .named
+                .iter()
+                .filter(|&&(domain, _)| column.takes_work(domain));
+            return working
+                .map(|&(_, deficit)| deficit)
+                .fold(self.deficits.rest, f64::max);
+        }
+        let mut occupied = 0;
+        let mut fewest = None;
+        for (_, count) in self
+            .counter
+            .iter()
+            .filter(|&(domain, _)| column.takes_work(domain))
+        {
+            occupied += 1;
+            fewest = Some(fewest.map_or(count, |fewest: u32| fewest.min(count)));
+        }
+        let has_empty_domain = occupied < column.working_domains();
+        fewest
+            .filter(|_| !has_empty_domain)
+            .map_or(0.0, |fewest| -f64::from(fewest))
+    }
+
+    /// The rule as its author would write it.
+    pub(in crate::rules) fn spelling(&self) -> String {
+        let property = self
+            .rule
+            .property
+            .as_ref()
+            .map(Target::to_string)
+            .unwrap_or_default();
+        match &self.rule.kind {
+            AtMost(_) if self.rule.property.is_none() => "distinct_hosts".into(),
+            AtMost(limit) => format!("{property} distinct_property {limit}"),
+            SameDomain => format!("{property} same_property"),
+            Spread { .. } | JobAntiAffinity => property,
+        }
+    }
+
+    /// Why it allows no replica in a domain.
+    pub(in crate::rules) fn why_refused(&self) -> Option<&'static str> {
+        match &self.rule.kind {
+            AtMost(_) => Some("the limit is reached"),
+            SameDomain if self.first_domains.is_some() => {
+                Some("another value has more room for the job")
+            }
+            SameDomain => Some("the other copies are elsewhere"),
+            Spread { .. } | JobAntiAffinity => None,
+        }
+    }
+}
+
+/// A spread is worth its whole weight for each replica that a domain is short.
+fn spread_score(weight: i32, deficit: f64) -> i64 {
+    (f64::from(weight * PER_WEIGHT) * deficit) as i64
+}

@@ -1,0 +1,112 @@
+//! Compares aggregates that were kept up effect by effect with ones built from scratch.
+
+use std::collections::BTreeMap;
+
+use super::{Aggregates, CounterId, GroupStatus, NodeUsage};
+use crate::model::{JobId, NodeId};
+use crate::state::Stored;
+
+impl Aggregates {
+    /// Names the first that differs.
+    pub(in crate::state) fn audit(&self, stored: &Stored) -> Result<(), &'static str> {
+        let mut fresh = Self::build(stored, None);
+        if self.has_fair_share_index {
+            fresh.ensure_fair_share_index(stored);
+        }
+        let same_nodes = self.nodes.len() == fresh.nodes.len()
+            && NodeId::all(self.nodes.len())
+                .all(|id| same_usage(stored, &self.nodes[id.index()], &fresh.nodes[id.index()]));
+        let same_jobs = JobId::all(stored.jobs.len())
+            .filter(|&id| stored.has_job(id))
+            .all(|id| self.has_same_job(&fresh, id));
+        let same_accounts = self
+            .accounts
+            .iter()
+            .zip(&fresh.accounts)
+            .all(|(ours, theirs)| {
+                ours.active == theirs.active && ours.work.iter().eq(theirs.work.iter())
+            });
+        let same_pools =
+            self.pools.iter().zip(&fresh.pools).all(|(ours, theirs)| {
+                ours.capacity == theirs.capacity && ours.active == theirs.active
+            });
+        let bounds_readings = fresh
+            .oldest_reading
+            .is_none_or(|oldest| self.oldest_reading.is_some_and(|bound| bound <= oldest));
+        let checks = [
+            ("node usage", same_nodes),
+            ("group status", same_jobs),
+            (
+                "the number of counters",
+                self.counts.len() == fresh.counts.len(),
+            ),
+            ("account usage", same_accounts),
+            ("pool usage", same_pools),
+            ("node ids", self.node_ids == fresh.node_ids),
+            (
+                "job ids",
+                self.job_ids == fresh.job_ids && self.vacant_jobs == fresh.vacant_jobs,
+            ),
+            ("account ids", self.account_ids == fresh.account_ids),
+            ("pool ids", self.pool_ids == fresh.pool_ids),
+            ("row rules", self.row_rules_ids == fresh.row_rules_ids),
+            ("draining nodes", self.draining == fresh.draining),
+            ("stopping allocations", self.stopping == fresh.stopping),
+            ("exit dependencies", self.dependents == fresh.dependents),
+            ("the oldest reading", bounds_readings),
+            ("retries", self.retries == fresh.retries),
+        ];
+        match checks.into_iter().find(|&(_, is_same)| !is_same) {
+            Some((name, _)) => Err(name),
+            None => Ok(()),
+        }
+    }
+
+    fn has_same_job(&self, other: &Self, id: JobId) -> bool {
+        let ours = &self.jobs[id.index()];
+        let theirs = &other.jobs[id.index()];
+        let same_counts = |ours: &GroupStatus, theirs: &GroupStatus| {
+            let ours = ours
+                .counters
+                .iter()
+                .map(|counter| self.counts_by_name(counter.id));
+            ours.eq(theirs
+                .counters
+                .iter()
+                .map(|counter| other.counts_by_name(counter.id)))
+        };
+        ours.allocations == theirs.allocations
+            && ours.groups.len() == theirs.groups.len()
+            && ours
+                .groups
+                .iter()
+                .zip(&theirs.groups)
+                .all(|(ours, theirs)| ours.has_same_replicas(theirs) && same_counts(ours, theirs))
+    }
+
+    /// The total, and the count of each domain. The ids of domains depend on past changes.
+    fn counts_by_name(&self, id: CounterId) -> (u32, BTreeMap<String, u32>) {
+        let counter = &self.counts[id];
+        let named = counter
+            .iter()
+            .map(|(domain, count)| match counter.column() {
+                Some(column) => (self.properties[column].value(domain).to_string(), count),
+                None => (domain.to_string(), count),
+            });
+        (counter.total(), named.collect())
+    }
+}
+
+/// How many resources each lists depends on past changes, and makes no difference.
+fn same_usage(stored: &Stored, ours: &NodeUsage, theirs: &NodeUsage) -> bool {
+    let without_resources = |usage: &NodeUsage| NodeUsage {
+        resources: Default::default(),
+        policies: None,
+        ..usage.clone()
+    };
+    without_resources(ours) == without_resources(theirs)
+        && stored.catalog.resources().all(|resource| {
+            ours.resource(resource) == theirs.resource(resource)
+                && ours.policy(resource) == theirs.policy(resource)
+        })
+}

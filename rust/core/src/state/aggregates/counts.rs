@@ -1,0 +1,159 @@
+//! The cluster-wide table of how many replicas are in each topology domain.
+//!
+//! A counter is keyed by whose replicas it counts and by which node property, so rules that count
+//! the same thing share one. A feed tells indexes which counts have changed.
+
+use std::ops::Index;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::{Change, ColumnId, DomainId, Properties};
+use crate::containers::Feed;
+use crate::model::{GroupRef, JobId, NodeId, id_type};
+
+id_type! {
+    /// A slot in [`Counts`]. It is reused once no rule needs its counter.
+    CounterId(u32)
+}
+
+#[derive(Clone, Default)]
+pub struct Counts {
+    counters: Slab<Counter>,
+    ids: FxHashMap<CounterKey, CounterId>,
+    /// Each count that has gone up or down.
+    pub changes: Feed<(CounterId, DomainId)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct CounterKey {
+    pub counted: Counted,
+    /// `None` counts by node.
+    pub column: Option<ColumnId>,
+    pub counts_misplaced: bool,
+}
+
+/// Whose active allocations a counter counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Counted {
+    Job(JobId),
+    Group(GroupRef),
+}
+
+#[derive(Clone, Debug)]
+pub struct Counter {
+    key: CounterKey,
+    /// Only the domains whose count is not zero.
+    by_domain: FxHashMap<DomainId, u32>,
+    total: u32,
+    /// How many rules use it.
+    references: u32,
+}
+
+impl Counts {
+    /// An empty table that makes the followers of this one's feed rebuild.
+    pub(super) fn successor(&self) -> Self {
+        Self {
+            changes: self.changes.successor(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.counters.len()
+    }
+
+    /// How many counters count by a property, and not by node.
+    pub(in crate::state) fn by_property(&self) -> usize {
+        self.counters
+            .iter()
+            .filter(|(_, counter)| counter.column().is_some())
+            .count()
+    }
+
+    /// The counter for a key. A new one starts at zero. Each call needs a [`Self::release`].
+    pub(super) fn acquire(&mut self, key: CounterKey) -> CounterId {
+        let id = *self.ids.entry(key).or_insert_with(|| {
+            let counter = Counter {
+                key,
+                by_domain: FxHashMap::default(),
+                total: 0,
+                references: 0,
+            };
+            CounterId::at(self.counters.insert(counter))
+        });
+        self.counters[id.index()].references += 1;
+        id
+    }
+
+    pub(super) fn release(&mut self, id: CounterId) {
+        let counter = &mut self.counters[id.index()];
+        counter.references -= 1;
+        if counter.references == 0 {
+            self.ids.remove(&counter.key);
+            self.counters.remove(id.index());
+        }
+    }
+
+    /// Counts an allocation on `node`. `expected` replicas will probably be counted in all.
+    pub(super) fn count(
+        &mut self,
+        id: CounterId,
+        properties: &Properties,
+        (node, is_misplaced): (NodeId, bool),
+        expected: usize,
+        change: Change,
+    ) {
+        let counter = &mut self.counters[id.index()];
+        if is_misplaced && !counter.key.counts_misplaced {
+            return;
+        }
+        let column = counter.column().map(|column| &properties[column]);
+        let Some(domain) = DomainId::of(node, column) else {
+            return;
+        };
+        if counter.by_domain.capacity() == 0 {
+            let domains = column.map_or(expected, |column| column.domain_count().min(expected));
+            counter.by_domain.reserve(domains);
+        }
+        change.count(&mut counter.total);
+        let count = counter.by_domain.entry(domain).or_default();
+        change.count(count);
+        if *count == 0 {
+            counter.by_domain.remove(&domain);
+        }
+        // A follower that falls behind reads the domains of the few counters that it cares about.
+        self.changes.push((id, domain), 0);
+    }
+}
+
+impl Index<CounterId> for Counts {
+    type Output = Counter;
+
+    fn index(&self, id: CounterId) -> &Counter {
+        &self.counters[id.index()]
+    }
+}
+
+impl Counter {
+    /// The property that it counts by; `None` if it counts by node.
+    pub fn column(&self) -> Option<ColumnId> {
+        self.key.column
+    }
+
+    pub fn get(&self, domain: DomainId) -> u32 {
+        self.by_domain.get(&domain).copied().unwrap_or(0)
+    }
+
+    /// Over all domains. A replica on a node that lacks the property is in none.
+    pub fn total(&self) -> u32 {
+        self.total
+    }
+
+    /// The domains that have a replica, in no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = (DomainId, u32)> {
+        self.by_domain
+            .iter()
+            .map(|(&domain, &count)| (domain, count))
+    }
+}

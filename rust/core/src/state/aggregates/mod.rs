@@ -1,0 +1,403 @@
+//! Sums and look-ups over the stored state. One function counts each kind of record in and out.
+
+mod audit;
+mod change;
+mod counts;
+mod group_status;
+mod node_usage;
+mod prefix_sum_tree;
+mod properties;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub(super) use change::Change;
+pub use counts::{Counter, CounterId, Counts};
+pub use group_status::{GroupStatus, JobStatus};
+pub use node_usage::{NodeUsage, When, share_per_device};
+pub use prefix_sum_tree::{Entry, Leaf, PrefixSumTree};
+pub use properties::{Column, ColumnId, DomainId, Properties, bits_of};
+
+use super::{Allocation, Rank, ReplicaState, Status, Stored};
+use crate::containers::Feed;
+use crate::model::{
+    ALL_POOLS, AccountId, AdmissionPolicy, AllocationId, JobId, Name, NodeId, NodeMode, PoolId,
+    ReplicaRef, RowRules, RowRulesId, Shared, Time, Totals,
+};
+use crate::usage::Track;
+use Change::{Add, Remove};
+
+#[derive(Clone, Default)]
+pub struct Aggregates {
+    pub nodes: Vec<NodeUsage>,
+    pub jobs: Vec<JobStatus>,
+    pub accounts: Vec<AccountUsage>,
+    pub pools: Vec<PoolUsage>,
+    /// The node properties that replicas are counted by.
+    pub properties: Properties,
+    pub counts: Counts,
+
+    pub node_ids: FxHashMap<Name, NodeId>,
+    pub job_ids: FxHashMap<Name, JobId>,
+    pub account_ids: FxHashMap<(Name, PoolId), AccountId>,
+    pub pool_ids: FxHashMap<Name, PoolId>,
+    pub row_rules_ids: FxHashMap<Shared<RowRules>, RowRulesId>,
+    pub vacant_jobs: BTreeSet<JobId>,
+
+    /// How many allocations are stopping.
+    pub stopping: u32,
+    pub draining: BTreeSet<NodeId>,
+    /// A stopping allocation, and a pending one that waits for it.
+    pub dependents: BTreeSet<(AllocationId, AllocationId)>,
+    /// Replicas that back off, by the time of their next attempt.
+    pub retries: BTreeSet<(Time, ReplicaRef)>,
+    /// No reading that is still fresh is older than this.
+    pub oldest_reading: Option<Time>,
+    has_fair_share_index: bool,
+
+    /// Nodes whose free capacity may have changed.
+    pub changed_nodes: Feed<NodeId>,
+    /// Nodes whose description, status or mode changed.
+    pub updated_nodes: Feed<NodeId>,
+    pub changed_jobs: Feed<JobId>,
+    /// Counts changes to users' settings and to the pools' capacity.
+    pub settings_epoch: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct AccountUsage {
+    /// Requested by running and pending work.
+    pub active: Totals,
+    /// That work in its owner's order: the fair-share index.
+    pub work: PrefixSumTree,
+}
+
+#[derive(Clone, Default)]
+pub struct PoolUsage {
+    capacity: Totals,
+    /// Requested by running and pending work.
+    pub active: Totals,
+    /// By resource; `None` if everything is charged in full.
+    policies: Option<Arc<[AdmissionPolicy]>>,
+}
+
+impl Aggregates {
+    /// Counts everything from scratch. Whatever followed the feeds of `former` will rebuild.
+    pub(super) fn build(stored: &Stored, former: Option<&Self>) -> Self {
+        let mut new = former.map_or_else(Self::default, |former| Self {
+            counts: former.counts.successor(),
+            changed_nodes: former.changed_nodes.successor(),
+            updated_nodes: former.updated_nodes.successor(),
+            changed_jobs: former.changed_jobs.successor(),
+            settings_epoch: former.settings_epoch + 1,
+            ..Self::default()
+        });
+        for pool in PoolId::all(stored.pools.len()) {
+            new.count_pool(stored, pool, Add);
+        }
+        for account in AccountId::all(stored.accounts.len()) {
+            new.count_account(stored, account, Add);
+        }
+        for node in NodeId::all(stored.nodes.len()) {
+            new.count_node(stored, node, Add);
+        }
+        for pool in PoolId::all(stored.pools.len()) {
+            new.count_reservation(stored, pool, Add);
+        }
+        for job in JobId::all(stored.jobs.len()) {
+            new.count_job(stored, job, Add);
+        }
+        for allocation in stored.allocations.iter() {
+            new.count_allocation(stored, allocation, Add);
+        }
+        new.row_rules_ids = stored
+            .row_rules
+            .iter()
+            .map(|(&id, rules)| (rules.clone(), id))
+            .collect();
+        new.find_oldest_reading(stored);
+        new
+    }
+
+    /// The pool of all nodes has no capacity of its own.
+    pub(super) fn capacity(&self, stored: &Stored, pool: PoolId) -> Totals {
+        if &*stored.pools[pool.index()].name != ALL_POOLS {
+            return self.pools[pool.index()].capacity.clone();
+        }
+        let mut capacity = Totals::default();
+        for pool in &self.pools {
+            capacity.add_all(&pool.capacity, 1);
+        }
+        capacity
+    }
+
+    pub(super) fn count_pool(&mut self, stored: &Stored, id: PoolId, change: Change) {
+        let name = &stored.pools[id.index()].name;
+        match change {
+            Add => {
+                self.pool_ids.insert(name.clone(), id);
+                let policies = admission_policies(stored, name);
+                self.pools.push(PoolUsage {
+                    policies,
+                    ..PoolUsage::default()
+                });
+            }
+            Remove => {
+                self.pool_ids.remove(name);
+                self.pools.pop();
+            }
+        }
+    }
+
+    pub(super) fn count_reservation(&mut self, stored: &Stored, id: PoolId, change: Change) {
+        let Some(reservation) = &stored.pools[id.index()].reservation else {
+            return;
+        };
+        for (node, amounts) in &reservation.amounts {
+            self.nodes[node.index()].count_reservation(amounts, change);
+            self.touch_node(*node);
+        }
+    }
+
+    pub(super) fn count_account(&mut self, stored: &Stored, id: AccountId, change: Change) {
+        let account = &stored.accounts[id.index()];
+        let key = (account.user.clone(), account.pool);
+        match change {
+            Add => {
+                self.account_ids.insert(key, id);
+                self.accounts.push(AccountUsage::default());
+            }
+            Remove => {
+                self.account_ids.remove(&key);
+                self.accounts.pop();
+                self.settings_epoch += 1;
+            }
+        }
+    }
+
+    /// No allocation may be counted on the node.
+    pub(super) fn count_node(&mut self, stored: &Stored, id: NodeId, change: Change) {
+        let node = &stored.nodes[id.index()];
+        let pool = &mut self.pools[node.pool.index()];
+        if change == Add {
+            let empty = NodeUsage::empty(node, &stored.catalog, pool.policies.clone());
+            match self.nodes.get_mut(id.index()) {
+                Some(usage) => {
+                    *usage = NodeUsage {
+                        reservation: usage.reservation.take(),
+                        ..empty
+                    }
+                }
+                None => self.nodes.push(empty),
+            }
+            self.properties.update(id, &stored.nodes);
+        }
+        if node.is_present() {
+            let usage = &self.nodes[id.index()];
+            for resource in usage.resource_ids() {
+                pool.capacity
+                    .add(resource, change.sign() * usage.resource(resource).usable);
+            }
+        }
+        if !node.removed {
+            match change {
+                Add => self.node_ids.insert(node.spec.id.clone(), id),
+                Remove => self.node_ids.remove(&node.spec.id),
+            };
+            if node.mode == NodeMode::Draining {
+                change.update_set(&mut self.draining, id);
+            }
+        }
+        self.settings_epoch += 1;
+        self.updated_nodes.push(id, self.nodes.len());
+        self.touch_node(id);
+    }
+
+    /// Counts a slot of the table of jobs, with the job's replicas and active allocations.
+    pub(super) fn count_job(&mut self, stored: &Stored, id: JobId, change: Change) {
+        if self.jobs.len() <= id.index() {
+            self.jobs.resize_with(id.index() + 1, JobStatus::default);
+        }
+        self.touch_job(id);
+        let Some(record) = stored.jobs[id.index()].as_deref() else {
+            return change.update_set(&mut self.vacant_jobs, id);
+        };
+        if change == Add {
+            self.job_ids.insert(record.job.spec.id.clone(), id);
+            self.jobs[id.index()].groups = record
+                .job
+                .group_ids()
+                .map(|group| {
+                    GroupStatus::new(
+                        stored,
+                        id.group(group),
+                        &mut self.properties,
+                        &mut self.counts,
+                    )
+                })
+                .collect();
+        }
+        for (&(group, index), replica) in &record.replicas {
+            self.count_replica(stored, id.group(group).replica(index), replica, change);
+        }
+        let allocations = std::mem::take(&mut self.jobs[id.index()].allocations);
+        for allocation in allocations.iter() {
+            self.count_for_owner(stored, stored.allocations.expect(allocation), change);
+        }
+        self.jobs[id.index()].allocations = allocations;
+        if change == Remove {
+            self.job_ids.remove(&record.job.spec.id);
+            for group in std::mem::take(&mut self.jobs[id.index()].groups) {
+                group.release_counters(&mut self.counts);
+            }
+        }
+    }
+
+    pub(super) fn count_replica(
+        &mut self,
+        stored: &Stored,
+        replica: ReplicaRef,
+        state: &ReplicaState,
+        change: Change,
+    ) {
+        let is_wanted = stored
+            .job(replica.job)
+            .job
+            .wants(replica.group, replica.index);
+        let status = &mut self.jobs[replica.job.index()].groups[replica.group.index()];
+        status.count_replica(replica.index, state, is_wanted, change);
+        if let Some(time) = state.phase.retry_at() {
+            change.update_set(&mut self.retries, (time, replica));
+        }
+        self.touch_job(replica.job);
+    }
+
+    pub(super) fn count_allocation(
+        &mut self,
+        stored: &Stored,
+        allocation: &Allocation,
+        change: Change,
+    ) {
+        if let Some(job) = allocation.job() {
+            self.jobs[job.index()]
+                .allocations
+                .set(allocation.id, change == Add);
+            self.touch_job(job);
+        }
+        if allocation.status.is_terminal() {
+            return;
+        }
+        let tracks = stored.tracks(allocation.id);
+        self.nodes[allocation.node.index()].count_allocation(allocation, tracks, change);
+        self.touch_node(allocation.node);
+        change.count_if(allocation.status == Status::Stopping, &mut self.stopping);
+        if allocation.status == Status::Pending {
+            for &earlier in &allocation.details().after {
+                change.update_set(&mut self.dependents, (earlier, allocation.id));
+            }
+        }
+        self.count_for_owner(stored, allocation, change);
+    }
+
+    /// Counts an allocation towards its user and its job, if it is active.
+    fn count_for_owner(&mut self, stored: &Stored, allocation: &Allocation, change: Change) {
+        if !allocation.status.is_active() {
+            return;
+        }
+        let pool = stored.accounts[allocation.account.index()].pool;
+        self.pools[pool.index()]
+            .active
+            .add_ask(&allocation.ask, change.sign());
+        let account = &mut self.accounts[allocation.account.index()];
+        account.active.add_ask(&allocation.ask, change.sign());
+        if self.has_fair_share_index {
+            match change {
+                Add => account.work.insert(entry_for(stored, allocation)),
+                Remove => account.work.remove(Rank::of_allocation(stored, allocation)),
+            }
+        }
+        if let Some(origin) = allocation.replica() {
+            let status = &mut self.jobs[origin.job.index()].groups[origin.group.index()];
+            status.count_allocation(
+                stored,
+                allocation,
+                origin,
+                &self.properties,
+                &mut self.counts,
+                change,
+            );
+        }
+    }
+
+    /// Counts the part of an allocation that depends on one track of its measured use.
+    pub(super) fn count_track(&mut self, allocation: &Allocation, track: &Track, change: Change) {
+        if !allocation.status.is_terminal() {
+            self.nodes[allocation.node.index()].count_track(allocation, track, change);
+            self.touch_node(allocation.node);
+        }
+        if change == Add && !track.reading.stale {
+            self.oldest_reading = Time::earliest(self.oldest_reading, Some(track.reading.at));
+        }
+    }
+
+    pub(super) fn find_oldest_reading(&mut self, stored: &Stored) {
+        let readings = stored.usage.values().flatten().map(|track| track.reading);
+        self.oldest_reading = readings
+            .filter(|reading| !reading.stale)
+            .map(|fresh| fresh.at)
+            .min();
+    }
+
+    pub(super) fn ensure_fair_share_index(&mut self, stored: &Stored) {
+        if self.has_fair_share_index {
+            return;
+        }
+        self.has_fair_share_index = true;
+        for allocation in stored.allocations.iter() {
+            if allocation.status.is_active() {
+                self.accounts[allocation.account.index()]
+                    .work
+                    .insert(entry_for(stored, allocation));
+            }
+        }
+    }
+
+    fn touch_node(&mut self, id: NodeId) {
+        self.changed_nodes.push(id, self.nodes.len());
+    }
+
+    pub(super) fn touch_job(&mut self, id: JobId) {
+        self.changed_jobs.push(id, self.jobs.len());
+    }
+}
+
+/// A pool's policy for each resource; `None` if everything is charged in full.
+fn admission_policies(stored: &Stored, pool: &str) -> Option<Arc<[AdmissionPolicy]>> {
+    let overrides = stored.config.pool_admission.get(pool);
+    let policy_for = |resource| {
+        let name = stored.catalog.name(resource);
+        let own = overrides.and_then(|overrides| overrides.get(name));
+        own.or(stored.config.admission.get(name))
+            .copied()
+            .unwrap_or_default()
+    };
+    let policies: Arc<[_]> = stored.catalog.resources().map(policy_for).collect();
+    policies
+        .iter()
+        .any(|policy| *policy != AdmissionPolicy::Reserved)
+        .then_some(policies)
+}
+
+fn entry_for(stored: &Stored, allocation: &Allocation) -> Entry {
+    Entry {
+        rank: Rank::of_allocation(stored, allocation),
+        ask: allocation.ask.clone(),
+        replicas: 1,
+        node: Some(allocation.node),
+        in_gang: allocation
+            .job()
+            .is_some_and(|job| stored.job(job).job.spec.gang),
+    }
+}

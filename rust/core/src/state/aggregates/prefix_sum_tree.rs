@@ -1,0 +1,356 @@
+//! One user's work in the user's own order, with the sum of all that precedes any point.
+
+use crate::model::{Ask, NodeId, Shared, Totals};
+use crate::state::Rank;
+
+/// One running allocation, or all the waiting replicas of one group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub rank: Rank,
+    pub ask: Shared<Ask>,
+    pub replicas: u32,
+    pub node: Option<NodeId>,
+    pub in_gang: bool,
+}
+
+impl Entry {
+    /// Reads entries in a tight loop, so that their cache misses overlap.
+    pub fn prefetch<'a>(stretches: impl Iterator<Item = &'a [Self]>) {
+        let entries = stretches.collect::<Vec<_>>().into_iter().flatten();
+        std::hint::black_box(entries.fold(0, |digest, entry| digest ^ entry.replicas));
+    }
+}
+
+/// One leaf of the tree.
+pub struct Leaf<'a> {
+    /// About the first entry's rank. It is known without reading any entry.
+    pub from: Rank,
+    /// The sum of all earlier entries.
+    pub before: Totals,
+    pub entries: &'a [Entry],
+}
+
+impl Leaf<'_> {
+    pub const CAPACITY: usize = FANOUT;
+}
+
+const FANOUT: usize = 32;
+
+/// A B-tree that is augmented with the sum of each subtree. Nodes are dropped when empty, and never merged.
+#[derive(Clone)]
+pub struct PrefixSumTree {
+    root: Tree,
+    len: usize,
+}
+
+#[derive(Clone)]
+enum Tree {
+    Leaf(Vec<Entry>),
+    Branch(Vec<Child>),
+}
+
+#[derive(Clone)]
+struct Child {
+    /// Nothing here ranks before this, unless it is the first child.
+    from: Rank,
+    sum: Totals,
+    tree: Tree,
+}
+
+impl Default for PrefixSumTree {
+    fn default() -> Self {
+        Self {
+            root: Tree::EMPTY,
+            len: 0,
+        }
+    }
+}
+
+impl PrefixSumTree {
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn insert(&mut self, entry: Entry) {
+        self.len += 1;
+        if let Some(right) = self.root.insert(entry) {
+            let left = Child::of(std::mem::replace(&mut self.root, Tree::EMPTY));
+            self.root = Tree::Branch(vec![left, right]);
+        }
+    }
+
+    pub fn remove(&mut self, rank: Rank) {
+        self.len -= 1;
+        self.root.remove(rank);
+        while let Tree::Branch(children) = &mut self.root
+            && children.len() < 2
+        {
+            self.root = children.pop().map_or(Tree::EMPTY, |only| only.tree);
+        }
+    }
+
+    /// Adds everything that ranks before `rank` to `sum`.
+    pub fn add_before(&self, rank: Rank, sum: &mut Totals) {
+        let mut tree = &self.root;
+        while let Tree::Branch(children) = tree {
+            let at = child_for(children, rank);
+            for child in &children[..at] {
+                sum.add_all(&child.sum, 1);
+            }
+            tree = &children[at].tree;
+        }
+        let Tree::Leaf(entries) = tree else { return };
+        for entry in entries.iter().take_while(|entry| entry.rank < rank) {
+            sum.add_ask(&entry.ask, entry.replicas.into());
+        }
+    }
+
+    pub fn last(&self) -> Option<&Entry> {
+        self.last_leaf().last()
+    }
+
+    /// The last entries, as many as share a leaf.
+    pub fn last_leaf(&self) -> &[Entry] {
+        let mut tree = &self.root;
+        loop {
+            match tree {
+                Tree::Leaf(entries) => return entries,
+                Tree::Branch(children) => tree = &children[children.len() - 1].tree,
+            }
+        }
+    }
+
+    /// The entries just before `rank`, as many as share a leaf. Empty only if there are none.
+    pub fn leaf_before(&self, rank: Rank) -> &[Entry] {
+        self.root.leaf_before(rank).unwrap_or_default()
+    }
+
+    /// The first entry at which the running sum is no longer `within`, which must be monotone.
+    pub fn first_beyond(&self, within: impl Fn(&Totals) -> bool) -> Option<&Entry> {
+        let mut tree = &self.root;
+        let mut sum = Totals::default();
+        loop {
+            match tree {
+                Tree::Leaf(entries) => {
+                    return entries.iter().find(|entry| {
+                        sum.add_ask(&entry.ask, entry.replicas.into());
+                        !within(&sum)
+                    });
+                }
+                Tree::Branch(children) => {
+                    let child = children.iter().find(|child| {
+                        sum.add_all(&child.sum, 1);
+                        !within(&sum)
+                    })?;
+                    sum.add_all(&child.sum, -1);
+                    tree = &child.tree;
+                }
+            }
+        }
+    }
+
+    /// Every entry, in order.
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.leaves().flat_map(|leaf| leaf.entries)
+    }
+
+    pub fn leaves(&self) -> impl Iterator<Item = Leaf<'_>> {
+        let mut stack = vec![(&self.root, None::<&Child>)];
+        let mut sum = Totals::default();
+        std::iter::from_fn(move || {
+            loop {
+                match stack.pop()? {
+                    (Tree::Branch(children), _) => stack.extend(
+                        children
+                            .iter()
+                            .rev()
+                            .map(|child| (&child.tree, Some(child))),
+                    ),
+                    (Tree::Leaf(entries), child) => {
+                        let before = sum.clone();
+                        let from = child.map_or(Rank::FIRST, |child| child.from);
+                        if let Some(child) = child {
+                            sum.add_all(&child.sum, 1);
+                        }
+                        return Some(Leaf {
+                            from,
+                            before,
+                            entries,
+                        });
+                    }
+                }
+            }
+        })
+    }
+}
+
+fn child_for(children: &[Child], rank: Rank) -> usize {
+    count_while(&children[1..], |child| child.from <= rank)
+}
+
+/// As `partition_point`, but quick when it is at the end, where most new work belongs.
+#[inline]
+fn count_while<T>(items: &[T], holds: impl Fn(&T) -> bool) -> usize {
+    if items.last().is_some_and(&holds) {
+        items.len()
+    } else {
+        items.partition_point(holds)
+    }
+}
+
+/// Splits a node that is over full. Most work arrives in order, and then leaves it full.
+fn split<T>(items: &mut Vec<T>, inserted_at: usize) -> Option<Vec<T>> {
+    (items.len() >= FANOUT).then(|| {
+        let appended = inserted_at + 1 == items.len();
+        let mut right = Vec::with_capacity(FANOUT);
+        right.extend(items.drain(if appended { inserted_at } else { FANOUT / 2 }..));
+        right
+    })
+}
+
+impl Tree {
+    const EMPTY: Self = Self::Leaf(Vec::new());
+
+    /// Returns a new right sibling if this node had to split.
+    fn insert(&mut self, entry: Entry) -> Option<Child> {
+        let sibling = match self {
+            Self::Leaf(entries) => {
+                let at = count_while(entries, |other| other.rank < entry.rank);
+                entries.insert(at, entry);
+                Self::Leaf(split(entries, at)?)
+            }
+            Self::Branch(children) => {
+                let at = child_for(children, entry.rank);
+                children[at].sum.add_ask(&entry.ask, entry.replicas.into());
+                let right = children[at].tree.insert(entry)?;
+                children[at].sum.add_all(&right.sum, -1);
+                children.insert(at + 1, right);
+                Self::Branch(split(children, at + 1)?)
+            }
+        };
+        Some(Child::of(sibling))
+    }
+
+    fn remove(&mut self, rank: Rank) -> Entry {
+        match self {
+            Self::Leaf(entries) => {
+                let at = entries.binary_search_by_key(&rank, |entry| entry.rank);
+                entries.remove(at.expect("only entries that were inserted are removed"))
+            }
+            Self::Branch(children) => {
+                let at = child_for(children, rank);
+                let entry = children[at].tree.remove(rank);
+                children[at]
+                    .sum
+                    .add_ask(&entry.ask, -i64::from(entry.replicas));
+                if children[at].tree.is_empty() {
+                    children.remove(at);
+                }
+                entry
+            }
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Leaf(entries) => entries.is_empty(),
+            Self::Branch(children) => children.is_empty(),
+        }
+    }
+
+    fn leaf_before(&self, rank: Rank) -> Option<&[Entry]> {
+        match self {
+            Self::Leaf(entries) => Some(&entries[..count_while(entries, |e| e.rank < rank)])
+                .filter(|run| !run.is_empty()),
+            Self::Branch(children) => {
+                let candidates = &children[..=child_for(children, rank)];
+                candidates
+                    .iter()
+                    .rev()
+                    .find_map(|child| child.tree.leaf_before(rank))
+            }
+        }
+    }
+}
+
+impl Child {
+    fn of(tree: Tree) -> Self {
+        let mut sum = Totals::default();
+        let from = match &tree {
+            Tree::Leaf(entries) => {
+                for entry in entries {
+                    sum.add_ask(&entry.ask, entry.replicas.into());
+                }
+                entries[0].rank
+            }
+            Tree::Branch(children) => {
+                for child in children {
+                    sum.add_all(&child.sum, 1);
+                }
+                children[0].from
+            }
+        };
+        Self { from, sum, tree }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cmp::Reverse;
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::model::{CPU, SubmitSeq};
+
+    #[test]
+    fn agrees_with_a_sorted_map() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut tree = PrefixSumTree::default();
+        let mut plain = BTreeMap::new();
+        for step in 0..30_000 {
+            let rank = Rank {
+                priority: Reverse(random.i32(0..3)),
+                submit_seq: SubmitSeq(random.u64(0..1500)),
+                ..Rank::FIRST
+            };
+            if plain.remove(&rank).is_some() {
+                tree.remove(rank);
+            } else if step % 15_000 < 6000 {
+                let cpu = random.i32(1..100);
+                let ask = Shared::new(Ask {
+                    amounts: [(CPU, cpu)].into_iter().collect(),
+                    ..Ask::default()
+                });
+                tree.insert(Entry {
+                    rank,
+                    ask,
+                    replicas: 2,
+                    node: None,
+                    in_gang: false,
+                });
+                plain.insert(rank, 2 * i64::from(cpu));
+            }
+            if step % 16 == 0 {
+                let mut sum = Totals::default();
+                tree.add_before(rank, &mut sum);
+                assert_eq!(sum.get(CPU), plain.range(..rank).map(|(_, cpu)| cpu).sum());
+                let before = tree.leaf_before(rank).last().map(|entry| &entry.rank);
+                assert_eq!(
+                    before,
+                    plain.range(..rank).next_back().map(|(rank, _)| rank)
+                );
+                assert_eq!(
+                    tree.last().map(|entry| &entry.rank),
+                    plain.keys().next_back()
+                );
+                assert_eq!(tree.len(), plain.len());
+                let beyond = tree.first_beyond(|total| total.get(CPU) <= sum.get(CPU));
+                assert_eq!(
+                    beyond.map(|e| &e.rank),
+                    plain.range(rank..).next().map(|(rank, _)| rank)
+                );
+                assert!(tree.iter().map(|entry| &entry.rank).eq(plain.keys()));
+            }
+        }
+    }
+}

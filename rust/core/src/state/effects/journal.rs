@@ -1,0 +1,146 @@
+//! Applies effects, and keeps an undo log for transactions and a redo log for a store.
+
+use super::Effect;
+use crate::state::{Allocation, State};
+
+/// Beyond this many entries, the memory of a large call is given back.
+const KEPT_CAPACITY: usize = 1 << 16;
+
+#[derive(Default)]
+pub(in crate::state) struct Journal {
+    /// The inverse of each effect since the last commit, oldest first.
+    undo: Vec<Undo>,
+    /// The effects themselves, if a store wants them.
+    redo: Option<RedoLog>,
+}
+
+enum Undo {
+    Effect(Effect),
+    /// So many retractions in a row, as a large call is little else.
+    Retractions(usize),
+}
+
+struct RedoLog {
+    bytes: Vec<u8>,
+    encode: fn(&Effect, &mut Vec<u8>),
+}
+
+/// A moment that can be returned to, until the next commit.
+#[derive(Clone, Copy, Debug)]
+pub struct Savepoint {
+    undo: UndoLength,
+    redo_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+struct UndoLength {
+    entries: usize,
+    retractions_in_last: usize,
+}
+
+impl Journal {
+    fn push(&mut self, inverse: Effect) {
+        match inverse {
+            Effect::Retract => self.push_retraction(),
+            inverse => self.undo.push(Undo::Effect(inverse)),
+        }
+    }
+
+    fn push_retraction(&mut self) {
+        match self.undo.last_mut() {
+            Some(Undo::Retractions(count)) => *count += 1,
+            _ => self.undo.push(Undo::Retractions(1)),
+        }
+    }
+
+    fn pop(&mut self) -> Option<Effect> {
+        match self.undo.pop()? {
+            Undo::Effect(inverse) => Some(inverse),
+            Undo::Retractions(count) => {
+                if count > 1 {
+                    self.undo.push(Undo::Retractions(count - 1));
+                }
+                Some(Effect::Retract)
+            }
+        }
+    }
+
+    fn length(&self) -> UndoLength {
+        let retractions_in_last = match self.undo.last() {
+            Some(Undo::Retractions(count)) => *count,
+            _ => 0,
+        };
+        UndoLength {
+            entries: self.undo.len(),
+            retractions_in_last,
+        }
+    }
+}
+
+impl State {
+    pub fn apply(&mut self, effect: Effect) {
+        if let Some(redo) = &mut self.journal.redo {
+            (redo.encode)(&effect, &mut redo.bytes);
+        }
+        let inverse = self.perform(effect);
+        self.journal.push(inverse);
+    }
+
+    /// Applies [`Effect::Issue`], which is most of all effects, without boxing it if it can.
+    pub fn issue(&mut self, allocation: Allocation) {
+        if self.journal.redo.is_some() {
+            return self.apply(Effect::Issue(Box::new(allocation)));
+        }
+        self.put_next_allocation(allocation);
+        self.journal.push_retraction();
+    }
+
+    pub fn savepoint(&self) -> Savepoint {
+        Savepoint {
+            undo: self.journal.length(),
+            redo_bytes: self.redo_log().len(),
+        }
+    }
+
+    pub fn roll_back(&mut self, to: Savepoint) {
+        while self.journal.length() > to.undo
+            && let Some(inverse) = self.journal.pop()
+        {
+            self.perform(inverse);
+        }
+        if let Some(redo) = &mut self.journal.redo {
+            redo.bytes.truncate(to.redo_bytes);
+        }
+    }
+
+    /// Runs `question`, and undoes whatever it changed.
+    pub fn with_rollback<T>(&mut self, question: impl FnOnce(&mut Self) -> T) -> T {
+        let start = self.savepoint();
+        let answer = question(self);
+        self.roll_back(start);
+        answer
+    }
+
+    /// Makes everything so far final.
+    pub fn commit(&mut self) {
+        self.journal.undo.clear();
+        self.journal.undo.shrink_to(KEPT_CAPACITY);
+        if let Some(redo) = &mut self.journal.redo {
+            redo.bytes.clear();
+            redo.bytes.shrink_to(KEPT_CAPACITY * size_of::<Effect>());
+        }
+    }
+
+    /// From now on, `encode` appends each effect to the redo log.
+    pub fn start_redo_log(&mut self, encode: fn(&Effect, &mut Vec<u8>)) {
+        self.journal.redo.get_or_insert(RedoLog {
+            bytes: Vec::new(),
+            encode,
+        });
+    }
+
+    /// The effects since the last commit.
+    pub fn redo_log(&self) -> &[u8] {
+        self.journal.redo.as_ref().map_or(&[], |redo| &redo.bytes)
+    }
+}

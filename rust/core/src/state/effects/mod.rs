@@ -1,0 +1,338 @@
+//! Every change to the stored state. Applying an effect returns the effect that undoes it.
+
+mod journal;
+mod samples;
+
+use std::mem::replace;
+use std::sync::Arc;
+
+pub(super) use journal::Journal;
+pub use journal::Savepoint;
+
+use super::aggregates::Change::{Add, Remove};
+use super::{
+    Account, Allocation, Clock, Deployment, Evaluation, Job, JobRecord, Node, Pool, Renumbering,
+    ReplicaState, Sequences, State, WeightedDemand, WorkloadProfile,
+};
+use crate::model::{
+    AccountId, AllocationId, Catalog, Config, DeploymentId, EvaluationId, JobId, Name, NodeId,
+    PoolId, RecordKey, ReplicaRef, Resource, RowRules, RowRulesId, Shared, UserSpec,
+};
+use crate::usage::{Reading, Rewind, Track};
+
+/// Most set one record, and `None` deletes it. Nodes, pools and accounts come and go at the end of
+/// their tables, unless renumbered. Large values are boxed: a call may hold millions of effects.
+#[derive(Clone, Debug)]
+pub enum Effect {
+    Clock(Clock),
+    Sequences(Sequences),
+    Config(Box<Config>),
+    Catalog(Box<Catalog>),
+    /// By user and pool.
+    User(Box<(Name, Name)>, Option<Box<UserSpec>>),
+    Pool(PoolId, Option<Box<Pool>>),
+    Account(AccountId, Option<Box<Account>>),
+    Node(NodeId, Option<Box<Node>>),
+    Renumber(Box<Renumbering>),
+    Pin(Box<RecordKey>, bool),
+    /// A job can be deleted only after its replicas, evaluations, deployments and allocations.
+    Job(JobId, Option<Arc<Job>>),
+    GangBroken(JobId, bool),
+    Replica(ReplicaRef, Option<Box<ReplicaState>>),
+    Evaluation(JobId, EvaluationId, Option<Box<Evaluation>>),
+    Deployment(JobId, DeploymentId, Option<Box<Deployment>>),
+    /// Adds an allocation, which must have the next id.
+    Issue(Box<Allocation>),
+    /// Takes the last allocation back, and its id with it.
+    Retract,
+    Allocation(AllocationId, Option<Box<Allocation>>),
+    RowRules(RowRulesId, Option<Shared<RowRules>>),
+    Usage(AllocationId, Option<Box<[Track]>>),
+    Reading(AllocationId, Resource, Box<Reading>),
+    /// Adds a sample, taken now. The first begins a track.
+    Sample(AllocationId, Resource, i32),
+    /// Takes the last sample back. With `None` that was the first, and the track goes with it.
+    Unsample(AllocationId, Resource, Option<Box<Rewind>>),
+    /// Adds an observation to the workload profile, or takes the last one back.
+    Observation(Option<Box<WeightedDemand>>),
+    Profile(Box<WorkloadProfile>),
+}
+
+const _: () = assert!(size_of::<Effect>() <= 32);
+
+impl State {
+    /// Makes the change, and returns its inverse.
+    fn perform(&mut self, effect: Effect) -> Effect {
+        let Self {
+            stored, aggregates, ..
+        } = self;
+        match effect {
+            Effect::Clock(clock) => Effect::Clock(replace(&mut stored.clock, clock)),
+            Effect::Sequences(new) => Effect::Sequences(replace(&mut stored.sequences, new)),
+            Effect::Config(config) => {
+                let old = replace(&mut stored.config, *config);
+                self.rebuild_aggregates();
+                Effect::Config(Box::new(old))
+            }
+            Effect::Catalog(catalog) => {
+                aggregates.settings_epoch += 1;
+                Effect::Catalog(Box::new(replace(&mut stored.catalog, *catalog)))
+            }
+            Effect::User(key, user) => {
+                aggregates.settings_epoch += 1;
+                let old = match user {
+                    Some(user) => stored.users.insert((*key).clone(), *user),
+                    None => stored.users.remove(&key),
+                };
+                Effect::User(key, old.map(Box::new))
+            }
+            Effect::Pool(id, pool) => Effect::Pool(id, self.put_pool(id, pool)),
+            Effect::Account(id, account) => Effect::Account(id, self.put_account(id, account)),
+            Effect::Node(id, node) => Effect::Node(id, self.put_node(id, node)),
+            Effect::Renumber(change) => {
+                let inverse = stored.renumber(*change);
+                self.rebuild_aggregates();
+                Effect::Renumber(Box::new(inverse))
+            }
+            Effect::Pin(key, is_pinned) => {
+                let was_pinned = stored.pins.remove(&key);
+                if is_pinned {
+                    stored.pins.insert((*key).clone());
+                }
+                Effect::Pin(key, was_pinned)
+            }
+            Effect::Job(id, job) => Effect::Job(id, self.put_job(id, job)),
+            Effect::GangBroken(id, is_broken) => {
+                aggregates.touch_job(id);
+                Effect::GangBroken(id, replace(&mut stored.job_mut(id).gang_broken, is_broken))
+            }
+            Effect::Replica(replica, new) => {
+                Effect::Replica(replica, self.put_replica(replica, new))
+            }
+            Effect::Evaluation(job, id, new) => {
+                aggregates.touch_job(job);
+                let records = &mut stored.job_mut(job).evaluations;
+                Effect::Evaluation(job, id, put_sorted(records, id, |record| record.id, new))
+            }
+            Effect::Deployment(job, id, new) => {
+                aggregates.touch_job(job);
+                let records = &mut stored.job_mut(job).deployments;
+                Effect::Deployment(job, id, put_sorted(records, id, |record| record.id, new))
+            }
+            Effect::Issue(allocation) => {
+                self.put_next_allocation(*allocation);
+                Effect::Retract
+            }
+            Effect::Retract => {
+                let id = stored.allocations.last_id;
+                stored.allocations.last_id = AllocationId(id.0 - 1);
+                Effect::Issue(
+                    self.put_allocation(id, None)
+                        .expect("undone in reverse order"),
+                )
+            }
+            Effect::Allocation(id, new) => Effect::Allocation(id, self.put_allocation(id, new)),
+            Effect::RowRules(id, new) => Effect::RowRules(id, self.put_row_rules(id, new)),
+            Effect::Usage(id, tracks) => Effect::Usage(id, self.put_tracks(id, tracks)),
+            Effect::Reading(id, resource, reading) => self.put_reading(id, resource, reading),
+            Effect::Sample(id, resource, used) => self.put_sample(id, resource, used),
+            Effect::Unsample(id, resource, rewind) => self.take_sample(id, resource, rewind),
+            Effect::Observation(new) => {
+                let observations = &mut stored.profile.observations;
+                Effect::Observation(put_last(observations, observations.len(), new))
+            }
+            Effect::Profile(new) => Effect::Profile(Box::new(replace(&mut stored.profile, *new))),
+        }
+    }
+
+    fn put_pool(&mut self, id: PoolId, new: Option<Box<Pool>>) -> Option<Box<Pool>> {
+        let Self {
+            stored, aggregates, ..
+        } = self;
+        let reservation_of = |pool: &Pool| pool.reservation.as_ref().map(Arc::as_ptr);
+        match (stored.pools.get(id.index()), &new) {
+            (_, None) => {
+                aggregates.count_pool(stored, id, Remove);
+                put_last(&mut stored.pools, id.index(), None)
+            }
+            (None, Some(_)) => {
+                put_last(&mut stored.pools, id.index(), new);
+                aggregates.count_pool(stored, id, Add);
+                None
+            }
+            (Some(old), Some(pool)) if reservation_of(old) == reservation_of(pool) => {
+                put_last(&mut stored.pools, id.index(), new)
+            }
+            (Some(_), Some(_)) => {
+                aggregates.count_reservation(stored, id, Remove);
+                let old = put_last(&mut stored.pools, id.index(), new);
+                aggregates.count_reservation(stored, id, Add);
+                old
+            }
+        }
+    }
+
+    fn put_account(&mut self, id: AccountId, new: Option<Box<Account>>) -> Option<Box<Account>> {
+        let Self {
+            stored, aggregates, ..
+        } = self;
+        if new.is_none() {
+            aggregates.count_account(stored, id, Remove);
+        }
+        let old = put_last(&mut stored.accounts, id.index(), new);
+        if old.is_none() {
+            aggregates.count_account(stored, id, Add);
+        }
+        old
+    }
+
+    /// What is on the node is counted again, under the node's new description.
+    fn put_node(&mut self, id: NodeId, new: Option<Box<Node>>) -> Option<Box<Node>> {
+        let Self {
+            stored, aggregates, ..
+        } = self;
+        let mut allocations = Vec::new();
+        if let Some(usage) = aggregates.nodes.get(id.index()) {
+            allocations.clone_from(&usage.allocations);
+            for &allocation in &allocations {
+                aggregates.count_allocation(stored, stored.allocations.expect(allocation), Remove);
+            }
+            aggregates.count_node(stored, id, Remove);
+        }
+        let old = put_last(&mut stored.nodes, id.index(), new);
+        aggregates.nodes.truncate(stored.nodes.len());
+        if id.index() < stored.nodes.len() {
+            aggregates.count_node(stored, id, Add);
+            for &allocation in &allocations {
+                aggregates.count_allocation(stored, stored.allocations.expect(allocation), Add);
+            }
+        }
+        old
+    }
+
+    fn put_job(&mut self, id: JobId, new: Option<Arc<Job>>) -> Option<Arc<Job>> {
+        let Self {
+            stored, aggregates, ..
+        } = self;
+        while stored.jobs.len() <= id.index() {
+            aggregates.vacant_jobs.insert(JobId::at(stored.jobs.len()));
+            stored.jobs.push(None);
+        }
+        aggregates.count_job(stored, id, Remove);
+        let old = match (&mut stored.jobs[id.index()], new) {
+            (Some(record), Some(job)) => Some(replace(&mut record.job, job)),
+            (slot, job) => {
+                let record = job.map(|job| Box::new(JobRecord::new(job)));
+                replace(slot, record).map(|record| record.job)
+            }
+        };
+        aggregates.count_job(stored, id, Add);
+        // So that a job that came and went leaves no trace in the stored state.
+        while stored.jobs.pop_if(|slot| slot.is_none()).is_some() {
+            aggregates.vacant_jobs.pop_last();
+        }
+        old
+    }
+
+    fn put_replica(
+        &mut self,
+        replica: ReplicaRef,
+        new: Option<Box<ReplicaState>>,
+    ) -> Option<Box<ReplicaState>> {
+        let Self {
+            stored, aggregates, ..
+        } = self;
+        let key = (replica.group, replica.index);
+        let old = stored.job_mut(replica.job).replicas.remove(&key);
+        if let Some(old) = &old {
+            aggregates.count_replica(stored, replica, old, Remove);
+        }
+        if let Some(new) = new {
+            aggregates.count_replica(stored, replica, &new, Add);
+            stored.job_mut(replica.job).replicas.insert(key, *new);
+        }
+        old.map(Box::new)
+    }
+
+    fn put_next_allocation(&mut self, allocation: Allocation) {
+        self.stored.allocations.last_id = self.next_allocation_id();
+        self.aggregates
+            .count_allocation(&self.stored, &allocation, Add);
+        self.stored
+            .allocations
+            .replace(allocation.id, Some(allocation));
+    }
+
+    fn put_allocation(
+        &mut self,
+        id: AllocationId,
+        new: Option<Box<Allocation>>,
+    ) -> Option<Box<Allocation>> {
+        let Self {
+            stored, aggregates, ..
+        } = self;
+        if let Some(old) = stored.allocations.get(id) {
+            aggregates.count_allocation(stored, old, Remove);
+            if let Some(new) = &new {
+                stored.terminal_counts.count_change(old, new);
+            }
+        }
+        if let Some(new) = &new {
+            aggregates.count_allocation(stored, new, Add);
+        }
+        stored
+            .allocations
+            .replace(id, new.map(|new| *new))
+            .map(Box::new)
+    }
+
+    fn put_row_rules(
+        &mut self,
+        id: RowRulesId,
+        new: Option<Shared<RowRules>>,
+    ) -> Option<Shared<RowRules>> {
+        let old = self.stored.row_rules.remove(&id);
+        if let Some(old) = &old {
+            self.aggregates.row_rules_ids.remove(old);
+        }
+        if let Some(new) = new {
+            self.aggregates.row_rules_ids.insert(new.clone(), id);
+            self.stored.row_rules.insert(id, new);
+        }
+        old
+    }
+}
+
+/// Overwrites an item, or adds or deletes the last one. Returns the one that was there.
+fn put_last<T>(table: &mut Vec<T>, position: usize, new: Option<Box<T>>) -> Option<Box<T>> {
+    let old = match new {
+        Some(new) if position < table.len() => Some(replace(&mut table[position], *new)),
+        Some(new) => {
+            table.push(*new);
+            None
+        }
+        None => table.pop(),
+    };
+    old.map(Box::new)
+}
+
+/// Overwrites, adds or deletes a record in a list that is sorted by id.
+fn put_sorted<T, Id: Ord>(
+    records: &mut Vec<T>,
+    id: Id,
+    id_of: fn(&T) -> Id,
+    new: Option<Box<T>>,
+) -> Option<Box<T>> {
+    let (position, old) = match records.binary_search_by_key(&id, id_of) {
+        Ok(position) => (position, Some(Box::new(records.remove(position)))),
+        Err(position) => (position, None),
+    };
+    if let Some(new) = new {
+        if records.is_empty() {
+            // Most jobs only ever have one.
+            records.reserve_exact(1);
+        }
+        records.insert(position, *new);
+    }
+    old
+}

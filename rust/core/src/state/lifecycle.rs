@@ -1,0 +1,348 @@
+//! An allocation's transitions, and what each means for its replica and its job.
+//!
+//! ```text
+//! pending ──▶ running ──▶ stopping
+//!    └───────────┴───────────┴──▶ complete, failed or lost
+//! ```
+
+use std::sync::Arc;
+
+use super::{
+    Allocation, AllocationReason, Assignment, Deployment, DeploymentStatus, Details, Effect,
+    Evaluation, Node, Origin, Phase, ReplicaOrigin, ReplicaState, Sequences, State, Status,
+};
+use crate::model::{
+    AccountId, AllocationId, Ask, DeploymentId, EvaluationId, JobId, NodeId, NodeSpec, RecordKey,
+    ReplicaRef, Shared, SubmitSeq, Time,
+};
+
+impl State {
+    /// The record of a new allocation, for [`Self::issue`].
+    #[inline]
+    pub fn new_allocation(
+        &self,
+        account: AccountId,
+        ask: Shared<Ask>,
+        origin: Origin,
+        assignment: Assignment,
+    ) -> Allocation {
+        let Assignment {
+            node,
+            devices,
+            ports,
+            after,
+        } = assignment;
+        let has_details = !(devices.is_empty() && ports.is_empty() && after.is_empty());
+        Allocation {
+            id: self.next_allocation_id(),
+            node,
+            account,
+            ask,
+            origin,
+            status: if after.is_empty() {
+                Status::Running
+            } else {
+                Status::Pending
+            },
+            reason: AllocationReason::Placed,
+            healthy: false,
+            misplaced: false,
+            started_at: self.now(),
+            changed_at: self.now(),
+            details: has_details.then(|| {
+                Box::new(Details {
+                    devices,
+                    ports,
+                    after,
+                    ..Details::default()
+                })
+            }),
+        }
+    }
+
+    /// As [`Self::new_allocation`], for a replica that has none. Opens its job's evaluation.
+    pub fn new_replica_allocation(
+        &mut self,
+        replica: ReplicaRef,
+        assignment: Assignment,
+    ) -> Allocation {
+        let evaluation = self.open_evaluation(replica.job);
+        let job = self.job(replica.job);
+        let current = job.current(replica.group);
+        let origin = Origin::Replica(ReplicaOrigin {
+            job: replica.job,
+            group: replica.group,
+            index: replica.index,
+            revision: current.revision,
+            evaluation,
+        });
+        let ask = job.compiled[current.position].demand.ask.clone();
+        self.new_allocation(job.account, ask, origin, assignment)
+    }
+
+    pub fn edit_allocation(&mut self, id: AllocationId, edit: impl FnOnce(&mut Allocation)) {
+        let mut allocation = Box::new(self.allocation(id).clone());
+        edit(&mut allocation);
+        self.apply(Effect::Allocation(id, Some(allocation)));
+    }
+
+    pub fn edit_replica(&mut self, replica: ReplicaRef, edit: impl FnOnce(&mut ReplicaState)) {
+        let old = self.replica_state(replica).cloned().unwrap_or_default();
+        let mut new = old.clone();
+        edit(&mut new);
+        if new != old {
+            let record = (new != ReplicaState::default()).then(|| Box::new(new));
+            self.apply(Effect::Replica(replica, record));
+        }
+    }
+
+    pub fn edit_node(&mut self, id: NodeId, edit: impl FnOnce(&mut Node)) {
+        let mut node = Box::new(self.node(id).clone());
+        edit(&mut node);
+        self.apply(Effect::Node(id, Some(node)));
+    }
+
+    /// Leaves only what old records need. Every allocation on the node must have ended.
+    pub fn remove_node(&mut self, id: NodeId) {
+        let name = self.node(id).spec.id.clone();
+        let key = RecordKey::Node(name.clone());
+        if self.stored.pins.contains(&key) {
+            self.apply(Effect::Pin(Box::new(key), false));
+        }
+        self.edit_node(id, |node| {
+            node.spec = Arc::new(NodeSpec {
+                id: name,
+                ..NodeSpec::default()
+            });
+            node.removed = true;
+        });
+    }
+
+    /// Tells an active allocation to stop. One that never started ends at once.
+    pub fn stop(&mut self, id: AllocationId, reason: AllocationReason) {
+        let now = self.now();
+        let has_started = self.allocation(id).status == Status::Running;
+        self.edit_allocation(id, |allocation| {
+            allocation.status = if has_started {
+                Status::Stopping
+            } else {
+                Status::Complete
+            };
+            allocation.reason = reason;
+            allocation.changed_at = now;
+        });
+        if !has_started {
+            self.forget_usage(id);
+        }
+        let Some(origin) = self.allocation(id).replica() else {
+            return;
+        };
+        match reason {
+            // The same work must not run twice at once, so the replica waits for the exit.
+            AllocationReason::Preempted | AllocationReason::GangBroken if has_started => {
+                self.edit_replica(origin.replica_ref(), |replica| {
+                    replica.phase = Phase::Exiting(id)
+                });
+            }
+            AllocationReason::Drained | AllocationReason::BrokeRules => self.leave_node(origin),
+            _ => {}
+        }
+    }
+
+    /// Records that an allocation has exited. Adds the pending ones that this starts to `started`.
+    pub fn end(&mut self, id: AllocationId, status: Status, started: &mut Vec<AllocationId>) {
+        let mut ended = Box::new(self.allocation(id).clone());
+        let exit = Exit {
+            id,
+            status,
+            was_stopping: ended.status == Status::Stopping,
+            node: ended.node,
+            started_at: ended.started_at,
+        };
+        let origin = ended.replica();
+        ended.status = status;
+        ended.changed_at = self.now();
+        if status == Status::Lost && !exit.was_stopping {
+            ended.reason = AllocationReason::NodeLost;
+        }
+        self.apply(Effect::Allocation(id, Some(ended)));
+        self.forget_usage(id);
+        if exit.was_stopping {
+            self.start_dependents(id, started);
+        }
+        if let Some(origin) = origin {
+            self.update_replica(origin, exit);
+        }
+    }
+
+    fn update_replica(&mut self, origin: ReplicaOrigin, exit: Exit) {
+        let replica = origin.replica_ref();
+        if exit.was_stopping {
+            return self.edit_replica(replica, |state| {
+                if state.phase == Phase::Exiting(exit.id) {
+                    state.phase = Phase::Schedulable;
+                }
+            });
+        }
+        let job = self.job(origin.job);
+        let is_current = job.live_revision(origin.group) == Some(origin.revision);
+        let is_wanted = job.wants(origin.group, origin.index);
+        let is_done = exit.status == Status::Complete && job.spec.kind.finishes();
+        if job.spec.gang && !is_done {
+            self.break_gang(origin.job);
+        }
+        if exit.status == Status::Lost {
+            self.leave_node(origin);
+        } else if exit.status == Status::Failed && is_current && is_wanted {
+            let policy = self.job(origin.job).reschedule(origin.group);
+            let now = self.now();
+            self.edit_replica(replica, |state| {
+                state.record_failure(&policy, exit.node, now - exit.started_at, now);
+            });
+        } else if is_done && is_current {
+            self.edit_replica(replica, |state| {
+                *state = ReplicaState {
+                    phase: Phase::Done,
+                    ..ReplicaState::default()
+                };
+            });
+        }
+    }
+
+    pub fn break_gang(&mut self, job: JobId) {
+        if !self.job_record(job).gang_broken {
+            self.apply(Effect::GangBroken(job, true));
+        }
+    }
+
+    /// A system job's replica belongs to its node, so no replacement will ever turn healthy.
+    fn leave_node(&mut self, origin: ReplicaOrigin) {
+        if self.job(origin.job).spec.kind.is_per_node() {
+            self.edit_replica(origin.replica_ref(), |state| {
+                *state = ReplicaState::default()
+            });
+        }
+    }
+
+    fn forget_usage(&mut self, id: AllocationId) {
+        if !self.stored.tracks(id).is_empty() {
+            self.apply(Effect::Usage(id, None));
+        }
+    }
+
+    /// The pending allocations that wait for this one to exit.
+    pub fn dependents_of(&self, id: AllocationId) -> impl Iterator<Item = AllocationId> {
+        let range = (id, AllocationId::MIN)..=(id, AllocationId::MAX);
+        self.aggregates
+            .dependents
+            .range(range)
+            .map(|&(_, dependent)| dependent)
+    }
+
+    fn start_dependents(&mut self, exited: AllocationId, started: &mut Vec<AllocationId>) {
+        let has_exited = |id: &AllocationId| {
+            self.stored
+                .allocations
+                .get(*id)
+                .is_none_or(|other| other.status.is_terminal())
+        };
+        let may_start = |id: &AllocationId| {
+            let dependent = self.allocation(*id);
+            let is_in_broken_gang = dependent
+                .job()
+                .is_some_and(|job| self.job_record(job).gang_broken);
+            !is_in_broken_gang && dependent.details().after.iter().rev().all(has_exited)
+        };
+        let first = started.len();
+        started.extend(self.dependents_of(exited).filter(may_start));
+        let now = self.now();
+        for &id in &started[first..] {
+            self.edit_allocation(id, |dependent| {
+                dependent.status = Status::Running;
+                dependent.started_at = now;
+                dependent.changed_at = now;
+            });
+        }
+    }
+
+    /// The job's open evaluation, which is made if there is none.
+    pub fn open_evaluation(&mut self, job: JobId) -> EvaluationId {
+        if let Some(open) = self.job_record(job).open_evaluation() {
+            return open.id;
+        }
+        let id = EvaluationId(self.next_record_number());
+        let evaluation = Evaluation {
+            id,
+            version: self.job(job).version,
+            open: true,
+            changed_at: self.now(),
+            deployment: self
+                .job_record(job)
+                .running_deployment()
+                .map(|running| running.id),
+        };
+        self.apply(Effect::Evaluation(job, id, Some(Box::new(evaluation))));
+        id
+    }
+
+    pub fn close_evaluation(&mut self, job: JobId) {
+        if let Some(open) = self.job_record(job).open_evaluation() {
+            let closed = Evaluation {
+                open: false,
+                changed_at: self.now(),
+                ..open
+            };
+            self.apply(Effect::Evaluation(job, open.id, Some(Box::new(closed))));
+        }
+    }
+
+    pub fn start_deployment(&mut self, job: JobId) {
+        let id = DeploymentId(self.next_record_number());
+        let deployment = Deployment {
+            id,
+            version: self.job(job).version,
+            status: DeploymentStatus::Running,
+            changed_at: self.now(),
+        };
+        self.apply(Effect::Deployment(job, id, Some(Box::new(deployment))));
+    }
+
+    pub fn end_deployment(&mut self, job: JobId, status: DeploymentStatus) {
+        if let Some(running) = self.job_record(job).running_deployment() {
+            let ended = Deployment {
+                status,
+                changed_at: self.now(),
+                ..running
+            };
+            self.apply(Effect::Deployment(job, running.id, Some(Box::new(ended))));
+        }
+    }
+
+    pub fn next_submit_seq(&mut self) -> SubmitSeq {
+        let submission = self.stored.sequences.submission.next();
+        self.apply(Effect::Sequences(Sequences {
+            submission,
+            ..self.stored.sequences
+        }));
+        submission
+    }
+
+    fn next_record_number(&mut self) -> u64 {
+        let record = self.stored.sequences.record + 1;
+        self.apply(Effect::Sequences(Sequences {
+            record,
+            ..self.stored.sequences
+        }));
+        record
+    }
+}
+
+/// How an allocation ended.
+#[derive(Clone, Copy)]
+struct Exit {
+    id: AllocationId,
+    status: Status,
+    was_stopping: bool,
+    node: NodeId,
+    started_at: Time,
+}

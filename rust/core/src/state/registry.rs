@@ -1,0 +1,71 @@
+//! Gives names their ids, and adds the record when a name is new.
+
+use super::{Account, Effect, Pool, State};
+use crate::model::{
+    AccountId, MAX_RESOURCES, Name, PoolId, Resource, ResourceKind, Result, RowRules, RowRulesId,
+    Shared, check_name, require,
+};
+
+impl State {
+    /// `is_device` counts only if the name is new.
+    pub fn register_resource(&mut self, name: &str, is_device: bool) -> Result<Resource> {
+        if let Some(known) = self.stored.catalog.find(name) {
+            return Ok(known);
+        }
+        check_name(name, "")?;
+        let resource = Resource::at(self.stored.catalog.0.len());
+        require!(
+            resource.index() < MAX_RESOURCES,
+            "",
+            "a cluster may have at most {MAX_RESOURCES} kinds of resource"
+        );
+        let mut catalog = self.stored.catalog.clone();
+        catalog.0.push(ResourceKind {
+            name: name.into(),
+            is_device,
+        });
+        self.apply(Effect::Catalog(Box::new(catalog)));
+        Ok(resource)
+    }
+
+    pub fn register_pool(&mut self, name: &Name) -> PoolId {
+        if let Some(&known) = self.aggregates.pool_ids.get(name) {
+            return known;
+        }
+        let id = PoolId::at(self.stored.pools.len());
+        let pool = Pool {
+            name: name.clone(),
+            log_prices: Vec::new(),
+            priced_at: self.now_if_set(),
+            reservation: None,
+        };
+        self.apply(Effect::Pool(id, Some(Box::new(pool))));
+        id
+    }
+
+    pub fn register_account(&mut self, user: &Name, pool: &Name) -> AccountId {
+        let pool = self.register_pool(pool);
+        if let Some(&known) = self.aggregates.account_ids.get(&(user.clone(), pool)) {
+            return known;
+        }
+        let id = AccountId::at(self.stored.accounts.len());
+        let account = Account {
+            user: user.clone(),
+            pool,
+            blocked: None,
+        };
+        self.apply(Effect::Account(id, Some(Box::new(account))));
+        id
+    }
+
+    /// Equal rules are stored once, however many rows and calls use them.
+    pub fn register_row_rules(&mut self, rules: &Shared<RowRules>) -> RowRulesId {
+        if let Some(&known) = self.aggregates.row_rules_ids.get(rules) {
+            return known;
+        }
+        let last = self.stored.row_rules.last_key_value();
+        let id = last.map_or(RowRulesId::MIN, |(last, _)| last.next());
+        self.apply(Effect::RowRules(id, Some(rules.clone())));
+        id
+    }
+}

@@ -1,0 +1,101 @@
+//! Takes nodes and accounts out of the middle of their tables, or puts them back.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use super::{Account, Node, Origin, Stored};
+use crate::model::{AccountId, NodeId, ReplicaIndex};
+
+/// The rest keep their order, so ties break as before. Nothing may refer to what is taken out.
+#[derive(Clone, Debug)]
+pub struct Renumbering {
+    pub nodes: Splice<Node>,
+    pub accounts: Splice<Account>,
+}
+
+/// Positions are those of the longer table, in ascending order.
+#[derive(Clone, Debug)]
+pub enum Splice<T> {
+    Remove(Vec<u32>),
+    Insert(Vec<(u32, T)>),
+}
+
+impl<T> Splice<T> {
+    /// Returns the new position of each old one, and the inverse.
+    fn apply(self, table: &mut Vec<T>) -> (Vec<u32>, Self) {
+        let old = take(table);
+        let mut new_positions = Vec::with_capacity(old.len());
+        let inverse = match self {
+            Self::Remove(positions) => {
+                let mut removed = Vec::with_capacity(positions.len());
+                for (position, item) in (0..).zip(old) {
+                    new_positions.push(table.len() as u32);
+                    if positions.get(removed.len()) == Some(&position) {
+                        removed.push((position, item));
+                    } else {
+                        table.push(item);
+                    }
+                }
+                Self::Insert(removed)
+            }
+            Self::Insert(items) => {
+                let positions = items.iter().map(|&(position, _)| position).collect();
+                let mut items = items.into_iter().peekable();
+                for item in old {
+                    while let Some((_, inserted)) =
+                        items.next_if(|(at, _)| *at as usize == table.len())
+                    {
+                        table.push(inserted);
+                    }
+                    new_positions.push(table.len() as u32);
+                    table.push(item);
+                }
+                table.extend(items.map(|(_, inserted)| inserted));
+                Self::Remove(positions)
+            }
+        };
+        (new_positions, inverse)
+    }
+}
+
+impl Stored {
+    /// Returns the inverse.
+    pub(in crate::state) fn renumber(&mut self, change: Renumbering) -> Renumbering {
+        let (node_positions, nodes) = change.nodes.apply(&mut self.nodes);
+        let (account_positions, accounts) = change.accounts.apply(&mut self.accounts);
+        let new_node = |old: NodeId| NodeId(node_positions[old.index()]);
+        let new_account = |old: AccountId| AccountId(account_positions[old.index()]);
+
+        for reservation in self.pools.iter_mut().flat_map(|pool| &mut pool.reservation) {
+            for (node, _) in &mut Arc::make_mut(reservation).amounts {
+                *node = new_node(*node);
+            }
+        }
+        for record in self.jobs.iter_mut().flatten() {
+            let account = new_account(record.job.account);
+            if account != record.job.account {
+                Arc::make_mut(&mut record.job).account = account;
+            }
+            for ((group, mut index), mut replica) in take(&mut record.replicas) {
+                for node in &mut replica.failed_on {
+                    *node = new_node(*node);
+                }
+                if let Some(node) = record.job.node_of(index) {
+                    index = ReplicaIndex::on_node(new_node(node));
+                }
+                record.replicas.insert((group, index), replica);
+            }
+        }
+        for allocation in self.allocations.iter_mut() {
+            allocation.node = new_node(allocation.node);
+            allocation.account = new_account(allocation.account);
+            if let Origin::Replica(replica) = &mut allocation.origin
+                && let Some(record) = &self.jobs[replica.job.index()]
+                && let Some(node) = record.job.node_of(replica.index)
+            {
+                replica.index = ReplicaIndex::on_node(new_node(node));
+            }
+        }
+        Renumbering { nodes, accounts }
+    }
+}

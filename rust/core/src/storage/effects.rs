@@ -1,0 +1,37 @@
+//! The layout of the log's effects.
+
+use super::codec::{record, variants};
+use crate::model::ReplicaRef;
+use crate::state::{Account, Effect, Node, Renumbering, Splice};
+
+variants!(Effect {
+    "Clock" => Clock(clock),
+    "Counters" => Sequences(sequences),
+    "Config" => Config(config),
+    "Catalog" => Catalog(catalog),
+    "User" => User(key, user),
+    "Pool" => Pool(id, pool),
+    "Account" => Account(id, account),
+    "Node" => Node(id, node),
+    "Renumber" => Renumber(renumbering),
+    "Pin" => Pin(key, is_pinned),
+    "Job" => Job(id, job),
+    "GangBroken" => GangBroken(job, is_broken),
+    "Seat" => Replica(ReplicaRef { job, group, index }, state) as (job, group, index, state),
+    "Evaluation" => Evaluation(job, id, evaluation),
+    "Deployment" => Deployment(job, id, deployment),
+    "Issue" => Issue(allocation),
+    "Retract" => Retract,
+    "Allocation" => Allocation(id, allocation),
+    "RowRules" => RowRules(id, rules),
+    "Usage" => Usage(id, tracks),
+    "Reading" => Reading(id, resource, reading),
+    "Sample" => Sample(id, resource, used),
+    "Unsample" => Unsample(id, resource, rewind),
+    "Offer" => Observation(observation),
+    "Mix" => Profile(profile),
+});
+
+record!(Renumbering { nodes, accounts });
+variants!(Splice<Node> { "Out" => Remove(positions), "In" => Insert(nodes) });
+variants!(Splice<Account> { "Out" => Remove(positions), "In" => Insert(accounts) });

@@ -1,0 +1,153 @@
+//! The stored format: snapshots of the state, and a log of the commits that follow one.
+//!
+//! A snapshot is the magic, the format's version and a CRC-32 of the body (both four bytes, least
+//! significant first), and then the body. From format 2 that is a [`LogPosition`] or nil, and then
+//! the state; in format 1 it is the state alone. A commit is its effects, one after another, in the
+//! format of its snapshot. All of it is positional MessagePack, laid out in [`records`].
+//!
+//! Every format that has been released is read, and only the newest is written.
+
+mod codec;
+mod containers;
+mod effects;
+mod records;
+mod validate;
+
+use codec::{Context, Record, Seed, Writer};
+use serde::de::DeserializeSeed;
+
+use crate::model::{ClusterId, CommitNumber, Result, StorageError};
+use crate::state::{Effect, State, Stored};
+
+pub const FORMAT_VERSION: u32 = 2;
+
+const MAGIC: &[u8; 8] = b"fairpack";
+const HEADER_BYTES: usize = 16;
+/// Deeper than any payload that a caller can give, and far from the end of the stack.
+const MAX_DEPTH: usize = 128;
+
+/// Where a stored cluster stands in its history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogPosition {
+    pub cluster: ClusterId,
+    /// The last commit.
+    pub commit: CommitNumber,
+}
+
+impl LogPosition {
+    #[must_use]
+    pub fn next(self) -> Self {
+        Self {
+            commit: self.commit.next(),
+            ..self
+        }
+    }
+}
+
+/// One entry of the log.
+#[derive(Clone, Copy)]
+pub struct Commit<'a> {
+    pub number: CommitNumber,
+    /// It covers the cluster's id and the number too, so a commit fits only where it was made.
+    pub checksum: u32,
+    pub effects: &'a [u8],
+}
+
+impl<'a> Commit<'a> {
+    pub(crate) fn after(last: LogPosition, effects: &'a [u8]) -> Self {
+        let number = last.commit.next();
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(&last.cluster.0.to_le_bytes());
+        checksum.update(&number.0.to_le_bytes());
+        checksum.update(effects);
+        Self {
+            number,
+            checksum: checksum.finalize(),
+            effects,
+        }
+    }
+
+    /// Format 1 has no cluster id, and numbers its commits from 1 after each snapshot.
+    fn in_format_1(position: usize, effects: &'a [u8]) -> Self {
+        Self {
+            number: CommitNumber::at(position + 1),
+            checksum: crc32fast::hash(effects),
+            effects,
+        }
+    }
+}
+
+pub(crate) fn write_snapshot(stored: &Stored, position: Option<LogPosition>) -> Vec<u8> {
+    let mut bytes = [MAGIC.as_slice(), &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
+    write(&position, &mut bytes);
+    write(stored, &mut bytes);
+    let (header, body) = bytes.split_at_mut(HEADER_BYTES);
+    header[12..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+    bytes
+}
+
+pub(crate) fn write_effect(effect: &Effect, bytes: &mut Vec<u8>) {
+    write(effect, bytes);
+}
+
+fn write(record: &impl Record, bytes: &mut Vec<u8>) {
+    rmp_serde::encode::write(bytes, &Writer(record)).expect("records are plain data");
+}
+
+/// The state after the last commit, and its position if it has one.
+pub(crate) fn load(snapshot: &[u8], commits: &[Commit]) -> Result<(State, Option<LogPosition>)> {
+    let (version, mut body) = open_snapshot(snapshot)?;
+    let mut context = Context::new(version);
+    let mut position = if version >= 2 {
+        read(&mut body, &mut context)?
+    } else {
+        None
+    };
+    let stored = read(&mut body, &mut context)?;
+    validate::validate(&stored, position)?;
+    let mut state = State::new(stored);
+    for (index, commit) in commits.iter().enumerate() {
+        let expected = match position {
+            Some(last) => Commit::after(last, commit.effects),
+            None => Commit::in_format_1(index, commit.effects),
+        };
+        if (commit.number, commit.checksum) != (expected.number, expected.checksum) {
+            return Err(StorageError::BadCommit(expected.number).into());
+        }
+        let mut effects = commit.effects;
+        while !effects.is_empty() {
+            state.apply(read(&mut effects, &mut context)?);
+        }
+        state.commit();
+        position = position.map(LogPosition::next);
+    }
+    Ok((state, position))
+}
+
+/// The format's version, and the body.
+fn open_snapshot(bytes: &[u8]) -> Result<(u32, &[u8]), StorageError> {
+    let parts = bytes
+        .split_at_checked(HEADER_BYTES)
+        .filter(|_| bytes.starts_with(MAGIC));
+    let (header, body) = parts.ok_or(StorageError::NotASnapshot)?;
+    let word_at =
+        |start: usize| u32::from_le_bytes(std::array::from_fn(|byte| header[start + byte]));
+    match word_at(8) {
+        0 => Err(StorageError::NoFormat),
+        found if found > FORMAT_VERSION => Err(StorageError::NewerFormat {
+            found,
+            supported: FORMAT_VERSION,
+        }),
+        _ if word_at(12) != crc32fast::hash(body) => Err(StorageError::WrongChecksum),
+        version => Ok((version, body)),
+    }
+}
+
+/// Reads one record off the front.
+fn read<T: Record>(bytes: &mut &[u8], context: &mut Context) -> Result<T, StorageError> {
+    let mut input = rmp_serde::Deserializer::new(bytes);
+    input.set_max_depth(MAX_DEPTH);
+    Seed::new(context)
+        .deserialize(&mut input)
+        .map_err(|error| StorageError::Malformed(error.to_string()))
+}

@@ -1,0 +1,399 @@
+//! The layout of every stored record, in every format. `docs/contributing.md` says how to add to it.
+
+mod by_hand;
+
+use std::collections::BTreeMap;
+
+use super::LogPosition;
+use super::codec::{as_declared, record, variants};
+use crate::model::{
+    AccountId, AffinitySpec, AllocationId, Ask, Backoff, CommitNumber, Config, ConstraintSpec,
+    Demand, DeploymentId, DeviceSpec, EvaluationId, FairShare, GroupId, GroupSpec, JobId, JobSpec,
+    JobType, JobVersion, NodeId, NodeMode, NodeSpec, NodeStatus, Payload, PoolId, PortSpec,
+    Preemption, Quantity, RecordKey, ReplicaIndex, Reschedule, Resource, ResourceKind, Retention,
+    RevisionId, RowRules, RowRulesId, Seconds, Selector, SpreadSpec, Strategy, SubmitSeq, Text,
+    UserSpec,
+};
+use crate::state::{
+    Account, Allocation, AllocationReason, Blocked, BoundPort, Clock, ClockSource, Deployment,
+    DeploymentStatus, Details, Evaluation, Eviction, Ground, GroupRecord, JobRecord, Node, Origin,
+    Phase, Pool, ReplicaOrigin, ReplicaState, Reservation, Revision, RowOrigin, Sequences, Status,
+    Stored, TerminalCounts, WeightedDemand, WorkloadProfile,
+};
+use crate::usage::{Reading, Rewind, Track};
+
+as_declared!(
+    bool, u16, u32, u64, usize, i32, i64, f64, Text, Quantity, Seconds, Payload
+);
+as_declared!(
+    AccountId,
+    AllocationId,
+    CommitNumber,
+    DeploymentId,
+    EvaluationId,
+    GroupId,
+    JobId
+);
+as_declared!(
+    JobVersion,
+    NodeId,
+    PoolId,
+    ReplicaIndex,
+    Resource,
+    RevisionId,
+    RowRulesId,
+    SubmitSeq
+);
+as_declared!(Track, Reading, Rewind);
+
+// The cluster
+
+record!(LogPosition { cluster, commit });
+// The catalog must come before the jobs.
+record!(Stored {
+    config, clock, sequences, catalog, nodes, pools, accounts, users, pins, jobs, allocations, usage,
+    profile, terminal_counts,
+    row_rules since 2 else BTreeMap::new(),
+});
+record!(Clock { now, source });
+variants!(ClockSource { "Unset" => Unset, "Wall" => Wall, "Caller" => Caller });
+record!(Sequences { submission, record });
+record!(TerminalCounts {
+    complete,
+    failed,
+    lost,
+    preempted
+});
+record!(ResourceKind { name, is_device });
+variants!(RecordKey {
+    "Job" => Job(name),
+    "Evaluation" => Evaluation(id),
+    "Deployment" => Deployment(id),
+    "Allocation" => Allocation(id),
+    "Node" => Node(name),
+});
+
+// Settings
+
+record!(Config {
+    strategy,
+    fair_share,
+    preemption,
+    users,
+    admission,
+    pool_admission,
+    stale_after,
+    retention,
+});
+variants!(Strategy { "binpack" => Binpack, "spread" => Spread, "tight" => Tight });
+record!(FairShare {
+    half_life,
+    min_price,
+    hold_after,
+    overtake
+});
+record!(Preemption {
+    margin,
+    min_runtime,
+    max_victims
+});
+record!(Retention {
+    job,
+    evaluation,
+    batch_evaluation,
+    deployment,
+    node,
+    allocation,
+    interval
+});
+record!(UserSpec {
+    name,
+    pool,
+    weight,
+    guarantee,
+    quota,
+    safe_threshold,
+    share
+});
+
+// Nodes, pools and accounts
+
+record!(Node {
+    spec,
+    pool,
+    status,
+    status_since,
+    mode,
+    drain_deadline,
+    removed
+});
+record!(NodeSpec {
+    id,
+    resources,
+    reserved,
+    devices,
+    allow_swap,
+    datacenter,
+    pool,
+    node_class,
+    attributes,
+    meta,
+    name,
+    networks,
+    reserved_ports,
+    dynamic_ports,
+    status,
+    mode,
+});
+record!(DeviceSpec {
+    kind,
+    count,
+    model,
+    vendor,
+    attributes,
+    unhealthy
+});
+variants!(NodeStatus { "ready" => Ready, "down" => Down, "disconnected" => Disconnected });
+variants!(NodeMode { "eligible" => Eligible, "ineligible" => Ineligible, "draining" => Draining });
+record!(Pool {
+    name,
+    log_prices,
+    priced_at,
+    reservation
+});
+record!(Reservation {
+    submit_seq,
+    version,
+    made_at,
+    start,
+    amounts
+});
+record!(Account {
+    user,
+    pool,
+    blocked
+});
+record!(Blocked { submit_seq, since });
+
+// Jobs as they were submitted
+
+record!(JobSpec {
+    id,
+    groups,
+    kind,
+    user,
+    priority,
+    gang,
+    constraints,
+    spreads,
+    affinities,
+    datacenters,
+    pool,
+    preemptible,
+    expected_runtime,
+    template,
+});
+variants!(JobType {
+    "service" => Service,
+    "batch" => Batch,
+    "system" => System,
+    "sysbatch" => Sysbatch,
+});
+record!(GroupSpec {
+    name,
+    count,
+    resources,
+    constraints,
+    spreads,
+    affinities,
+    ports,
+    prefer,
+    max_parallel,
+    payload,
+    reschedule,
+    dedicated_cpu,
+    avoid_swap,
+});
+record!(ConstraintSpec {
+    attribute,
+    operator,
+    value,
+    device
+});
+record!(AffinitySpec {
+    attribute,
+    operator,
+    value,
+    weight
+});
+record!(SpreadSpec {
+    attribute,
+    weight,
+    targets
+});
+record!(PortSpec {
+    label,
+    number,
+    network
+});
+record!(Reschedule {
+    attempts,
+    interval,
+    delay,
+    backoff,
+    max_delay
+});
+variants!(Backoff { "constant" => Constant, "exponential" => Exponential, "fibonacci" => Fibonacci });
+
+// What has become of them
+
+record!(JobRecord {
+    job,
+    gang_broken,
+    replicas,
+    evaluations,
+    deployments
+});
+record!(GroupRecord {
+    name,
+    current,
+    revisions
+});
+record!(Revision {
+    number,
+    job,
+    group,
+    ask,
+    ports,
+    payload
+});
+record!(ReplicaState {
+    phase,
+    awaiting_health,
+    consecutive_failures,
+    attempts,
+    failed_on
+});
+variants!(Phase {
+    "Open" => Schedulable,
+    "BackingOff" => BackingOff(until),
+    "Exiting" => Exiting(allocation),
+    "Done" => Done,
+    "GaveUp" => GaveUp,
+});
+record!(Evaluation {
+    id,
+    version,
+    open,
+    changed_at,
+    deployment
+});
+record!(Deployment {
+    id,
+    version,
+    status,
+    changed_at
+});
+variants!(DeploymentStatus {
+    "running" => Running,
+    "successful" => Successful,
+    "cancelled" => Cancelled,
+});
+
+// Allocations
+
+record!(Allocation {
+    id,
+    node,
+    account,
+    ask,
+    origin,
+    status,
+    reason,
+    healthy,
+    misplaced,
+    started_at,
+    changed_at,
+    details,
+});
+record!(Ask {
+    amounts,
+    memory_max,
+    dedicated_cpu
+});
+variants!(Origin { "Row" => Row(row), "Copy" => Replica(replica) });
+record!(RowOrigin { submit_seq, rules since 2 else None });
+record!(RowRules {
+    constraints,
+    pool,
+    datacenters,
+    prefer
+});
+record!(ReplicaOrigin {
+    job,
+    group,
+    index,
+    revision,
+    evaluation
+});
+variants!(Status {
+    "pending" => Pending,
+    "running" => Running,
+    "stopping" => Stopping,
+    "complete" => Complete,
+    "failed" => Failed,
+    "lost" => Lost,
+});
+variants!(AllocationReason {
+    "Placed" => Placed,
+    "Adopted" => Adopted,
+    "Rescheduled" => Rescheduled,
+    "Replacement" => Replacement,
+    "JobStopped" => JobStopped,
+    "ScaledDown" => ScaledDown,
+    "Updated" => Updated,
+    "BrokeRules" => BrokeRules,
+    "Drained" => Drained,
+    "NodeLost" => NodeLost,
+    "GangBroken" => GangBroken,
+    "Preempted" => Preempted,
+});
+record!(Details {
+    devices,
+    ports,
+    after,
+    external_id,
+    exempt_until,
+    eviction
+});
+record!(BoundPort {
+    label,
+    network,
+    number
+});
+record!(Eviction {
+    job,
+    user,
+    ground,
+    victim_dru,
+    claimant_dru
+});
+variants!(Ground { "guarantee" => Guarantee, "dru" => Dru, "priority" => Priority });
+
+// What `tight` has learned. Its demands outlive the jobs that had them, so they are data here.
+
+record!(WorkloadProfile {
+    demands,
+    observations
+});
+record!(WeightedDemand { demand, weight });
+record!(Demand { ask, selector });
+record!(Selector {
+    pool,
+    datacenters,
+    constraints,
+    affinities,
+    device_kinds,
+    ports,
+    avoid_swap
+});

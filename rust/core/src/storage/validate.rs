@@ -1,0 +1,162 @@
+//! Checks that records from outside refer only to each other, and that their sizes are sane.
+
+use super::LogPosition;
+use crate::model::{
+    Ask, Catalog, GroupId, MAX_COUNT, MAX_DEVICES_PER_NODE, MAX_RESOURCES, MAX_SECONDS, NodeId,
+    ReplicaIndex, RowRulesId, StorageError,
+};
+use crate::state::{Allocation, Job, JobRecord, Node, Origin, Reservation, Stored};
+
+/// Sequences beyond this could overflow, and no cluster lives to reach it.
+const MAX_SEQUENCE: u64 = 1 << 62;
+
+/// Names the first kind of record that is invalid.
+pub fn validate(stored: &Stored, position: Option<LogPosition>) -> Result<(), StorageError> {
+    let check = |what, is_valid: bool| {
+        if is_valid {
+            Ok(())
+        } else {
+            Err(StorageError::InvalidRecord(what))
+        }
+    };
+    let kinds = &stored.catalog.0;
+    check(
+        "its list of resources",
+        kinds.starts_with(&Catalog::default().0) && kinds.len() <= MAX_RESOURCES,
+    )?;
+    check("its configuration", stored.config.check().is_ok())?;
+    check(
+        "its clock",
+        (0.0..=MAX_SECONDS).contains(&stored.clock.now.0),
+    )?;
+    let sequences = [
+        stored.sequences.submission.0,
+        stored.sequences.record,
+        stored.allocations.last_id().0,
+    ];
+    let mut sequences = sequences
+        .into_iter()
+        .chain(position.map(|position| position.commit.0));
+    check(
+        "a counter",
+        sequences.all(|last| last < MAX_SEQUENCE)
+            && !stored.row_rules.contains_key(&RowRulesId::MAX),
+    )?;
+    check(
+        "a node",
+        stored.nodes.iter().all(|node| is_valid_node(stored, node)),
+    )?;
+    check(
+        "a hold",
+        stored
+            .reservations()
+            .flat_map(Reservation::nodes)
+            .all(|node| has_node(stored, node)),
+    )?;
+    check(
+        "an account",
+        stored
+            .accounts
+            .iter()
+            .all(|account| account.pool.index() < stored.pools.len()),
+    )?;
+    check(
+        "a job",
+        stored
+            .jobs
+            .iter()
+            .flatten()
+            .all(|record| is_valid_job(stored, record)),
+    )?;
+    check(
+        "an allocation",
+        stored
+            .allocations
+            .iter()
+            .all(|allocation| is_valid_allocation(stored, allocation)),
+    )?;
+    check(
+        "a measurement",
+        stored
+            .usage
+            .keys()
+            .all(|&id| stored.allocations.get(id).is_some()),
+    )
+}
+
+pub fn is_valid_ask(ask: &Ask, catalog: &Catalog) -> bool {
+    ask.amounts.is_sorted_by(|a, b| a.0 < b.0)
+        && ask
+            .iter()
+            .all(|(resource, amount)| resource.index() < catalog.0.len() && amount > 0)
+}
+
+fn has_node(stored: &Stored, id: NodeId) -> bool {
+    id.index() < stored.nodes.len()
+}
+
+fn has_replica(stored: &Stored, job: &Job, group: GroupId, index: ReplicaIndex) -> bool {
+    let is_in_range = match job.node_of(index) {
+        Some(node) => has_node(stored, node),
+        None => i64::from(index.0) < MAX_COUNT,
+    };
+    is_in_range && group.index() < job.groups.len()
+}
+
+fn is_valid_node(stored: &Stored, node: &Node) -> bool {
+    let device_kinds = node.spec.devices.iter().map(|device| &device.kind);
+    let mut names = node
+        .spec
+        .resources
+        .iter()
+        .map(|(name, _)| name)
+        .chain(device_kinds);
+    node.pool.index() < stored.pools.len()
+        && node.spec.device_count() <= MAX_DEVICES_PER_NODE.into()
+        && names.all(|name| stored.catalog.find(name).is_some())
+}
+
+/// Its current groups were checked when it was compiled.
+fn is_valid_job(stored: &Stored, record: &JobRecord) -> bool {
+    let job = &*record.job;
+    let mut revisions = job.groups.iter().flat_map(|group| &group.revisions);
+    job.account.index() < stored.accounts.len()
+        && job
+            .spec
+            .groups
+            .iter()
+            .all(|group| (0..=MAX_COUNT).contains(&group.count))
+        && revisions.all(|revision| is_valid_ask(&revision.ask, &stored.catalog))
+        && record.evaluations.is_sorted_by(|a, b| a.id < b.id)
+        && record.deployments.is_sorted_by(|a, b| a.id < b.id)
+        && record.replicas.iter().all(|(&(group, index), replica)| {
+            has_replica(stored, job, group, index)
+                && replica.failed_on.iter().all(|&node| has_node(stored, node))
+        })
+}
+
+fn is_valid_allocation(stored: &Stored, allocation: &Allocation) -> bool {
+    is_valid_origin(stored, allocation.origin)
+        && (1..=stored.allocations.last_id().0).contains(&allocation.id.0)
+        && has_node(stored, allocation.node)
+        && allocation.account.index() < stored.accounts.len()
+        && is_valid_ask(&allocation.ask, &stored.catalog)
+}
+
+fn is_valid_origin(stored: &Stored, origin: Origin) -> bool {
+    match origin {
+        Origin::Row(row) => row
+            .rules
+            .is_none_or(|rules| stored.row_rules.contains_key(&rules)),
+        Origin::Replica(replica) => {
+            stored.has_job(replica.job) && {
+                let job = &stored.job(replica.job).job;
+                has_replica(stored, job, replica.group, replica.index)
+                    && job
+                        .group(replica.group)
+                        .revision(replica.revision)
+                        .is_some()
+            }
+        }
+    }
+}

@@ -1,0 +1,314 @@
+//! Makes the next version of a job from its spec, and stores it.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Submitter;
+use crate::model::{
+    Ask, At, CompiledGroup, GroupId, GroupSpec, JobId, JobSpec, JobType, JobVersion, MAX_GROUPS,
+    Name, Result, RevisionId, SWAP, Shared, Warning, require,
+};
+use crate::rules::{EligibilityCache, RuleSet, check_rules, compile_group, revalidate};
+use crate::state::{
+    CurrentGroup, DeploymentStatus, Effect, GroupRecord, Job, Phase, ReplicaState, Revision, State,
+};
+use crate::tight::profile;
+
+/// Group ids order a job's groups, and which are unused depends on garbage collection. So none is
+/// reused until a job has had this many.
+const GROUP_IDS_BEFORE_REUSE: usize = 256;
+
+impl Submitter {
+    /// `spec` must be normalised. `former` is the job that it updates.
+    pub fn store_job(
+        &mut self,
+        state: &mut State,
+        eligibility: &mut EligibilityCache,
+        spec: JobSpec,
+        former: Option<JobId>,
+    ) -> Result<JobId> {
+        let job = Arc::new(self.next_version(state, spec, former)?);
+        let id = former.unwrap_or_else(|| {
+            let vacant = state.aggregates().vacant_jobs.first().copied();
+            vacant.unwrap_or(JobId::at(state.stored().jobs.len()))
+        });
+        if former.is_some() {
+            supersede(state, id, &job);
+        }
+        let former_version = former.map(|id| state.job(id).clone());
+        profile::observe_job(state, &job, former_version.as_deref());
+        state.apply(Effect::Job(id, Some(job.clone())));
+        if former.is_some() {
+            revalidate(state, eligibility, id);
+        }
+        let has_rolling_updates = job.spec.groups.iter().any(|group| group.max_parallel > 0);
+        if job.spec.kind == JobType::Service && has_rolling_updates && !job.spec.template {
+            state.start_deployment(id);
+        }
+        state.open_evaluation(id);
+        Ok(id)
+    }
+
+    fn next_version(
+        &mut self,
+        state: &mut State,
+        spec: JobSpec,
+        former: Option<JobId>,
+    ) -> Result<Job> {
+        let warnings = check_rules(&spec.constraints, &spec.affinities, &spec.spreads)?;
+        self.warn(&spec.id, warnings);
+        let job_rules = RuleSet::parse(&spec.constraints)?;
+        let mut records = GroupRecords::new(
+            former.map_or(Vec::new(), |id| records_in_use(state, id)),
+            &spec,
+        );
+        let mut compiled = Vec::with_capacity(spec.groups.len());
+        for (position, group) in spec.groups.iter().enumerate() {
+            let record = records.get_or_add(&group.name)?;
+            let rules = self
+                .compile(state, &spec, &job_rules, group)
+                .at(("groups", position))?;
+            let revision = revision_for(record, &spec.id, group, &rules.demand.ask);
+            record.current = Some(CurrentGroup { position, revision });
+            compiled.push(rules);
+        }
+        let former = former.map(|id| state.job(id).clone());
+        Ok(Job {
+            version: former.as_ref().map_or(JobVersion::MIN, |job| {
+                JobVersion(job.version.0.wrapping_add(1))
+            }),
+            // A job that was stopped goes to the back of the queue.
+            submit_seq: match former {
+                Some(former) if !former.stopped => former.submit_seq,
+                _ => state.next_submit_seq(),
+            },
+            account: state.register_account(&spec.user, &spec.pool),
+            changed_at: state.now(),
+            stopped: false,
+            groups: records.finish(),
+            compiled: compiled.into(),
+            spec,
+        })
+    }
+
+    fn compile(
+        &mut self,
+        state: &mut State,
+        job: &JobSpec,
+        job_rules: &RuleSet,
+        group: &GroupSpec,
+    ) -> Result<CompiledGroup> {
+        let mut warnings = check_rules(&group.constraints, &group.affinities, &group.spreads)?;
+        let own_rules = RuleSet::parse(&group.constraints)?;
+        let ask = self
+            .ask(state, &group.resources, group.dedicated_cpu)
+            .at("resources")?;
+        require!(
+            !(group.avoid_swap && ask.get(SWAP) > 0),
+            "avoid_swap",
+            "cannot be set on a group that asks for swap"
+        );
+        let catalog = &state.stored().catalog;
+        let compiled = compile_group(
+            job,
+            group,
+            [job_rules, &own_rules],
+            ask,
+            catalog,
+            &mut self.selectors,
+        )?;
+        if own_rules.is_about_devices && compiled.demand.selector.device_kinds.is_empty() {
+            warnings.insert(0, Warning::DeviceRuleWithoutDevices(group.name.clone()));
+        }
+        self.warn(&job.id, warnings);
+        Ok(compiled)
+    }
+
+    fn warn(&mut self, job: &Name, warnings: Vec<Warning>) {
+        self.warnings.extend(
+            warnings
+                .into_iter()
+                .map(|warning| Warning::InJob(job.clone(), Box::new(warning))),
+        );
+    }
+}
+
+/// The next round tells its allocations to stop.
+pub fn stop_job(state: &mut State, id: JobId) {
+    let job = state.job(id);
+    if job.stopped {
+        return;
+    }
+    let stopped = Job {
+        stopped: true,
+        changed_at: state.now(),
+        ..Job::clone(job)
+    };
+    supersede(state, id, &stopped);
+    state.apply(Effect::Job(id, Some(Arc::new(stopped))));
+    state.open_evaluation(id);
+}
+
+/// Closes the records of the stored version, before `new` takes its place.
+fn supersede(state: &mut State, id: JobId, new: &Job) {
+    reset_replicas(state, id, new);
+    state.close_evaluation(id);
+    state.end_deployment(id, DeploymentStatus::Cancelled);
+}
+
+/// A new revision forgets past failures, but still waits for an evicted allocation to exit. A replica
+/// that awaits its health goes on doing so, or each update would put `max_parallel` more at risk.
+fn reset_replicas(state: &mut State, id: JobId, new: &Job) {
+    let record = state.job_record(id);
+    let old = &record.job;
+    let has_same_revision = |group| match (old.live_revision(group), new.live_revision(group)) {
+        (Some(before), Some(after)) => old
+            .revision(group, before)
+            .is_like(new.revision(group, after)),
+        _ => false,
+    };
+    let is_unchanged: Vec<_> = old.group_ids().map(has_same_revision).collect();
+    let mut resets = Vec::new();
+    for (&(group, index), replica) in &record.replicas {
+        let is_wanted = new.wants(group, index);
+        if is_unchanged[group.index()] && (is_wanted || replica.phase == Phase::Done) {
+            continue;
+        }
+        let reset = ReplicaState {
+            phase: if let Phase::Exiting(_) = replica.phase {
+                replica.phase
+            } else {
+                Phase::Schedulable
+            },
+            awaiting_health: replica.awaiting_health && is_wanted,
+            ..ReplicaState::default()
+        };
+        resets.push((id.group(group).replica(index), reset));
+    }
+    for (replica, reset) in resets {
+        state.edit_replica(replica, |replica| *replica = reset);
+    }
+}
+
+/// A job's group records, none of them current, with only the revisions that allocations refer to.
+fn records_in_use(state: &State, id: JobId) -> Vec<GroupRecord> {
+    let origins = state
+        .job_status(id)
+        .allocations
+        .iter()
+        .filter_map(|id| state.allocation(id).replica());
+    let in_use: FxHashSet<_> = origins
+        .map(|origin| (origin.group, origin.revision))
+        .collect();
+    let job = state.job(id);
+    let records = job.group_ids().map(|group| {
+        let record = job.group(group);
+        let revisions = record
+            .revisions
+            .iter()
+            .filter(|revision| in_use.contains(&(group, revision.number)));
+        GroupRecord {
+            name: record.name.clone(),
+            current: None,
+            revisions: revisions.cloned().collect(),
+        }
+    });
+    records.collect()
+}
+
+/// Gives each group of a new version the id that its name had before, or a new one.
+struct GroupRecords {
+    records: Vec<GroupRecord>,
+    ids: FxHashMap<Name, GroupId>,
+    /// The lowest is last.
+    reusable: Vec<GroupId>,
+}
+
+impl GroupRecords {
+    fn new(records: Vec<GroupRecord>, spec: &JobSpec) -> Self {
+        let all_ids = GroupId::all(records.len());
+        let mut reusable = Vec::new();
+        if records.len() >= GROUP_IDS_BEFORE_REUSE {
+            let names: FxHashSet<_> = spec.groups.iter().map(|group| &group.name).collect();
+            reusable.extend(all_ids.clone().rev().filter(|id| {
+                let record = &records[id.index()];
+                record.revisions.is_empty() && !names.contains(&record.name)
+            }));
+        }
+        let ids = records
+            .iter()
+            .map(|record| record.name.clone())
+            .zip(all_ids)
+            .collect();
+        Self {
+            records,
+            ids,
+            reusable,
+        }
+    }
+
+    /// Each name may be asked for once.
+    fn get_or_add(&mut self, name: &Name) -> Result<&mut GroupRecord> {
+        if let Some(known) = self.ids.get(name) {
+            return Ok(&mut self.records[known.index()]);
+        }
+        let new = GroupRecord {
+            name: name.clone(),
+            current: None,
+            revisions: Vec::new(),
+        };
+        let id = match self.reusable.pop() {
+            Some(id) => {
+                self.records[id.index()] = new;
+                id
+            }
+            None => {
+                require!(
+                    self.records.len() < 4 * MAX_GROUPS,
+                    "groups",
+                    "too many earlier groups still have records"
+                );
+                self.records.push(new);
+                GroupId::at(self.records.len() - 1)
+            }
+        };
+        Ok(&mut self.records[id.index()])
+    }
+
+    fn finish(mut self) -> Vec<GroupRecord> {
+        self.records.shrink_to_fit();
+        self.records
+    }
+}
+
+/// Going back to an earlier revision makes its allocations current again.
+fn revision_for(
+    record: &mut GroupRecord,
+    job: &Name,
+    group: &GroupSpec,
+    ask: &Shared<Ask>,
+) -> RevisionId {
+    let revision = Revision {
+        number: record
+            .revisions
+            .last()
+            .map_or(RevisionId::MIN, |last| last.number.next()),
+        job: job.clone(),
+        group: group.name.clone(),
+        ask: ask.clone(),
+        ports: group.ports.clone(),
+        payload: group.payload.clone(),
+    };
+    if let Some(known) = record
+        .revisions
+        .iter()
+        .find(|known| known.is_like(&revision))
+    {
+        return known.number;
+    }
+    let number = revision.number;
+    record.revisions.reserve_exact(1);
+    record.revisions.push(Arc::new(revision));
+    number
+}
