@@ -164,8 +164,9 @@ def _read(path: Path) -> _Contents:
         raise StoreError("the state is damaged: its snapshot is missing")
     for number, checksum, effects in rows:
         # The engine checks the values. SQLite lets a column hold any type.
+        is_number = isinstance(number, int) and number > 0
         is_checksum = isinstance(checksum, int) and 0 <= checksum < 2**32
-        if number < 1 or not is_checksum or not isinstance(effects, bytes):
+        if not (is_number and is_checksum and isinstance(effects, bytes)):
             raise StoreError(f"the state is damaged: commit {number} is missing or altered")
     snapshot = b"".join(parts)
     log_bytes = sum(len(effects) for _, _, effects in rows)

@@ -103,8 +103,7 @@ def test_a_node_has_reasons_exactly_when_it_would_not_take_a_copy(seed):
             assert is_placed == (node.id not in refused)
         chosen = [a.node for a in run(trial, now=1).placed if a.job == "new"]
         assert bool(chosen) == (answer.verdict == "fits")
-        if RULES[3] not in group.constraints:
-            assert chosen == [fit.node for fit in answer.best[:1]]
+        assert chosen == [fit.node for fit in answer.best[:1]]
 
 
 def test_scores_are_those_of_the_tight_strategy():

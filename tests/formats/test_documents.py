@@ -76,13 +76,13 @@ def test_every_syntax_reads_alike(load, syntax):
 @pytest.mark.parametrize(
     ("field", "line"),
     [
-        ("jobs[0].user", 3),
-        ("jobs[0].groups[0].count", 6),
-        ("jobs[0].groups[0].resources.memory", 7),
-        ("jobs[0].groups[0].constraints[0].operator", 9),
-        ("jobs[1].priority", 10),
-        ("jobs[1].groups[0].count", 12),
-        ("jobs[1].groups[0].resources.gpu", 13),
+        (("jobs", 0, "user"), 3),
+        (("jobs", 0, "groups", 0, "count"), 6),
+        (("jobs", 0, "groups", 0, "resources", "memory"), 7),
+        (("jobs", 0, "groups", 0, "constraints", 0, "operator"), 9),
+        (("jobs", 1, "priority"), 10),
+        (("jobs", 1, "groups", 0, "count"), 12),
+        (("jobs", 1, "groups", 0, "resources", "gpu"), 13),
     ],
 )
 def test_an_engine_error_gets_its_line(syntax, field, line):
@@ -94,13 +94,13 @@ def test_an_engine_error_gets_its_line(syntax, field, line):
 @pytest.mark.parametrize(
     ("field", "message"),
     [
-        ("jobs[1].groups[0].resources.cpu", "a.csv:4: CPU: bad"),
-        ("jobs[2].groups[0].count", "b.hcl: groups[0].count: bad"),
-        ("jobs[3].id", "c.csv:2: name: bad"),
-        ("nodes[0].devices[0].count", "n.csv:2: gpu: bad"),
-        ("users[0].weight", "s.toml:2: users.ana.weight: bad"),
-        ("config.users[0].weight", "s.toml:2: users.ana.weight: bad"),
-        ("jobs[4].id", "jobs[4].id: bad"),
+        (("jobs", 1, "groups", 0, "resources", "cpu"), "a.csv:4: CPU: bad"),
+        (("jobs", 2, "groups", 0, "count"), "b.hcl: groups[0].count: bad"),
+        (("jobs", 3, "id"), "c.csv:2: name: bad"),
+        (("nodes", 0, "devices", 0, "count"), "n.csv:2: gpu: bad"),
+        (("users", 0, "weight"), "s.toml:2: users.ana.weight: bad"),
+        (("config", "users", 0, "weight"), "s.toml:2: users.ana.weight: bad"),
+        (("jobs", 4, "id"), "jobs[4].id: bad"),
         ("now", "now: bad"),
     ],
 )

@@ -7,6 +7,7 @@ import io
 import json
 import re
 import shutil
+import uuid
 import zlib
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from support.samples import (
     commits_in,
     copy_of_state_file,
     format_of_snapshot,
+    log_position,
     query,
     sample,
     snapshot_in,
@@ -43,61 +45,74 @@ class Format(NamedTuple):
     fields: dict[str, str]
 
 
-FORMATS = {
-    1: Format(
-        effects="Clock Counters Config Catalog User Pool Account Node Renumber Pin Job GangBroken "
-        "Seat Evaluation Deployment Issue Allocation Usage Reading Sample Offer Mix",
-        undo_effects="Retract Unsample",
-        variants={
-            "0.5.*.*.0": "reclaim volatile unchecked",
-            "0.4.*.0": "reserved",
-            "4.*.2": "ready down disconnected",
-            "4.*.4": "eligible ineligible draining",
-            "8.*": "Job Evaluation Deployment Allocation Node",
-            "9.*.0.0.2": "service batch system sysbatch",
-            "9.*.0.6.*.1.3.*.1": "AtMost Same Spread Apart",
-            "9.*.0.7.*.1": "NodeId NodeName Datacenter Class Pool Attribute Meta",
-            "9.*.2.*.0": "Open BackingOff Exiting Done GaveUp",
-            "9.*.4.*.2": "running successful cancelled",
-            "10.*.4": "Row Copy",
-            "10.*.5": "pending running stopping complete failed lost",
-            "10.*.6": "Placed Adopted Rescheduled Replacement JobStopped ScaledDown Updated "
-            "BrokeRules Drained NodeLost GangBroken Preempted",
-            "10.*.11.5.2": "guarantee dru priority",
-            "11.*.*.2": "None Peaks Ring",
-        },
-        fields={
-            "when a node's status changed": "4.*.3",
-            "a drain's deadline": "4.*.5",
-            "a removed node": "4.*.6",
-            "prices": "5.*.1.*",
-            "a hold's start": "5.*.3.3",
-            "a blocked user": "6.*.2",
-            "a user's settings": "7.*",
-            "a stopped job": "9.*.0.5",
-            "an older revision": "9.*.0.6.*.2.1",
-            "a broken gang": "9.*.1",
-            "a replacement that is not yet healthy": "9.*.2.*.1",
-            "failures in a row": "9.*.2.*.2",
-            "times of retries": "9.*.2.*.3",
-            "nodes that a copy failed on": "9.*.2.*.4",
-            "an open evaluation": "9.*.3.*.2",
-            "an evaluation's deployment": "9.*.3.*.4",
-            "a healthy allocation": "10.*.7",
-            "an allocation that breaks its rules": "10.*.8",
-            "devices": "10.*.11.0",
-            "ports": "10.*.11.1",
-            "exits to wait for": "10.*.11.2",
-            "an external id": "10.*.11.3",
-            "protection after a hold": "10.*.11.4",
-            "an estimate of use": "11.*.*.1.2",
-            "a stale reading": "11.*.*.1.3",
-            "the workload that tight has learned": "12.0",
-            "what tight has yet to learn": "12.1",
-            **{f"count {at} of ended allocations": f"13.{at}" for at in range(4)},
-        },
-    ),
-}
+FORMAT_1 = Format(
+    effects="Clock Counters Config Catalog User Pool Account Node Renumber Pin Job GangBroken "
+    "Seat Evaluation Deployment Issue Allocation Usage Reading Sample Offer Mix",
+    undo_effects="Retract Unsample",
+    variants={
+        "0.5.*.*.0": "reclaim volatile unchecked",
+        "0.4.*.0": "reserved",
+        "4.*.2": "ready down disconnected",
+        "4.*.4": "eligible ineligible draining",
+        "8.*": "Job Evaluation Deployment Allocation Node",
+        "9.*.0.0.2": "service batch system sysbatch",
+        "9.*.0.6.*.1.3.*.1": "AtMost Same Spread Apart",
+        "9.*.0.7.*.1": "NodeId NodeName Datacenter Class Pool Attribute Meta",
+        "9.*.2.*.0": "Open BackingOff Exiting Done GaveUp",
+        "9.*.4.*.2": "running successful cancelled",
+        "10.*.4": "Row Copy",
+        "10.*.5": "pending running stopping complete failed lost",
+        "10.*.6": "Placed Adopted Rescheduled Replacement JobStopped ScaledDown Updated "
+        "BrokeRules Drained NodeLost GangBroken Preempted",
+        "10.*.11.5.2": "guarantee dru priority",
+        "11.*.*.2": "None Peaks Ring",
+    },
+    fields={
+        "when a node's status changed": "4.*.3",
+        "a drain's deadline": "4.*.5",
+        "a removed node": "4.*.6",
+        "prices": "5.*.1.*",
+        "a hold's start": "5.*.3.3",
+        "a blocked user": "6.*.2",
+        "a user's settings": "7.*",
+        "a stopped job": "9.*.0.5",
+        "an older revision": "9.*.0.6.*.2.1",
+        "a broken gang": "9.*.1",
+        "a replacement that is not yet healthy": "9.*.2.*.1",
+        "failures in a row": "9.*.2.*.2",
+        "times of retries": "9.*.2.*.3",
+        "nodes that a copy failed on": "9.*.2.*.4",
+        "an open evaluation": "9.*.3.*.2",
+        "an evaluation's deployment": "9.*.3.*.4",
+        "a healthy allocation": "10.*.7",
+        "an allocation that breaks its rules": "10.*.8",
+        "devices": "10.*.11.0",
+        "ports": "10.*.11.1",
+        "exits to wait for": "10.*.11.2",
+        "an external id": "10.*.11.3",
+        "protection after a hold": "10.*.11.4",
+        "an estimate of use": "11.*.*.1.2",
+        "a stale reading": "11.*.*.1.3",
+        "the workload that tight has learned": "12.0",
+        "what tight has yet to learn": "12.1",
+        **{f"count {at} of ended allocations": f"13.{at}" for at in range(4)},
+    },
+)
+FORMAT_2 = FORMAT_1._replace(
+    effects=f"{FORMAT_1.effects} RowRules",
+    # Compiled rules are no longer stored.
+    variants={
+        path: names
+        for path, names in FORMAT_1.variants.items()
+        if path not in ("9.*.0.6.*.1.3.*.1", "9.*.0.7.*.1")
+    },
+    fields={
+        **FORMAT_1.fields,
+        "the rules of a row": "10.*.4.0.1",
+        **{f"part {at} of the rules of rows": f"14.*.{at}" for at in range(4)},
+    },
+)
+FORMATS = {1: FORMAT_1, 2: FORMAT_2}
 CURRENT = format_of_snapshot(fp.Cluster().snapshot())
 each_format = pytest.mark.parametrize("version", FORMATS)
 
@@ -113,7 +128,7 @@ def variant(value):
 
 
 def values_at(snapshot, path):
-    found = decoded(snapshot[SNAPSHOT_HEADER_BYTES:])
+    found = decoded(snapshot[SNAPSHOT_HEADER_BYTES:])[-1:]  # the state, without its log position
     for step in path.split("."):
         parents = [tuple(each.values()) if isinstance(each, dict) else each for each in found]
         chosen = slice(None) if step == "*" else slice(int(step), int(step) + 1)
@@ -170,7 +185,9 @@ def test_the_log_holds_every_kind_of_effect(tmp_path, version):
 def test_the_engine_has_no_other_kind_of_effect(tmp_path):
     """The error for an effect that it does not know lists those that it does."""
     path, unknown = copy_of_state_file(CURRENT, tmp_path), msgpack.packb("Unknown")
-    query(path, "UPDATE log SET effects = ?, checksum = ?", unknown, zlib.crc32(unknown))
+    cluster_id, last_commit = log_position(path)
+    covered = cluster_id.to_bytes(16, "little") + (last_commit + 1).to_bytes(8, "little") + unknown
+    query(path, "UPDATE log SET effects = ?, checksum = ?", unknown, zlib.crc32(covered))
     with pytest.raises(fp.StoreError, match="expected one of") as caught:
         fp.Cluster.load(path)
     listed = f"{FORMATS[CURRENT].effects} {FORMATS[CURRENT].undo_effects} Unknown".split()
@@ -187,11 +204,14 @@ def test_both_snapshots_hold_every_kind_of_record(tmp_path, version):
         assert [name for name, path in fields.items() if not any(values_at(snapshot, path))] == []
 
 
-def test_the_current_format_is_written_as_in_its_sample(tmp_path):
+def test_the_current_format_is_written_as_in_its_sample(tmp_path, monkeypatch):
     written, stored = tmp_path / "written.db", copy_of_state_file(CURRENT, tmp_path)
+    monkeypatch.setattr(uuid, "uuid4", lambda: uuid.UUID(int=log_position(stored)[0]))
     assert write_state(written) == sample(CURRENT, "state.snapshot").read_bytes()
     assert snapshot_in(written) == snapshot_in(stored)
     assert commits_in(written) == commits_in(stored)
+    checksums = "SELECT checksum FROM log ORDER BY number"
+    assert query(written, checksums) == query(stored, checksums)
 
 
 def test_a_random_history_in_format_1_opens(tmp_path):

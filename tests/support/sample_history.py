@@ -176,6 +176,8 @@ class SampleHistory:
         self.start(self.job("template", type="batch", template=True, expected_runtime=333))
         self.call("place", {"cpu": [10] * 6, "gpu": 0.3}, user="bob", pool=self.pool)
         self.call("place", {"cpu": 10, "gpu": 0.3}, user="bob", pool=self.pool)
+        rules = {"datacenters": ["dc*", "eu"], "pool": self.pool}
+        self.call("place", {"cpu": 11}, [fp.Constraint(RACK, "!=", "r9")], **rules)
 
     def usage(self):
         self.add_node("n")

@@ -1,10 +1,13 @@
 """The stored samples of each format, and ways to look inside state files and snapshots."""
 
+import io
 import json
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+
+import msgpack
 
 import fairpack as fp
 from plain_data import first_difference
@@ -52,6 +55,13 @@ def query(path, statement, *parameters):
 
 def snapshot_in(path):
     return b"".join(query(path, "SELECT bytes FROM snapshot ORDER BY part"))
+
+
+def log_position(path):
+    """The cluster's id, and the number of the last commit that the file's snapshot includes."""
+    body = io.BytesIO(snapshot_in(path)[SNAPSHOT_HEADER_BYTES:])
+    (high, low), last_commit = next(msgpack.Unpacker(body))
+    return high << 64 | low, last_commit
 
 
 def commits_in(path):

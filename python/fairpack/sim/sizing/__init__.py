@@ -17,12 +17,12 @@ from fairpack.models import Job, Node
 from fairpack.results import Utilisation
 from fairpack.sim.sizing.catalog import Counts, NodeCatalog
 from fairpack.sim.sizing.estimates import Demand, Floats
-from fairpack.sim.sizing.evaluator import FleetEvaluator, work_key
+from fairpack.sim.sizing.evaluator import FleetEvaluator
 from fairpack.sim.sizing.node_types import NodeType
 from fairpack.sim.sizing.search import Search
 from fairpack.sim.whatif import Loss, try_losses
 from fairpack.sim.whatif.converge import Changes, Converger, Shortfalls
-from fairpack.sim.whatif.stranded import Stranded, newly_stranded
+from fairpack.sim.whatif.stranded import Stranded, newly_stranded, work_key
 
 # The default search places about this many allocations in all.
 _DEFAULT_BUDGET = 1_500_000

@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import uuid
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,13 +15,13 @@ from fairpack.cluster import Cluster
 from fairpack.config import Unchecked
 from fairpack.errors import FairpackWarning, InputError
 from fairpack.internals import copies_by_node, nodes_by
-from fairpack.models import Job, Node
+from fairpack.models import Group, Job, Node
 from fairpack.results import Amounts
 from fairpack.sim.sizing.estimates import Demand
 from fairpack.sim.sizing.node_types import MAX_SITES, NodeType, check_price, sites
 from fairpack.sim.whatif.converge import Converger
 from fairpack.sim.whatif.selection import property_target
-from fairpack.sim.whatif.stranded import Stranded
+from fairpack.sim.whatif.stranded import Stranded, work_key
 
 # How many nodes of each variant.
 Counts = tuple[int, ...]
@@ -34,7 +35,8 @@ class NodeCatalog:
 
     def __init__(self, cluster: Cluster, types: Sequence[NodeType], survive: str | None) -> None:
         self._used_ids = {node.id for node in cluster.nodes()}
-        scratch = Cluster(cluster.config)
+        self._scratch = scratch = Cluster(cluster.config)
+        self._suits_rows: dict[object, NDArray[np.bool_]] = {}
         variants = _variants(scratch, types)
         self.target = None if survive is None else _target(cluster, variants, survive)
         jobs = [job for job in cluster.jobs() if not job.template]
@@ -112,8 +114,22 @@ class NodeCatalog:
             return self._copies[row, self._representatives].astype(np.float64)
         ask = self.vector(work.resources)
         by_room = np.floor(self.room[:, ask > 0] / ask[ask > 0]).min(axis=1, initial=work.count)
-        in_pool = [work.pool == self.variants[at].pool for at in self._representatives]
-        return np.where(in_pool, by_room, 0)
+        suits = self.suits_rows(work)
+        return np.where([suits[variants].any() for variants in self.options], by_room, 0)
+
+    def suits_rows(self, work: Stranded) -> NDArray[np.bool_]:
+        """For each variant, whether the rules of these rows from `place` let them go on it."""
+        pool = work.pool or "default"
+        if not work.constraints and work.datacenters == ("*",):
+            return np.array([node.pool == pool for node in self.variants], dtype=np.bool_)
+        key = work_key(work)
+        if key not in self._suits_rows:
+            group = Group("row", resources=work.resources, constraints=work.constraints)
+            job = Job(uuid.uuid4().hex, [group], pool=pool, datacenters=work.datacenters)
+            with self._scratch.trial():
+                _submit_again(self._scratch, [job])
+                self._suits_rows[key] = copies_by_node(self._scratch, [job.id]) > 0
+        return self._suits_rows[key]
 
     def demand(self, work: Sequence[Stranded]) -> Demand:
         """The part of `work` that some option can take."""

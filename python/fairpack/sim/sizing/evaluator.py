@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from fairpack.internals import nodes_by
 from fairpack.sim.sizing.catalog import Counts, NodeCatalog
 from fairpack.sim.whatif.converge import Changes, Converger
-from fairpack.sim.whatif.stranded import Stranded, explained, newly_stranded
+from fairpack.sim.whatif.stranded import Stranded, explained, newly_stranded, work_key
 
 MAX_NODES = 100_000
 # The work of adding a node, and of a trial, in units of placing one allocation.
@@ -25,12 +25,6 @@ class Shortage(NamedTuple):
 
     loss: str | None
     work: list[Stranded]
-
-
-def work_key(work: Stranded) -> tuple[object, ...]:
-    if work.job is not None:
-        return work.job, work.group
-    return work.user, work.pool, *work.resources.items()
 
 
 class FleetEvaluator:
@@ -155,9 +149,9 @@ class FleetEvaluator:
         catalog = self.catalog
         for work in self.placeable(loss, rows):
             options = np.flatnonzero(catalog.copies(work))
-            variants = [
-                at for o in options for at in catalog.options[o] if catalog.values[at] != loss
-            ]
+            suits = catalog.suits_rows(work)
+            large_enough = chain.from_iterable(catalog.options[option] for option in options)
+            variants = [at for at in large_enough if suits[at] and catalog.values[at] != loss]
             if variants:
                 cheapest = min(variants, key=lambda at: catalog.prices[at])
                 taken[cheapest] = max(taken[cheapest], 1)

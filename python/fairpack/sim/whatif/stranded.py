@@ -37,6 +37,13 @@ class Stranded(Struct, frozen=True):
     datacenters: tuple[str, ...] = ("*",)
 
 
+def work_key(work: Stranded) -> tuple[object, ...]:
+    """Equal for the same group, or for rows that are alike, whatever their count."""
+    if work.job is not None:
+        return work.job, work.group
+    return work.user, work.pool, work.constraints, work.datacenters, *work.resources.items()
+
+
 def newly_stranded(changes: Changes, before: Shortfalls) -> list[Stranded]:
     """What waits now and did not before, most copies first."""
     found = []
