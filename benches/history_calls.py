@@ -307,7 +307,10 @@ class History(Inputs):
         for job in self.draw.sample(jobs, min(3, len(jobs))):
             rules = [*job.constraints, *(rule for g in job.groups for rule in g.constraints)]
             if self.known_differences or all(rule.operator != "same_property" for rule in rules):
-                answer = self.call("explain", "explain", job.id, self.pick(None, self.node_id()))
+                node = self.pick(None, self.node_id())
+                if not self.known_differences and self.held_nodes():
+                    node = node or self.node_id()  # so that no held node is ranked
+                answer = self.call("explain", "explain", job.id, node)
                 for group in answer.groups if answer else ():
                     self.situations[f"verdict: {group.verdict}"] += 1
                     self.situations.update(f"rejected by: {why.kind}" for why in group.reasons)

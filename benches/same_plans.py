@@ -38,7 +38,8 @@ def parse_arguments():
         "--known-differences",
         action="store_true",
         help="include what release 122f730 gets wrong: holds with overcommit, holds with "
-        "services that have an expected_runtime, and explain under same_property",
+        "services that have an expected_runtime, and the best nodes in explain under "
+        "same_property or a hold",
     )
     parser.add_argument("--show-text", action="store_true", help="print reworded sentences too")
     parser.add_argument("--worker", type=Path, help=argparse.SUPPRESS)

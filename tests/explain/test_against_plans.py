@@ -168,3 +168,12 @@ def test_questions_foresee_the_next_round_and_change_no_later_one(seed):
         assert [e.next_round for e in queue] == [placed[e.job, e.group] for e in queue]
         assert sum(e.count for e in asked.queue()) == plan.waiting
     assert asked.snapshot() == twin.snapshot()
+
+
+def test_the_best_node_under_same_property_is_where_the_whole_group_fits():
+    nodes = [fp.Node(rack, {"cpu": cpu}, meta={"rack": rack}) for rack, cpu in (("a", 1), ("b", 8))]
+    cluster = cluster_of(*nodes)
+    together = fp.Constraint("${meta.rack}", "same_property")
+    cluster.submit(fp.Job("new", [fp.Group("g", 4, {"cpu": 1}, [together])], "batch"), now=0)
+    assert cluster.explain("new").groups[0].best[0].node == "b"
+    assert {each.node for each in run(cluster).placed} == {"b"}

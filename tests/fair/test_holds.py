@@ -133,3 +133,54 @@ def test_without_overtaking_one_user_is_served_strictly_in_order():
     cluster = cluster_of(node("n", 3000), fair_share=fp.FairShare(overtake=False))
     plan = run(cluster, batch("a", 2000), batch("b", 2000), batch("c", 1000))
     assert [a.job for a in plan.placed] == ["a"]
+
+
+def held_for_a_large_job(*running, usage=None, **config):
+    """One node of 4,000 that `running` keep busy, and a hold on it from time 20."""
+    cluster = cluster_of(node("n", 4000), fair_share=fp.FairShare(hold_after=10), **config)
+    placed = run(cluster, *running).placed
+    if usage:
+        cluster.report_usage(placed.ids, usage, now=0)
+    run(cluster, batch("large", 4000, user="waiter"), now=1)
+    run(cluster, now=20)
+    return cluster
+
+
+def estimated_start(cluster):
+    return next(entry.estimated_start for entry in cluster.queue() if entry.job == "large")
+
+
+@pytest.mark.parametrize(("runtime", "may_backfill"), [(500, True), (1500, False)])
+def test_a_hold_expects_an_exit_to_free_its_charge_and_not_its_request(runtime, may_backfill):
+    cluster = held_for_a_large_job(
+        batch("short", 2000, expected_runtime=100),
+        batch("long", 2000, expected_runtime=1000),
+        usage={"cpu": [100, 100]},
+        admission={"cpu": fp.Volatile(0.5)},
+    )
+    assert estimated_start(cluster) == 1000
+    small = batch("small", 500, user="other", expected_runtime=runtime)
+    assert bool(run(cluster, small, now=21).placed) == may_backfill
+
+
+@pytest.mark.parametrize(("type", "ends"), [("batch", True), ("service", False)])
+def test_a_service_is_not_expected_to_end(type, ends):
+    cluster = held_for_a_large_job(job("running", 2000, type=type, expected_runtime=1000))
+    assert estimated_start(cluster) == (1000 if ends else None)
+
+
+@pytest.mark.parametrize(("type", "may_backfill"), [("batch", True), ("service", False)])
+def test_a_service_does_not_backfill(type, may_backfill):
+    cluster = held_for_a_large_job(batch("running", 2000, expected_runtime=1000))
+    small = job("small", 500, type=type, user="other", expected_runtime=100)
+    assert bool(run(cluster, small, now=21).placed) == may_backfill
+
+
+def test_explain_ranks_held_nodes_last_as_the_round_does():
+    cluster = held_for_a_large_job(batch("running", 3000, expected_runtime=1000))
+    cluster.add_nodes(node("free", 3000))
+    cluster.submit(batch("small", 1000, user="other", expected_runtime=100), now=21)
+    best = cluster.explain("small").groups[0].best
+    assert [fit.node for fit in best] == ["free", "n"]
+    assert best[0].score.total < best[1].score.total
+    assert [each.node for each in run(cluster, now=21).placed] == ["free"]
