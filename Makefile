@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# With true, integer overflow in the native module is an error. CI sets it.
+OVERFLOW_CHECKS ?= false
+BUILT := .venv/.built-overflow-checks-$(OVERFLOW_CHECKS)
 SOURCES := Cargo.toml Cargo.lock $(shell find rust -name '*.rs' -o -name Cargo.toml)
 
 # One interpreter for every cargo command, or PyO3 would be built again for each.
@@ -38,11 +41,13 @@ bench: build .venv/.test .venv/.bench
 installs: build
 	$(BIN)/python benches/installs.py
 
-build: .venv/.built
+build: $(BUILT)
 
-.venv/.built: $(SOURCES) .venv/.created
+$(BUILT): $(SOURCES) .venv/.created
 	@echo "Building fairpack. The first build takes a few minutes." >&2
-	@PIP_QUIET=1 $(BIN)/maturin develop --quiet --release
+	@rm -f .venv/.built*
+	@CARGO_PROFILE_RELEASE_OVERFLOW_CHECKS=$(OVERFLOW_CHECKS) PIP_QUIET=1 \
+		$(BIN)/maturin develop --quiet --release
 	@touch $@
 
 .venv/.test .venv/.bench: .venv/.%: .venv/.created

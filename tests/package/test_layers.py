@@ -5,6 +5,8 @@ import graphlib
 import re
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "python" / "fairpack"
 
@@ -51,6 +53,29 @@ def python_imports():
     }
 
 
+def crate_paths(file):
+    """The module that each `crate::` path in a Rust file starts with, and each `super::` path too
+    where that is the crate's root."""
+    code = re.sub(r"//.*", "", file.read_text().partition("#[cfg(test)]\nmod ")[0])
+    assert "crate::{" not in code, f"{file} must import from one module at a time"
+    is_top_level = file.parent.name == "src" or (file.name, file.parents[1].name) == (
+        "mod.rs",
+        "src",
+    )
+    return re.findall(rf"\b(?:crate|{'super' if is_top_level else 'crate'})::(\w+)", code)
+
+
+def rust_imports(source):
+    """Between the top-level modules of a crate. What its root defines is in `lib`."""
+    files = {file: file.relative_to(source).parts[0] for file in source.rglob("*.rs")}
+    imports = {name.removesuffix(".rs"): set() for name in files.values()}
+    for file, name in files.items():
+        module = name.removesuffix(".rs")
+        targets = {path if path in imports else "lib" for path in crate_paths(file)}
+        imports[module] |= targets - {module}
+    return imports
+
+
 def entry_of(module, entries):
     """The module's own entry in the list, or else that of the nearest folder above it."""
     folders = [name for name in entries if name.endswith("/") and module.startswith(name)]
@@ -77,3 +102,15 @@ def assert_imports_follow(layers, imports):
 
 def test_python_imports_follow_the_layers():
     assert_imports_follow(read_layers("python/fairpack/"), python_imports())
+
+
+@pytest.mark.parametrize("folder", ["rust/core/src/", "rust/binding/src/"])
+def test_rust_imports_follow_the_layers(folder):
+    assert_imports_follow(read_layers(folder), rust_imports(ROOT / folder))
+
+
+def test_the_check_notices_an_upward_import_and_a_circle():
+    with pytest.raises(AssertionError, match="higher layer"):
+        assert_imports_follow([["top"], ["bottom"]], {"top": set(), "bottom": {"top"}})
+    with pytest.raises(graphlib.CycleError):
+        assert_imports_follow([["a", "b"]], {"a": {"b"}, "b": {"a"}})
