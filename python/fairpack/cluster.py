@@ -42,15 +42,24 @@ _log = logging.getLogger("fairpack.cluster")
 
 
 class Cluster:
-    """Nodes, jobs and their allocations. It decides; the caller runs the processes.
+    """Nodes, jobs and their allocations. It decides, and the caller runs the processes.
 
-    A call that raises has changed nothing. Threads may share a cluster, and take turns.
+    A call that raises has changed nothing. Bad input raises `InputError`, and an unknown id
+    `NotFoundError`. Threads may share a cluster: their calls run one at a time.
 
-    `now` is seconds, and defaults to the wall clock. Once it has moved the cluster's time, it
-    must always be given. An earlier `now` counts as the latest seen.
+    Once you have advanced the cluster's time with your own `now`, every call that takes `now` needs
+    it. An earlier `now` counts as the latest one seen. A duration is seconds, a `timedelta`, or
+    text such as "1h30m".
 
-    `on_collect` hears of each deletion once it is final, and `gc_policy` has the last word on when
-    records may go. Both can be set later as attributes. They are not stored, forked or pickled.
+    `on_collect` and `gc_policy` can also be set later, as attributes. They are not stored, forked
+    or pickled.
+
+    Args:
+        config: The settings. None means `Config()`.
+        on_collect: Called with a `Collection` after each garbage collection pass that deleted
+            something, once the deletion is final.
+        gc_policy: Given the `Finished` records, returns the time from which each may be deleted.
+            None means the times that `Config.retention` gives.
     """
 
     def __init__(
@@ -126,11 +135,16 @@ class Cluster:
 
     @property
     def config(self) -> Config:
-        """The settings in force, with every user that has been set."""
+        """The current settings, including every user that has been set."""
         return decode_as(Config, self._query(self._engine.config))
 
     def configure(self, config: Config) -> None:
-        """Replace the settings. `config.users` are set as by `set_user`; other users stay."""
+        """Replace the settings.
+
+        Args:
+            config: The new settings. Its `users` are applied as by `set_user`, and other users keep
+                their settings.
+        """
         if not isinstance(config, Config):
             raise InputError(f"must be a fairpack.Config, not {type(config).__name__}", "config")
         self._change(self._engine.configure, encode(config))
@@ -146,9 +160,18 @@ class Cluster:
         share: Resources | None = None,
         pool: str = "default",
     ) -> None:
-        """Change a user's settings in a pool. What is omitted stays as it was; `{}` clears it.
+        """Change a user's settings in a pool.
 
-        "*", for the user or the pool, sets defaults.
+        A setting that is None stays as it was, and `{}` clears an amount.
+
+        Args:
+            user: The user's name, or "*" to set the defaults for all users.
+            weight: The user's relative share of a busy pool. It is 1 if never set.
+            guarantee: The amounts up to which the user's work goes first and is protected.
+            quota: A hard cap on what the user runs, in the resources that it names.
+            safe_threshold: The multiple of the guarantee that is protected. It is 1 if never set.
+            share: Amounts that replace the pool's capacity as the divisor in the user's DRU.
+            pool: The pool's name, or "*" to set the defaults for all pools.
         """
         settings = User(user, pool, weight, guarantee, quota, safe_threshold, share)
         self._change(self._engine.set_user, encode(settings))
@@ -156,23 +179,49 @@ class Cluster:
     # Nodes
 
     def add_nodes(self, nodes: Node | Iterable[Node]) -> None:
-        """Add nodes. Adding one again, just as it is, does nothing."""
+        """Add nodes. Adding an unchanged node again does nothing.
+
+        Args:
+            nodes: One node or many.
+
+        Raises:
+            InputError: A node is invalid, or its id is in use with another description.
+        """
         self._change(self._engine.add_nodes, encode_each(nodes, Node, "nodes"))
 
     def update_nodes(self, nodes: Node | Iterable[Node]) -> None:
-        """Replace the descriptions of nodes. Their status and mode stay as they are."""
+        """Replace the descriptions of nodes. Their status and mode stay as they are.
+
+        Args:
+            nodes: One node or many, each with the id of a node in the cluster.
+        """
         self._change(self._engine.update_nodes, encode_each(nodes, Node, "nodes"))
 
     def remove_nodes(self, nodes: Names, now: float | None = None) -> Allocations:
-        """Forget nodes, and return the allocations that were lost with them."""
+        """Remove nodes from the cluster.
+
+        Args:
+            nodes: One node id or many.
+            now: The current time in seconds. The default is the wall clock.
+
+        Returns:
+            The allocations that were lost with the nodes.
+        """
         return Allocations(self._change(self._engine.remove_nodes, nodes, now))
 
     def set_node_status(
         self, node: Names, status: NodeStatus, now: float | None = None
     ) -> Allocations:
-        """Record what was observed of one node or many, and return the allocations lost.
+        """Record whether nodes are up.
 
-        A node that is down loses its work. One that is disconnected keeps it, and takes no more.
+        Args:
+            node: One node id or many.
+            status: "ready", "down" or "disconnected". A node that is down loses its work. One that
+                is disconnected keeps its work, and takes no more.
+            now: The current time in seconds. The default is the wall clock.
+
+        Returns:
+            The allocations that were lost.
         """
         lost = Allocations(self._change(self._engine.set_node_status, node, status, now))
         if lost:
@@ -187,10 +236,14 @@ class Cluster:
         *,
         deadline: Duration | None = "1h",
     ) -> None:
-        """Record what the operator wants of one node or many.
+        """Make nodes eligible for new work, make them ineligible, or drain them.
 
-        A drain moves services, lets other work finish until `deadline` (None: for ever), and
-        stops system jobs last.
+        Args:
+            node: One node id or many.
+            mode: "eligible", "ineligible" or "draining". A drain moves services, lets batch work
+                finish, and stops system jobs last.
+            now: The current time in seconds. The default is the wall clock.
+            deadline: How long a drain lets work run before it stops it. None means for ever.
         """
         seconds = None if deadline is None else _core.seconds(deadline, "deadline")
         self._change(self._engine.set_node_mode, node, mode, seconds, now)
@@ -198,11 +251,21 @@ class Cluster:
     # Work
 
     def submit(self, jobs: Job | Iterable[Job], now: float | None = None) -> None:
-        """Add jobs or, where an id is known, update them. `schedule` acts on it."""
+        """Add jobs, or update those whose ids are known. The next round acts on them.
+
+        Args:
+            jobs: One job or many. Submitting an unchanged job again does nothing.
+            now: The current time in seconds. The default is the wall clock.
+        """
         self._change(self._engine.submit, encode_each(jobs, Job, "jobs"), now)
 
     def stop(self, job: Names, now: float | None = None) -> None:
-        """Stop one job or many. The next plan lists their allocations as stopped."""
+        """Stop jobs. The next plan lists their allocations as stopped.
+
+        Args:
+            job: One job id or many.
+            now: The current time in seconds. The default is the wall clock.
+        """
         self._change(self._engine.stop, job, now)
 
     def schedule(
@@ -212,7 +275,16 @@ class Cluster:
         *,
         progress: Callable[[int], object] | None = None,
     ) -> Plan:
-        """Run one round. `progress` hears, now and then, how many have been placed so far."""
+        """Run one scheduling round.
+
+        Args:
+            now: The current time in seconds. The default is the wall clock.
+            dry_run: Whether to return the plan without applying it.
+            progress: Called now and then with the number of copies placed so far.
+
+        Returns:
+            The allocations to start and to stop.
+        """
         began = time.perf_counter()
         answer = self._change(self._engine.schedule, now, bool(dry_run), progress)
         with self._lock:
@@ -234,9 +306,22 @@ class Cluster:
         datacenters: Sequence[str] = ("*",),
         prefer: Sequence[str] = (),
     ) -> Rows:
-        """Place rows without the queue: each now, in order, or not at all.
+        """Place rows (allocations without a job) at once and in order, without the queue.
 
-        Each resource has an array of amounts, or one amount for all rows.
+        A row that does not fit is not placed. The others keep their constraints, pool and
+        datacenters, under which `sim.what_if` places them again.
+
+        Args:
+            resources: For each resource, an array with one amount per row, or one amount for all.
+            constraints: Rules that each row's node must satisfy.
+            user: The owner of the rows, whose quota applies.
+            now: The current time in seconds. The default is the wall clock.
+            pool: The pool to place them in. "all" means every node.
+            datacenters: The datacenters that they may use. `*` matches any characters.
+            prefer: The ids of nodes to prefer.
+
+        Returns:
+            Each row's allocation id, node and devices.
         """
         rules = {
             "constraints": constraints,
@@ -248,7 +333,15 @@ class Cluster:
         return Rows(self._change(self._engine.place, resources, encode(rules), now))
 
     def adopt(self, work: Adoption | Iterable[Adoption], now: float | None = None) -> Allocations:
-        """Take over work that already runs, even where there is no room for it."""
+        """Register work that is already running, even where there is no room for it.
+
+        Args:
+            work: One `Adoption` or many.
+            now: The current time in seconds. The default is the wall clock.
+
+        Returns:
+            The allocations of the adopted work.
+        """
         encoded = encode_each(work, Adoption, "work")
         return Allocations(self._change(self._engine.adopt, encoded, now))
 
@@ -258,25 +351,45 @@ class Cluster:
         status: Literal["complete", "failed"] = "complete",
         now: float | None = None,
     ) -> Allocations:
-        """Record that allocations have exited, and return the pending ones that may now start."""
+        """Record that allocations have exited, which frees their room.
+
+        Args:
+            ids: One allocation id or many. Those that have already ended are skipped.
+            status: "complete" or "failed". A failed copy is placed again as its `Reschedule` says.
+            now: The current time in seconds. The default is the wall clock.
+
+        Returns:
+            The allocations that were pending and may now start.
+        """
         ready = self._change(self._engine.finish, ids, status, now)
         return _NO_ALLOCATIONS if ready is None else Allocations(ready)
 
     def mark_healthy(self, ids: Ids, now: float | None = None) -> None:
-        """Record that allocations work, which lets a rolling update go on."""
+        """Record that allocations are healthy, which lets a rolling update continue.
+
+        Args:
+            ids: One allocation id or many.
+            now: The current time in seconds. The default is the wall clock.
+        """
         self._change(self._engine.mark_healthy, ids, now)
 
     def report_usage(
         self, ids: Ids, used: Mapping[str, ArrayLike], now: float | None = None
     ) -> None:
-        """Record measured use: for each resource, one amount per id."""
+        """Record measured use, from which admission policies work out charges.
+
+        Args:
+            ids: One allocation id or many.
+            used: For each resource, one amount per id, in the same units as requests.
+            now: The current time in seconds. The default is the wall clock.
+        """
         self._change(self._engine.report_usage, ids, used, now)
 
     # Queries
 
     @property
     def now(self) -> float | None:
-        """The latest time that the cluster has seen."""
+        """The latest time that the cluster has seen, in seconds, or None if it has seen none."""
         return self._query(self._engine.now)
 
     def allocations(
@@ -285,31 +398,61 @@ class Cluster:
         job: str | None = None,
         status: Status | Iterable[Status] | None = None,
     ) -> Allocations:
-        """By default, all that hold room: pending, running or stopping."""
+        """List allocations, in order of id.
+
+        Args:
+            node: Only those on the node with this id.
+            job: Only those of the job with this id.
+            status: Only those with this status, or with one of these. None means pending, running
+                or stopping.
+        """
         return Allocations(self._query(self._engine.allocations, node, job, status))
 
     def nodes(self) -> list[Node]:
-        """In order of addition, each with its present status and mode."""
+        """All nodes in the order that they were added, each with its current status and mode."""
         return decode_as(list[Node], self._query(self._engine.nodes))
 
     def node(self, node: str) -> Node:
+        """One node, with its current status and mode.
+
+        Args:
+            node: The node's id.
+        """
         return decode_as(Node, self._query(self._engine.node, node))
 
     def jobs(self, *, stopped: bool = False) -> list[Job]:
-        """The jobs that have not been stopped, or those that have, in order of submission."""
+        """List jobs, in order of submission.
+
+        Args:
+            stopped: Whether to list the jobs that have been stopped, instead of the others.
+        """
         return decode_as(list[Job], self._query(self._engine.jobs, bool(stopped)))
 
     def job(self, job: str) -> Job:
-        """As last submitted, with amounts and durations as numbers."""
+        """One job as it was last submitted, with amounts and durations as numbers.
+
+        Args:
+            job: The job's id.
+        """
         return decode_as(Job, self._query(self._engine.job, job))
 
     def free(self, node: str) -> Amounts:
-        """Usable less charged, which may be negative."""
+        """For each resource of a node, what is usable minus what is charged. It may be negative.
+
+        Args:
+            node: The node's id.
+        """
         free: Amounts = decode(self._query(self._engine.free, node))
         return free
 
     def explain(self, job: str, node: str | None = None) -> Explanation:
-        """Why a job waits, or why it runs where it does: over all nodes, or on one."""
+        """Explain why a job waits, or why it runs where it does.
+
+        Args:
+            job: The job's id.
+            node: The id of the one node to give reasons and scores for. None means all nodes. The
+                verdict is for the whole cluster either way.
+        """
         encoded = self._query(_core.explain, self._engine, job, node)
         return msgspec.msgpack.decode(encoded, type=Explanation)
 
@@ -321,9 +464,15 @@ class Cluster:
         pool: str = "default",
         datacenters: Sequence[str] = ("*",),
     ) -> Headroom:
-        """How many copies of `group` a new job could place without evicting, and what runs out.
+        """How many copies of a group a new job could place, and what would run out first.
 
-        The group's own `count` is not used, and work that waits is not considered.
+        Waiting work is ignored. Held room, and room that preemption could free, are not counted.
+
+        Args:
+            group: The ask and the rules of each copy. Its `count` is ignored.
+            user: The new job's owner, whose quota applies.
+            pool: The new job's pool.
+            datacenters: The datacenters that the new job may use. `*` matches any characters.
         """
         if not isinstance(group, Group):
             raise InputError(f"must be a fairpack.Group, not {type(group).__name__}", "group")
@@ -337,27 +486,36 @@ class Cluster:
         return msgspec.msgpack.decode(encoded, type=Headroom)
 
     def queue(self) -> list[QueueEntry]:
-        """An entry for each group that has copies waiting, in the order that a round tries them."""
+        """An entry for each group that has waiting copies, in queue order."""
         return msgspec.msgpack.decode(self._query(_core.queue, self._engine), type=list[QueueEntry])
 
     def utilisation(
         self, node: str | None = None, pool: str | None = None
     ) -> dict[str, Utilisation]:
-        """By resource: over one node, or over all that are not down (in one pool, if given)."""
+        """Totals by resource, over the nodes that are not down or over one node.
+
+        Args:
+            node: Only the node with this id.
+            pool: Only the nodes of this pool.
+        """
         encoded = self._query(self._engine.utilisation, node, pool)
         return dict(msgspec.msgpack.decode(encoded, type=list[tuple[str, Utilisation]]))
 
     def overloaded(self) -> list[str]:
-        """The nodes whose measured use is past their capacity. They take nothing more."""
+        """The ids of the nodes whose measured use exceeds their capacity. They take no new work."""
         nodes: list[str] = decode(self._query(self._engine.overloaded))
         return nodes
 
     def dru(self) -> dict[str, NDArray[Any]]:
-        """Running and pending allocations as arrays: "id", "user", "dru" and "protected"."""
+        """The dominant resource usage (DRU) of each running or pending allocation.
+
+        Returns:
+            The arrays "id", "user", "dru" and "protected", with an item for each allocation.
+        """
         return self._query(self._engine.dru)
 
     def shares(self) -> dict[str, PoolShares]:
-        """By pool: its prices, and how each user stands."""
+        """For each pool, its prices and each user's fair share figures."""
         pools = msgspec.msgpack.decode(self._query(self._engine.shares), type=list[PoolShares])
         return {pool.pool: pool for pool in pools}
 
@@ -388,7 +546,16 @@ class Cluster:
     def gc(
         self, now: float | None = None, force: bool = False, dry_run: bool = False
     ) -> Collection:
-        """Delete the finished records that are old enough or, with `force`, whatever their age."""
+        """Run a garbage collection pass, which deletes the finished records that are old enough.
+
+        Args:
+            now: The current time in seconds. The default is the wall clock.
+            force: Whether to delete records of any age, ignoring `gc_policy`. Pinned ones stay.
+            dry_run: Whether only to report what would be deleted.
+
+        Returns:
+            What was deleted, or would be.
+        """
         with self._lock:
             with self._transaction(None if dry_run else lambda: None):
                 _core.pass_time(self._engine, now)
@@ -403,23 +570,41 @@ class Cluster:
         return gone
 
     def finished(self) -> Finished:
-        """The records that collection looks at."""
+        """The finished records that garbage collection considers, as columns."""
         with self._lock:
             return self._gc_pass().records()
 
     def why_kept(self, kind: Kind, id: str | int) -> Kept:
-        """Why a record has not been collected, and until when."""
+        """Why garbage collection has not deleted a record, and until when it will stay.
+
+        Args:
+            kind: "job", "evaluation", "deployment", "allocation" or "node".
+            id: The record's id: text for a job or a node, and otherwise a number.
+        """
         with self._lock:
             return self._gc_pass().why_kept(kind, id)
 
     def pin(self, kind: Kind, ids: Names | Ids) -> None:
-        """Keep records, even from a forced collection. A job's pin covers all of its records."""
+        """Keep records from garbage collection, even from a forced pass.
+
+        Args:
+            kind: "job", "evaluation", "deployment", "allocation" or "node". A pinned job keeps all
+                of its records.
+            ids: One id or many, of records that need not have finished.
+        """
         self._change(_core.set_pins, self._engine, kind, ids, True)
 
     def unpin(self, kind: Kind, ids: Names | Ids) -> None:
+        """Remove pins, so that garbage collection may delete the records.
+
+        Args:
+            kind: "job", "evaluation", "deployment", "allocation" or "node".
+            ids: One id or many. Those that are not pinned are skipped.
+        """
         self._change(_core.set_pins, self._engine, kind, ids, False)
 
     def pins(self) -> list[tuple[Kind, str | int]]:
+        """The kind and id of every pinned record."""
         return self._query(_core.pins, self._engine)
 
     def _gc_pass(self, *, force: bool = False) -> GcPass:
@@ -444,10 +629,18 @@ class Cluster:
         on_collect: Callable[[Collection], object] | None = None,
         gc_policy: Policy | None = None,
     ) -> Self:
-        """A cluster that lives in a state file, which is created if need be.
+        """Open a state file for writing. Each change is stored before its call returns.
 
-        Each call is stored before it returns. Without `sync` it does not wait for the disk, so
-        the last calls survive a crash of the process but perhaps not of the machine.
+        Args:
+            path: The state file. It is created if it is missing, and upgraded if its format is old.
+            config: Settings to apply as by `configure`. None keeps the stored ones.
+            sync: Whether each change waits for the disk. If not, the last changes survive a crash
+                of the process, but perhaps not of the machine.
+            on_collect: Called with what each garbage collection pass deleted, as for `Cluster`.
+            gc_policy: Returns the time from which each record may be deleted, as for `Cluster`.
+
+        Raises:
+            StoreError: The file cannot be read or written, or is already open for writing.
         """
         file = store.Store(store.locate(path), sync=bool(sync))
         cluster = object.__new__(cls)._attach(file.engine)
@@ -463,15 +656,29 @@ class Cluster:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """A copy in memory of a state file, which may be open elsewhere and is not changed."""
+        """Read a state file into a cluster in memory, without changing the file.
+
+        Args:
+            path: The state file. It may be open for writing elsewhere.
+
+        Raises:
+            StoreError: The file cannot be read.
+        """
         return object.__new__(cls)._attach(store.load(store.locate(path)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write this cluster to a new state file, for `open` or `load`."""
+        """Write the cluster to a new state file, for `open` or `load`.
+
+        Args:
+            path: The file to create.
+
+        Raises:
+            StoreError: The file already holds a cluster, or cannot be written.
+        """
         store.Store(store.locate(path), sync=True, first=self.snapshot()).close()
 
     def close(self) -> None:
-        """Give up the state file, if there is one. Questions still work, and changes do not."""
+        """Release the state file, if there is one. Queries then work, and changes are refused."""
         with self._lock:
             if self._store:
                 self._store.close()
@@ -483,26 +690,34 @@ class Cluster:
         self.close()
 
     def transaction(self) -> AbstractContextManager[Self]:
-        """Make the block's calls one change, stored at its end. An exception undoes them all."""
+        """Make the calls in a `with` block one atomic commit. An exception undoes them all."""
         return self._transaction(self._run_maintenance)
 
     def trial(self) -> AbstractContextManager[Self]:
-        """Undo the block's calls at its end. The cost follows what they changed."""
+        """Undo the calls in a `with` block when it ends. The cost depends on what they changed."""
         return self._transaction(None)
 
     def _transaction(self, after: Callable[[], None] | None) -> AbstractContextManager[Self]:
         return _core.Transaction(self, self._engine, self._lock, self._pending_gc, after)
 
     def fork(self) -> Self:
-        """An independent copy, in memory."""
+        """An independent clone in memory, without the state file and the callbacks."""
         return object.__new__(type(self))._attach(self._query(self._engine.fork))
 
     def snapshot(self) -> bytes:
+        """The whole state as bytes, for `restore`."""
         return self._query(self._engine.snapshot)
 
     @classmethod
     def restore(cls, snapshot: bytes) -> Self:
-        """A cluster that makes the same plans as the one that gave `snapshot`."""
+        """Create a cluster in memory that makes the same plans as the one that gave a snapshot.
+
+        Args:
+            snapshot: What `Cluster.snapshot` returned, in this release or an earlier one.
+
+        Raises:
+            StoreError: The snapshot is damaged, or has a newer format.
+        """
         if not isinstance(snapshot, bytes | bytearray | memoryview):
             raise InputError(f"must be bytes, not {type(snapshot).__name__}", "snapshot")
         return object.__new__(cls)._attach(_core.Engine.restore(bytes(snapshot), []))

@@ -14,20 +14,33 @@ class _Policy(Model, frozen=True, tag_field="policy", tag=str.lower):
 
 
 class Reserved(_Policy, frozen=True):
-    """Charge the request."""
+    """The default admission policy, which charges the full request."""
 
 
 class Unchecked(_Policy, frozen=True):
-    """Charge nothing."""
+    """The admission policy that charges nothing.
+
+    Attributes:
+        max_overcommit: The most that may be requested on a node, as a multiple of what is usable.
+            None means no limit.
+    """
 
     max_overcommit: float | None = None
 
 
 class Volatile(_Policy, frozen=True):
-    """Charge `factor` of the request, or the last hour's peak use if that is more.
+    """The admission policy that charges part of the request, or the last hour's peak use if more.
 
-    With `memory_per_disk`, a node's factor is `factor` times its own ratio of memory to disk
-    over that one, kept within `min_factor` and `max_factor`.
+    Work that has not been measured is charged its full request.
+
+    Attributes:
+        factor: The fraction of the request that is charged.
+        max_overcommit: The most that may be requested on a node, as a multiple of what is usable.
+            None means no limit.
+        memory_per_disk: If set, each node's factor is scaled by its ratio of memory to disk,
+            divided by this.
+        min_factor: The lowest factor that such scaling may give.
+        max_factor: The highest factor that such scaling may give.
     """
 
     factor: float = 0.8
@@ -38,7 +51,17 @@ class Volatile(_Policy, frozen=True):
 
 
 class Reclaim(_Policy, frozen=True):
-    """After a full `window`, give back `factor` of what lies above that `percentile` of use."""
+    """The admission policy that gives back part of what work has not used over a long window.
+
+    Work that has been measured for less than one window is charged its full request.
+
+    Attributes:
+        factor: The fraction of the unused request that is given back.
+        window: The period over which use is measured.
+        percentile: The percentile of the samples that counts as the use.
+        max_overcommit: The most that may be requested on a node, as a multiple of what is usable.
+            None means no limit.
+    """
 
     factor: float = 0.8
     window: DurationField = "7d"
@@ -58,7 +81,13 @@ ADMISSION_PRESETS: Mapping[str, Admission] = {
 
 
 class Preemption(Model, frozen=True):
-    """Lets waiting work evict running work. `max_victims` is per round."""
+    """Settings that let waiting work (the claimant) evict running work (its victims).
+
+    Attributes:
+        margin: The fraction by which a victim's DRU must exceed the claimant's.
+        min_runtime: How long new work is safe from preemption.
+        max_victims: The most allocations evicted in one round. None means no limit.
+    """
 
     margin: float = 0.05
     min_runtime: DurationField = 0
@@ -66,10 +95,14 @@ class Preemption(Model, frozen=True):
 
 
 class FairShare(Model, frozen=True):
-    """How prices move, and what a blocked job may do to those behind it.
+    """How resource prices move, and whether other work may start ahead of a blocked job.
 
-    A job blocked for `hold_after` may hold room (None: never). Without `overtake`, nothing
-    starts ahead of a blocked job at all.
+    Attributes:
+        half_life: The time in which a price moves halfway to its target.
+        min_price: The lowest price. 1 keeps all prices fixed.
+        hold_after: How long a job is blocked before it can get a hold (a backfill reservation).
+            None turns holds off.
+        overtake: Whether other work may start ahead of a blocked job.
     """
 
     half_life: DurationField = "6h"
@@ -79,7 +112,19 @@ class FairShare(Model, frozen=True):
 
 
 class User(Model, frozen=True):
-    """A user's settings in a pool. "*" for either name gives the defaults for what is None."""
+    """A user's settings in one pool.
+
+    A setting that is None is left as it was, or falls back on the defaults.
+
+    Attributes:
+        name: The user's name, or "*" to set the defaults for all users.
+        pool: The pool's name, or "*" to set the defaults for all pools.
+        weight: The user's relative share of a busy pool. It is 1 if never set.
+        guarantee: The amounts up to which the user's work goes first and is protected.
+        quota: A hard cap on what the user runs.
+        safe_threshold: The multiple of the guarantee that is protected. It is 1 if never set.
+        share: Amounts that replace the pool's capacity as the divisor in DRU.
+    """
 
     name: str
     pool: str = "default"
@@ -91,7 +136,18 @@ class User(Model, frozen=True):
 
 
 class Retention(Model, frozen=True):
-    """How long finished records are kept, and how often to look (None: only on `gc()`)."""
+    """How long garbage collection keeps finished records, in seconds or as text such as "4h".
+
+    Attributes:
+        job: How long a stopped or finished job is kept after its last change.
+        evaluation: How long a closed evaluation is kept, unless its job is a batch job.
+        batch_evaluation: How long a closed evaluation of a batch job is kept.
+        deployment: How long a deployment is kept after it ends.
+        node: How long a node is kept after it goes down.
+        allocation: How long a row, or an allocation of a service or system job, is kept after it
+            ends.
+        interval: How often collection runs by itself. None means only when you call `gc`.
+    """
 
     job: DurationField = "4h"
     evaluation: DurationField = "1h"
@@ -103,10 +159,19 @@ class Retention(Model, frozen=True):
 
 
 class Config(Model, frozen=True):
-    """Everything that can be set on a cluster.
+    """All of a cluster's settings.
 
-    `pool_admission` overrides `admission` for a pool, resource by resource. Measured use is
-    forgotten after `stale_after` without a report.
+    Attributes:
+        strategy: Which node fits best: the fullest ("binpack"), the emptiest ("spread"), or the one
+            that leaves GPUs least fragmented ("tight").
+        fair_share: The settings for prices, holds and overtaking.
+        preemption: The settings for preemption. None turns it off.
+        users: Users' settings, which are applied as by `Cluster.set_user`.
+        admission: An admission policy for each resource, or one of `ADMISSION_PRESETS`. Other
+            resources are `Reserved()`.
+        pool_admission: For each pool, policies that override `admission` resource by resource.
+        stale_after: How long a usage report stays valid.
+        retention: When finished records are deleted.
     """
 
     strategy: Literal["binpack", "spread", "tight"] = "binpack"

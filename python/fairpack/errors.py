@@ -19,8 +19,14 @@ class FairpackError(Exception):
 class InputError(FairpackError, ValueError):
     """Bad input. The call that raised it changed nothing.
 
-    `field` is the path to the value at fault, such as `jobs[2].groups[0].count`, and `steps` is
-    the same path as keys and indexes. Either may be given as `field`.
+    Args:
+        cause: What is wrong with the value.
+        field: Where the value is: a name, or the keys and indexes that lead to it.
+
+    Attributes:
+        cause: The message without the path.
+        field: The path to the value, such as `jobs[2].groups[0].count`. It may be empty.
+        steps: The same path as keys and indexes, such as `("jobs", 2, "groups", 0, "count")`.
     """
 
     def __init__(self, cause: str, field: str | Sequence[str | int] = "") -> None:
@@ -38,7 +44,20 @@ class NotFoundError(InputError, LookupError):
 
 
 class FileError(InputError):
-    """Bad input in a file. `line` and `column` count from 1 and are None where unknown."""
+    """Bad input in a file.
+
+    Args:
+        cause: What is wrong.
+        path: The file's name.
+        line: The line, if known.
+        column: The column, if known.
+        field: Where the value is in the file's data, as for `InputError`.
+
+    Attributes:
+        path: The file's name, as it was given.
+        line: The line, counted from 1, or None if it is unknown.
+        column: The column, counted from 1, or None if it is unknown.
+    """
 
     def __init__(
         self,
@@ -64,7 +83,7 @@ class StoreError(FairpackError):
 
 
 class InternalError(FairpackError):
-    """A bug in fairpack."""
+    """A bug in fairpack. That cluster refuses further calls, and its stored state is unchanged."""
 
 
 class FairpackWarning(UserWarning):

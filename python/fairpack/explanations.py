@@ -54,12 +54,20 @@ class _Answer(Struct, frozen=True):
 
 
 class Reason(_Answer, frozen=True):
-    """One thing that keeps a copy from some nodes.
+    """One thing that keeps a copy off some nodes.
 
-    `subject` is the resource, rule, port or status. A `permanent` reason would remain if the nodes
-    were ready and empty; a `moot` one would not, but a permanent one rules its nodes out anyway.
-    On `alone` of the nodes, nothing else is in the way. `free` and `usable` are the most on any of
-    them, and `found` the first five values that they have.
+    Attributes:
+        kind: The kind of obstacle, such as "resource", "constraint", "port" or "status".
+        subject: The resource, rule, port or status that is in the way.
+        permanent: Whether it would still apply if the nodes were ready and empty.
+        moot: Whether it is temporary, on nodes that a permanent reason rules out anyway.
+        nodes: The ids of the nodes that it applies to.
+        alone: On how many of them it is the only obstacle.
+        asked: The amount that the copy asks for, or None if the reason is not about an amount.
+        free: The most that is free on any of the nodes, or None likewise.
+        usable: The most that is usable on any of the nodes, or None likewise.
+        found: For a rule, up to five of the values that the nodes have.
+        note: Anything that the figures do not show, or None.
     """
 
     kind: Kind
@@ -79,7 +87,17 @@ class Reason(_Answer, frozen=True):
 
 
 class Score(_Answer, frozen=True):
-    """A node's score and its parts, on a scale where `fit` runs from 0 to 1."""
+    """A node's score and its parts. 25 points of preference are shown as 1.
+
+    Attributes:
+        total: The sum of the other fields. The highest is best.
+        fit: The strategy's score, from 0 to 1.
+        affinity: The part from the affinities that the node matches.
+        preferred: The part from being in the group's `prefer`.
+        spread: The part from spreads.
+        own_copies: The penalty for a service's copies of this group that are already on the node.
+        failed_here: The penalty for this copy's recent failure on the node.
+    """
 
     total: float
     fit: float
@@ -91,9 +109,14 @@ class Score(_Answer, frozen=True):
 
 
 class NodeFit(_Answer, frozen=True):
-    """How one node suits one copy: a `score` if it fits, and otherwise all the `reasons`.
+    """How well one node suits one copy.
 
-    With `after_exits`, it fits only once what is stopping there has exited.
+    Attributes:
+        node: The node's id.
+        reasons: All that keeps the copy off the node. It is empty if the copy fits.
+        score: The node's score, or None if the copy does not fit.
+        after_exits: Whether it fits only once the work that is stopping there has exited.
+        utilisation: The node's totals, by resource.
     """
 
     node: str
@@ -104,7 +127,13 @@ class NodeFit(_Answer, frozen=True):
 
 
 class Bottleneck(_Answer, frozen=True):
-    """Something that would run out, and on how many nodes."""
+    """Something that would run out as more copies were placed.
+
+    Attributes:
+        kind: What kind of thing it is, such as "resource", "port", "limit" or "quota".
+        subject: The resource, port or count limit.
+        nodes: On how many nodes it would run out first. For a quota, all on which a copy fits.
+    """
 
     kind: Kind
     subject: str
@@ -112,10 +141,13 @@ class Bottleneck(_Answer, frozen=True):
 
 
 class Headroom(_Answer, frozen=True):
-    """How many more copies fit, and on how many `nodes` one does.
+    """How many more copies of a group would fit.
 
-    If nothing runs out there are no `bottlenecks`, and `count` is the most that a group may have.
-    `excluded` says why other nodes are of no use.
+    Attributes:
+        count: The number of copies. If nothing runs out, it is the most that a group may have.
+        nodes: The number of nodes on which a copy fits.
+        bottlenecks: What would run out, the main cause first. It is empty if nothing would.
+        excluded: Why the other nodes cannot take a copy.
     """
 
     count: int
@@ -125,7 +157,7 @@ class Headroom(_Answer, frozen=True):
 
     @property
     def runs_out(self) -> str | None:
-        """The resource, limit or port that runs out first or, if no node suits, the chief cause."""
+        """What runs out first or, if no node suits, the main reason. None if there is neither."""
         causes = self.bottlenecks or ([] if self.count else self.excluded)
         return causes[0].subject if causes else None
 
@@ -134,7 +166,14 @@ class Headroom(_Answer, frozen=True):
 
 
 class Excess(_Answer, frozen=True):
-    """A resource in which `running` plus `asked` would pass the owner's `quota`."""
+    """A resource in which `running` plus `asked` would exceed the owner's quota.
+
+    Attributes:
+        resource: The resource's name.
+        quota: The most that the owner may run.
+        running: What the owner's running work asked for.
+        asked: What the next copy asks for, or the whole gang.
+    """
 
     resource: str
     quota: int | float
@@ -143,12 +182,29 @@ class Excess(_Answer, frozen=True):
 
 
 class QueueEntry(_Answer, frozen=True):
-    """The `count` waiting copies of one group, each of which asks for `resources`.
+    """The waiting copies of one group.
 
-    `position` counts from 1 in each pool, and is None for what a round does not take from the
-    queue. `held` is the room kept for the job, by node. A round now would place `next_round` of the
-    copies, evicting `evicts` allocations for the job. `estimated_start` is when the next copy would
-    be placed if nothing new came, or None if known run times do not tell.
+    Attributes:
+        job: The job's id.
+        group: The group's name.
+        user: The job's owner.
+        pool: The job's pool.
+        priority: The job's rank among its owner's jobs.
+        count: The number of waiting copies.
+        resources: What each copy asks for.
+        status: "queued" if a round will try it, "over_quota" if it waits for its owner's quota,
+            "deferred" while it backs off or its preempted copy exits, "unplaceable" if no exit
+            would help, or "unqueued" for a replacement or a system job, which go before the queue.
+        position: Its next copy's place in the pool's queue, from 1, or None if it has none.
+        dru: The DRU by which its next copy is ordered, or None if it is not in the queue.
+        guaranteed: Whether its next copy is within its owner's guarantee.
+        quota: The quota that it would exceed, or None.
+        blocked_since: The time since which the job has been blocked, or None.
+        held: The room that is held for the job (its backfill reservation), by node.
+        next_round: How many of the copies a round would place now.
+        evicts: How many allocations that round would preempt for the job.
+        estimated_start: When the next copy would be placed if nothing new were submitted, or None
+            if expected run times do not tell.
     """
 
     job: str
@@ -171,11 +227,17 @@ class QueueEntry(_Answer, frozen=True):
 
 
 class Copies(_Answer, frozen=True):
-    """A group's copies, counted.
+    """The number of a group's copies in each state.
 
-    `waiting` includes those `backing_off` after a failure, and those whose evicted forerunner is
-    still `exiting`. `outdated` ones run but are to be replaced, and `gated` ones are replacements
-    that have yet to be marked healthy.
+    Attributes:
+        running: Those whose allocation is running or pending.
+        waiting: Those that should run and do not, including `backing_off` and `exiting`.
+        done: Those that have completed.
+        given_up: Those that failed and have no reschedule attempts left.
+        backing_off: Those that failed and wait for their retry.
+        exiting: Those that were preempted, and whose old allocation has not yet exited.
+        outdated: Those that run and are due to be replaced.
+        gated: Replacements that have not yet been marked healthy.
     """
 
     running: int
@@ -189,7 +251,13 @@ class Copies(_Answer, frozen=True):
 
 
 class Charge(_Answer, frozen=True):
-    """One resource, over a group's running copies. `used` is None if none is measured."""
+    """The totals of one resource over a group's running copies.
+
+    Attributes:
+        requested: What they asked for.
+        used: Their latest measured use, or None if none has been measured.
+        charged: What the admission policy counts for them.
+    """
 
     requested: int | float
     used: int | float | None
@@ -197,12 +265,25 @@ class Charge(_Answer, frozen=True):
 
 
 class GroupExplanation(_Answer, frozen=True):
-    """How one group stands.
+    """Why one group waits, or why it runs where it does.
 
-    `nodes` were judged for its next copy or, if none waits, for its last one again, and `fitting`
-    of them would do. `best` and `nearest` are the best three that do and that do not. `placements`
-    are the first three running copies, each judged as if it were placed again now. `room` is given
-    if some copies fit, but fewer than wait. `held_for` is the job whose held room it may not take.
+    Nodes are checked for the group's next copy or, if none waits, for its last one again.
+
+    Attributes:
+        group: The group's name.
+        verdict: The answer in one word, such as "placed", "fits", "no_room" or "never_fits".
+        copies: The number of its copies in each state.
+        retry_at: When a failed copy is next retried, or None if none is backing off.
+        queue: Its entry in the queue, or None if it has none.
+        held_for: The id of the job whose held room it may not take, or None.
+        nodes: The number of nodes that were checked.
+        fitting: How many of them could take a copy.
+        reasons: Why the others could not. A node may be listed under several reasons.
+        best: The three best nodes that could take a copy.
+        nearest: The three nodes that come nearest, of those that could not.
+        placements: The first three running copies, each scored as if it were placed again now.
+        room: The headroom if some of the waiting copies fit but not all, and otherwise None.
+        charges: The totals of its running copies, by resource.
     """
 
     group: str
@@ -222,7 +303,16 @@ class GroupExplanation(_Answer, frozen=True):
 
 
 class Explanation(_Answer, frozen=True):
-    """How each group of a job stands at the time `now`: with all nodes, or with `node` alone."""
+    """Why a job waits, or why it runs where it does. `str()` gives it as text.
+
+    Attributes:
+        job: The job's id.
+        user: The job's owner.
+        gang: Whether all its copies must start together.
+        node: The id of the one node that was asked about, or None for all nodes.
+        now: The cluster's time, in seconds.
+        groups: An explanation for each of the job's groups.
+    """
 
     job: str
     user: str

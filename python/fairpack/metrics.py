@@ -13,7 +13,12 @@ __all__ = ["SERIES", "Collector", "Series"]
 
 
 class Series(NamedTuple):
-    """One key of `Cluster.metrics()`. Its value is a number, under a level of dict per label."""
+    """One key of `Cluster.metrics()`.
+
+    Attributes:
+        help: What the metric measures.
+        labels: The names of its labels. Its numbers are nested in one level of dict for each.
+    """
 
     help: str
     labels: tuple[str, ...] = ()
@@ -43,9 +48,17 @@ SERIES = {
 
 
 class Collector:
-    """Reads a cluster at each scrape: `prometheus_client.REGISTRY.register(Collector(cluster))`.
+    """Exports a cluster's metrics to Prometheus, reading them at each scrape.
 
-    Without `users`, the series that have one value per user are left out.
+    Register it with `prometheus_client.REGISTRY.register(Collector(cluster))`.
+
+    Args:
+        cluster: The cluster to read.
+        prefix: What each metric's name starts with, before an underscore.
+        users: Whether to include the series that have a value for each user.
+
+    Raises:
+        FairpackError: The `prometheus` extra is not installed.
     """
 
     def __init__(self, cluster: Cluster, *, prefix: str = "fairpack", users: bool = True) -> None:
@@ -61,9 +74,11 @@ class Collector:
         self._series = {n: s for n, s in SERIES.items() if users or "user" not in s.labels}
 
     def describe(self) -> Iterator["Metric"]:
+        """List the metric families without their values. Prometheus calls it."""
         return self._families({})
 
     def collect(self) -> Iterator["Metric"]:
+        """Read the metric families with their current values. Prometheus calls it."""
         return self._families(self._cluster.metrics())
 
     def _families(self, values: dict[str, Any]) -> Iterator["Metric"]:

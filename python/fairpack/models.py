@@ -31,10 +31,17 @@ class Model(
 
 
 class Device(Model, frozen=True):
-    """`count` devices of one kind and model.
+    """Identical devices on a node, such as GPUs of one model.
 
-    A node's devices are numbered from 0 through its whole list. `unhealthy` counts from 0 within
-    this entry; an unhealthy device keeps its number and takes no new work.
+    A node's devices are numbered from 0 through its whole list. An unhealthy one keeps its number.
+
+    Attributes:
+        kind: The resource name that work asks for.
+        count: How many there are.
+        model: What rules see as `${device.model}`.
+        vendor: What rules see as `${device.vendor}`.
+        attributes: What rules see as `${device.attr.KEY}`.
+        unhealthy: The devices that take no new work, numbered from 0 within this entry.
     """
 
     kind: str = "gpu"
@@ -46,10 +53,26 @@ class Device(Model, frozen=True):
 
 
 class Node(Model, frozen=True):
-    """A machine. `cpu` is in thousandths of a core; `memory`, `swap` and `disk` are in MiB.
+    """A machine that can run work.
 
-    `name` is what `${node.unique.name}` sees, and defaults to the id. `networks` names the host
-    networks, each with ports of its own. `dynamic_ports` is an inclusive range.
+    Attributes:
+        id: A unique name of your choice.
+        resources: What the node has, by resource. `cpu` is in thousandths of a core, and `memory`,
+            `swap` and `disk` are in MiB. Text such as "2 cores" or "32GiB" also works.
+        reserved: The part of `resources` that is not offered to work.
+        devices: Its GPUs and other devices, as `Device`s.
+        allow_swap: Whether its `swap` is offered to work.
+        datacenter: Its datacenter, which a job's `datacenters` must match.
+        pool: The pool that it belongs to.
+        node_class: A label that rules see as `${node.class}`.
+        attributes: Facts about the machine, which rules see as `${attr.KEY}`.
+        meta: Your own labels, which rules see as `${meta.KEY}`.
+        name: What rules see as `${node.unique.name}`. Empty means the id.
+        networks: The names of its host networks. Each has its own ports.
+        reserved_ports: Ports that are never assigned.
+        dynamic_ports: The first and last port from which dynamic ports are assigned.
+        status: "ready", "down" or "disconnected". Only a ready node takes new work.
+        mode: "eligible", "ineligible" or "draining". Only an eligible node takes new work.
     """
 
     id: str
@@ -73,8 +96,14 @@ class Node(Model, frozen=True):
 class Constraint(Model, frozen=True):
     """A hard rule, such as `Constraint("${meta.rack}", "distinct_property", "2")`.
 
-    A rule on `${device.*}` limits the devices that the ask may use; `device` narrows it to one
-    kind.
+    Attributes:
+        attribute: The left side, usually a node property such as `${meta.rack}`. A rule on
+            `${device.*}` limits the devices that the ask may use.
+        operator: A comparison such as "=", "regexp" or "version", or a count limit:
+            "distinct_hosts", "distinct_property" or "same_property".
+        value: The right side. For "distinct_property", the most copies for each value.
+        device: The one kind of device to which a rule on `${device.*}` applies. Empty means every
+            kind.
     """
 
     attribute: str = ""
@@ -84,7 +113,14 @@ class Constraint(Model, frozen=True):
 
 
 class Affinity(Model, frozen=True):
-    """A preference for nodes that match or, with a negative weight (down to -100), against them."""
+    """A preference for or against the nodes that match a test.
+
+    Attributes:
+        attribute: The left side, usually a node property such as `${meta.rack}`.
+        operator: A comparison, as in a `Constraint`.
+        value: The right side of the comparison.
+        weight: The points for a match, from -100 to 100. A negative weight avoids the nodes.
+    """
 
     attribute: str
     operator: str = "="
@@ -93,7 +129,13 @@ class Affinity(Model, frozen=True):
 
 
 class Spread(Model, frozen=True):
-    """A preference for an even balance over a property's values, or for `targets` in percent."""
+    """A preference for balancing copies over the values of a property (topology spread).
+
+    Attributes:
+        attribute: The property, such as `${meta.rack}`.
+        weight: The points for each copy of imbalance.
+        targets: The percentage of copies wanted for each value. Empty means an even balance.
+    """
 
     attribute: str
     weight: int = 50
@@ -101,7 +143,13 @@ class Spread(Model, frozen=True):
 
 
 class Port(Model, frozen=True):
-    """A port on the node: `static` if given, otherwise one from the node's dynamic range."""
+    """A port that each copy needs on its node.
+
+    Attributes:
+        label: Its key in `Allocation.ports`.
+        static: The port number. None means any port of the node's `dynamic_ports`.
+        network: Which of the node's `networks` it is on.
+    """
 
     label: str
     static: int | None = None
@@ -109,7 +157,15 @@ class Port(Model, frozen=True):
 
 
 class Reschedule(Model, frozen=True):
-    """When failed work runs again: at most `attempts` times (None: always) within `interval`."""
+    """When a failed copy is placed again. Durations are seconds, a `timedelta` or text.
+
+    Attributes:
+        attempts: The most retries within `interval`. None means no limit.
+        interval: The period over which attempts are counted.
+        delay: The wait before the first retry.
+        backoff: How the wait grows: "constant", "exponential" or "fibonacci".
+        max_delay: The longest wait.
+    """
 
     attempts: int | None = None
     interval: DurationField = "24h"
@@ -119,11 +175,26 @@ class Reschedule(Model, frozen=True):
 
 
 class Group(Model, frozen=True):
-    """`count` copies of one piece of work, each of which becomes an allocation on one node.
+    """Identical copies (replicas) within a job. Each runs as an allocation on one node.
 
-    `resources` may also hold `memory_max`, a burst limit that plays no part in fit. `payload` is
-    the caller's own plain data. `prefer` lists node ids. `avoid_swap` insists on a node where
-    nobody swaps, and `dedicated_cpu` is charged in full under every admission policy.
+    Attributes:
+        name: Its name within the job.
+        count: The number of copies.
+        resources: What each copy asks for, in the units of `Node.resources`. An ask below 1 for a
+            device is a fraction of one. It may include `memory_max`, a hard limit that does not
+            affect placement.
+        constraints: Hard rules that apply in addition to the job's.
+        spreads: Spreads that apply in addition to the job's.
+        affinities: Affinities that apply in addition to the job's.
+        ports: The `Port`s that each copy needs.
+        prefer: The ids of nodes that it prefers.
+        max_parallel: How many copies a rolling update or a drain replaces at a time. 0 means all at
+            once.
+        payload: Your own data. It is stored as MessagePack, so it comes back as plain data: a tuple
+            as a list, and a dataclass as a dict.
+        reschedule: A `Reschedule` policy. None means the default for the job's type.
+        dedicated_cpu: Whether its CPU is charged in full under every admission policy.
+        avoid_swap: Whether it runs only on nodes that do not allow swap.
     """
 
     name: str
@@ -144,7 +215,23 @@ class Group(Model, frozen=True):
 class Job(Model, frozen=True):
     """Groups that are submitted, updated and stopped together.
 
-    The pool "all" means every node. A `template`, such as a periodic job, is kept but never run.
+    Attributes:
+        id: A unique name of your choice. Submitting it again updates the job.
+        groups: Its groups, each with a different name.
+        type: "service" runs until it is stopped, and "batch" to completion. "system" and "sysbatch"
+            do the same with one copy on every suitable node.
+        user: Its owner, for fair share and quotas.
+        priority: Its rank among its owner's jobs, highest first. It has no effect between users.
+        gang: Whether all its copies must start together.
+        constraints: `Constraint`s for all its groups.
+        spreads: `Spread`s for all its groups.
+        affinities: `Affinity`s for all its groups.
+        datacenters: The datacenters that it may use. `*` matches any characters.
+        pool: The pool that it runs in. "all" means every node.
+        preemptible: Whether it can be a victim of preemption.
+        expected_runtime: How long its batch work is expected to run, for backfill and start
+            estimates. It is not enforced.
+        template: Whether it is only stored and never run, like the parent of a periodic job.
     """
 
     id: str
@@ -164,10 +251,19 @@ class Job(Model, frozen=True):
 
 
 class Adoption(Model, frozen=True):
-    """Work that already runs on `node`, for `Cluster.adopt`.
+    """Work that is already running, for `Cluster.adopt`.
 
-    With `job` it is copy `index` of `group`, and `resources` defaults to the group's. Without,
-    it belongs to `user`, like a row from `place`. Devices that are not listed are chosen.
+    Attributes:
+        node: The id of the node that it runs on.
+        job: The id of the job of which it is a copy. None makes it a row.
+        group: The name of its group in that job.
+        index: Which copy of that group it is, counted from 0.
+        resources: What it asked for. For a job's copy, None means the group's resources.
+        devices: The numbers of the devices that it uses. Any that are not listed are chosen for it.
+        ports: The ports that it uses, by label.
+        user: Its owner, if it has no job.
+        external_id: Your own id for it, which keeps it from being adopted twice.
+        status: "running", "stopping" or "complete".
     """
 
     node: str

@@ -24,9 +24,12 @@ _Floats = NDArray[np.float64]
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Packing:
-    """Items packed into `bins` bins, where no packing can use fewer than `lower_bound`.
+    """An assignment of items to identical bins.
 
-    `assignment[i]` is item i's bin. Bins are numbered from 0, in the order of their first items.
+    Attributes:
+        bins: The number of bins used.
+        lower_bound: No packing can use fewer bins than this.
+        assignment: Each item's bin. Bins are numbered from 0, in the order of their first items.
     """
 
     bins: int
@@ -65,13 +68,21 @@ def pack(
     time_limit: Duration | None = None,
     seed: int = 0,
 ) -> Packing:
-    """Put `items`, an (n, d) array of sizes, into the fewest bins with the d amounts `capacity`.
+    """Pack items into as few identical bins as the search can (vector bin packing).
 
-    The search ends when it meets its lower bound, has done `budget` times the default amount of
-    work, or reaches `time_limit`. A time limit without a budget searches for all of that time.
-    Without a time limit, the same input, budget and seed give the same packing on every CPU.
+    The search ends when it meets its lower bound, its budget or its time limit. Without a time
+    limit, the same input, budget and seed give the same packing on every CPU.
 
-    Raises `InputError`, naming the amount, for a negative size or an item larger than a bin.
+    Args:
+        items: The sizes of n items in d dimensions, with shape (n, d), or (n,) if d is 1.
+        capacity: The d amounts that each bin holds.
+        budget: How much work to do, as a multiple of the default. None means 1, or no limit if
+            there is a time limit.
+        time_limit: The longest time to search, in seconds or as a duration. None means no limit.
+        seed: The seed of the search's random choices.
+
+    Raises:
+        InputError: A size is negative, or an item is larger than a bin. The error names it.
     """
     seconds = math.inf if time_limit is None else _core.seconds(time_limit, "time_limit")
     if budget is None:

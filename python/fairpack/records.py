@@ -18,9 +18,12 @@ _KINDS = np.array(_core.RECORD_KINDS, dtype=object)
 
 
 class Finished:
-    """Every finished record, as columns: `kind`, `id`, `status`, `job`, `user` and `node`.
+    """The finished records that garbage collection considers, as arrays with an item for each.
 
-    `since` is when each last changed, and `expiry` when the cluster's `Retention` would let it go.
+    Attributes:
+        kind: "job", "evaluation", "deployment", "allocation" or "node".
+        since: The time from which the record's age is counted, in seconds.
+        expiry: The time from which the cluster's `Retention` would let it be deleted.
     """
 
     def __init__(
@@ -37,22 +40,27 @@ class Finished:
 
     @property
     def id(self) -> NDArray[np.object_]:
+        """Each record's id: text for a job or a node, and otherwise a number."""
         return self._labels["id"]
 
     @property
     def status(self) -> NDArray[np.object_]:
+        """Each record's status, such as "complete", "failed" or "stopped"."""
         return self._labels["status"]
 
     @property
     def job(self) -> NDArray[np.object_]:
+        """The id of each record's job, or None if it has none."""
         return self._labels["job"]
 
     @property
     def user(self) -> NDArray[np.object_]:
+        """Each record's owner, or None if it has none."""
         return self._labels["user"]
 
     @property
     def node(self) -> NDArray[np.object_]:
+        """The id of each record's node, or None if it has none."""
         return self._labels["node"]
 
     def __len__(self) -> int:
@@ -67,7 +75,16 @@ Policy = Callable[[Finished], ArrayLike]
 
 
 class Gone(Struct, frozen=True, repr_omit_defaults=True):
-    """One collected record. `taken_by` is the kind and id of the one that took it along."""
+    """One record that garbage collection deleted.
+
+    Attributes:
+        kind: "job", "evaluation", "deployment", "allocation" or "node".
+        id: Its id: text for a job or a node, and otherwise a number.
+        reason: Its status and age, as text. The wording may change between releases.
+        taken_by: The kind and id of the record whose deletion cascaded to it, or None.
+        job: The id of its job, or None if it had none.
+        node: The id of its node, or None if it had none.
+    """
 
     kind: Kind
     id: str | int
@@ -78,14 +95,23 @@ class Gone(Struct, frozen=True, repr_omit_defaults=True):
 
 
 class Kept(Struct, frozen=True):
-    """Why a record is still there. `until` is None if time alone will not release it."""
+    """Why garbage collection has not deleted a record.
+
+    Attributes:
+        reason: The cause, as text. The wording may change between releases.
+        until: The time from which it can be deleted, or None if the passing of time is not enough.
+    """
 
     reason: str
     until: float | None
 
 
 class Collection:
-    """What one pass deleted, or would. Iterating gives each record as a `Gone`."""
+    """What a garbage collection pass deleted, or would. Iterating gives a `Gone` for each record.
+
+    Attributes:
+        forced: Whether the pass ignored the records' ages.
+    """
 
     def __init__(self, columns: Columns, forced: bool) -> None:
         self._columns = columns
@@ -93,26 +119,31 @@ class Collection:
 
     @property
     def jobs(self) -> list[str]:
+        """The ids of the deleted jobs, sorted."""
         return self._ids("job")
 
     @property
     def evaluations(self) -> list[int]:
+        """The ids of the deleted evaluations, sorted."""
         return self._ids("evaluation")
 
     @property
     def deployments(self) -> list[int]:
+        """The ids of the deleted deployments, sorted."""
         return self._ids("deployment")
 
     @property
     def allocations(self) -> list[int]:
+        """The ids of the deleted allocations, sorted."""
         return self._ids("allocation")
 
     @property
     def nodes(self) -> list[str]:
+        """The ids of the deleted nodes, sorted."""
         return self._ids("node")
 
     def by_node(self) -> dict[str, list[int]]:
-        """The allocations, under the node that each was on."""
+        """The ids of the deleted allocations, by the id of the node that each was on."""
         groups: dict[str, list[int]] = {}
         chosen = self._is("allocation")
         for node, id in zip(*(self._columns[name][chosen] for name in ("node", "id")), strict=True):

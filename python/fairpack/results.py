@@ -19,7 +19,16 @@ _ROWS_AT_A_TIME = 512
 
 
 class Eviction(Struct, frozen=True):
-    """For whom an allocation was preempted, and on what ground."""
+    """For whom an allocation was preempted, and on what ground.
+
+    Attributes:
+        job: The id of the claimant's job, for which room was made.
+        user: The owner of that job.
+        ground: "guarantee" if the claimant was within its owner's guarantee, "dru" if the victim's
+            DRU was higher, or "priority" if the same user's job had a higher priority.
+        victim_dru: The preempted allocation's DRU at the time.
+        claimant_dru: The claimant's DRU at the time.
+    """
 
     job: str
     user: str
@@ -29,10 +38,27 @@ class Eviction(Struct, frozen=True):
 
 
 class Allocation(Struct, frozen=True, repr_omit_defaults=True):
-    """One copy of a group, or one row from `place` (which has no `job` or `group`), on a node.
+    """One run of a job's copy, or of a row from `place`, on one node.
 
-    `reason` says why it was placed or, once it has been told to stop, why that was. A pending
-    allocation may start when those in `after` have exited. `devices` are indexes on the node.
+    Attributes:
+        id: Its id, which is never reused.
+        job: Its job's id, or None for a row.
+        group: Its group's name, or None for a row.
+        index: Which copy of the group it is, counted from 0. It is 0 for a row.
+        node: Its node's id.
+        user: Its owner.
+        status: "pending", "running" or "stopping" while it occupies room, and then "complete",
+            "failed" or "lost".
+        reason: Why it was placed or, once it has been told to stop, why it was stopped.
+        resources: What it asked for, by resource.
+        devices: The numbers of its devices on the node.
+        ports: Its port numbers, by label.
+        payload: Its group's payload.
+        after: If it is pending, the ids of the allocations that must exit before it starts.
+        healthy: Whether it has been marked healthy.
+        started_at: When it started or, while it is pending, when it was placed, in seconds.
+        external_id: The id that it was adopted with, or None.
+        eviction: For whom it was preempted, or None if it was not.
     """
 
     id: int
@@ -64,10 +90,11 @@ class Allocations(Sequence[Allocation]):
 
     @property
     def ids(self) -> NDArray[np.int64]:
+        """The allocations' ids, as an array."""
         return self._listing.ids()
 
     def columns(self) -> dict[str, NDArray[Any]]:
-        """The same as arrays, with a column such as `resources.cpu` for each resource."""
+        """The allocations as arrays, with a column such as `resources.cpu` for each resource."""
         return self._listing.columns(decode)
 
     def __len__(self) -> int:
@@ -112,10 +139,14 @@ def _evicted(row: tuple[Any, ...]) -> Allocation:
 
 
 class Plan(Struct, frozen=True):
-    """What to start and what to stop.
+    """The result of a round: what to start and what to stop.
 
-    `waiting` counts the allocations that should run and do not. `due` is when the next round
-    would have something to do even if nothing else happened, or None.
+    Attributes:
+        placed: The new allocations. Start those that are "running". `Cluster.finish` returns a
+            "pending" one when it may start.
+        stopped: The allocations to stop. Report their exits with `Cluster.finish`.
+        waiting: The number of copies that should be running and are not.
+        due: The time at which a round is next needed even if nothing else changes, or None.
     """
 
     placed: Allocations
@@ -136,17 +167,17 @@ class Rows:
 
     @cached_property
     def ids(self) -> NDArray[np.int64]:
-        """Allocation ids; -1 where nothing fits."""
+        """Each row's allocation id, or -1 if it did not fit."""
         return self._rows.ids()
 
     @cached_property
     def nodes(self) -> NDArray[np.object_]:
-        """Node ids; None where nothing fits."""
+        """Each row's node id, or None if it did not fit."""
         return self._rows.nodes()
 
     @cached_property
     def devices(self) -> NDArray[np.object_]:
-        """For each row, a tuple of the indexes of the devices that it was given."""
+        """For each row, a tuple of the numbers of its devices on the node."""
         return self._rows.devices()
 
     def __len__(self) -> int:
@@ -166,10 +197,14 @@ class Rows:
 
 
 class Utilisation(Struct, frozen=True):
-    """One resource over some nodes.
+    """The totals of one resource over some nodes.
 
-    `charged` is what admission counts of `requested`, `used` the latest measured use, and `limit`
-    what would be used if everything rose to its request or its `memory_max`.
+    Attributes:
+        usable: What the nodes have, minus what is reserved.
+        requested: What the work on them asked for.
+        charged: What the admission policy counts of that.
+        used: The latest measured use. It is 0 if none has been reported.
+        limit: What would be used if all work rose to its request or its `memory_max`.
     """
 
     usable: int | float
@@ -180,10 +215,17 @@ class Utilisation(Struct, frozen=True):
 
 
 class UserShare(Struct, frozen=True):
-    """How one user stands in a pool, in plain units.
+    """One user's fair share figures in a pool. Amounts are by resource.
 
-    `protected` is how much running work is safe from other users, and `at_risk` the part of
-    `running` that is not. `dru` is that of the user's last running allocation.
+    Attributes:
+        user: The user's name.
+        weight: The user's relative share of a busy pool.
+        dru: The DRU of the user's last running allocation.
+        running: What the user's running work asked for.
+        guarantee: The amounts up to which the user's work goes first.
+        protected: The amounts up to which running work is safe from preemption by other users.
+        at_risk: The part of `running` that is not protected.
+        quota: The hard cap on what the user runs. It is empty if there is none.
     """
 
     user: str
@@ -197,7 +239,15 @@ class UserShare(Struct, frozen=True):
 
 
 class PoolShares(Struct, frozen=True):
-    """A pool's current prices, and its users in order of name."""
+    """The fair share figures of one pool.
+
+    Attributes:
+        pool: The pool's name.
+        capacity: What is usable in the pool, by resource.
+        prices: For each resource, the factor of at most 1 by which it counts in DRU.
+        users: Each user's figures, in order of name.
+        warnings: Problems with the users' settings, such as guarantees that exceed the capacity.
+    """
 
     pool: str
     capacity: Amounts

@@ -25,17 +25,39 @@ __all__ = [
 
 
 def load_nodes(path: FilePath) -> list[Node]:
-    """The nodes in a file, in its order, ready for `Cluster.add_nodes`."""
+    """Read a file's nodes in order, ready for `Cluster.add_nodes`.
+
+    Args:
+        path: A CSV, JSON, JSON Lines, YAML or TOML file, which may be gzipped.
+
+    Raises:
+        FileError: The file cannot be read, or does not describe nodes.
+    """
     return files.read_nodes(path).items
 
 
 def load_jobs(path: FilePath) -> list[Job]:
-    """The jobs in a file, in its order, ready for `Cluster.submit`."""
+    """Read a file's jobs in order, ready for `Cluster.submit`.
+
+    Args:
+        path: A CSV, JSON, JSON Lines, YAML or TOML file, which may be gzipped.
+
+    Raises:
+        FileError: The file cannot be read, or does not describe jobs.
+    """
     return files.read_jobs(path).items
 
 
 def parse_jobs(content: str | bytes, name: str = "<jobs>") -> list[Job]:
-    """As `load_jobs`, for a file's content, such as a request's body. Errors call it `name`."""
+    """Read jobs as `load_jobs` does, from text or bytes such as a request's body.
+
+    Args:
+        content: What a jobs file would hold.
+        name: What errors call the input. A known extension, such as ".csv", sets the format.
+
+    Raises:
+        FileError: The content does not describe jobs.
+    """
     if not isinstance(content, str | bytes):
         raise InputError(f"must be text or bytes, not {type(content).__name__}", "content")
     if len(content) > MAX_BYTES:
@@ -48,10 +70,26 @@ def parse_jobs(content: str | bytes, name: str = "<jobs>") -> list[Job]:
 
 
 def load_config(path: FilePath) -> Config:
-    """The settings in a TOML, YAML or JSON file."""
+    """Read a settings file.
+
+    Args:
+        path: A TOML, YAML or JSON file.
+
+    Raises:
+        FileError: The file cannot be read, or does not describe settings.
+    """
     return files.read_config(path).items[0]
 
 
 def load_trace(path: FilePath) -> Trace:
-    """A log of jobs, for `fairpack.sim.replay`. Rows that cannot be used are counted, not fatal."""
+    """Read a log of jobs, for `fairpack.sim.replay`.
+
+    Lines that cannot be used are left out with a warning, and counted in the trace's `skipped`.
+
+    Args:
+        path: A Standard Workload Format (SWF) or CSV file, which may be gzipped.
+
+    Raises:
+        FileError: The file cannot be read, or has no job that can be used.
+    """
     return read_trace(path)

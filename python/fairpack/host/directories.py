@@ -28,7 +28,14 @@ Reason = Literal["disk", "inodes", "count", "record", "explicit"]
 
 
 class Removal(Model, frozen=True):
-    """An allocation's directory that was removed or, with an `error`, that could not be."""
+    """The removal of one allocation's directory, or a failed attempt at it.
+
+    Attributes:
+        id: The allocation's id.
+        reason: The limit that was passed ("disk", "inodes" or "count"), "record" after `forget`, or
+            "explicit" after `collect`.
+        error: Why the directory could not be removed, or None if it was.
+    """
 
     id: int
     reason: Reason
@@ -36,12 +43,22 @@ class Removal(Model, frozen=True):
 
 
 class Directories:
-    """Gives each allocation a directory under `root`, and removes those of finished ones.
+    """Gives each allocation a directory, and garbage collects those of finished allocations.
 
-    A pass removes the earliest finished until the filesystem is at most `max_disk_percent` and
-    `max_inode_percent` full and there are at most `max_count` directories, live ones included.
-    It spares those that finished less than `min_age` ago. Nothing happens between calls. Calls
-    skip ids that have no directory here, and may come from any thread.
+    A pass removes finished directories, earliest first, until every limit is met. Nothing happens
+    between calls. Calls skip ids that have no directory here, and may come from any thread.
+
+    Args:
+        root: The folder that holds the directories. It is created if it is missing.
+        max_disk_percent: The limit on the space used on the whole filesystem, as `df` counts it.
+        max_inode_percent: The limit on the inodes used on the whole filesystem.
+        max_count: The limit on the number of directories, including live ones.
+        min_age: A pass keeps directories that finished less than this long ago.
+        interval: How long after the last pass `tick` runs another.
+        max_parallel: The most directories that are removed at once.
+
+    Raises:
+        HostError: The root cannot be used, or the system is not a Unix.
     """
 
     def __init__(
@@ -71,21 +88,33 @@ class Directories:
             self._markers = MarkerFiles(self._root / ".fairpack")
 
     def path(self, id: int) -> Path:
-        """Where the allocation's directory is, or would be."""
+        """Where an allocation's directory is, or would be.
+
+        Args:
+            id: The allocation's id.
+        """
         return self._root / str(checks.whole_number(id, "id"))
 
     def live(self) -> list[int]:
-        """The allocations that were created and have not finished, even before a restart."""
+        """The ids of the directories that have not finished, including those before a restart."""
         with self._lock:
             return sorted(id for id, entry in self._markers.entries.items() if not entry.sequence)
 
     def finished(self) -> list[int]:
-        """The finished allocations that still have a directory, the next to go first."""
+        """The ids of the finished directories that remain, in the order of removal."""
         with self._lock:
             return [entry.id for entry in self._markers.finished()]
 
     def create(self, id: int, *, now: float | None = None) -> Path:
-        """Runs a pass, and makes the allocation's directory. One that is there is live again."""
+        """Run a pass, create an allocation's directory and return its path.
+
+        Args:
+            id: The allocation's id. If it has a directory already, that becomes live again.
+            now: The current time in seconds. The default is the wall clock.
+
+        Raises:
+            HostError: The directory cannot be created, or something else is at its path.
+        """
         id = checks.whole_number(id, "id")
         now = _time(now)
         path = self.path(id)
@@ -107,7 +136,13 @@ class Directories:
         return path
 
     def finish(self, ids: Ids, *, now: float | None = None) -> list[Removal]:
-        """Notes that these allocations have exited, in this order, and runs a pass."""
+        """Record that allocations have exited, run a pass and return what it removed.
+
+        Args:
+            ids: One allocation id or many, in the order that they exited. If none of them is live,
+                there is no pass.
+            now: The current time in seconds. The default is the wall clock.
+        """
         wanted = _ids(ids)
         now = _time(now)
         with self._lock:
@@ -118,9 +153,11 @@ class Directories:
             return self._pass(now) if ended else []
 
     def forget(self, ids: Ids) -> list[Removal]:
-        """These allocations' records are gone: removes their directories, whatever the limits.
+        """Remove the directories of allocations whose records are deleted, whatever the limits.
 
-        One that is still live goes when it finishes.
+        Args:
+            ids: One allocation id or many. A directory that is still live is removed when it
+                finishes.
         """
         wanted = _ids(ids)
         with self._lock:
@@ -129,14 +166,22 @@ class Directories:
             return self._remove([e for e in self._markers.finished() if e.id in wanted], "record")
 
     def collect(self, ids: Ids | None = None) -> list[Removal]:
-        """Removes these finished allocations' directories, or all, whatever the limits."""
+        """Remove finished directories, whatever the limits.
+
+        Args:
+            ids: One allocation id or many. None means all that have finished.
+        """
         wanted = None if ids is None else _ids(ids)
         with self._lock:
             chosen = [e for e in self._markers.finished() if wanted is None or e.id in wanted]
             return self._remove(chosen, "explicit")
 
     def tick(self, *, now: float | None = None) -> list[Removal]:
-        """Runs a pass if `interval` has gone by since the last. Call it as often as you like."""
+        """Run a pass if `interval` has gone by since the last one, and return what it removed.
+
+        Args:
+            now: The current time in seconds. The default is the wall clock.
+        """
         now = _time(now)
         with self._lock:
             if self._last_pass is not None and 0 <= now - self._last_pass < self._interval:

@@ -19,10 +19,16 @@ _DEFAULT_SWAPPINESS = "60"
 
 
 def write_limits(resources: Resources, cgroup: CgroupPaths, *, limit_swap: bool = True) -> None:
-    """Holds an existing cgroup to `resources`. If a write fails, the earlier ones are undone.
+    """Write an ask's limits to an existing cgroup. If a write fails, the earlier ones are undone.
 
-    On v1, where controllers are mounted apart, `cgroup` is a list of the memory and cpu folders.
-    A kernel without swap accounting is an error unless `limit_swap` is false.
+    Args:
+        resources: The ask. Only `cpu`, `memory`, `memory_max` and `swap` count.
+        cgroup: The cgroup's folder. On cgroup v1, where controllers are mounted apart, a list of
+            the memory and cpu folders.
+        limit_swap: Whether to limit swap too. It must be false on a kernel without swap accounting.
+
+    Raises:
+        HostError: The cgroup lacks a controller, or refuses a write.
     """
     group = Cgroup(cgroup)
     if not group.exists():

@@ -32,11 +32,18 @@ def fingerprint(
     installed_plugins: bool = True,
     **overrides: Any,
 ) -> Node:
-    """This machine within the limits of this process's cgroups, under its host name or `id`.
+    """Describe this machine as a node, within the limits of this process's cgroups.
 
-    `overrides` are fields of `Node` and have the last word; `resources` and `attributes` are
-    overridden key by key. `disk` is the free space at `disk_path`. /proc, /sys and /etc are read
-    under `root`. A plugin that fails adds nothing and gives a `FairpackWarning`.
+    Args:
+        id: The node's id. None means the host name.
+        disk_path: A path on the filesystem whose free space becomes `disk`.
+        root: The folder under which /proc, /sys and /etc are read.
+        plugins: Functions that are given the node so far, and return `resources`, `attributes` and
+            `devices` to add in a mapping, or None. One that fails adds nothing, and gives a
+            `FairpackWarning`.
+        installed_plugins: Whether to also run the plugins that installed packages register.
+        **overrides: Fields of `Node`, which override all that is detected. Mappings such as
+            `resources` are overridden key by key.
     """
     hostname = platform.node() or "localhost"
     overrides["id"] = hostname if id is None else id

@@ -31,15 +31,21 @@ _LONGEST_WAIT_SECONDS = 3600
 
 
 class Meter:
-    """Measures without waiting: CPU is the mean since the previous `read`."""
+    """Measures resource use without waiting. CPU is the mean since the previous `read`."""
 
     def __init__(self) -> None:
         self._previous: dict[int, tuple[float, Counters]] = {}
 
     def read(self, sources: Mapping[int, Source]) -> Report:
-        """Allocation ids and their use, for `cluster.report_usage(*meter.read(sources))`.
+        """Measure allocations, as in `cluster.report_usage(*meter.read(sources))`.
 
-        Work that has exited is left out, and so is work that is seen for the first time.
+        Args:
+            sources: For each allocation id, a cgroup's folder (a list of them on cgroup v1), a
+                process id, or an object with a `pid`. A process counts with its descendants.
+
+        Returns:
+            An array of ids, and an array for each of `cpu`, `memory` and `swap`. Work that has
+            exited is left out, and so is work that is read for the first time.
         """
         processes = cache(ProcessTable)
         latest = {}
@@ -81,10 +87,19 @@ def usage(source: Source, interval: Duration = ...) -> dict[str, int]: ...
 def usage(
     source: Mapping[int, Source] | Source, interval: Duration = 0.25
 ) -> Report | dict[str, int]:
-    """The `cpu`, `memory` and `swap` that a cgroup or a process tree uses, watched for `interval`.
+    """Measure the use of a cgroup or a process tree, waiting while its CPU time adds up.
 
-    A source is a cgroup's folder (a list of them on v1), a process id, or anything with a `pid`.
-    Given a mapping from allocation ids to sources, it waits once and answers like `Meter.read`.
+    Args:
+        source: A cgroup's folder (a list of them on cgroup v1), a process id, or an object with a
+            `pid`. A mapping from allocation ids to sources measures them all in one wait.
+        interval: How long to measure, in seconds or as a duration of at most an hour.
+
+    Returns:
+        `cpu` in thousandths of a core, and `memory` and `swap` in MiB. For a mapping, the ids and
+        arrays that `Meter.read` returns.
+
+    Raises:
+        NotFoundError: A single source does not exist.
     """
     seconds = parse_seconds(interval, "interval")
     if not 0 < seconds <= _LONGEST_WAIT_SECONDS:

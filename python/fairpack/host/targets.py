@@ -16,10 +16,17 @@ _LEAST_DOCKER_MEMORY = 6 * MIB
 
 
 def limits(resources: Resources, target: Target) -> dict[str, Any]:
-    """The settings that hold work to its `cpu`, `memory`, `memory_max` and `swap` on `target`.
+    """Convert an ask into the resource limits of a container runtime or a cgroup.
 
-    Other resources are ignored. CPU or memory that is not asked for is not limited. Swap that
-    is not asked for is forbidden, which on "docker", "oci" and "cgroup1" takes a memory limit.
+    CPU or memory that is not asked for is not limited. Swap that is not asked for is forbidden,
+    which on "docker", "oci" and "cgroup1" needs a memory limit.
+
+    Args:
+        resources: The ask. Only `cpu`, `memory`, `memory_max` and `swap` count.
+        target: "docker", "oci", "lxc", "cgroup1", "cgroup2" or "systemd".
+
+    Returns:
+        The settings, with the target's own names and units.
     """
     if not isinstance(target, str) or target not in _TARGETS:
         raise InputError(f"must be one of {', '.join(_TARGETS)}, not {target!r}", "target")

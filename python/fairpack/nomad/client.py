@@ -34,7 +34,15 @@ _NO_QUERY: Query = {}
 
 
 class NomadError(FairpackError):
-    """Nomad could not be reached, or refused. `status` is the HTTP status, if there was one."""
+    """Nomad could not be reached, or refused a request.
+
+    Args:
+        message: What failed.
+        status: The HTTP status, if there was a response.
+
+    Attributes:
+        status: The HTTP status, or None if there was none.
+    """
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)

@@ -38,13 +38,21 @@ def load_job(
     mhz_per_core: float | None = None,
     keep_mhz: bool = False,
 ) -> Job:
-    """Reads a Nomad job file, in HCL or API JSON. Each group's `resources` is its summed ask.
+    """Read a Nomad job file. Each group's `resources` is the sum of what its tasks ask for.
 
-    `variables` override `var_files`, which override `NOMAD_VAR_*` in the environment. CPU stays
-    in MHz unless `mhz_per_core` converts it to thousandths of a core. With `keep_mhz`, that figure
-    only turns `cores` into MHz, as an imported cluster needs.
+    Anything that affects placement and is left out gives a `FairpackWarning`.
 
-    Raises `FileError`, and gives a `FairpackWarning` for what bears on placement but is left out.
+    Args:
+        path: A job file in HCL, or in the JSON of Nomad's API.
+        variables: Values of the file's HCL variables, by name. They override `var_files`.
+        var_files: One file of variables or many. They override `NOMAD_VAR_*` in the environment.
+        mhz_per_core: The MHz of one core, to convert CPU to thousandths of a core. With None, CPU
+            stays in MHz.
+        keep_mhz: Whether CPU stays in MHz, as an imported cluster needs. `mhz_per_core` then only
+            converts `cores` to MHz.
+
+    Raises:
+        FileError: A file cannot be read, or is not valid.
     """
     name = os.fspath(path)
     text = read_text(name, MAX_FILE_BYTES)

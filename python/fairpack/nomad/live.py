@@ -21,12 +21,19 @@ def load_cluster(
     config: Config | None = None,
     timeout: Duration = 30,
 ) -> Cluster:
-    """Reads a Nomad cluster's nodes, jobs and allocations, with GET requests alone.
+    """Import a Nomad cluster's nodes, jobs and allocations, with GET requests alone.
 
-    `url` and `token` default to `NOMAD_ADDR` and `NOMAD_TOKEN`, and `config` to Nomad's scheduling
-    algorithm. `timeout` applies to each request. CPU stays in MHz.
+    CPU stays in MHz. Anything that affects placement and is left out gives a `FairpackWarning`.
 
-    Raises `NomadError`, and gives a `FairpackWarning` for what bears on placement but is left out.
+    Args:
+        url: The address of Nomad's HTTP API. None means `NOMAD_ADDR`, or else the local agent.
+        token: An ACL token. None means `NOMAD_TOKEN`.
+        config: The new cluster's settings. None takes the strategy from Nomad's scheduler
+            algorithm.
+        timeout: The time allowed for each request, in seconds or as a duration.
+
+    Raises:
+        NomadError: Nomad cannot be reached, or refuses a request.
     """
     seconds = parse_seconds(timeout, "timeout")
     if not 0 < seconds <= 86_400:

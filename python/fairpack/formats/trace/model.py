@@ -11,11 +11,25 @@ MAX_SECONDS = 1e11
 
 
 class TraceJob(Struct, frozen=True, repr_omit_defaults=True, gc=False):
-    """`count` copies that start together and run for `runtime` seconds.
+    """One job of a trace.
 
-    `resources` is for one copy, as plain numbers. A `divisible` copy that is wider than any node
-    is split by cores. `used` is the part of each request that the job really used. Jobs that name
-    the same `service` stand at most `max_per_node` to a node, unless that is 0.
+    Attributes:
+        id: Its name in the results.
+        submit: When it was submitted, in seconds.
+        runtime: How long it runs, in seconds.
+        resources: What each copy asks for, as numbers.
+        user: Its owner.
+        count: The number of copies, which start together.
+        divisible: Whether a copy that needs more cores than any node has may be split by cores.
+        expected_runtime: How long it is expected to run, in seconds, for backfill. None means
+            unknown.
+        used: For each resource, the fraction of the request that it really used.
+        priority: Its rank among its owner's jobs, highest first.
+        preemptible: Whether it can be a victim of preemption.
+        pool: The pool that it runs in.
+        constraints: Hard rules that its nodes must satisfy.
+        service: A name shared by the jobs that `max_per_node` counts.
+        max_per_node: The most jobs of that `service` on one node. 0 means no limit.
     """
 
     id: str
@@ -36,7 +50,13 @@ class TraceJob(Struct, frozen=True, repr_omit_defaults=True, gc=False):
 
 
 class Skipped(Struct):
-    """How many rows were left out for one reason, and the first of them."""
+    """The lines of a trace that were left out for one reason.
+
+    Attributes:
+        reason: Why they could not be used.
+        count: How many there were.
+        first: Where the first of them is.
+    """
 
     reason: str
     count: int
@@ -47,7 +67,14 @@ class Skipped(Struct):
 
 
 class Trace(Struct, frozen=True):
-    """`nodes` is the machine that the log says it ran on, and is empty if it does not say."""
+    """A log of jobs to replay.
+
+    Attributes:
+        jobs: The jobs, in any order.
+        name: What reports call it.
+        nodes: The nodes that the log says it ran on, if any.
+        skipped: The lines that could not be used, counted by reason.
+    """
 
     jobs: Sequence[TraceJob]
     name: str = "trace"

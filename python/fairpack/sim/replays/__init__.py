@@ -19,7 +19,13 @@ from fairpack.sim.replays.timeline import Timeline, timeline
 
 
 class Replay:
-    """What would have happened. `name` is what a report calls it, and may be changed."""
+    """The result of replaying a trace.
+
+    Attributes:
+        name: What a report calls this run. You may change it.
+        trace: The name of the trace.
+        summary: The figures for the whole run, such as waits and utilisation.
+    """
 
     def __init__(self, name: str, trace: Trace, simulator: Simulator) -> None:
         self.name = name
@@ -33,16 +39,26 @@ class Replay:
 
     @cached_property
     def timeline(self) -> Timeline:
+        """Utilisation, waiting jobs, shares and prices over time."""
         return timeline(self._history, self._samples)
 
     @cached_property
     def jobs(self) -> Columns:
-        """Arrays in order of submission. `start` is the first start; what never came is NaN."""
+        """Arrays with an item for each job, in order of submission.
+
+        They are "id", "user", "submit", "start" (the first), "finish", "runtime", "wait",
+        "slowdown", "preemptions", "restarts", "lost" (the run time that was repeated), and one such
+        as "resources.cpu" for each resource. Times are in seconds, or NaN if they never came.
+        """
         return self._history.job_columns()
 
     @cached_property
     def allocations(self) -> Columns:
-        """Arrays of who held what, where and when. "job" is a row of `jobs`."""
+        """Arrays with an item for each allocation that started.
+
+        They are "job" (an index into `jobs`), "node", "start", "end", "outcome", and one such as
+        "resources.cpu" for each resource.
+        """
         return self._history.allocation_columns()
 
     def __repr__(self) -> str:
@@ -72,12 +88,28 @@ def replay(
     name: str | None = None,
     progress: Callable[[int], object] | None = None,
 ) -> Replay:
-    """Runs a trace (or a file, or "synthetic:5000") on nodes (or a file, or "250x8").
+    """Run a trace through the scheduler on a simulated clock.
 
-    `policy` is "fcfs", or any of "fair", "backfill" and "preempt" joined by "+"; without it,
-    `config` holds as it is. `load` speeds up arrivals. Each node fails every `mtbf` on average,
-    and is down for `repair`. Interrupted work starts over, or from its last `checkpoint`.
-    `progress` hears how many jobs have finished since it last heard.
+    Durations are seconds, a `timedelta`, or text such as "1h30m".
+
+    Args:
+        trace: A `Trace`, its jobs, a file, or "synthetic:5000" for that many generated jobs.
+        nodes: Nodes, a nodes file, "250x8" or "250x8x32GiB" for a count, cores and memory, or
+            "synthetic:250". None means the trace's own nodes or, if it has none, enough for its
+            peak demand.
+        config: The cluster's settings. None means `Config()`.
+        policy: "fcfs" (first come, first served), or any of "fair", "backfill" and "preempt" joined
+            by "+". None leaves `config` as it is.
+        load: How many times as fast as in the trace the jobs arrive.
+        start_delay: How long a job occupies its room before it begins to work.
+        stop_delay: How long a job occupies its room after it is told to stop.
+        mtbf: Each node's mean time between failures. None means that nodes never fail.
+        repair: How long a failed node stays down.
+        checkpoint: The time between checkpoints, from which interrupted work resumes. With None, it
+            starts over.
+        seed: The seed for node failures and generated jobs.
+        name: What a report calls this run. None means the policy, or else "default".
+        progress: Called with the number of jobs that have finished since its last call.
     """
     settings = {
         "config": config,

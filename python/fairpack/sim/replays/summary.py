@@ -11,6 +11,16 @@ _FRAGMENTATION_ASKS = 32
 
 
 class Percentiles(Struct, frozen=True):
+    """The distribution of a figure over some jobs.
+
+    Attributes:
+        mean: The arithmetic mean.
+        p50: The median.
+        p90: The 90th percentile.
+        p99: The 99th percentile.
+        max: The largest value.
+    """
+
     mean: float
     p50: float
     p90: float
@@ -19,7 +29,17 @@ class Percentiles(Struct, frozen=True):
 
 
 class Cohort(Struct, frozen=True):
-    """Some of the jobs that finished. `work` is their part of all work done, from 0 to 1."""
+    """The figures for some of the jobs that finished in a replay.
+
+    Attributes:
+        jobs: The number of these jobs.
+        users: The number of users who own them.
+        work: Their fraction of all work done, from 0 to 1.
+        wait: The seconds between a job's submission and its end in which it was not working.
+        slowdown: The time from submission to end, divided by the run time. Run times under 10
+            seconds count as 10, and the result is at least 1 (bounded slowdown).
+        preemptions: How many times these jobs were preempted.
+    """
 
     jobs: int
     users: int
@@ -30,11 +50,28 @@ class Cohort(Struct, frozen=True):
 
 
 class Summary(Struct, frozen=True):
-    """Times are seconds. Work is a job's dominant share of the fleet times its run time.
+    """The figures for a whole replay. Work is a job's dominant share times its run time.
 
-    `work_lost` is work that had to be done again, as a part of all that was done. `heavy` are the
-    fewest users who account for half of the work, and `light` the rest. A cohort with no jobs is
-    None. `overloaded` is the part of node time in which use was past capacity.
+    Attributes:
+        nodes: The number of nodes.
+        jobs: The number of jobs that were submitted.
+        finished: How many of them finished.
+        never_fit: How many of them no node or quota could ever accept.
+        skipped: The lines of the trace that could not be used, counted by reason.
+        duration: The seconds from the first submission to the last exit.
+        utilisation: For each resource, the mean fraction of capacity that running work requested.
+        fragmentation: For each resource, the mean fraction of capacity that was free on partly used
+            nodes where a typical request would not fit.
+        preemptions: How many times a job was preempted.
+        node_failures: How many times a node failed.
+        restarts: How many times a job was interrupted by a node's failure.
+        work_lost: The work that had to be done again, as a fraction of all work done.
+        overloaded: The fraction of node time in which recorded use exceeded capacity.
+        all: The figures for all jobs that finished, or None if none did.
+        light: The same for the users who are not heavy, or None if they finished no job.
+        heavy: The same for the fewest users who account for half of the work, or None.
+        by_size: The same by a job's total cores: "1 core", "2-4 cores", "5-16 cores" and so on.
+        by_user: The same for each user, most work first.
     """
 
     nodes: int

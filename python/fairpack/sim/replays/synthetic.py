@@ -19,7 +19,12 @@ _MEAN_BURST = 4
 
 
 def synthetic_nodes(count: int, *, seed: int = 0) -> list[Node]:
-    """Nodes of 16 to 64 cores with 4 or 8 GiB a core, in racks of 20 of one kind."""
+    """Generate nodes of 16 to 64 cores with 4 or 8 GiB a core, in racks of 20 of one kind.
+
+    Args:
+        count: The number of nodes.
+        seed: The seed for the choice of each rack's kind.
+    """
     _check_count(count, MAX_NODES, "count")
     rng = np.random.default_rng(checked_seed(seed))
     kinds = rng.integers(len(_NODE_KINDS), size=count // _NODES_PER_RACK + 1)
@@ -39,10 +44,17 @@ def synthetic_trace(
     load: float = 0.9,
     seed: int = 0,
 ) -> Trace:
-    """Batch jobs that, on average, ask for `load` of the nodes' cores.
+    """Generate a trace of batch jobs.
 
-    A few users send most of them, in bursts. Widths are powers of two, run times log-normal
-    around 20 minutes, and users expect up to four times the true run time.
+    A few users submit most of them, in bursts. Core counts are powers of two, run times are
+    log-normal around 20 minutes, and users expect up to four times the true run time.
+
+    Args:
+        jobs: The number of jobs.
+        nodes: The nodes to size the jobs for. None generates some, more for a longer trace.
+        users: The number of users from whom the jobs' owners are drawn.
+        load: The fraction of the nodes' cores that the jobs ask for, on average.
+        seed: The seed for all random choices.
     """
     _check_count(jobs, MAX_JOBS, "jobs")
     _check_count(users, MAX_JOBS, "users")

@@ -14,10 +14,15 @@ MAX_NODE_ROWS = 64
 
 
 class Timeline(Struct, frozen=True):
-    """Each series has a value for each step, and `times` holds the steps' middles.
+    """A replay's figures over time. Each series has a value for each of its equal steps.
 
-    `shares` and `guarantees` are dominant shares of the whole fleet, by user, heaviest first.
-    `prices` is by resource, or by "pool/resource" outside the default pool.
+    Attributes:
+        times: The middle of each step, in seconds.
+        utilisation: For each resource, the fraction of capacity that running work requested.
+        waiting: The mean number of waiting jobs, leaving out those that never finish.
+        shares: For each user, heaviest first, the dominant share of the whole fleet.
+        guarantees: Each user's guarantee, as one dominant share for the whole replay.
+        prices: The fair share prices by resource, or by "pool/resource" outside the default pool.
     """
 
     times: list[float]

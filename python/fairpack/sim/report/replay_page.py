@@ -23,7 +23,12 @@ _WAIT_TICKS = (1, 60, 3600, 86_400, 30 * 86_400)
 
 
 def write_report(path: FilePath, replays: Replay | Iterable[Replay]) -> None:
-    """Writes one page of HTML that works offline."""
+    """Write a report of replays, as one HTML page that works offline.
+
+    Args:
+        path: The file to write.
+        replays: One result of `replay`, or several to show side by side.
+    """
     runs = list(replays) if isinstance(replays, Iterable) else [replays]
     if not runs or not all(isinstance(run, Replay) for run in runs):
         raise InputError("must be one or more results of replay", "replays")

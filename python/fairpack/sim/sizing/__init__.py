@@ -29,7 +29,15 @@ _DEFAULT_BUDGET = 1_500_000
 
 
 class Purchase(Struct, frozen=True):
-    """`count` nodes of one type at `price` each, and how many have each choice of its labels."""
+    """The new nodes of one type.
+
+    Attributes:
+        type: The id of the type's node.
+        count: How many to buy.
+        price: The cost of one.
+        places: For each label that lists choices, such as "datacenter" or "meta.rack", the number
+            of nodes with each value.
+    """
 
     type: str
     count: int
@@ -38,10 +46,16 @@ class Purchase(Struct, frozen=True):
 
 
 class Fleet(Struct, frozen=True):
-    """The `nodes` to add, on which the scheduler really placed the jobs.
+    """The answer from sizing: new nodes on which the scheduler has placed the jobs.
 
-    No fleet that does as much can cost less than `lower_bound`. `unplaced` is work that no number
-    of these types would place, and `hurt` the losses that no number of them would make up for.
+    Attributes:
+        purchases: What to buy of each type.
+        cost: The total price of the new nodes.
+        lower_bound: No fleet that meets the same requirements can cost less than this.
+        unplaced: The work that no number of these types could run. The fleet is sized for the rest.
+        hurt: The losses that no number of these types could survive.
+        utilisation: The totals of the whole cluster with the work placed, by resource.
+        nodes: The new nodes, ready for `Cluster.add_nodes`.
     """
 
     purchases: list[Purchase]
@@ -54,7 +68,7 @@ class Fleet(Struct, frozen=True):
 
     @property
     def counts(self) -> dict[str, int]:
-        """New nodes by type."""
+        """The number of new nodes of each type."""
         counts: Counter[str] = Counter()
         for purchase in self.purchases:
             counts[purchase.type] += purchase.count
@@ -62,6 +76,7 @@ class Fleet(Struct, frozen=True):
 
     @property
     def ok(self) -> bool:
+        """Whether `unplaced` and `hurt` are both empty."""
         return not self.unplaced and not self.hurt
 
     def __repr__(self) -> str:
@@ -78,11 +93,16 @@ def size(
     survive: str | None = None,
     budget: float = 1,
 ) -> Fleet:
-    """A cheap set of nodes on which the scheduler places all of `jobs`.
+    """Find a cheap set of new nodes on which the scheduler places all the jobs.
 
-    `cluster` gives the settings, and any nodes and work that are there already; it is left as it
-    was. With `survive`, such as "meta.rack", the loss of any one value must strand nothing.
-    `budget` scales the effort spent on making the first answer cheaper.
+    Args:
+        jobs: One job or many.
+        node_types: One type or many, which may be bought in any number.
+        cluster: The settings, and the nodes and work that exist already. It is left as it was. None
+            means an empty cluster with the default settings.
+        survive: A property, such as "meta.rack". Losing the nodes with any one of its values must
+            strand nothing.
+        budget: The effort spent on making the first answer cheaper, as a multiple of the default.
     """
     if cluster is not None and not isinstance(cluster, Cluster):
         raise InputError(f"must be a fairpack.Cluster, not {type(cluster).__name__}", "cluster")

@@ -17,10 +17,13 @@ _LABELS = ("meta", "attributes")
 
 
 class NodeType(Model, frozen=True):
-    """Machines like `node`, whose id names the type, at `price` each.
+    """A kind of machine that sizing may buy.
 
-    Its datacenter, and any value in its `meta` or `attributes`, may list choices: "a|b|c", or
-    "r1..r8". Several lists go in step, the shorter ones repeating, so a rack stays in one zone.
+    Attributes:
+        node: What each machine is like. Its id names the type. Its datacenter, and any value in its
+            `meta` or `attributes`, may list choices: "a|b|c", or "r1..r8". Several lists go in
+            step, the shorter ones repeating, so that a rack stays in one zone.
+        price: The cost of one machine, in any unit that all types share.
     """
 
     node: Node
@@ -28,7 +31,14 @@ class NodeType(Model, frozen=True):
 
 
 def load_node_types(path: FilePath) -> list[NodeType]:
-    """The types in a nodes file that has a `price` for each. With none at all, each costs 1."""
+    """Read node types, for `size`.
+
+    Args:
+        path: A nodes file with a `price` for each node. If it has no prices, each type costs 1.
+
+    Raises:
+        FileError: The file cannot be read, or does not describe node types.
+    """
     return priced(files.read_nodes(path, extras=["price"]))
 
 

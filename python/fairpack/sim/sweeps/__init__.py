@@ -25,7 +25,14 @@ MAX_RUNS = 100_000
 
 
 class Run(Struct, frozen=True):
-    """One point of a sweep, with either its `summary` or the `error` that stopped it."""
+    """One replay of a sweep.
+
+    Attributes:
+        settings: Its value for each key of the grid.
+        seed: The seed that it ran with.
+        summary: Its figures, or None if it failed.
+        error: Why it failed, or None if it did not.
+    """
 
     settings: dict[str, Any]
     seed: int
@@ -46,14 +53,24 @@ def sweep(
     progress: Callable[[int], object] | None = None,
     **fixed: Any,
 ) -> list[Run]:
-    """Replays every combination of the grid's values with every seed, and lists them in order.
+    """Replay a trace under every combination of some settings, once with each seed.
 
-    A key of `grid` is an argument of `replay`, such as "policy" or "nodes", or a path in the
-    config, such as "preemption.margin". `fixed` are arguments of `replay` for all runs.
+    Args:
+        trace: The jobs, in any form that `replay` takes.
+        grid: The values to try for each setting. A key is an argument of `replay`, such as "policy"
+            or "nodes", or a path in the config, such as "preemption.margin".
+        nodes: The nodes, in any form that `replay` takes, unless the grid has "nodes".
+        config: The settings that the grid's values change. None means `Config()`.
+        seeds: The seeds to run each combination with.
+        workers: The number of local processes. None means one for each core.
+        scheduler: The address of a Dask scheduler, to run there instead of locally.
+        journal: A file to which each result is added. Runs that it already has are not repeated.
+        progress: Called with the number of runs that have ended since its last call.
+        **fixed: Arguments of `replay` for all runs.
 
-    Runs go to `workers` local processes (by default one a core), or to the Dask cluster at
-    `scheduler`. Each result is added to the file `journal`, and those already there are not run
-    again. `progress` hears how many runs have ended since it last heard.
+    Returns:
+        The runs in the order of the grid. One that fails has an `error`, and does not stop the
+        rest.
     """
     if workers is not None and not (isinstance(workers, int) and workers > 0):
         raise InputError(f"must be a whole number, 1 or more, not {workers!r}", "workers")

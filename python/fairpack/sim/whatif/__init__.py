@@ -22,9 +22,15 @@ _NOT_WANTED = ("job stopped", "scaled down")
 
 
 class Move(Struct, frozen=True, gc=False):
-    """One copy's way from the node `source` to the node `target`; either may be None.
+    """Where one copy or row ran before a change, and where it runs after it.
 
-    For a row from `place`, `job` and `group` are None and `index` is the allocation's id.
+    Attributes:
+        job: Its job's id, or None for a row.
+        group: Its group's name, or None for a row.
+        index: Which copy of the group it is. For a row, the id of its old allocation.
+        source: The id of its old node, or None if it was not running.
+        target: The id of its new node, or None if it is not meant to come back.
+        reason: Why it left its old node or, if it had none, why it was placed.
     """
 
     job: str | None
@@ -36,9 +42,14 @@ class Move(Struct, frozen=True, gc=False):
 
 
 class Loss(Struct, frozen=True):
-    """What follows from losing the nodes that have one `value` of a property.
+    """The result of losing all the nodes that have one value of a property.
 
-    `placed` counts the placements that the loss brings about.
+    Attributes:
+        value: The property's value, such as a rack's name.
+        nodes: The number of nodes that are lost.
+        placed: The number of placements that follow from the loss.
+        stranded: The work that is left with no node to run on.
+        after: The utilisation of the remaining nodes, by resource.
     """
 
     value: str
@@ -51,8 +62,16 @@ class Loss(Struct, frozen=True):
 class Outcome(Struct, frozen=True):
     """The answer to a what-if question.
 
-    `stopped` is work that is not meant to come back, such as a lost node's system jobs. The
-    counts of waiting copies include work that the change had nothing to do with.
+    Attributes:
+        moved: The copies and rows that were placed again.
+        started: The copies that were not running before.
+        stopped: The copies that are not meant to come back, such as a lost node's system jobs.
+        stranded: The work that the change leaves with no node to run on, most copies first.
+        waiting_before: The number of copies that were waiting before the change.
+        waiting_after: The number that wait after it, whatever the cause.
+        before: The utilisation before the change, by resource.
+        after: The utilisation after it, without the nodes that were lost or drained.
+        losses: The result for each value that `lose_any` tried.
     """
 
     moved: list[Move]
@@ -72,6 +91,7 @@ class Outcome(Struct, frozen=True):
 
     @property
     def ok(self) -> bool:
+        """Whether neither the change nor any of `losses` strands work."""
         return not self.stranded and not self.hurt
 
     def __repr__(self) -> str:
@@ -93,11 +113,18 @@ def what_if(
     stop: str | Iterable[str] = (),
     lose_any: str | None = None,
 ) -> Outcome:
-    """What would follow if all these changes came at once? The cluster is left as it was.
+    """Work out what would follow if all these changes were made at once.
 
-    `lose` and `drain` take node ids, node names, or "meta.rack=r3". `scale` maps "job" or
-    "job.group" to a count, or to "+2" or "-2". After the changes, `lose_any` tries the loss of
-    each value of a property, such as "meta.rack", by itself.
+    Args:
+        cluster: The cluster to ask about. It is left as it was.
+        lose: Nodes that go down: one or many ids, names, or selectors such as "meta.rack=r3".
+        drain: Nodes that are drained, given as for `lose`.
+        add: One new node or many.
+        submit: One job or many, to add or update.
+        scale: For each "job" or "job.group", a new count, or a change such as "+2" or "-2".
+        stop: The ids of one job or many, to stop.
+        lose_any: A property, such as "meta.rack". After the other changes, the loss of the nodes
+            with each of its values is tried by itself.
     """
     if not isinstance(cluster, Cluster):
         raise InputError(f"must be a fairpack.Cluster, not {type(cluster).__name__}", "cluster")

@@ -18,11 +18,20 @@ _NO_SHORTFALL = Shortfall("", "", 0, 0, {})
 
 
 class Stranded(Struct, frozen=True):
-    """`count` copies of a group, each asking for `resources`, that cannot be placed.
+    """Copies of one group, or identical rows, that cannot be placed.
 
-    `outdated` of them still run in their old version. Rows from `place` have no `job` or `group`,
-    but the `user`, `pool`, `constraints` and `datacenters` that they were placed with. `why` is
-    empty where it was not worked out.
+    Attributes:
+        job: Their job's id, or None for rows.
+        group: Their group's name, or None for rows.
+        count: How many cannot be placed.
+        resources: What each of them asks for.
+        outdated: How many of `count` are replacements whose old version still runs.
+        user: The owner of the rows, or None for a job's copies.
+        pool: The pool of the rows, or None for a job's copies.
+        why: The reason, as text. It is empty if too much was stranded to explain it all.
+        constraints: The constraints that the rows were placed with. For a job's copies, see the
+            job.
+        datacenters: The datacenters that the rows were allowed. For a job's copies, see the job.
     """
 
     job: str | None
