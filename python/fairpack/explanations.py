@@ -1,13 +1,14 @@
 """Why work waits, how much more would fit, and who is next. `str()` puts each into words."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
-from fairpack.messages.wording import abridged, amount, as_text, counted, duration
+from fairpack.messages.wording import abridged, amount, as_text, counted, cpu_unit_note, duration
 from fairpack.results import Amounts, Utilisation
 
 Kind = Literal[
@@ -162,7 +163,8 @@ class Headroom(_Answer, frozen=True):
         return causes[0].subject if causes else None
 
     def __str__(self) -> str:
-        return as_text(headroom_lines(self))
+        lines = list(headroom_lines(self))
+        return as_text(lines + cpu_unit_note(lines))
 
 
 class Excess(_Answer, frozen=True):
@@ -327,7 +329,8 @@ class Explanation(_Answer, frozen=True):
         return sum(group.copies.waiting for group in self.groups)
 
     def __str__(self) -> str:
-        return as_text(explanation_lines(self))
+        lines = list(explanation_lines(self))
+        return as_text(lines + cpu_unit_note(lines))
 
 
 # The answers as text, a line at a time. A line is indented by two spaces for each level.
@@ -337,18 +340,18 @@ _VERDICTS = {
     "done": "done",
     "stopped": "stopped",
     "template": "is a template, which is not run",
-    "gave_up": "gave up: it failed, and has no reschedule attempts left",
-    "gated": "the update waits until replacements are marked healthy",
+    "gave_up": "failed, and has no reschedule attempts left",
+    "gated": "its rolling update waits until replacements are marked healthy",
     "fits": "fits",
-    "never_fits": "never fits these nodes, even when they are empty",
+    "never_fits": "can never run on these nodes, even when they are empty",
     "no_room": "does not fit now",
-    "limited": "its own limit leaves it no node",
-    "over_quota": "is over its owner's quota",
-    "held": "does not fit now, as the room is held for another job",
+    "limited": "is blocked by its count limit",
+    "over_quota": "would exceed its user's quota",
+    "held": "does not fit now, because the room is reserved (held) for another job",
     "gang": "does not fit now together with the rest of its gang",
     "behind": "fits, but work ahead of it in the queue goes first",
-    "backing_off": "is backing off after a failure",
-    "exiting": "was evicted, and waits until the old copy has exited",
+    "backing_off": "failed, and waits to be rescheduled",
+    "exiting": "was preempted, and waits until the old copy has exited",
 }
 _SUBJECTS = {
     "pool": "not in pool {}",
@@ -357,12 +360,20 @@ _SUBJECTS = {
     "device": "device constraint {}",
     "swap": "swap ({})",
     "status": "the node is {}",
-    "overloaded": "overloaded: measured use of {} is past capacity",
-    "overfull": "overfull: more {} is charged than the node has",
-    "overcommit": "{} (overcommit cap)",
+    "overloaded": "overloaded: measured use of {} exceeds the node's capacity",
+    "overfull": "overfull: its allocations already count for more {} than the node has",
+    "overcommit": "{} (max_overcommit)",
     "held": "{} (held for another job)",
-    "limit": "limit {}",
-    "quota": "the quota of {}",
+    "quota": "the user's quota of {}",
+}
+# A count limit's subject is the constraint as written, such as "${meta.rack} distinct_property 2".
+_PROPERTY_LIMIT = re.compile(r"\$\{(.*)\} (?:distinct_property (\d+)|same_property)", re.DOTALL)
+_SCORE_PARTS = {
+    "affinity": "affinity",
+    "preferred": "preferred node",
+    "spread": "spread",
+    "own_copies": "own copies here",
+    "failed_here": "failed here before",
 }
 
 
@@ -374,11 +385,15 @@ def explanation_lines(answer: Explanation) -> Iterator[str]:
 
 def verdict_text(answer: Explanation, group: GroupExplanation) -> str:
     if answer.gang and group.verdict == "no_room":
-        return "does not fit now, and a gang starts whole or not at all"
+        return "does not fit now, and a gang's copies must all start together"
     if group.verdict == "fits" and group.queue and group.queue.next_round < group.copies.waiting:
-        return "fits in part"
+        return "only some of the waiting copies fit"
     if group.verdict == "fits" and group.queue and group.queue.evicts and not group.fitting:
-        return "fits by preemption"
+        return "fits by preempting other work"
+    if group.verdict == "limited":
+        reached = (why for why in group.reasons if why.kind == "limit" and not why.permanent)
+        if limits := dict.fromkeys(_limit(why.subject) for why in reached if not why.moot):
+            return f"is blocked by {' and '.join(limits)}"
     return _VERDICTS[group.verdict]
 
 
@@ -390,10 +405,12 @@ def detail_lines(answer: Explanation, group: GroupExplanation) -> Iterator[str]:
     elif group.copies.waiting or group.verdict == "never_fits":
         yield from _all_nodes(group)
     elif group.placements:
-        yield "Scores, were each copy placed again now:"
+        shown = len(group.placements)
+        nodes = "Its nodes" if shown == group.copies.running else f"The nodes of {shown} copies"
+        yield f"{nodes}, with their scores now (higher is better):"
         yield from _indented(f"{fit.node}: {_fit(fit)}" for fit in group.placements)
         if group.reasons:
-            yield "Nodes that would not take it:"
+            yield "Nodes that cannot take a copy:"
             yield from _indented(_reasons(group.reasons))
     if group.queue:
         yield from _queue(group, group.queue, answer.now)
@@ -412,34 +429,65 @@ def headroom_lines(room: Headroom) -> Iterator[str]:
     elif room.bottlenecks:
         yield f"No more copies fit. {_runs_out(room.bottlenecks)}"
     else:
-        yield "No copy fits: " + ("no node suits." if room.excluded else "there are no nodes.")
+        yield "No copy fits: " + (
+            "every node is ruled out." if room.excluded else "there are no nodes."
+        )
     if room.excluded:
-        yield "Nodes that are of no use:"
+        yield "Nodes that are ruled out:"
         yield from _indented(_reasons(room.excluded))
 
 
 def reason_text(why: Reason) -> str:
     parts = []
     if why.asked is not None:
-        most = "at most " if len(why.nodes) > 1 else ""
+        most = "at most" if len(why.nodes) > 1 else "only"
         asked, free, usable = (amount(why.subject, n) for n in (why.asked, why.free, why.usable))
         if not why.permanent:
-            parts.append(f"asks {asked}, {most}{free} free")
+            parts.append(f"needs {asked}, {f'{most} {free}' if why.free else 'none'} free")
         elif why.usable:
-            parts.append(f"asks {asked}, {most}{usable} even when empty")
+            parts.append(f"needs {asked}, {most} {usable} even when empty")
         else:
-            parts.append(f"asks {asked}, has none")
-    if why.found:
-        parts.append(
-            ("found " if len(why.found) < 5 else "found values such as ")
-            + ", ".join(value or '""' for value in why.found)
-        )
-    if why.note:
-        parts.append(why.note)
+            parts.append(f"needs {asked}, {_nodes_have(why)} none")
+    values = ", ".join(f'"{value}"' for value in why.found)
+    if len(why.found) >= 5:
+        values = f"values such as {values}"
+    if why.kind == "limit" and not why.permanent and _is_maximum(why.subject):
+        parts.append(f"already reached in {values}" if values else "already reached")
+    else:
+        if values:
+            parts.append(f"{_nodes_have(why)} {values}")
+        if why.note:
+            parts.append(why.note)
     return _subject(why) + (f": {'; '.join(parts)}" if parts else "")
 
 
+def _nodes_have(why: Reason) -> str:
+    if why.kind in ("pool", "datacenter"):
+        return "the nodes are in" if len(why.nodes) > 1 else "the node is in"
+    return "the nodes have" if len(why.nodes) > 1 else "the node has"
+
+
+def _is_maximum(limit: str) -> bool:
+    found = _PROPERTY_LIMIT.fullmatch(limit)
+    return limit == "distinct_hosts" or bool(found and found[2])
+
+
+def _limit(limit: str) -> str:
+    """A count limit's operator and what it demands."""
+    if limit == "distinct_hosts":
+        return "distinct_hosts (at most 1 copy per node)"
+    found = _PROPERTY_LIMIT.fullmatch(limit)
+    if found is None:
+        return f"the count limit {limit}"
+    name, most = found.groups()
+    if most is None:
+        return f"same_property (all copies in one {name})"
+    return f"distinct_property (at most {counted(int(most), 'copy', 'copies')} per {name})"
+
+
 def _subject(cause: Reason | Bottleneck) -> str:
+    if cause.kind == "limit":
+        return _limit(cause.subject)
     return _SUBJECTS.get(cause.kind, "{}").format(cause.subject)
 
 
@@ -452,7 +500,7 @@ def _copies(copies: Copies) -> str:
         "running": copies.running,
         "waiting": copies.waiting,
         "done": copies.done,
-        "given up": copies.given_up,
+        "failed for good": copies.given_up,
     }
     return ", ".join(f"{n:,} {what}" for what, n in counts.items() if n) or "no copies"
 
@@ -464,7 +512,7 @@ def _replica_states(group: GroupExplanation, now: float) -> Iterator[str]:
         when = f"in {duration(wait)}" if wait > 0 else "due"
         yield f"{counted(copies.backing_off, 'copy', 'copies')} failed; the next retry is {when}."
     if copies.exiting:
-        yield f"{counted(copies.exiting, 'evicted copy has', 'evicted copies have')} yet to exit."
+        yield f"{counted(copies.exiting, 'copy is', 'copies are')} still stopping after preemption."
     if copies.given_up and group.verdict != "gave_up":
         yield f"{counted(copies.given_up, 'copy', 'copies')} failed with no attempts left."
     if copies.outdated:
@@ -473,7 +521,7 @@ def _replica_states(group: GroupExplanation, now: float) -> Iterator[str]:
         yield f"{outdated} to be replaced" + (", and that is blocked." if is_blocked else ".")
     if copies.gated:
         gated = counted(copies.gated, "replacement has", "replacements have")
-        yield f"{gated} yet to be marked healthy, which max_parallel waits for."
+        yield f"{gated} yet to be marked healthy; the update replaces max_parallel at a time."
 
 
 def _all_nodes(group: GroupExplanation) -> Iterator[str]:
@@ -481,7 +529,7 @@ def _all_nodes(group: GroupExplanation) -> Iterator[str]:
     if not group.nodes:
         yield "There are no nodes left to try."
     elif group.fitting:
-        yield f"{group.fitting:,} of {nodes} could take a copy. The best:"
+        yield f"{group.fitting:,} of {nodes} could take a copy. The best scores:"
         yield from _indented(f"{fit.node}: {_fit(fit)}" for fit in group.best)
     if group.room and group.room.bottlenecks:
         yield (
@@ -492,7 +540,7 @@ def _all_nodes(group: GroupExplanation) -> Iterator[str]:
         yield "The others cannot:" if group.fitting else f"0 of {nodes} can take a copy:"
         yield from _indented(_reasons(group.reasons))
     if not group.fitting and group.nodes > 1 and (misses := _near_misses(group)):
-        yield "The nearest misses:"
+        yield "The nodes that come closest:"
         yield from _indented(misses)
     if not group.fitting and group.nearest:
         yield from _charges_behind(group.nearest[0])
@@ -504,7 +552,8 @@ def _near_misses(group: GroupExplanation) -> list[str]:
     alike: dict[str, list[str]] = {}
     for fit in possible or group.nearest:
         alike.setdefault(_fit(fit), []).append(fit.node)
-    adds_detail = len(group.reasons) > 1 or len(alike) > 1
+    nodes_differ = len(alike) > 1 and group.reasons[0].kind != "limit"
+    adds_detail = len(group.reasons) > 1 or nodes_differ
     return [f"{', '.join(nodes)}: {words}" for words, nodes in alike.items() if adds_detail]
 
 
@@ -513,19 +562,19 @@ def _reasons(reasons: Sequence[Reason]) -> Iterator[str]:
         if why.moot:
             continue
         count = len(why.nodes)
-        alone = f"; nothing else on {why.alone:,}" if 0 < why.alone < count else ""
+        alone = f"; the only obstacle on {why.alone:,}" if 0 < why.alone < count else ""
         where = f"{count:,} nodes: {abridged(why.nodes)}" if count > 1 else why.nodes[0]
         yield f"{reason_text(why)} ({where}{alone})"
     if moot := dict.fromkeys(_subject(why) for why in reasons if why.moot):
-        yield f"also in the way on nodes that are ruled out anyway: {', '.join(moot)}"
+        yield f"some of these nodes are also blocked by: {', '.join(moot)}"
 
 
 def _one_node(fit: NodeFit, runs_there: bool) -> Iterator[str]:
     if fit.score:
-        yield f"{fit.node} {'has a copy, and ' if runs_there else ''}suits it: {_fit(fit)}"
+        yield f"{fit.node} {'runs' if runs_there else 'can take'} a copy: {_fit(fit)}"
     else:
-        when = "never fits" if any(why.permanent for why in fit.reasons) else "does not fit now"
-        yield f"On {fit.node}, {'one more' if runs_there else 'a'} copy {when}:"
+        when = ", even when empty" if any(why.permanent for why in fit.reasons) else " now"
+        yield f"{fit.node} cannot take {'another' if runs_there else 'a'} copy{when}:"
         yield from _indented(map(reason_text, fit.reasons))
     yield from (_usage(fit, name) for name in fit.utilisation if _differs_from_request(fit, name))
 
@@ -556,21 +605,21 @@ def _figures(name: str, requested: float, used: float | None, charged: float) ->
 def _fit(fit: NodeFit) -> str:
     if fit.score is None:
         return " | ".join(map(reason_text, fit.reasons))
-    return _score(fit.score) + (", once what is stopping has exited" if fit.after_exits else "")
+    return _score(fit.score) + (", once stopping work has exited" if fit.after_exits else "")
 
 
 def _score(score: Score) -> str:
-    parts = {name.replace("_", " "): part for name, part in score.to_dict().items()}
-    others = (f"{name} {part:+.3f}" for name, part in list(parts.items())[2:] if part)
+    parts = score.to_dict()
+    others = (f"{words} {parts[name]:+.3f}" for name, words in _SCORE_PARTS.items() if parts[name])
     return f"score {score.total:.3f} ({', '.join([f'fit {score.fit:.3f}', *others])})"
 
 
 def _runs_out(bottlenecks: Sequence[Bottleneck]) -> str:
-    first, *rest = (
-        _subject(stop) + ("" if stop.kind == "quota" else f" ({counted(stop.nodes, 'node')})")
+    causes = (
+        _subject(stop) + ("" if stop.kind == "quota" else f" on {counted(stop.nodes, 'node')}")
         for stop in bottlenecks
     )
-    return f"First to run out: {first}{'; elsewhere ' + ', '.join(rest) if rest else ''}."
+    return f"Limited by {', '.join(causes)}."
 
 
 def _queue(group: GroupExplanation, entry: QueueEntry, now: float) -> Iterator[str]:
@@ -578,20 +627,24 @@ def _queue(group: GroupExplanation, entry: QueueEntry, now: float) -> Iterator[s
         asked, running, quota = (
             amount(over.resource, n) for n in (over.asked, over.running, over.quota)
         )
-        yield f"{entry.user}'s quota of {over.resource} is {quota}: {running} run, it asks {asked}."
+        yield (
+            f"User {entry.user}'s quota of {over.resource} is {quota}: "
+            f"{running} is in use, and this needs {asked} more."
+        )
     if entry.position is not None:
-        notes = ", within its owner's guarantee" if entry.guaranteed else ""
+        notes = ", within its user's guarantee" if entry.guaranteed else ""
         if entry.blocked_since is not None and entry.blocked_since < now:
             notes += f", blocked for {duration(now - entry.blocked_since)}"
-        yield f"Queue position {entry.position:,} in pool {entry.pool}, DRU {entry.dru:.3g}{notes}."
+        share = f"its user's dominant share (DRU) would be {entry.dru:.3g}"
+        yield f"Queue position {entry.position:,} in pool {entry.pool}{notes}; {share}."
     if entry.held:
-        yield f"Room is held for it on {abridged(list(entry.held))}."
+        yield f"Room is reserved (held) for it on {abridged(list(entry.held))}."
     if group.held_for is not None and any(why.kind == "held" for why in group.reasons):
-        yield f"Room is held for the job {group.held_for}."
+        yield f"Room is reserved (held) for the job {group.held_for}."
     if entry.next_round:
-        evicting = f", evicting {counted(entry.evicts, 'allocation')}" if entry.evicts else ""
+        evicting = f", preempting {counted(entry.evicts, 'allocation')}" if entry.evicts else ""
         yield f"The next round would place {entry.next_round:,} of {entry.count:,}{evicting}."
     elif entry.estimated_start is not None:
         wait = math.ceil(entry.estimated_start - now)
         when = f"in {duration(wait)}" if wait > 0 else "once overdue or stopping work has exited"
-        yield f"Estimated start: {when}, at now={entry.estimated_start:.15g}."
+        yield f"Estimated start: {when} (at {entry.estimated_start:.15g} s on the cluster's clock)."

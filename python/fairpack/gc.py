@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fairpack import _core
 from fairpack.errors import InputError
-from fairpack.messages.wording import duration
+from fairpack.messages.wording import duration, ended_ago
 from fairpack.records import Collection, Columns, Finished, Kept, Kind, Policy
 
 _EVALUATION, _DEPLOYMENT, _ALLOCATION = map(
@@ -113,7 +113,7 @@ class GcPass:
     def _reason(self, row: int, deadlines: NDArray[np.float64]) -> str:
         label = self._label(row)
         if deadlines[row] <= self._now:
-            return "it will go in the next pass"
+            return "the next garbage collection will delete it"
         if label["kept_because"]:
             return str(label["kept_because"])
         if deadlines[row] > self._expiry[row]:
@@ -121,14 +121,16 @@ class GcPass:
             parts = np.flatnonzero(is_part & (deadlines == deadlines[row]))
             part = int(parts[-1])
             kind = _core.RECORD_KINDS[self._numbers["kind"][part]]
-            return f"it holds {kind} {self._label(part)['id']}: {self._reason(part, deadlines)}"
+            why = self._reason(part, deadlines)
+            return f"its {kind} {self._label(part)['id']} is still kept: {why}"
         elapsed = self._now - self._numbers["since"][row]
-        age = f"it has been {label['status']} for {duration(elapsed)}"
+        age = f"it {ended_ago(str(label['status']), elapsed)}"
         if _finite(deadlines[row]) is None:
             is_open = label["job"] and self._numbers["evaluation_row"][row] == _NONE
             waits = is_open and self._numbers["kind"][row] == _ALLOCATION
-            return f"{age}, and {'its evaluation is open' if waits else 'the policy keeps it'}"
-        return f"{age}, and stays for {duration(deadlines[row] - self._now)} more"
+            why = "its evaluation is still open" if waits else "the retention policy keeps it"
+            return f"{age}, but {why}"
+        return f"{age}, and is kept for another {duration(deadlines[row] - self._now)}"
 
     def _label(self, row: int) -> dict[str, object]:
         columns = self._finished.labels(np.array([row], dtype=np.int64))

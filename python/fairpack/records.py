@@ -9,7 +9,7 @@ from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 from fairpack import _core
-from fairpack.messages.wording import counted, duration
+from fairpack.messages.wording import counted, ended_ago
 
 Kind = Literal["job", "evaluation", "deployment", "allocation", "node"]
 Columns = dict[str, NDArray[Any]]
@@ -155,7 +155,7 @@ class Collection:
         ids = self._columns["id"]
         rest = (self._columns[name].tolist() for name in ("status", "age", "taker", "job", "node"))
         for kind, id, status, age, taker, job, node in zip(kinds, ids, *rest, strict=True):
-            reason = f"{status} for {duration(age)}{', forced' if self.forced else ''}"
+            reason = ended_ago(status, age) + (", forced" if self.forced else "")
             taken_by = None if taker < 0 else (kinds[taker], ids[taker])
             yield Gone(kind, id, reason, taken_by, job, node)
 

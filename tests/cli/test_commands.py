@@ -63,8 +63,8 @@ def test_like_jobs_are_explained_once(fairpack):
     result = fairpack("plan --nodes n.csv j.csv", n_csv=NODES, j_csv=jobs)
     assert result.exit_code == 1
     assert "pod1.main and 498 like it" in result.stdout
-    assert result.stdout.count("memory: asks 5120 MiB, 3072 MiB free") == 1
-    assert "never fits" in result.stdout
+    assert result.stdout.count("memory: needs 5120 MiB, only 3072 MiB free") == 1
+    assert "can never run" in result.stdout
 
 
 def test_many_kinds_of_waiting_work_stay_short(fairpack):
@@ -76,7 +76,7 @@ def test_many_kinds_of_waiting_work_stay_short(fairpack):
 
 def test_one_job_can_be_explained(fairpack):
     command = "plan --nodes n.csv j.csv --explain web --on n1"
-    assert "n1 has a copy" in fairpack(command, n_csv=NODES, j_csv=JOBS).stdout
+    assert "n1 runs a copy" in fairpack(command, n_csv=NODES, j_csv=JOBS).stdout
     (answer,) = json.loads(fairpack(command, "--json").stdout)["explanations"]
     assert answer["groups"][0]["verdict"] == "placed"
 
@@ -86,7 +86,7 @@ def test_jobs_that_neither_run_nor_wait_are_mentioned(fairpack):
     result = fairpack("plan --nodes n.csv j.yaml", n_csv=NODES, j_yaml=jobs)
     assert result.exit_code == 0
     assert "templates are not run: cron" in result.stderr
-    assert "no node suits agent.main: not in pool gone" in result.stderr
+    assert "no node can run agent.main: not in pool gone" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -147,6 +147,11 @@ def test_a_saved_import_stays_in_mhz(fairpack):
     ours = fairpack("plan --json --state s.db j.csv", j_csv="id,count,cpu\nx,3,1 core\n")
     assert (counts(ours), "--mhz-per-core" in ours.stderr) == ((3, 0), True)
     assert counts(fairpack("plan --json --state s.db j.csv --mhz-per-core 2500")) == (2, 1)
+    for option in ("", "--explain x"):
+        shown = fairpack("plan --state s.db j.csv --mhz-per-core 2500", option).stdout
+        assert "cpu: needs 2500, none free" in shown
+        assert "cpu is in MHz." in shown
+    assert "0 of 5,000 MHz" in fairpack("status s.db").stdout
 
 
 def test_a_state_file_is_read_even_while_open_and_never_written(fairpack):

@@ -6,6 +6,11 @@ from support.builders import cluster_of, group, job, node, racks, run
 PER_RACK = fp.Constraint("${meta.rack}", "distinct_property", 3)
 ONE_RACK = fp.Constraint("${meta.rack}", "same_property")
 APART = fp.Constraint(operator="distinct_hosts")
+IN_WORDS = {
+    None: "Nothing runs out",
+    "${meta.rack} distinct_property 3": "distinct_property (at most 3 copies per meta.rack)",
+    "${meta.rack} same_property": "same_property (all copies in one meta.rack)",
+}
 
 
 @pytest.mark.parametrize(
@@ -28,7 +33,7 @@ APART = fp.Constraint(operator="distinct_hosts")
 def test_how_many_and_what_runs_out(asked, count, runs_out):
     room = cluster_of(*racks(b=1, a=2)).headroom(asked)
     assert (room.count, room.runs_out) == (count, runs_out)
-    assert (runs_out or "Nothing runs out") in str(room)
+    assert IN_WORDS.get(runs_out, runs_out) in str(room)
 
 
 def test_shares_of_devices_do_not_span_them():

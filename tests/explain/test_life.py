@@ -55,7 +55,7 @@ def test_before_a_round_it_says_what_the_round_would_do():
     cluster.submit([job(cpu=3000, count=3), job("late", cpu=3000)], now=0)
     web = only(cluster)
     assert (web.verdict, web.queue.next_round, web.room.count) == ("fits", 2, 2)
-    assert "room for 2 of the 3 copies. First to run out: cpu" in str(cluster.explain("web"))
+    assert "room for 2 of the 3 copies. Limited by cpu" in str(cluster.explain("web"))
     assert only(cluster, "late").verdict == "behind"
 
 
@@ -63,7 +63,7 @@ def test_preemption_is_foreseen():
     cluster = cluster_of(node("a"), preemption=fp.Preemption())
     run(cluster, job("low", count=8, priority=1))
     cluster.submit(job(cpu=2000), now=0)
-    assert "fits by preemption" in str(cluster.explain("web"))
+    assert "fits by preempting other work" in str(cluster.explain("web"))
     assert only(cluster).queue.evicts == len(cluster.schedule(now=0).stopped) == 2
     assert only(cluster, "low").verdict == "exiting"
 

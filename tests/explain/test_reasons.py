@@ -2,6 +2,7 @@ import json
 import math
 
 import pytest
+from msgspec.structs import replace
 
 import fairpack as fp
 from support.builders import cluster_of, job, node, racks, run
@@ -40,8 +41,8 @@ def test_every_failing_reason_is_given_with_its_nodes():
     assert [fit.node for fit in group.nearest] == ["slow", "small", "away"]
     assert causes(only(cluster, on="slow")) == {("resource", "cpu")}
     text = str(cluster.explain("web", "small"))
-    assert "${meta.disk} = ssd: found hdd" in text
-    assert "memory: asks 2048 MiB, 1024 MiB even when empty" in text
+    assert '${meta.disk} = ssd: the node has "hdd"' in text
+    assert "memory: needs 2048 MiB, only 1024 MiB even when empty" in text
 
 
 def test_not_now_is_told_from_never():
@@ -55,7 +56,7 @@ def test_not_now_is_told_from_never():
     assert [fit.node for fit in group.nearest] == ["b", "a", "tiny"]
     assert "does not fit now" in str(cluster.explain("web"))
     assert "never" not in str(cluster.explain("web"))
-    assert "never fits" in str(cluster.explain("huge"))
+    assert "can never run" in str(cluster.explain("huge"))
 
 
 def test_a_closed_node_is_no_reason_to_say_never():
@@ -112,7 +113,7 @@ def test_devices():
     by_node = {why.nodes[0]: why for why in only(cluster).reasons}
     assert (by_node["t4"].kind, by_node["t4"].found) == ("device", ["T4"])
     assert (by_node["mixed"].asked, by_node["mixed"].free) == (0.5, 0.4)
-    assert str(by_node["none"]) == "gpu: asks 0.5, has none"
+    assert str(by_node["none"]) == "gpu: needs 0.5, the node has none"
 
 
 def test_a_share_that_is_split_over_devices():
@@ -124,8 +125,8 @@ def test_a_share_that_is_split_over_devices():
 @pytest.mark.parametrize(
     ("ports", "words", "verdict"),
     [
-        ([fp.Port(f"p{n}") for n in range(4)], "dynamic ports: asks 4, 3 even", "never_fits"),
-        ([fp.Port(f"p{n}") for n in range(3)], "dynamic ports: asks 3, 2 free", "no_room"),
+        ([fp.Port(f"p{n}") for n in range(4)], "dynamic ports: needs 4, only 3 even", "never_fits"),
+        ([fp.Port(f"p{n}") for n in range(3)], "dynamic ports: needs 3, only 2 free", "no_room"),
         ([fp.Port("a", 80)], "port 80: in use", "no_room"),
         ([fp.Port("a", 22)], "port 22: reserved", "never_fits"),
         ([fp.Port("a", 80, "pub")], "ports on pub: the node has no such network", "never_fits"),
@@ -145,6 +146,50 @@ def test_limits_are_named():
     assert only(cluster).verdict == "limited"
     assert (reached.subject, reached.found) == ("${meta.rack} distinct_property 2", ["a", "b"])
     assert (missing.nodes, missing.permanent) == (["loose"], True)
+
+
+@pytest.mark.parametrize(
+    ("rule", "limit", "detail"),
+    [
+        (
+            fp.Constraint(operator="distinct_hosts"),
+            "distinct_hosts (at most 1 copy per node)",
+            "already reached (3 nodes",
+        ),
+        (
+            fp.Constraint("${meta.rack}", "distinct_property"),
+            "distinct_property (at most 1 copy per meta.rack)",
+            'already reached in "a", "b" (3 nodes',
+        ),
+        (
+            fp.Constraint("${meta.rack}", "distinct_property", 2),
+            "distinct_property (at most 2 copies per meta.rack)",
+            'already reached in "a", "b" (3 nodes',
+        ),
+        (
+            fp.Constraint("${meta.rack}", "same_property"),
+            "same_property (all copies in one meta.rack)",
+            'the node has "b"; the other copies are elsewhere',
+        ),
+    ],
+)
+def test_the_text_says_which_count_limit_blocks_a_job(rule, limit, detail):
+    cluster = cluster_of(*racks(a=2, b=1))
+    assert f"Limited by {limit} on" in str(cluster.headroom(job(constraints=[rule]).groups[0]))
+    run(cluster, job(count=20, constraints=[rule]))
+    # Under same_property, the limit alone is to blame only once the job's own rack is gone.
+    if rule.operator == "same_property":
+        cluster.update_nodes([replace(n, pool="other") for n in cluster.nodes()[:2]])
+    verdict, *details = str(cluster.explain("web")).splitlines()
+    assert verdict.endswith(f"is blocked by {limit}")
+    assert any(line.startswith(f"    {limit}: {detail}") for line in details)
+
+
+def test_the_unit_of_cpu_is_given_only_with_an_amount_of_it():
+    cluster = cluster_of(node("a"))
+    run(cluster, job(cpu=9000), job("big", resources={"memory": 9000}))
+    assert "cpu is in thousandths of a core" in str(cluster.explain("web")).splitlines()[-1]
+    assert "cpu" not in str(cluster.explain("big"))
 
 
 def test_burst_limits_are_totalled():
@@ -209,4 +254,4 @@ def test_unknown_names_and_wrong_types():
 def test_a_node_s_text_cannot_steer_a_terminal():
     cluster = cluster_of(node("a", meta={"k": "\x1b[2J\nx"}))
     run(cluster, job(constraints=[fp.Constraint("${meta.k}", "=", "v")]))
-    assert "found \\x1b[2J\\nx" in str(cluster.explain("web"))
+    assert 'has "\\x1b[2J\\nx"' in str(cluster.explain("web"))

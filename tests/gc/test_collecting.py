@@ -75,8 +75,8 @@ def test_a_transaction_tells_of_deletions_at_its_end(cluster, heard, call):
 def test_the_report(cluster):
     gone = cluster.gc(now=1.5 * HOUR, dry_run=True)
     assert list(gone) == [
-        Gone("allocation", 1, "complete for 1h30m", node="a"),
-        Gone("allocation", 2, "failed for 1h30m", node="b"),
+        Gone("allocation", 1, "completed 1h30m ago", node="a"),
+        Gone("allocation", 2, "failed 1h30m ago", node="b"),
     ]
     assert gone.by_node() == {"a": [1], "b": [2]}
     assert repr(gone) == "<Collection: 2 allocations>"
@@ -86,8 +86,8 @@ def test_the_report(cluster):
 def test_force_ignores_ages_and_policies(cluster):
     cluster.gc_policy = lambda records: np.inf
     assert [record.reason for record in cluster.gc(now=5, force=True)] == [
-        "complete for 5s, forced",
-        "failed for 5s, forced",
+        "completed 5s ago, forced",
+        "failed 5s ago, forced",
     ]
 
 
@@ -102,7 +102,9 @@ def test_a_pin_keeps_a_record_until_it_is_released(cluster):
     assert cluster.gc(now=HOUR).allocations == [2]
 
 
-@pytest.mark.parametrize(("pin", "why"), [(("job", "web"), "pinned"), (("allocation", 1), "holds")])
+@pytest.mark.parametrize(
+    ("pin", "why"), [(("job", "web"), "pinned"), (("allocation", 1), "is still kept")]
+)
 def test_a_pin_keeps_a_batch_job_whole(pin, why):
     cluster = cluster_of(node("n"))
     cluster.finish(run(cluster, job(type="batch", count=2)).placed.ids, now=0)
@@ -146,13 +148,16 @@ def test_why_a_record_is_kept():
     settle(cluster, now=60)
     cluster.schedule(now=660)
     assert cluster.why_kept("job", "web") == Kept(
-        "it has been stopped for 10m, and stays for 3h50m more", 60 + 4 * HOUR
+        "it was stopped 10m ago, and is kept for another 3h50m", 60 + 4 * HOUR
     )
     assert cluster.why_kept("evaluation", 1) == Kept(
-        "it holds allocation 1: it has been complete for 10m, and stays for 50m more", 60 + HOUR
+        "its allocation 1 is still kept: it completed 10m ago, and is kept for another 50m",
+        60 + HOUR,
     )
     cluster.schedule(now=2 * HOUR)
-    assert cluster.why_kept("allocation", 1) == Kept("it will go in the next pass", 2 * HOUR)
+    assert cluster.why_kept("allocation", 1) == Kept(
+        "the next garbage collection will delete it", 2 * HOUR
+    )
 
 
 def test_a_policy_has_the_last_word_on_ages(cluster):

@@ -8,9 +8,13 @@ import pickle
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import fairpack as fp
 from fairpack.formats import Trace, TraceJob
+
+# `Stranded.why` is a sentence for people. These are the release's words, and today's.
+REWORDED = {"cpu: asks 2000, 0 free (1 node)": "cpu: needs 2000, none free (1 node)"}
 
 
 def results():
@@ -43,6 +47,8 @@ def released():
 
 
 def test_released_results_equal_todays(released):
+    for loss in released["what_if"].losses:
+        loss.stranded[:] = [replace(work, why=REWORDED[work.why]) for work in loss.stranded]
     # A replay has no equality of its own.
     assert released | {"replay": None} == results() | {"replay": None}
 

@@ -130,7 +130,7 @@ def test_a_plan_shows_its_nodes_and_why_work_waits(plan_report):
     page.assert_inert()
     assert page.texts.count("3 of 4 cores") == 4
     assert {"does not fit now", f"{HOSTILE}.main", f"3{HOSTILE}"} <= set(page.texts)
-    assert any(text.startswith("cpu: asks 9000") for text in page.texts)
+    assert any(text.startswith("cpu: needs 9000") for text in page.texts)
 
 
 def test_a_large_plan_has_a_square_for_each_node(cli):

@@ -48,7 +48,7 @@ def test_a_job_that_fits_no_type_exits_with_1(folder):
     (folder / "db.csv").write_text("id,memory\ndb,100GiB\n")
     shown = fairpack(*ASK, "db.csv", code=1).stdout
     assert shown.startswith("3 nodes")
-    assert "102,400 of memory, and no node type has more than 65,536" in shown
+    assert "memory: needs 102400 MiB, and no node type has more than 65536 MiB" in shown
 
 
 def test_nomads_megahertz_are_not_mixed_with_cores_in_silence(folder):

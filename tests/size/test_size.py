@@ -148,7 +148,7 @@ def test_the_clusters_settings_count():
 @pytest.mark.parametrize(
     ("odd_job", "count", "why"),
     [
-        (job("odd", 9000, count=2), 2, "9,000 of cpu, and no node type has more than 8,000"),
+        (job("odd", 9000, count=2), 2, "cpu: needs 9000, and no node type has more than 8000"),
         (job("odd", 10, {"gpu": 1}), 1, "gpu"),
         (job("odd", constraints=[fp.Constraint("${meta.disk}", "=", "ssd")]), 1, "meta.disk"),
         (job("odd", 10, count=5, constraints=[ONE_PER_RACK]), 3, "meta.rack"),

@@ -25,7 +25,7 @@ def test_gc_keeps_to_the_clock_of_the_clusters_callers(path):
     assert fairpack("gc", path) == "Collected nothing.\n"
     records = json.loads(fairpack("gc", path, "--now", 3600, "--json"))["records"]
     assert [(r["kind"], r["id"], r["reason"]) for r in records] == [
-        ("allocation", 2, "complete for 1h")
+        ("allocation", 2, "completed 1h ago")
     ]
     assert not fp.Cluster.load(path).allocations(status="complete")
 

@@ -47,7 +47,10 @@ def test_changes_come_from_files_and_options(folder):
 
 def test_work_that_waited_already_is_mentioned_and_does_not_fail_the_check(folder):
     (folder / "huge.csv").write_text("id,cpu\nhuge,9000\n")
-    assert "1 allocation waited" in what_if(*CLUSTER, "huge.csv", "--drain", "b0", code=0).stdout
+    assert (
+        "1 copy was already waiting"
+        in what_if(*CLUSTER, "huge.csv", "--drain", "b0", code=0).stdout
+    )
 
 
 def test_a_saved_cluster_gives_the_same_answer_and_is_not_changed(folder):

@@ -15,13 +15,20 @@ _SHOWN = 50
 
 @click.command("gc")
 @click.argument("state")
-@click.option("--dry-run", is_flag=True, help="Show what would go. Works beside a service.")
-@click.option("--force", is_flag=True, help="Ignore ages. Live and pinned records still stay.")
+@click.option(
+    "--dry-run",
+    is_flag=True,
+    help="Show what would be deleted. Works while a service has STATE open.",
+)
+@click.option(
+    "--force", is_flag=True, help="Ignore ages. Unfinished and pinned records are still kept."
+)
 @click.option(
     "--now",
     type=float,
     metavar="SECONDS",
-    help="Move the cluster's time here. One on the wall clock takes this only with --dry-run.  "
+    help="Advance the cluster's clock to this time. If it follows the wall clock, this needs "
+    "--dry-run.  "
     "[default: the cluster's clock]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print every record as JSON.")
@@ -45,7 +52,7 @@ def command(state: str, dry_run: bool, force: bool, now: float | None, as_json: 
         return
     if gone:
         rows = [_row(record) for record in islice(gone, _SHOWN)]
-        terminal.show(terminal.table(["Kind", "Id", "Reason", "Taken along by"], rows))
+        terminal.show(terminal.table(["Kind", "Id", "Reason", "Deleted with"], rows))
     if len(gone) > _SHOWN:
         terminal.show(f"... and {len(gone) - _SHOWN:,} more; --json lists them all")
     terminal.show(f"{'Would collect' if dry_run else 'Collected'} {gone}.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 
 from fairpack.cli import terminal
-from fairpack.messages.wording import counted
+from fairpack.messages.wording import counted, cpu_unit_note
 from fairpack.results import Utilisation
 from fairpack.sim.whatif import Loss
 from fairpack.sim.whatif.stranded import Stranded
@@ -39,6 +39,14 @@ def show_hurt(hurt: Sequence[Loss], name: str, limit: int | None) -> None:
         work = _name(worst) + (f" and {counted(others, 'other')}" if others else "")
         rows.append([loss.value, f"{loss.nodes:,}", f"{total(loss.stranded):,}", work, _why(worst)])
     show_some([name, "nodes", "stranded", "work", "why"], rows, limit, right=(1, 2))
+
+
+def show_cpu_unit(stranded: Sequence[Stranded], hurt: Sequence[Loss], counts_mhz: bool) -> None:
+    """Gives the unit of CPU if a reason has an amount of it."""
+    work = [*stranded, *(loss.stranded[0] for loss in hurt)]
+    for note in cpu_unit_note((each.why for each in work), counts_mhz):
+        terminal.show("")
+        terminal.show(terminal.text(note, "dim"))
 
 
 def show_utilisation(columns: Mapping[str, Mapping[str, Utilisation]]) -> None:

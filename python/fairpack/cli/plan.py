@@ -58,7 +58,9 @@ def command(
     if answers and as_json:
         terminal.show_json({"explanations": answers})
     elif answers:
-        summary.show_lines(line for answer in answers for line in explanation_lines(answer))
+        lines = [line for answer in answers for line in explanation_lines(answer)]
+        summary.show_lines(lines)
+        summary.show_lines(wording.cpu_unit_note(lines, inputs.counts_mhz), "dim")
     elif as_json:
         terminal.show_json(_as_json(plan))
     else:
@@ -84,4 +86,4 @@ def _mention_idle(cluster: Cluster, jobs: list[Job]) -> None:
         for group in cluster.explain(job.id).groups:
             if group.verdict == "never_fits" and not group.copies.waiting:
                 cause = f": {group.reasons[0]}" if group.reasons else ""
-                terminal.tell("note", f"no node suits {job.id}.{group.group}{cause}")
+                terminal.tell("note", f"no node can run {job.id}.{group.group}{cause}")

@@ -25,7 +25,8 @@ def command(inputs: shared.Inputs, jobs: tuple[str, ...], as_json: bool) -> None
 
     With JOBS, shows how things would stand once they had been planned. Work within what is
     protected is safe from other users; the rest is at risk if preemption is on. The user with the
-    lowest DRU is served first.
+    lowest DRU (dominant resource usage) is served first. A price below 1 makes a plentiful resource
+    count for less in it.
 
     \b
     Examples:

@@ -78,6 +78,7 @@ def command(
         terminal.show_json({"ok": fleet.ok, "counts": fleet.counts, **asdict(fleet)})
     else:
         _show(fleet, survive, None if show_all else outcomes.SHOWN)
+        outcomes.show_cpu_unit(fleet.unplaced, fleet.hurt, inputs.counts_mhz)
     sys.exit(0 if fleet.ok else 1)
 
 
@@ -108,10 +109,10 @@ def _show(fleet: Fleet, survive: str | None, limit: int | None) -> None:
     outcomes.show_utilisation({"utilisation": fleet.utilisation})
     if fleet.unplaced:
         unplaced = counted(total(fleet.unplaced), "allocation")
-        heading(f"{unplaced} cannot be placed on any number of these types", "bold red")
+        heading(f"{unplaced} cannot be placed, however many nodes are added", "bold red")
         outcomes.show_stranded(fleet.unplaced, limit)
     if fleet.hurt:
-        heading("No number of these types makes up for the loss of", "bold red")
+        heading("These losses strand work, however many nodes are added", "bold red")
         outcomes.show_hurt(fleet.hurt, survive or "", limit)
     if fleet.ok:
         losses = f", and again without each {survive}" if survive else ""

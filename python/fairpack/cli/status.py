@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from fairpack.cli import gc, terminal
+from fairpack.cli import cpu_units, gc, terminal
 from fairpack.cluster import Cluster
+from fairpack.messages.wording import part_of
 
 
 @click.command("status")
@@ -20,11 +21,12 @@ def command(state: str, as_json: bool) -> None:
       fairpack status state.db
     """
     with terminal.progress("Reading"):
-        status = _read(Cluster.load(state))
+        cluster = Cluster.load(state)
+        status = _read(cluster)
     if as_json:
         terminal.show_json(status)
     else:
-        _show(status)
+        _show(status, cpu_units.counts_mhz(cluster.nodes()))
 
 
 def _read(cluster: Cluster) -> dict[str, Any]:
@@ -42,7 +44,7 @@ def _read(cluster: Cluster) -> dict[str, Any]:
     }
 
 
-def _show(status: dict[str, Any]) -> None:
+def _show(status: dict[str, Any], counts_mhz: bool) -> None:
     records = f"{sum(status['finished'].values()):,} finished"
     lines: list[list[object]] = [
         ["Time", "not set" if status["now"] is None else f"{status['now']:.0f}"],
@@ -51,18 +53,22 @@ def _show(status: dict[str, Any]) -> None:
         ["Allocations", _counts(status["allocations"] | {"waiting": status["waiting"]})],
         [
             "Records",
-            f"{records}, {status['collectable']:,} ready to go, {status['pinned']:,} pinned",
+            f"{records}, {status['collectable']:,} due for deletion, {status['pinned']:,} pinned",
         ],
     ]
     terminal.show(terminal.table(["", ""], lines))
     rows: list[list[object]] = [
-        [name, f"{line.charged:,}", f"{line.usable:,}", terminal.bar(line.charged / line.usable)]
+        [
+            name,
+            terminal.bar(line.charged / line.usable),
+            part_of(name, line.charged, line.usable, counts_mhz),
+        ]
         for name, line in status["resources"].items()
         if line.usable > 0
     ]
     if rows:
         terminal.show("")
-        terminal.show(terminal.table(["Resource", "Charged", "Usable", ""], rows, right=(1, 2)))
+        terminal.show(terminal.table(["Resource", "", "Charged, of usable"], rows))
 
 
 def _counts(counts: dict[str, int]) -> str:

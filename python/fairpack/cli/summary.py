@@ -27,7 +27,7 @@ def show_plan(cluster: Cluster, plan: Plan, *, counts_mhz: bool) -> None:
         _show_utilisation(cluster, counts_mhz=counts_mhz)
     if plan.waiting:
         _heading("Waiting")
-        _show_waiting(cluster)
+        _show_waiting(cluster, counts_mhz=counts_mhz)
     stopped = f", {len(plan.stopped):,} stopped" if plan.stopped else ""
     totals = f"{len(plan.placed):,} placed{stopped}, {plan.waiting:,} waiting"
     terminal.show()
@@ -75,7 +75,7 @@ def _colour(fullness: float) -> str:
     return "yellow" if fullness <= 1 else "red"
 
 
-def _show_waiting(cluster: Cluster) -> None:
+def _show_waiting(cluster: Cluster, *, counts_mhz: bool) -> None:
     """Explains one of each kind of waiting work, the most numerous first."""
     kinds = overview.waiting(cluster)
     in_full = len(kinds) if len(kinds) <= _FEW_KINDS else _KINDS_IN_FULL
@@ -95,6 +95,7 @@ def _show_waiting(cluster: Cluster) -> None:
         show_lines([f"And {copies}, of {wording.abridged([entry.job for entry in rest])}."])
     if in_full < len(kinds):
         show_lines(["--explain JOB gives any job in full."], "dim")
+    show_lines(wording.cpu_unit_note((kind.ask for kind in kinds), counts_mhz), "dim")
 
 
 def _heading(title: str) -> None:
@@ -123,4 +124,4 @@ def _main_reason(group: GroupExplanation) -> str:
     if group.fitting or not group.nearest:
         return ""
     nearest = group.nearest[0]
-    return f"; nearest is {nearest.node}, with {' | '.join(map(reason_text, nearest.reasons))}"
+    return f"; closest is {nearest.node} ({' | '.join(map(reason_text, nearest.reasons))})"

@@ -67,7 +67,7 @@ def command(
     cluster, _ = inputs.cluster_with(jobs)
     if save is not None:
         cluster.save(save)
-        terminal.tell("saved", f"{save}; question it with --state")
+        terminal.tell("saved", f"{save}; use it with --state")
     if not is_asked:
         return
     if not cluster.jobs() and not cluster.allocations() and not question["submit"]:
@@ -83,6 +83,7 @@ def command(
         if question["lose_any"] is not None:
             _show_losses(outcome, question["lose_any"], limit)
         _show_waiting(outcome)
+        outcomes.show_cpu_unit(outcome.stranded, outcome.hurt, inputs.counts_mhz)
     sys.exit(0 if outcome.ok else 1)
 
 
@@ -129,7 +130,7 @@ def _show_change(outcome: Outcome, names: dict[str | None, str], limit: int | No
         verdict = terminal.text("Nothing stranded", "green")
     terminal.show(verdict + terminal.text(f"; {counts or 'nothing moved'}"))
     if outcome.stranded:
-        heading("Stranded", "bold red")
+        heading("Stranded (no node to run on)", "bold red")
         outcomes.show_stranded(outcome.stranded, limit)
     for word, moves in sections.items():
         if moves:
@@ -165,6 +166,6 @@ def _show_losses(outcome: Outcome, name: str, limit: int | None) -> None:
 
 def _show_waiting(outcome: Outcome) -> None:
     if outcome.waiting_before:
-        waited = f"{counted(outcome.waiting_before, 'allocation')} waited already"
+        waited = f"{counted(outcome.waiting_before, 'copy was', 'copies were')} already waiting"
         terminal.show("")
-        terminal.show(f"{waited}, which is not counted as stranded; `fairpack plan` says why.")
+        terminal.show(f"{waited}, which does not count as stranded; `fairpack plan` says why.")

@@ -9,6 +9,14 @@ UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NAMES_SHOWN = 3
 _TIME_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 _IN_MIB = ("memory", "swap", "disk", "memory_max")
+_ENDINGS = {
+    "complete": "completed",
+    "down": "went down",
+    "failed": "failed",
+    "finished": "finished",
+    "successful": "succeeded",
+}
+_CPU_AMOUNT = re.compile(r"\bcpu(: needs|:| is)? \d")
 
 
 def visible(text: str) -> str:
@@ -37,7 +45,20 @@ def first_few(names: Sequence[str], limit: int) -> str:
 
 
 def amount(resource: str, value: float | None) -> str:
-    return f"{value} MiB" if resource in _IN_MIB else f"{value}"
+    number = f"{value:.15g}" if isinstance(value, float) else f"{value}"
+    return f"{number} MiB" if resource in _IN_MIB else number
+
+
+def cpu_unit_note(lines: Iterable[str], counts_mhz: bool | None = None) -> list[str]:
+    """A last line that gives the unit of CPU, if `lines` show an amount of it.
+
+    The engine's answers do not carry the unit, so `counts_mhz` is None unless the caller knows it.
+    """
+    if not any(map(_CPU_AMOUNT.search, lines)):
+        return []
+    if counts_mhz is None:
+        return ["cpu is in thousandths of a core, or in MHz if imported from Nomad."]
+    return [f"cpu is in {'MHz' if counts_mhz else 'thousandths of a core'}."]
 
 
 def with_counts(counts: Counter[str]) -> str:
@@ -72,3 +93,8 @@ def duration(seconds: float) -> str:
         if count or parts:
             parts.append((count, unit))
     return "".join(f"{count}{unit}" for count, unit in parts[:2] if count) or "0s"
+
+
+def ended_ago(status: str, seconds: float) -> str:
+    """When a record reached its final status, such as "was stopped 10m ago"."""
+    return f"{_ENDINGS.get(status, f'was {status}')} {duration(seconds)} ago"

@@ -39,7 +39,8 @@ class Waiting(NamedTuple):
     def ask(self) -> str:
         copies = wording.counted(self.copies, "copy", "copies")
         each = self.entries[0].resources
-        return f"{copies} of {wording.amounts(each)}" if each else copies
+        needs = "that needs" if self.copies == 1 else "that each need"
+        return f"{copies} {needs} {wording.amounts(each)}" if each else copies
 
     def explain(self, cluster: Cluster) -> tuple[Explanation, GroupExplanation]:
         first = self.entries[0]

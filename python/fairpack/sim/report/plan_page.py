@@ -38,10 +38,10 @@ def write_plan_report(path: FilePath, cluster: Cluster, plan: Plan, *, counts_mh
         tiles((label, f"{count:,}") for label, count in counts.items()),
         section(
             "Utilisation",
-            "What is asked of what is usable.",
+            "Requests, as a part of the usable capacity.",
             tag("div.card", _bars(totals, colours, part_of)),
         ),
-        _waiting(cluster, waiting) if waiting else None,
+        _waiting(cluster, waiting, counts_mhz) if waiting else None,
         _nodes(cluster, nodes, colours, part_of)
         if len(nodes) <= _NODES_IN_FULL
         else _map(cluster, nodes),
@@ -66,7 +66,7 @@ def _bars(lines: dict[str, Utilisation], colours: dict[str, int], part_of: Wordi
     return table([], rows, "bars")
 
 
-def _waiting(cluster: Cluster, kinds: Sequence[overview.Waiting]) -> Markup:
+def _waiting(cluster: Cluster, kinds: Sequence[overview.Waiting], counts_mhz: bool) -> Markup:
     def card(kind: overview.Waiting) -> Markup:
         answer, group = kind.explain(cluster)
         return tag(
@@ -82,6 +82,7 @@ def _waiting(cluster: Cluster, kinds: Sequence[overview.Waiting]) -> Markup:
     note = "One of each kind of waiting work, the most numerous first."
     if rest := len(kinds[_KINDS_OF_WAITING:]):
         note += f" {wording.counted(rest, 'more kind is', 'more kinds are')} not shown."
+    note = " ".join([note, *wording.cpu_unit_note((kind.ask for kind in kinds), counts_mhz)])
     return section("Why things wait", note, map(card, kinds[:_KINDS_OF_WAITING]))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from fairpack.internals import nodes_by
+from fairpack.messages.wording import amount
 from fairpack.sim.sizing.catalog import Counts, NodeCatalog
 from fairpack.sim.whatif.converge import Changes, Converger
 from fairpack.sim.whatif.stranded import Stranded, explained, newly_stranded, work_key
@@ -169,8 +170,9 @@ class FleetEvaluator:
         for name, asked in work.resources.items():
             if name in largest and asked > largest[name]:
                 beside = " beside system jobs" if catalog.per_node else ""
-                most = f"{largest[name]:,.15g}{beside}"
-                return f"it asks for {asked:,} of {name}, and no node type has more than {most}"
+                needs = f"{name}: needs {amount(name, asked)}"
+                most = amount(name, largest[name]) + beside
+                return f"{needs}, and no node type has more than {most}"
         return ""
 
     def placeable(self, loss: str | None, work: list[Stranded]) -> list[Stranded]:

@@ -98,7 +98,9 @@ class Outcome(Struct, frozen=True):
         counts = (
             f"{len(self.moved)} moved, {len(self.started)} started, {len(self.stopped)} stopped"
         )
-        losses = f"; {len(self.hurt)} of {len(self.losses)} losses hurt" if self.losses else ""
+        losses = (
+            f"; {len(self.hurt)} of {len(self.losses)} losses strand work" if self.losses else ""
+        )
         return f"<Outcome: {counts}, {sum(each.count for each in self.stranded)} stranded{losses}>"
 
 

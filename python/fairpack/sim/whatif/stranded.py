@@ -96,7 +96,7 @@ def _why(cluster: Cluster, work: Stranded) -> str:
     group = next(group for group in answer.groups if group.group == work.group)
     if group.queue and (excess := group.queue.quota):
         quota = wording.amount(excess.resource, excess.quota)
-        return f"over {answer.user}'s quota of {excess.resource}, which is {quota}"
+        return f"user {answer.user}'s quota of {excess.resource} is {quota}, which it would exceed"
     if group.fitting or group.verdict in ("backing_off", "gave_up"):
         fitting = f"; there is room for {group.room.count:,}" if group.room else ""
         return verdict_text(answer, group) + fitting
@@ -110,5 +110,5 @@ def _main_reasons(reasons: Sequence[Reason]) -> str:
     main = [reason for reason in main if reason.alone] or main
     parts = [f"{r} ({wording.counted(len(r.nodes), 'node')})" for r in main[:_MAX_REASONS]]
     if all(r.permanent for r in main) and any(r.kind == "status" and r.alone for r in reasons):
-        parts.insert(0, "only nodes that are out of service suit it")
+        parts.insert(0, "the only nodes that could run it are out of service")
     return "; ".join(parts) or "no node is in service"
