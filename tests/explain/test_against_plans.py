@@ -177,3 +177,15 @@ def test_the_best_node_under_same_property_is_where_the_whole_group_fits():
     cluster.submit(fp.Job("new", [fp.Group("g", 4, {"cpu": 1}, [together])], "batch"), now=0)
     assert cluster.explain("new").groups[0].best[0].node == "b"
     assert {each.node for each in run(cluster).placed} == {"b"}
+
+
+def test_an_overfull_node_is_refused_even_in_a_resource_that_is_unchecked():
+    cluster = cluster_of(fp.Node("n", {"cpu": 4000}), admission={"cpu": fp.Unchecked()})
+    run(cluster, fp.Job("old", [fp.Group("g", 1, {"cpu": 3000}, dedicated_cpu=True)]))
+    cluster.update_nodes(fp.Node("n", {"cpu": 2000}))
+    group = fp.Group("g", 1, {"cpu": 100})
+    assert cluster.headroom(group).nodes == 0
+    cluster.submit(fp.Job("new", [group]), now=0)
+    answer = cluster.explain("new").groups[0]
+    assert (answer.verdict, [reason.kind for reason in answer.reasons]) == ("no_room", ["overfull"])
+    assert not run(cluster).placed

@@ -54,7 +54,9 @@ impl KeepReason {
             Self::JobPinned => "its job is pinned",
             Self::LiveWork => "it has allocations that have not ended",
             Self::Unreplaced => "it failed, and its replacement has yet to be placed",
-            Self::CurrentBatch => "it is of a batch job's current version, and goes with the job",
+            Self::CurrentBatch => {
+                "it belongs to a batch job's current version, and is deleted with the job"
+            }
         }
     }
 }

@@ -47,6 +47,6 @@ pub(super) fn why_job_is_unfinished(state: &State, id: JobId) -> Option<&'static
     {
         Some("it has allocations that have not ended")
     } else {
-        needs_attention(state, id).then_some("no round has seen its last change")
+        needs_attention(state, id).then_some("its last change has not been scheduled yet")
     }
 }

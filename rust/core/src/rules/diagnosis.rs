@@ -57,7 +57,7 @@ pub struct Shortage {
 }
 
 impl Diagnosis {
-    pub(super) const NOT_SET: &str = "not set there";
+    pub(super) const NOT_SET: &str = "the property is not set on the node";
 
     pub(super) fn temporary(kind: RejectionKind, subject: impl Into<Name>) -> Self {
         Self {
@@ -275,7 +275,7 @@ impl<'a> Diagnoser<'a> {
         } else if available(usage, kind, self.view) >= asked {
             Some("counting only the devices that the rules allow")
         } else if usage.free(kind, self.view.when) >= asked {
-            Some("enough is free in all, but split over devices")
+            Some("enough is free in total, but split over devices")
         } else if usage
             .devices
             .iter()

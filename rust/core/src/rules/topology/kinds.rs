@@ -205,7 +205,7 @@ impl BoundRule<'_> {
         match &self.rule.kind {
             AtMost(_) => Some("the limit is reached"),
             SameDomain if self.first_domains.is_some() => {
-                Some("another value has more room for the job")
+                Some("nodes with another value have more room for the job")
             }
             SameDomain => Some("the other copies are elsewhere"),
             Spread { .. } | JobAntiAffinity => None,
