@@ -4,17 +4,19 @@ use std::cmp::Reverse;
 
 /// The largest size or capacity.
 const MAX_AMOUNT: u32 = i32::MAX as u32;
-/// A whole bin in one dimension, on the scale of [`Instance::bulk`].
-const WHOLE: u64 = 1 << 32;
+/// A full bin in one dimension, in the fixed-point units of [`Instance::combined_size`].
+const FULL_SHARE: u64 = 1 << 32;
 
-/// Items and a bin size. Inside the crate, items are numbered by falling bulk; dimensions that
-/// cannot overflow, and items with no size in the others, are left out.
+/// Items and a bin size.
+///
+/// Inside the crate, items are numbered by decreasing combined size. Dimensions that cannot
+/// overflow are left out, and so are items that have no size in the other dimensions.
 pub struct Instance {
     capacity: Vec<u32>,
     sizes: Vec<u32>,
-    bulk: Vec<u64>,
+    combined_sizes: Vec<u64>,
     /// The caller's number for each item.
-    original: Vec<usize>,
+    original_index: Vec<usize>,
     original_len: usize,
 }
 
@@ -28,43 +30,42 @@ impl Instance {
         if width == 0 || !sizes.len().is_multiple_of(width) {
             return None;
         }
-        let rows = || sizes.chunks_exact(width);
         if capacity.iter().any(|&amount| amount > MAX_AMOUNT)
-            || !rows().all(|row| fits(row, capacity))
+            || !sizes.chunks_exact(width).all(|row| fits(row, capacity))
         {
             return None;
         }
-        let total = |d: usize| rows().map(|row| u64::from(row[d])).sum::<u64>();
-        let scarce: Vec<usize> = (0..width)
-            .filter(|&d| total(d) > capacity[d].into())
-            .collect();
-        let bulk = |row: &[u32]| -> u64 {
-            scarce
-                .iter()
-                .map(|&d| u64::from(row[d]) * WHOLE / u64::from(capacity[d]))
-                .sum()
-        };
-        let mut order: Vec<_> = rows()
-            .map(bulk)
-            .zip(0..)
-            .filter(|&(bulk, _)| bulk > 0)
-            .collect();
-        // Equal items end up side by side.
-        let whole_row = |item: usize| &sizes[item * width..][..width];
-        order.sort_unstable_by_key(|&(bulk, item)| (Reverse(bulk), whole_row(item), item));
-        let (bulk, original): (Vec<u64>, Vec<usize>) = order.into_iter().unzip();
-        let row = |&item: &usize| scarce.iter().map(move |d| sizes[item * width + d]);
+        let dimensions = dimensions_that_can_overflow(sizes, capacity);
+
+        let mut items = Vec::new();
+        for (item, row) in sizes.chunks_exact(width).enumerate() {
+            let share = |&d: &usize| u64::from(row[d]) * FULL_SHARE / u64::from(capacity[d]);
+            let combined_size: u64 = dimensions.iter().map(share).sum();
+            if combined_size > 0 {
+                items.push((combined_size, item));
+            }
+        }
+        // The row breaks ties, so that equal items end up side by side.
+        let row_of = |item: usize| &sizes[item * width..][..width];
+        items.sort_unstable_by_key(|&(size, item)| (Reverse(size), row_of(item), item));
+        let (combined_sizes, original_index): (Vec<u64>, Vec<usize>) = items.into_iter().unzip();
+
+        let mut kept_sizes = Vec::with_capacity(original_index.len() * dimensions.len());
+        for &item in &original_index {
+            let row = row_of(item);
+            kept_sizes.extend(dimensions.iter().map(|&d| row[d]));
+        }
         Some(Self {
-            capacity: scarce.iter().map(|&d| capacity[d]).collect(),
-            sizes: original.iter().flat_map(row).collect(),
-            bulk,
-            original,
+            capacity: dimensions.iter().map(|&d| capacity[d]).collect(),
+            sizes: kept_sizes,
+            combined_sizes,
+            original_index,
             original_len: sizes.len() / width,
         })
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.original.len()
+        self.original_index.len()
     }
 
     /// Whether the caller gave any item, even one that was left out.
@@ -85,13 +86,13 @@ impl Instance {
     }
 
     /// The item's shares of a bin, each rounded down, summed over the dimensions.
-    pub(crate) fn bulk(&self, item: usize) -> u64 {
-        self.bulk[item]
+    pub(crate) fn combined_size(&self, item: usize) -> u64 {
+        self.combined_sizes[item]
     }
 
-    /// The most bulk that a bin can hold.
-    pub(crate) fn bin_bulk(&self) -> u64 {
-        WHOLE * self.dimensions() as u64
+    /// The combined size of an item that fills a bin.
+    pub(crate) fn combined_capacity(&self) -> u64 {
+        FULL_SHARE * self.dimensions() as u64
     }
 
     /// For each dimension, the factor that turns an amount into a share of a bin.
@@ -104,38 +105,63 @@ impl Instance {
 
     /// The bins of the caller's items, numbered by first use. Items left out go with the largest.
     pub(crate) fn assignment(&self, bin_of: &[usize]) -> Vec<usize> {
-        let mut labels = vec![bin_of.first().copied().unwrap_or(0); self.original_len];
-        for (&item, &bin) in self.original.iter().zip(bin_of) {
-            labels[item] = bin;
+        let bin_of_largest = bin_of.first().copied().unwrap_or(0);
+        let mut assignment = vec![bin_of_largest; self.original_len];
+        for (&item, &bin) in self.original_index.iter().zip(bin_of) {
+            assignment[item] = bin;
         }
-        let mut numbers = vec![None; self.original_len];
-        let mut used = 0;
-        let number = |label: usize| {
-            *numbers[label].get_or_insert_with(|| {
-                used += 1;
-                used - 1
-            })
-        };
-        labels.into_iter().map(number).collect()
+        let mut new_numbers = vec![None; self.original_len];
+        let mut next_number = 0;
+        for bin in &mut assignment {
+            let number = *new_numbers[*bin].get_or_insert(next_number);
+            if number == next_number {
+                next_number += 1;
+            }
+            *bin = number;
+        }
+        assignment
+    }
+}
+
+/// The dimensions in which the items together need more than one bin.
+fn dimensions_that_can_overflow(sizes: &[u32], capacity: &[u32]) -> Vec<usize> {
+    let width = capacity.len();
+    let total = |d: usize| -> u64 { sizes.chunks_exact(width).map(|row| u64::from(row[d])).sum() };
+    (0..width)
+        .filter(|&d| total(d) > capacity[d].into())
+        .collect()
+}
+
+pub fn fits(size: &[u32], free: &[u32]) -> bool {
+    size.iter().zip(free).all(|(size, free)| size <= free)
+}
+
+pub fn subtract(size: &[u32], free: &mut [u32]) {
+    for (free, size) in free.iter_mut().zip(size) {
+        *free -= size;
+    }
+}
+
+#[cfg(test)]
+impl Instance {
+    /// Items of up to 60% of a bin in each dimension.
+    pub(crate) fn random(seed: u64, items: usize, dimensions: usize, capacity: u32) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let sizes: Vec<u32> = (0..items * dimensions)
+            .map(|_| rng.u32(..=capacity / 5 * 3))
+            .collect();
+        Self::new(&sizes, &vec![capacity; dimensions]).unwrap()
     }
 
-    #[cfg(test)]
     pub(crate) fn is_packed_by(&self, assignment: &[usize]) -> bool {
-        let mut rooms = vec![self.capacity.clone(); self.original_len];
-        (0..self.len()).all(|item| {
-            let room = &mut rooms[assignment[self.original[item]]];
-            let fitted = fits(self.size(item), room);
-            fitted.then(|| take(self.size(item), room)).is_some()
-        })
+        let mut free_by_bin = vec![self.capacity.clone(); self.original_len];
+        for item in 0..self.len() {
+            let free = &mut free_by_bin[assignment[self.original_index[item]]];
+            if !fits(self.size(item), free) {
+                return false;
+            }
+            subtract(self.size(item), free);
+        }
+        true
     }
-}
-
-pub fn fits(size: &[u32], room: &[u32]) -> bool {
-    size.iter().zip(room).all(|(size, room)| size <= room)
-}
-
-pub fn take(size: &[u32], room: &mut [u32]) {
-    room.iter_mut()
-        .zip(size)
-        .for_each(|(room, size)| *room -= size);
 }

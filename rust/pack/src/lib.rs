@@ -1,30 +1,33 @@
 //! Offline vector bin packing: put items of several dimensions into the fewest identical bins.
 //!
-//! [`pack`] takes the better of two greedy packings, then removes one bin at a time by local
-//! search until it meets [`lower_bound`] or has spent its budget.
+//! [`pack`] takes the better of two greedy packings, best fit decreasing and the dot-product
+//! heuristic. It then removes one bin at a time by local search, until it meets [`lower_bound`] or
+//! has spent its budget.
 //!
 //! The crate reads no clock. Fit is decided on integers; floats only rank the choices, one lane at
 //! a time and without fused operations, so every CPU gives the same answer.
 
-mod bound;
-mod greedy;
+mod best_fit;
+mod bounds;
+mod dot_product;
 mod instance;
-mod lanes;
-mod meter;
-mod search;
+mod local_search;
+mod random;
+mod simd;
+mod solution;
 mod swaps;
+mod work;
 
-pub use bound::lower_bound;
 pub use instance::Instance;
 
 use fastrand::Rng;
-use meter::Meter;
 use pulp::Arch;
+use work::WorkCounter;
 
-/// The work that a budget of 1 buys for each item.
+/// The units of work that a budget of 1 allows for each item.
 const WORK_PER_ITEM: f64 = 400_000.0;
 /// Items past this many add nothing to the budget, so that a default call takes seconds at most.
-const MOST_ITEMS_BUDGETED: usize = 2_000;
+const MAX_ITEMS_BUDGETED: usize = 2_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packing {
@@ -36,7 +39,7 @@ pub struct Packing {
 
 /// Packs `instance`, searching for `budget` times the default amount of work.
 ///
-/// `should_stop` is asked many times a second. Once it says yes, the best packing so far is
+/// `should_stop` is called many times a second. Once it returns true, the best packing so far is
 /// completed and returned.
 pub fn pack(
     instance: &Instance,
@@ -47,6 +50,13 @@ pub fn pack(
     pack_on(Arch::new(), instance, budget, seed, should_stop)
 }
 
+/// A number of bins that no packing of `instance` can go below.
+///
+/// Once `should_stop` returns true, only the total size of the items is still counted.
+pub fn lower_bound(instance: &Instance, should_stop: &mut dyn FnMut() -> bool) -> usize {
+    bounds::best_bound(instance, &mut WorkCounter::new(should_stop))
+}
+
 fn pack_on(
     arch: Arch,
     instance: &Instance,
@@ -55,19 +65,22 @@ fn pack_on(
     should_stop: &mut dyn FnMut() -> bool,
 ) -> Packing {
     let mut rng = Rng::with_seed(seed);
-    let mut meter = Meter::new(should_stop);
-    let lower_bound = bound::metered(instance, &mut meter);
-    let mut best = greedy::best_fit(instance, &mut meter);
+    let mut work = WorkCounter::new(should_stop);
+    let lower_bound = bounds::best_bound(instance, &mut work);
+    let mut best = best_fit::pack(instance, &mut work);
     if best.bins > lower_bound
-        && let Some(other) = greedy::bin_by_bin(arch, instance, &mut rng, &mut meter)
+        && let Some(other) = dot_product::pack(arch, instance, &mut rng, &mut work)
         && other.bins < best.bins
     {
         best = other;
     }
-    meter.allow((budget * WORK_PER_ITEM * instance.len().min(MOST_ITEMS_BUDGETED) as f64) as u64);
-    if best.bins > lower_bound && meter.has_work_left() {
-        search::improve(arch, instance, &mut best, lower_bound, rng, &mut meter);
+
+    let items_budgeted = instance.len().min(MAX_ITEMS_BUDGETED);
+    work.limit_to((budget * WORK_PER_ITEM * items_budgeted as f64) as u64);
+    if best.bins > lower_bound && work.may_continue() {
+        local_search::improve(arch, instance, &mut best, lower_bound, rng, &mut work);
     }
+
     let assignment = instance.assignment(&best.bin_of);
     let bins = assignment.iter().max().map_or(0, |last| last + 1);
     Packing {
@@ -75,12 +88,6 @@ fn pack_on(
         lower_bound,
         assignment,
     }
-}
-
-/// A packing of an instance's rows. Bin labels are below the number of rows, and may have gaps.
-struct Layout {
-    bins: usize,
-    bin_of: Vec<usize>,
 }
 
 #[cfg(test)]

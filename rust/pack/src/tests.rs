@@ -1,19 +1,10 @@
 use super::*;
 
-/// Items of up to 60% of a bin in each dimension.
-pub fn random_instance(seed: u64, items: usize, dimensions: usize, capacity: u32) -> Instance {
-    let mut rng = Rng::with_seed(seed);
-    let sizes: Vec<u32> = (0..items * dimensions)
-        .map(|_| rng.u32(..=capacity / 5 * 3))
-        .collect();
-    Instance::new(&sizes, &vec![capacity; dimensions]).unwrap()
-}
-
 #[test]
 fn vectors_of_any_width_give_the_same_packing() {
     // Small capacities make many ties; large ones make rounding errors.
     for (seed, capacity) in (0..12).zip([10, 1_000, i32::MAX as u32].into_iter().cycle()) {
-        let instance = random_instance(seed, 90, 1 + seed as usize % 5, capacity);
+        let instance = Instance::random(seed, 90, 1 + seed as usize % 5, capacity);
         let on = |arch| pack_on(arch, &instance, 0.01, seed, &mut || false);
         assert_eq!(on(Arch::new()), on(Arch::Scalar));
     }
@@ -21,7 +12,7 @@ fn vectors_of_any_width_give_the_same_packing() {
 
 #[test]
 fn a_stop_at_any_moment_leaves_a_valid_packing() {
-    let instance = random_instance(0, 600, 5, 1_000);
+    let instance = Instance::random(0, 600, 5, 1_000);
     for polls in 0..20 {
         let mut asked = 0;
         let packing = pack(&instance, f64::INFINITY, 0, &mut || {

@@ -1,7 +1,7 @@
-//! Rows of a fixed number of values, read as however many vectors this CPU needs for them.
+//! Rows of `LANES` values. A row is read in one or more parts, each one SIMD vector of this CPU.
 //!
-//! Arithmetic is lane by lane and ties go to the first position, so the width of the vectors never
-//! shows in a result.
+//! Arithmetic is lane by lane and ties go to the first position, so results do not depend on the
+//! width of the vectors.
 
 use std::ops::{Index, IndexMut};
 
@@ -43,19 +43,19 @@ impl Lanes<u32> {
 
 /// How many vectors make a row.
 #[inline(always)]
-pub fn parts<S: Simd>() -> usize {
+pub fn parts_per_row<S: Simd>() -> usize {
     LANES / S::F32_LANES
 }
 
-/// The lowest of the values shown to it, in order of position.
-pub struct Lowest<S: Simd> {
+/// A running minimum and its position. Vectors must be given in order of position.
+pub struct ArgMin<S: Simd> {
     simd: S,
     values: S::f32s,
-    /// For each lane, the position at which the vector that held its value began.
+    /// For each lane, the first position of the vector that its value came from.
     starts: S::u32s,
 }
 
-impl<S: Simd> Lowest<S> {
+impl<S: Simd> ArgMin<S> {
     #[inline(always)]
     pub fn new(simd: S) -> Self {
         Self {
@@ -65,9 +65,9 @@ impl<S: Simd> Lowest<S> {
         }
     }
 
-    /// Takes in the lanes of `values` for which `allowed` holds.
+    /// Compares the lanes of `values` for which `allowed` holds.
     #[inline(always)]
-    pub fn see(&mut self, block: usize, part: usize, values: S::f32s, allowed: S::m32s) {
+    pub fn update(&mut self, block: usize, part: usize, values: S::f32s, allowed: S::m32s) {
         let simd = self.simd;
         let start = simd.splat_u32s((block * LANES + part * S::F32_LANES) as u32);
         let lower = simd.and_m32s(allowed, simd.less_than_f32s(values, self.values));
@@ -75,9 +75,9 @@ impl<S: Simd> Lowest<S> {
         self.values = simd.select_f32s(lower, values, self.values);
     }
 
-    /// The position and value of the lowest, if any lane was allowed.
+    /// The position and value of the minimum, if any lane was allowed.
     #[inline(always)]
-    pub fn found(self) -> Option<(usize, f32)> {
+    pub fn finish(self) -> Option<(usize, f32)> {
         let simd = self.simd;
         let lowest = simd.reduce_min_f32s(self.values);
         let is_lowest = simd.equal_f32s(self.values, simd.splat_f32s(lowest));
