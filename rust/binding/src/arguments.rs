@@ -1,7 +1,7 @@
 //! Reads the arguments that do not come as models: times, names, ids and columns of amounts.
 
 use fairpack_core::cluster::{Amounts, Now};
-use fairpack_core::model::{At, Error, Name, Path, Quantity};
+use fairpack_core::model::{At, Error, Name, Path};
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -10,7 +10,7 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyMapping, PyString};
 use crate::errors::raise;
 use crate::units::quantity;
 
-fn refuse(field: &str, expected: &str, value: &Bound<'_, PyAny>) -> PyErr {
+fn wrong_type(field: &str, expected: &str, value: &Bound<'_, PyAny>) -> PyErr {
     let found = value
         .get_type()
         .name()
@@ -21,19 +21,15 @@ fn refuse(field: &str, expected: &str, value: &Bound<'_, PyAny>) -> PyErr {
 /// `None` is the wall clock, read through Python so that tests can replace it.
 pub fn time(now: &Bound<'_, PyAny>) -> PyResult<Now> {
     if now.is_none() {
-        let wall = now
-            .py()
-            .import(intern!(now.py(), "time"))?
-            .call_method0(intern!(now.py(), "time"))?;
-        return wall.extract().map(Now::Wall);
+        let py = now.py();
+        let time_module = py.import(intern!(py, "time"))?;
+        let wall_clock = time_module.call_method0(intern!(py, "time"))?;
+        return wall_clock.extract().map(Now::Wall);
     }
-    let seconds = now
-        .extract()
-        .ok()
-        .filter(|_| !now.is_instance_of::<PyBool>());
-    seconds
-        .map(Now::Caller)
-        .ok_or_else(|| refuse("now", "a number of seconds", now))
+    match now.extract() {
+        Ok(seconds) if !now.is_instance_of::<PyBool>() => Ok(Now::Caller(seconds)),
+        _ => Err(wrong_type("now", "a number of seconds", now)),
+    }
 }
 
 pub fn text<'a>(value: &'a Bound<'_, PyAny>, field: &str) -> PyResult<&'a str> {
@@ -41,16 +37,19 @@ pub fn text<'a>(value: &'a Bound<'_, PyAny>, field: &str) -> PyResult<&'a str> {
         .cast::<PyString>()
         .ok()
         .and_then(|text| text.to_str().ok());
-    text.ok_or_else(|| refuse(field, "a string of valid text", value))
+    text.ok_or_else(|| wrong_type(field, "a string of valid text", value))
 }
 
 pub fn optional_text<'a>(value: &'a Bound<'_, PyAny>, field: &str) -> PyResult<Option<&'a str>> {
-    (!value.is_none()).then(|| text(value, field)).transpose()
+    if value.is_none() {
+        return Ok(None);
+    }
+    text(value, field).map(Some)
 }
 
 /// One name, or many.
 pub fn names(value: &Bound<'_, PyAny>, field: &str) -> PyResult<Vec<Name>> {
-    each(value, field, |item| {
+    one_or_many(value, field, |item| {
         text(item, "")
             .map(Name::from)
             .map_err(|_| Error::invalid("must be a string"))
@@ -59,63 +58,69 @@ pub fn names(value: &Bound<'_, PyAny>, field: &str) -> PyResult<Vec<Name>> {
 
 /// One allocation id, or many.
 pub fn ids(value: &Bound<'_, PyAny>) -> PyResult<Vec<i64>> {
-    whole_numbers(value).map_or_else(|| each(value, "ids", id), Ok)
+    match int64_array(value) {
+        Some(ids) => Ok(ids),
+        None => one_or_many(value, "ids", id),
+    }
 }
 
 fn id(value: &Bound<'_, PyAny>) -> Result<i64, Error> {
-    let id = value
-        .extract()
-        .ok()
-        .filter(|_| !value.is_instance_of::<PyBool>());
-    id.ok_or_else(|| {
-        Error::invalid(format_args!(
+    match value.extract() {
+        Ok(id) if !value.is_instance_of::<PyBool>() => Ok(id),
+        _ => Err(Error::invalid(format_args!(
             "must be an allocation's id, not {:.80}",
             value.to_string()
-        ))
-    })
+        ))),
+    }
 }
 
 /// A mapping from resources to amounts, each one number or a column.
 pub fn columns(value: &Bound<'_, PyAny>, field: &str) -> PyResult<Vec<(Name, Amounts)>> {
-    let column = |name: Bound<'_, PyAny>, amounts: Bound<'_, PyAny>| {
-        let name = text(&name, field)?;
-        let amounts = match whole_numbers(&amounts) {
-            Some(whole) => Amounts::Whole(whole),
-            None if is_single(&amounts) => {
-                Amounts::Same(quantity(&amounts).at(name).at(field).map_err(raise)?)
-            }
-            None => Amounts::Each(each::<Quantity>(&amounts, (field, name), quantity)?),
-        };
-        Ok((name.into(), amounts))
-    };
     if let Ok(dict) = value.cast::<PyDict>() {
-        // Reading a column can run Python code, which must not be able to resize what is iterated.
-        return dict
+        // The entries are copied first, because reading a column can run Python code that resizes
+        // the dict.
+        let entries: Vec<_> = dict.iter().collect();
+        return entries
             .iter()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .map(|(name, amounts)| column(name, amounts))
+            .map(|(name, amounts)| column(name, amounts, field))
             .collect();
     }
     let mapping = value
         .cast::<PyMapping>()
-        .map_err(|_| refuse(field, "a mapping from resources to amounts", value))?;
+        .map_err(|_| wrong_type(field, "a mapping from resources to amounts", value))?;
     mapping
         .keys()?
         .iter()
-        .map(|name| column(name.clone(), mapping.get_item(name)?))
+        .map(|name| column(&name, &mapping.get_item(&name)?, field))
         .collect()
 }
 
-fn whole_numbers(value: &Bound<'_, PyAny>) -> Option<Vec<i64>> {
-    let array = value.cast_exact::<PyArray1<i64>>().ok()?;
-    array
-        .to_vec()
-        .ok()
-        .or_else(|| value.call_method0("tolist").ok()?.extract().ok())
+fn column(
+    name: &Bound<'_, PyAny>,
+    amounts: &Bound<'_, PyAny>,
+    field: &str,
+) -> PyResult<(Name, Amounts)> {
+    let name = text(name, field)?;
+    let amounts = if let Some(integers) = int64_array(amounts) {
+        Amounts::Whole(integers)
+    } else if is_scalar(amounts) {
+        Amounts::Same(quantity(amounts).at(name).at(field).map_err(raise)?)
+    } else {
+        Amounts::Each(one_or_many(amounts, (field, name), quantity)?)
+    };
+    Ok((name.into(), amounts))
 }
 
-fn is_single(value: &Bound<'_, PyAny>) -> bool {
+/// The fast path: the contents of a NumPy array of `int64`, or `None` for any other value.
+fn int64_array(value: &Bound<'_, PyAny>) -> Option<Vec<i64>> {
+    let array = value.cast_exact::<PyArray1<i64>>().ok()?;
+    if let Ok(contiguous) = array.to_vec() {
+        return Some(contiguous);
+    }
+    value.call_method0("tolist").ok()?.extract().ok()
+}
+
+fn is_scalar(value: &Bound<'_, PyAny>) -> bool {
     value.is_instance_of::<PyInt>()
         || value.is_instance_of::<PyFloat>()
         || value.is_instance_of::<PyString>()
@@ -123,12 +128,13 @@ fn is_single(value: &Bound<'_, PyAny>) -> bool {
         || value.try_iter().is_err()
 }
 
-fn each<T>(
+/// Reads one value, or each value of an iterable.
+fn one_or_many<T>(
     value: &Bound<'_, PyAny>,
     field: impl Path + Copy,
     read: impl Fn(&Bound<'_, PyAny>) -> Result<T, Error>,
 ) -> PyResult<Vec<T>> {
-    if is_single(value) {
+    if is_scalar(value) {
         return Ok(vec![read(value).at(field).map_err(raise)?]);
     }
     // An array's own scalars are slow to read one by one.

@@ -1,4 +1,4 @@
-//! Runs the offline packer without the GIL, watching the clock and Ctrl-C for it.
+//! Runs the offline packer without the GIL, and stops it at the time limit or on Ctrl-C.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::errors::{catch_panic, raise};
 
-/// Looking for signals takes the GIL, which a busy thread may be slow to give up.
+/// Checking for signals takes the GIL, which a busy thread may be slow to give up.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 
 type Amounts<'py> = PyReadonlyArray1<'py, u32>;
@@ -51,22 +51,29 @@ fn solve<T: Send>(
     time_limit: f64,
     solver: impl FnOnce(&Instance, &mut dyn FnMut() -> bool) -> T + Send,
 ) -> PyResult<T> {
-    let (py, started) = (sizes.py(), Instant::now());
+    let py = sizes.py();
+    let started = Instant::now();
     // Copied, because other threads may write to the arrays once the GIL is released.
-    let (sizes, capacity) = (sizes.to_vec()?, capacity.to_vec()?);
+    let sizes = sizes.to_vec()?;
+    let capacity = capacity.to_vec()?;
     let work = move || {
         let instance = Instance::new(&sizes, &capacity)
             .ok_or_else(|| raise(Error::invalid("the items do not match the capacity")))?;
-        let (mut signals, mut checked) = (Ok(()), started);
-        let answer = solver(&instance, &mut || {
-            if checked.elapsed() >= SIGNAL_INTERVAL {
-                // A daemon thread may outlive the interpreter.
-                signals = Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()));
-                checked = Instant::now();
+        let mut interruption = None;
+        let mut last_check = started;
+        let mut should_stop = || {
+            if last_check.elapsed() >= SIGNAL_INTERVAL {
+                // `try_attach`, because a daemon thread may outlive the interpreter.
+                interruption = Python::try_attach(|py| py.check_signals().err()).flatten();
+                last_check = Instant::now();
             }
-            signals.is_err() || started.elapsed().as_secs_f64() >= time_limit
-        });
-        signals.map(|()| answer)
+            interruption.is_some() || started.elapsed().as_secs_f64() >= time_limit
+        };
+        let result = solver(&instance, &mut should_stop);
+        match interruption {
+            Some(error) => Err(error),
+            None => Ok(result),
+        }
     };
     catch_panic(|| py.detach(work))
 }

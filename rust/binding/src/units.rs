@@ -1,6 +1,7 @@
-//! Lends the engine's reading of amounts and durations to the Python layer.
+//! Exposes the engine's parsers of amounts and durations to the Python layer.
 
 use fairpack_core::model::{At, Error, MAX_TOTAL, Quantity, Rounding, Seconds};
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyString};
 
@@ -12,18 +13,21 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 }
 
 pub fn quantity(value: &Bound<'_, PyAny>) -> Result<Quantity, Error> {
-    let read = if value.is_instance_of::<PyBool>() {
-        None
-    } else if let Ok(text) = value.cast::<PyString>() {
-        Some(Quantity::Text(text.to_string_lossy().into()))
-    } else {
-        value
-            .extract()
-            .map(Quantity::Whole)
-            .or_else(|_| value.extract().map(Quantity::Real))
-            .ok()
-    };
-    read.ok_or_else(|| Error::invalid(format_args!("must be a number, not {value:?}")))
+    // To Python a bool is an int, but it is not an amount.
+    if !value.is_instance_of::<PyBool>() {
+        if let Ok(text) = value.cast::<PyString>() {
+            return Ok(Quantity::Text(text.to_string_lossy().into()));
+        }
+        if let Ok(whole) = value.extract() {
+            return Ok(Quantity::Whole(whole));
+        }
+        if let Ok(real) = value.extract() {
+            return Ok(Quantity::Real(real));
+        }
+    }
+    Err(Error::invalid(format_args!(
+        "must be a number, not {value:?}"
+    )))
 }
 
 /// An amount in the resource's own unit: an int, or a float for a share of a device.
@@ -34,20 +38,21 @@ fn amount<'py>(
     value: &Bound<'py, PyAny>,
     round_up: bool,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let round = if round_up {
+    let rounding = if round_up {
         Rounding::Up
     } else {
         Rounding::Down
     };
     catch_panic(|| {
-        let read = quantity(value).and_then(|q| q.thousandths(resource, round, MAX_TOTAL));
-        let thousandths = read.at(resource).map_err(raise)?;
-        Ok(match thousandths % 1000 {
-            0 => (thousandths / 1000).into_pyobject(value.py())?.into_any(),
-            _ => (thousandths as f64 / 1000.0)
-                .into_pyobject(value.py())?
-                .into_any(),
-        })
+        let thousandths = quantity(value)
+            .and_then(|quantity| quantity.thousandths(resource, rounding, MAX_TOTAL))
+            .at(resource)
+            .map_err(raise)?;
+        if thousandths % 1000 == 0 {
+            (thousandths / 1000).into_bound_py_any(value.py())
+        } else {
+            (thousandths as f64 / 1000.0).into_bound_py_any(value.py())
+        }
     })
 }
 
@@ -59,10 +64,10 @@ pub fn seconds(value: &Bound<'_, PyAny>, field: &str) -> PyResult<f64> {
         .call_method0("total_seconds")
         .unwrap_or_else(|_| value.clone());
     catch_panic(|| {
-        Ok(quantity(&value)
+        let seconds = quantity(&value)
             .and_then(Seconds::try_from)
             .at(field)
-            .map_err(raise)?
-            .0)
+            .map_err(raise)?;
+        Ok(seconds.0)
     })
 }
