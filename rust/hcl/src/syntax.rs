@@ -1,4 +1,4 @@
-//! The tree that the parser builds. Offsets are in bytes.
+//! The syntax tree, named as in the specification of HCL's native syntax. Offsets are in bytes.
 
 use std::ops::Range;
 
@@ -25,28 +25,38 @@ pub struct Block {
 
 pub struct Expression {
     pub span: Range<usize>,
-    pub form: Form,
+    pub kind: ExpressionKind,
 }
 
-pub enum Form {
+pub enum ExpressionKind {
     Literal(Value),
-    Name(Text),
+    Identifier(Text),
     List(Vec<Expression>),
     Map(Vec<(Expression, Expression)>),
-    Template(Vec<Part>),
-    Path(Box<Expression>, Vec<Step>),
-    /// With `spread`, the last argument is a list of further arguments.
-    Call {
-        name: Text,
-        arguments: Vec<Expression>,
-        spread: bool,
-    },
+    Template(Vec<TemplatePart>),
+    /// A root and at least one step, as in `var.ports[0].name`.
+    Traversal(Box<Expression>, Vec<Step>),
+    Call(Call),
     Not(Box<Expression>),
     Negate(Box<Expression>),
     /// Operators to apply from left to right, kept flat so that a long sum is not a deep tree.
-    Chain(Box<Expression>, Vec<(Operator, Expression)>),
-    Conditional(Box<[Expression; 3]>),
-    Comprehension(Box<Comprehension>),
+    Operations(Box<Expression>, Vec<(Operator, Expression)>),
+    Conditional(Box<Conditional>),
+    For(Box<ForExpression>),
+}
+
+pub struct Call {
+    pub name: Text,
+    pub arguments: Vec<Expression>,
+    /// Set by `...`: the last argument is a list of further arguments.
+    pub expand_last: bool,
+}
+
+/// `condition ? then : otherwise`
+pub struct Conditional {
+    pub condition: Expression,
+    pub then: Expression,
+    pub otherwise: Expression,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,11 +64,17 @@ pub enum Operator {
     Or,
     And,
     Equal,
-    Unequal,
+    NotEqual,
+    Numeric(NumericOperator),
+}
+
+/// An operator that takes two numbers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum NumericOperator {
     Less,
-    AtMost,
+    LessOrEqual,
     Greater,
-    AtLeast,
+    GreaterOrEqual,
     Add,
     Subtract,
     Multiply,
@@ -66,45 +82,53 @@ pub enum Operator {
     Remainder,
 }
 
+/// One step of a traversal.
 pub enum Step {
     /// `.name` or `.0`
-    Dotted(Value),
+    Attribute(Value),
+    /// `[key]`
     Index(Expression),
-    /// `.*`, which applies only the dotted steps that follow it to each element.
-    DottedSplat,
-    /// `[*]`, which applies all the steps that follow.
-    Splat,
+    /// `.*`, which applies only the attribute steps that follow it to each element.
+    AttributeSplat,
+    /// `[*]`, which applies all the steps that follow it to each element.
+    FullSplat,
 }
 
 /// `for key, value in collection`
-pub struct Loop {
+pub struct ForClause {
     pub key: Option<Text>,
     pub value: Text,
     pub collection: Expression,
 }
 
-pub struct Comprehension {
-    pub head: Loop,
+/// `[for ... : value if filter]`, or with a key, `{for ... : key => value if filter}`.
+pub struct ForExpression {
+    pub clause: ForClause,
     pub key: Option<Expression>,
     pub value: Expression,
+    /// Set by `...`: the values that share a key are gathered in a list.
     pub grouped: bool,
     pub filter: Option<Expression>,
 }
 
-pub enum Part {
+pub enum TemplatePart {
     Text(String),
-    /// The span takes in the `${` and the `}`.
+    /// The span includes the `${` and the `}`.
     Interpolation(Range<usize>, Expression),
-    If(Expression, Vec<Part>, Vec<Part>),
-    For(Loop, Vec<Part>),
+    If {
+        condition: Expression,
+        then: Vec<TemplatePart>,
+        otherwise: Vec<TemplatePart>,
+    },
+    For(ForClause, Vec<TemplatePart>),
 }
 
 impl Body {
-    pub fn get(&self, name: &str) -> Option<&Expression> {
+    pub fn attribute(&self, name: &str) -> Option<&Expression> {
         self.attributes
             .iter()
-            .find(|found| *found.name == *name)
-            .map(|found| &found.value)
+            .find(|attribute| *attribute.name == *name)
+            .map(|attribute| &attribute.value)
     }
 
     pub fn blocks_of(&self, kind: &'static str) -> impl Iterator<Item = &Block> {
@@ -113,9 +137,9 @@ impl Body {
 }
 
 impl Expression {
-    pub fn as_name(&self) -> Option<&Text> {
-        match &self.form {
-            Form::Name(name) => Some(name),
+    pub fn as_identifier(&self) -> Option<&Text> {
+        match &self.kind {
+            ExpressionKind::Identifier(name) => Some(name),
             _ => None,
         }
     }

@@ -1,9 +1,13 @@
 //! Type constraints, such as `list(object({ name = string }))`.
 
-use crate::error::Unplaced;
-use crate::limits::{VALUE_COST, affordable};
-use crate::syntax::{Expression, Form};
+use crate::error::ValueResult;
+use crate::limits::{VALUE_COST, check_budget};
+use crate::syntax::{Expression, ExpressionKind};
 use crate::value::{Text, Value};
+
+const NOT_A_TYPE: &str = "expected a type, such as string, number or list(string)";
+/// A bound on the length of a number as text.
+const MAX_NUMBER_LENGTH: usize = 320;
 
 pub enum Type {
     Any,
@@ -18,41 +22,48 @@ pub enum Type {
 }
 
 impl Type {
-    pub fn read(written: &Expression) -> Unplaced<Self> {
-        let unknown = || "expected a type, such as string, number or list(string)".to_string();
-        let (name, argument) = match &written.form {
-            Form::Name(name) => (&**name, None),
-            Form::Call {
-                name, arguments, ..
-            } if arguments.len() == 1 => (&**name, arguments.first()),
-            _ => return Err(unknown()),
-        };
-        match (name, argument.map(|inner| (inner, &inner.form))) {
-            ("any", None) => Ok(Self::Any),
-            ("bool", None) => Ok(Self::Bool),
-            ("number", None) => Ok(Self::Number),
-            ("string", None) => Ok(Self::Text),
-            ("list", Some((inner, _))) => Ok(Self::List(Self::read(inner)?.into())),
-            ("set", Some((inner, _))) => Ok(Self::Set(Self::read(inner)?.into())),
-            ("map", Some((inner, _))) => Ok(Self::Map(Self::read(inner)?.into())),
-            ("tuple", Some((_, Form::List(items)))) => items
-                .iter()
-                .map(Self::read)
-                .collect::<Unplaced<_>>()
-                .map(Self::Tuple),
-            ("object", Some((_, Form::Map(fields)))) => {
-                let fields = fields.iter().map(|(key, field)| match &key.form {
-                    Form::Literal(name) => Ok((name.to_text()?, Self::read(field)?)),
-                    _ => Err(unknown()),
-                });
-                fields.collect::<Unplaced<_>>().map(Self::Object)
+    pub fn from_expression(expression: &Expression) -> ValueResult<Self> {
+        match &expression.kind {
+            ExpressionKind::Identifier(name) => match &**name {
+                "any" => Ok(Self::Any),
+                "bool" => Ok(Self::Bool),
+                "number" => Ok(Self::Number),
+                "string" => Ok(Self::Text),
+                _ => Err(NOT_A_TYPE.into()),
+            },
+            ExpressionKind::Call(call) => match &call.arguments[..] {
+                [argument] => Self::from_constructor(&call.name, argument),
+                _ => Err(NOT_A_TYPE.into()),
+            },
+            _ => Err(NOT_A_TYPE.into()),
+        }
+    }
+
+    fn from_constructor(name: &str, argument: &Expression) -> ValueResult<Self> {
+        match (name, &argument.kind) {
+            ("list", _) => Ok(Self::List(Self::from_expression(argument)?.into())),
+            ("set", _) => Ok(Self::Set(Self::from_expression(argument)?.into())),
+            ("map", _) => Ok(Self::Map(Self::from_expression(argument)?.into())),
+            ("tuple", ExpressionKind::List(items)) => {
+                let types = items.iter().map(Self::from_expression);
+                Ok(Self::Tuple(types.collect::<ValueResult<_>>()?))
             }
-            _ => Err(unknown()),
+            ("object", ExpressionKind::Map(entries)) => {
+                let mut fields = Vec::new();
+                for (key, field) in entries {
+                    let ExpressionKind::Literal(name) = &key.kind else {
+                        return Err(NOT_A_TYPE.into());
+                    };
+                    fields.push((name.to_text()?, Self::from_expression(field)?));
+                }
+                Ok(Self::Object(fields))
+            }
+            _ => Err(NOT_A_TYPE.into()),
         }
     }
 
     /// The type of a variable that declares only this default.
-    pub fn of(default: &Value) -> Self {
+    pub fn from_default(default: &Value) -> Self {
         match default {
             Value::Null => Self::Any,
             Value::Bool(_) => Self::Bool,
@@ -68,48 +79,53 @@ impl Type {
         !matches!(self, Self::Any | Self::Bool | Self::Number | Self::Text)
     }
 
-    pub fn convert(&self, value: &Value) -> Unplaced<Value> {
-        // A number can grow to some hundred digits as text.
-        affordable(value.cost().saturating_mul(320 / VALUE_COST))?;
-        let each = |inner: &Self| -> Unplaced<Vec<_>> {
-            value
-                .items()?
-                .iter()
-                .map(|item| inner.convert(item))
-                .collect()
-        };
-        Ok(match self {
-            _ if *value == Value::Null => Value::Null,
-            Self::Any => value.clone(),
-            Self::Bool => Value::Bool(value.to_bool()?),
-            Self::Number => Value::Number(value.to_number()?),
-            Self::Text => Value::Text(value.to_text()?),
-            Self::List(inner) => Value::list(each(inner)?),
-            Self::Set(inner) => Value::set(each(inner)?),
-            Self::Map(inner) => {
-                let entries = value.entries()?.iter();
-                let entries = entries.map(|(key, item)| Ok((key.clone(), inner.convert(item)?)));
-                Value::map(entries.collect::<Unplaced<Vec<_>>>()?)
-            }
-            Self::Tuple(types) if types.len() != value.items()?.len() => {
-                return Err(format!("expected a list of {} elements", types.len()));
+    pub fn convert(&self, value: &Value) -> ValueResult<Value> {
+        // At worst, every element is a number that becomes text.
+        check_budget(value.cost().saturating_mul(MAX_NUMBER_LENGTH / VALUE_COST))?;
+        if *value == Value::Null {
+            return Ok(Value::Null);
+        }
+        match self {
+            Self::Any => Ok(value.clone()),
+            Self::Bool => value.to_bool().map(Value::Bool),
+            Self::Number => value.to_number().map(Value::Number),
+            Self::Text => value.to_text().map(Value::Text),
+            Self::List(element) => element.convert_items(value).map(Value::list),
+            Self::Set(element) => element.convert_items(value).map(Value::set),
+            Self::Map(element) => {
+                let mut entries = Vec::new();
+                for (key, item) in value.entries()? {
+                    entries.push((key.clone(), element.convert(item)?));
+                }
+                Ok(Value::map(entries))
             }
             Self::Tuple(types) => {
-                let items = types
-                    .iter()
-                    .zip(value.items()?)
-                    .map(|(t, item)| t.convert(item));
-                Value::list(items.collect::<Unplaced<Vec<_>>>()?)
+                let items = value.items()?;
+                if items.len() != types.len() {
+                    return Err(format!("expected a list of {} elements", types.len()).into());
+                }
+                Value::try_list(
+                    types
+                        .iter()
+                        .zip(items)
+                        .map(|(wanted, item)| wanted.convert(item)),
+                )
             }
             Self::Object(fields) => {
-                let entries = fields.iter().map(|(key, inner)| {
-                    Ok((
-                        key.clone(),
-                        inner.convert(&value.index(&Value::Text(key.clone()))?)?,
-                    ))
-                });
-                Value::map(entries.collect::<Unplaced<Vec<_>>>()?)
+                let mut entries = Vec::new();
+                for (key, wanted) in fields {
+                    let field = value.index(&Value::Text(key.clone()))?;
+                    entries.push((key.clone(), wanted.convert(&field)?));
+                }
+                Ok(Value::map(entries))
             }
-        })
+        }
+    }
+
+    fn convert_items(&self, list: &Value) -> ValueResult<Vec<Value>> {
+        list.items()?
+            .iter()
+            .map(|item| self.convert(item))
+            .collect()
     }
 }

@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::error::Unplaced;
+use crate::error::ValueResult;
 use crate::limits::VALUE_COST;
 
 pub type Text = Arc<str>;
@@ -19,20 +19,20 @@ pub enum Value {
     Bool(bool),
     Number(f64),
     Text(Text),
-    List(Arc<Measured<Vec<Value>>>),
-    Set(Arc<Measured<Vec<Value>>>),
-    Map(Arc<Measured<Entries>>),
+    List(Arc<Collection<Vec<Value>>>),
+    Set(Arc<Collection<Vec<Value>>>),
+    Map(Arc<Collection<Entries>>),
 }
 
-/// A collection that knows its size written out in full, however much of it is shared.
+/// Items with their cost and depth of nesting. An item that is shared counts each time it occurs.
 #[derive(Debug, PartialEq, PartialOrd)]
-pub struct Measured<T> {
+pub struct Collection<T> {
     items: T,
     cost: usize,
     nesting: usize,
 }
 
-impl<T> Deref for Measured<T> {
+impl<T> Deref for Collection<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -40,63 +40,77 @@ impl<T> Deref for Measured<T> {
     }
 }
 
-fn measure<'a>(values: impl Iterator<Item = &'a Value>) -> (usize, usize) {
-    values.fold((0, 1), |(cost, nesting), value| {
-        (
-            value.cost().saturating_add(cost),
-            nesting.max(value.nesting() + 1),
-        )
-    })
+impl Collection<Vec<Value>> {
+    fn of_items(items: Vec<Value>) -> Self {
+        let (cost, nesting) = cost_and_nesting(items.iter());
+        Self {
+            items,
+            cost,
+            nesting,
+        }
+    }
 }
 
-fn measured(items: Vec<Value>) -> Arc<Measured<Vec<Value>>> {
-    let (cost, nesting) = measure(items.iter());
-    Arc::new(Measured {
-        items,
-        cost,
-        nesting,
-    })
+impl Collection<Entries> {
+    fn of_entries(items: Entries) -> Self {
+        let (values_cost, nesting) = cost_and_nesting(items.values());
+        let keys_cost = items.keys().map(|key| key.len()).sum();
+        Self {
+            items,
+            cost: values_cost.saturating_add(keys_cost),
+            nesting,
+        }
+    }
+}
+
+fn cost_and_nesting<'a>(values: impl Iterator<Item = &'a Value>) -> (usize, usize) {
+    let mut cost: usize = 0;
+    let mut deepest = 0;
+    for value in values {
+        cost = cost.saturating_add(value.cost());
+        deepest = deepest.max(value.nesting());
+    }
+    (cost, deepest + 1)
 }
 
 impl Value {
     pub fn list(items: impl IntoIterator<Item = Value>) -> Self {
-        Self::List(measured(items.into_iter().collect()))
+        Self::List(Collection::of_items(items.into_iter().collect()).into())
+    }
+
+    /// A list of the items, or the first of their errors.
+    pub(crate) fn try_list(items: impl Iterator<Item = ValueResult<Value>>) -> ValueResult<Self> {
+        items.collect::<ValueResult<Vec<_>>>().map(Self::list)
     }
 
     pub fn set(items: impl IntoIterator<Item = Value>) -> Self {
         let mut items: Vec<_> = items.into_iter().collect();
-        items.sort_by(Self::order);
+        items.sort_by(Self::total_cmp);
         items.dedup();
-        Self::Set(measured(items))
+        Self::Set(Collection::of_items(items).into())
     }
 
     pub fn map(entries: impl IntoIterator<Item = (Text, Value)>) -> Self {
-        let items: Entries = entries.into_iter().collect();
-        let (cost, nesting) = measure(items.values());
-        let cost = cost.saturating_add(items.keys().map(|key| key.len()).sum());
-        Self::Map(Arc::new(Measured {
-            items,
-            cost,
-            nesting,
-        }))
+        Self::Map(Collection::of_entries(entries.into_iter().collect()).into())
     }
 
-    /// A computed number. `1000 * 1.1` should be whole, so the last bits of error are dropped.
-    pub fn computed(number: f64) -> Unplaced<Self> {
+    /// A finite number. One within rounding error of a whole number, like `1000 * 1.1`, is rounded.
+    pub fn number(number: f64) -> ValueResult<Self> {
         if !number.is_finite() {
             return Err("the result is not a finite number".into());
         }
         let whole = number.round();
         let nearly_whole = (number - whole).abs() <= 4.0 * f64::EPSILON * number.abs();
-        Ok(Self::Number(if nearly_whole {
-            whole + 0.0
+        if nearly_whole {
+            // Adding zero turns -0 into 0.
+            Ok(Self::Number(whole + 0.0))
         } else {
-            number
-        }))
+            Ok(Self::Number(number))
+        }
     }
 
     /// A total order, as no number is NaN.
-    pub(crate) fn order(&self, other: &Self) -> Ordering {
+    pub(crate) fn total_cmp(&self, other: &Self) -> Ordering {
         self.partial_cmp(other).unwrap_or(Ordering::Equal)
     }
 
@@ -117,7 +131,7 @@ impl Value {
         }
     }
 
-    pub(crate) fn mismatch<T>(&self, wanted: &str) -> Unplaced<T> {
+    pub(crate) fn wrong_type<T>(&self, wanted: &str) -> ValueResult<T> {
         let found = match self {
             Self::List(_) => "a list".into(),
             Self::Set(_) => "a set".into(),
@@ -125,79 +139,86 @@ impl Value {
             Self::Text(text) if text.len() > 80 => "a string".into(),
             _ => self.to_string(),
         };
-        Err(format!("expected {wanted}, not {found}"))
+        Err(format!("expected {wanted}, not {found}").into())
     }
 
-    pub(crate) fn to_bool(&self) -> Unplaced<bool> {
+    pub(crate) fn to_bool(&self) -> ValueResult<bool> {
         match self {
-            Self::Bool(truth) => Ok(*truth),
+            Self::Bool(boolean) => Ok(*boolean),
             Self::Text(text) if matches!(&**text, "true" | "1") => Ok(true),
             Self::Text(text) if matches!(&**text, "false" | "0") => Ok(false),
-            _ => self.mismatch("true or false"),
+            _ => self.wrong_type("true or false"),
         }
     }
 
-    pub(crate) fn to_number(&self) -> Unplaced<f64> {
+    pub(crate) fn to_number(&self) -> ValueResult<f64> {
         let number = match self {
             Self::Number(number) => Some(*number),
             Self::Text(text) if text.len() < 400 => text.parse().ok(),
             _ => None,
         };
-        number
-            .filter(|n| n.is_finite())
-            .map_or_else(|| self.mismatch("a number"), Ok)
-    }
-
-    pub(crate) fn to_whole(&self) -> Unplaced<i64> {
-        match self.to_number()? {
-            number if number.fract() == 0.0 && number.abs() < 4e18 => Ok(number as i64),
-            _ => self.mismatch("a whole number"),
+        match number {
+            Some(number) if number.is_finite() => Ok(number),
+            _ => self.wrong_type("a number"),
         }
     }
 
-    pub(crate) fn to_text(&self) -> Unplaced<Text> {
+    pub(crate) fn to_integer(&self) -> ValueResult<i64> {
+        match self.to_number()? {
+            number if number.fract() == 0.0 && number.abs() < 4e18 => Ok(number as i64),
+            _ => self.wrong_type("a whole number"),
+        }
+    }
+
+    pub(crate) fn to_text(&self) -> ValueResult<Text> {
         match self {
             Self::Text(text) => Ok(text.clone()),
             Self::Bool(_) | Self::Number(_) => Ok(self.to_string().into()),
-            _ => self.mismatch("a string"),
+            _ => self.wrong_type("a string"),
         }
     }
 
-    pub(crate) fn items(&self) -> Unplaced<&[Value]> {
+    pub(crate) fn to_texts(&self) -> ValueResult<Vec<Text>> {
+        self.items()?.iter().map(Self::to_text).collect()
+    }
+
+    pub(crate) fn items(&self) -> ValueResult<&[Value]> {
         match self {
             Self::List(items) | Self::Set(items) => Ok(items),
-            _ => self.mismatch("a list"),
+            _ => self.wrong_type("a list"),
         }
     }
 
-    pub(crate) fn entries(&self) -> Unplaced<&Entries> {
+    pub(crate) fn entries(&self) -> ValueResult<&Entries> {
         match self {
             Self::Map(entries) => Ok(entries),
-            _ => self.mismatch("a map"),
+            _ => self.wrong_type("a map"),
         }
     }
 
     /// The keys and values that a `for` visits.
-    pub(crate) fn pairs(&self) -> Unplaced<Box<dyn Iterator<Item = (Value, Value)> + '_>> {
+    pub(crate) fn keys_and_values(
+        &self,
+    ) -> ValueResult<Box<dyn Iterator<Item = (Value, Value)> + '_>> {
         Ok(match self {
             Self::List(items) => Box::new((0..).map(Self::from).zip(items.iter().cloned())),
             Self::Set(items) => Box::new(items.iter().map(|item| (item.clone(), item.clone()))),
             Self::Map(map) => Box::new(map.iter().map(|(k, v)| (Self::Text(k.clone()), v.clone()))),
-            _ => return self.mismatch("a list or a map"),
+            _ => return self.wrong_type("a list or a map"),
         })
     }
 
-    pub(crate) fn index(&self, key: &Value) -> Unplaced<Value> {
+    pub(crate) fn index(&self, key: &Value) -> ValueResult<Value> {
         let found = match self {
             Self::Map(entries) => entries.get(&key.to_text()?),
-            Self::List(items) => usize::try_from(key.to_whole()?)
+            Self::List(items) => usize::try_from(key.to_integer()?)
                 .ok()
                 .and_then(|i| items.get(i)),
-            _ => return self.mismatch("a list or a map"),
+            _ => return self.wrong_type("a list or a map"),
         };
         found
             .cloned()
-            .ok_or_else(|| format!("there is no element {:.80}", key.to_string()))
+            .ok_or_else(|| format!("there is no element {:.80}", key.to_string()).into())
     }
 }
 
@@ -225,7 +246,7 @@ impl fmt::Display for Value {
         let comma = |index| if index == 0 { "" } else { "," };
         match self {
             Self::Null => out.write_str("null"),
-            Self::Bool(truth) => write!(out, "{truth}"),
+            Self::Bool(boolean) => write!(out, "{boolean}"),
             Self::Number(number) => write!(out, "{number}"),
             Self::Text(text) => quote(text, out),
             Self::List(items) | Self::Set(items) => {
@@ -248,11 +269,11 @@ impl fmt::Display for Value {
 
 fn quote(text: &str, out: &mut fmt::Formatter) -> fmt::Result {
     out.write_char('"')?;
-    for letter in text.chars() {
-        match letter {
-            '"' | '\\' | '\n' | '\r' | '\t' => write!(out, "{}", letter.escape_default())?,
-            ..' ' | '<' | '>' | '&' => write!(out, "\\u{:04x}", letter as u32)?,
-            _ => out.write_char(letter)?,
+    for character in text.chars() {
+        match character {
+            '"' | '\\' | '\n' | '\r' | '\t' => write!(out, "{}", character.escape_default())?,
+            ..' ' | '<' | '>' | '&' => write!(out, "\\u{:04x}", character as u32)?,
+            _ => out.write_char(character)?,
         }
     }
     out.write_char('"')

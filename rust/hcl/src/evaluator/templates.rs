@@ -1,48 +1,75 @@
 //! Renders strings and heredocs with `${ }` and `%{ }` in them.
 
+use super::Evaluator;
 use crate::error::{At, Position, Result};
-use crate::evaluator::Evaluator;
 use crate::limits::VALUE_COST;
-use crate::syntax::Part;
+use crate::syntax::TemplatePart;
 use crate::value::Value;
 
 impl Evaluator<'_> {
-    pub(crate) fn template(&mut self, parts: &[Part], position: Position) -> Result<Value> {
+    pub(super) fn template(&mut self, parts: &[TemplatePart], position: Position) -> Result<Value> {
         // A lone interpolation keeps its type: "${var.count}" is a number.
-        if let [Part::Interpolation(_, only)] = parts
-            && !self.is_unknown(only)
+        if let [TemplatePart::Interpolation(_, expression)] = parts
+            && !self.is_runtime_reference(expression)
         {
-            return self.value(only);
+            return self.evaluate(expression);
         }
         let mut out = String::new();
         self.render(parts, position, &mut out)?;
         Ok(out.into())
     }
 
-    fn render(&mut self, parts: &[Part], position: Position, out: &mut String) -> Result<()> {
+    fn render(
+        &mut self,
+        parts: &[TemplatePart],
+        position: Position,
+        out: &mut String,
+    ) -> Result<()> {
         for part in parts {
-            let mut inner = |this: &mut Self, parts: &[Part]| {
-                this.deeper(position, |this| this.render(parts, position, out))
-            };
-            let verbatim = match part {
-                Part::Text(text) => text,
-                Part::Interpolation(span, written) if self.is_unknown(written) => self.source(span),
-                Part::Interpolation(_, written) => &*self.text(written)?,
-                Part::If(condition, then, otherwise) => {
-                    let chosen = if self.truth(condition)? {
+            match part {
+                TemplatePart::Text(text) => self.append(text, position, out)?,
+                TemplatePart::Interpolation(span, expression) => {
+                    if self.is_runtime_reference(expression) {
+                        self.append(self.source_text(span), position, out)?;
+                    } else {
+                        let text = self.evaluate_text(expression)?;
+                        self.append(&text, position, out)?;
+                    }
+                }
+                TemplatePart::If {
+                    condition,
+                    then,
+                    otherwise,
+                } => {
+                    let branch = if self.evaluate_bool(condition)? {
                         then
                     } else {
                         otherwise
                     };
-                    inner(self, chosen).map(|()| "")?
+                    self.render_nested(branch, position, out)?;
+                    self.spend(VALUE_COST).at(position)?;
                 }
-                Part::For(head, body) => {
-                    self.repeat(head, |this| inner(this, body)).map(|()| "")?
+                TemplatePart::For(clause, body) => {
+                    self.iterate(clause, |this| this.render_nested(body, position, out))?;
+                    self.spend(VALUE_COST).at(position)?;
                 }
-            };
-            self.spend(VALUE_COST + verbatim.len()).at(position)?;
-            out.push_str(verbatim);
+            }
         }
+        Ok(())
+    }
+
+    fn render_nested(
+        &mut self,
+        parts: &[TemplatePart],
+        position: Position,
+        out: &mut String,
+    ) -> Result<()> {
+        self.recurse(position, |this| this.render(parts, position, out))
+    }
+
+    fn append(&mut self, text: &str, position: Position, out: &mut String) -> Result<()> {
+        self.spend(VALUE_COST + text.len()).at(position)?;
+        out.push_str(text);
         Ok(())
     }
 }

@@ -1,43 +1,38 @@
 //! Functions on lists, sets and maps.
 
-use super::try_list;
-use crate::error::Unplaced;
-use crate::limits::{VALUE_COST, affordable};
+use crate::error::ValueResult;
+use crate::limits::{VALUE_COST, check_budget};
 use crate::value::{Entries, Value};
 
 /// Nomad's own limit.
 const MAX_RANGE: usize = 1024;
 
-pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
+pub fn call(name: &str, arguments: &[Value]) -> ValueResult<Option<Value>> {
     let lists = || {
         arguments
             .iter()
             .map(Value::items)
-            .collect::<Unplaced<Vec<_>>>()
+            .collect::<ValueResult<Vec<_>>>()
     };
-    let present = || arguments.iter().filter(|value| **value != Value::Null);
+    let not_null = || arguments.iter().filter(|value| **value != Value::Null);
     Ok(Some(match (name, arguments) {
-        ("chunklist", [list, size]) => match usize::try_from(size.to_whole()?) {
-            Ok(0) => Value::list([list.clone()]),
-            Ok(size) => Value::list(list.items()?.chunks(size).map(|c| Value::list(c.to_vec()))),
-            Err(_) => return size.mismatch("a size of 0 or more"),
-        },
-        ("coalesce", _) => present().next().ok_or("every argument is null")?.clone(),
+        ("chunklist", [list, size]) => chunks(list, size)?,
+        ("coalesce", _) => not_null().next().ok_or("every argument is null")?.clone(),
         ("coalescelist", _) => {
-            let filled = present().find(|list| list.items() != Ok(&[]));
-            Value::list(filled.ok_or("every list is empty")?.items()?.to_vec())
+            let not_empty = not_null().find(|list| list.items() != Ok(&[]));
+            Value::list(not_empty.ok_or("every list is empty")?.items()?.to_vec())
         }
         ("compact", [list]) => {
             let blanks = [Value::Null, "".into()];
             let kept = list.items()?.iter().filter(|item| !blanks.contains(item));
-            try_list(kept.map(|item| item.to_text().map(Value::Text)))?
+            Value::try_list(kept.map(|item| item.to_text().map(Value::Text)))?
         }
         ("concat", _) => Value::list(lists()?.concat()),
         ("contains", [list, wanted]) => Value::Bool(list.items()?.contains(wanted)),
         ("distinct", [list]) => distinct(list.items()?),
         ("element", [list, index]) => {
             let items = list.items()?;
-            let wrapped = index.to_whole()?.checked_rem_euclid(items.len() as i64);
+            let wrapped = index.to_integer()?.checked_rem_euclid(items.len() as i64);
             items[wrapped.ok_or("the list is empty")? as usize].clone()
         }
         ("flatten", [list]) => {
@@ -55,9 +50,9 @@ pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
             .unwrap_or(default)
             .clone(),
         ("merge", _) => {
-            let maps = present()
+            let maps = not_null()
                 .map(Value::entries)
-                .collect::<Unplaced<Vec<_>>>()?;
+                .collect::<ValueResult<Vec<_>>>()?;
             Value::map(maps.into_iter().flat_map(Entries::clone))
         }
         ("range", [end]) => range(0.0, end.to_number()?, None)?,
@@ -70,30 +65,15 @@ pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
         ("setintersection", [_, ..]) => intersection(&lists()?),
         ("setproduct", [_, _, ..]) => product(&lists()?)?,
         ("setunion", [_, ..]) => Value::set(lists()?.concat()),
-        ("slice", [list, start, end]) => {
-            let bounds = usize::try_from(start.to_whole()?)
-                .ok()
-                .zip(usize::try_from(end.to_whole()?).ok());
-            let items = list.items()?;
-            let part = bounds.and_then(|(start, end)| items.get(start..end));
-            Value::list(part.ok_or("the indexes are out of range")?.to_vec())
-        }
+        ("slice", [list, start, end]) => slice(list, start, end)?,
         ("sort", [list]) => {
-            let mut texts = list
-                .items()?
-                .iter()
-                .map(Value::to_text)
-                .collect::<Unplaced<Vec<_>>>()?;
+            let mut texts = list.to_texts()?;
             texts.sort();
             Value::list(texts.into_iter().map(Value::Text))
         }
         ("values", [map]) => Value::list(map.entries()?.values().cloned()),
         ("zipmap", [keys, values]) => {
-            let keys = keys
-                .items()?
-                .iter()
-                .map(Value::to_text)
-                .collect::<Unplaced<Vec<_>>>()?;
+            let keys = keys.to_texts()?;
             if keys.len() != values.items()?.len() {
                 return Err("the lists differ in length".into());
             }
@@ -103,12 +83,37 @@ pub fn call(name: &str, arguments: &[Value]) -> Unplaced<Option<Value>> {
     }))
 }
 
+/// A size of 0 keeps the list in one chunk.
+fn chunks(list: &Value, size: &Value) -> ValueResult<Value> {
+    match usize::try_from(size.to_integer()?) {
+        Ok(0) => Ok(Value::list([list.clone()])),
+        Ok(size) => {
+            let chunks = list.items()?.chunks(size);
+            Ok(Value::list(chunks.map(|chunk| Value::list(chunk.to_vec()))))
+        }
+        Err(_) => size.wrong_type("a size of 0 or more"),
+    }
+}
+
+fn slice(list: &Value, start: &Value, end: &Value) -> ValueResult<Value> {
+    let start = usize::try_from(start.to_integer()?);
+    let end = usize::try_from(end.to_integer()?);
+    let items = list.items()?;
+    if let (Ok(start), Ok(end)) = (start, end)
+        && let Some(part) = items.get(start..end)
+    {
+        return Ok(Value::list(part.to_vec()));
+    }
+    Err("the indexes are out of range".into())
+}
+
+/// The first occurrence of each item, in the original order.
 fn distinct(items: &[Value]) -> Value {
-    let mut firsts: Vec<_> = items.iter().enumerate().collect();
-    firsts.sort_by(|a, b| a.1.order(b.1));
-    firsts.dedup_by_key(|(_, item)| *item);
-    firsts.sort_by_key(|(index, _)| *index);
-    Value::list(firsts.into_iter().map(|(_, item)| item.clone()))
+    let mut indexed: Vec<_> = items.iter().enumerate().collect();
+    indexed.sort_by(|(_, a), (_, b)| a.total_cmp(b));
+    indexed.dedup_by_key(|(_, item)| *item);
+    indexed.sort_by_key(|(index, _)| *index);
+    Value::list(indexed.into_iter().map(|(_, item)| item.clone()))
 }
 
 fn flatten(items: &[Value], flat: &mut Vec<Value>) {
@@ -120,41 +125,49 @@ fn flatten(items: &[Value], flat: &mut Vec<Value>) {
     }
 }
 
-fn range(start: f64, end: f64, step: Option<f64>) -> Unplaced<Value> {
+fn range(start: f64, end: f64, step: Option<f64>) -> ValueResult<Value> {
     let step = step.unwrap_or(if end < start { -1.0 } else { 1.0 });
     let count = ((end - start) / step).ceil();
     if count.is_nan() || count < 0.0 || step == 0.0 {
         return Err("the step does not lead from the start to the end".into());
     }
     if count > MAX_RANGE as f64 {
-        return Err(format!("the range is longer than the limit of {MAX_RANGE}"));
+        return Err(format!("the range is longer than the limit of {MAX_RANGE}").into());
     }
-    try_list((0..count as usize).map(|index| Value::computed(start + step * index as f64)))
+    Value::try_list((0..count as usize).map(|index| Value::number(start + step * index as f64)))
 }
 
 fn intersection(lists: &[&[Value]]) -> Value {
     let mut common = lists[0].to_vec();
-    common.sort_by(Value::order);
+    common.sort_by(Value::total_cmp);
     common.dedup();
     for list in &lists[1..] {
-        let shared = |item: &&Value| common.binary_search_by(|other| other.order(item)).is_ok();
+        let shared = |item: &&Value| {
+            common
+                .binary_search_by(|other| other.total_cmp(item))
+                .is_ok()
+        };
         common = list.iter().filter(shared).cloned().collect();
-        common.sort_by(Value::order);
+        common.sort_by(Value::total_cmp);
     }
     Value::set(common)
 }
 
-fn product(lists: &[&[Value]]) -> Unplaced<Value> {
+/// The Cartesian product, in which the last list varies fastest.
+fn product(lists: &[&[Value]]) -> ValueResult<Value> {
     let rows = lists
         .iter()
         .map(|list| list.len())
         .fold(1, usize::saturating_mul);
-    affordable(rows.saturating_mul((lists.len() + 4) * VALUE_COST))?;
-    Ok(Value::list((0..rows).map(|row| {
+    check_budget(rows.saturating_mul((lists.len() + 4) * VALUE_COST))?;
+    let combination = |row: usize| {
+        let mut items = Vec::with_capacity(lists.len());
         let mut stride = rows;
-        Value::list(lists.iter().map(|list| {
+        for list in lists {
             stride /= list.len();
-            list[row / stride % list.len()].clone()
-        }))
-    })))
+            items.push(list[row / stride % list.len()].clone());
+        }
+        Value::list(items)
+    };
+    Ok(Value::list((0..rows).map(combination)))
 }

@@ -1,28 +1,40 @@
-//! Expressions, by precedence climbing.
+//! Expressions, with one level of recursion for each level of precedence.
 
 use super::Parser;
 use crate::error::Result;
-use crate::syntax::Operator::{self, *};
-use crate::syntax::{Comprehension, Expression, Form, Loop, Step};
+use crate::syntax::NumericOperator::*;
+use crate::syntax::Operator::{self, And, Equal, NotEqual, Numeric, Or};
+use crate::syntax::{
+    Call, Conditional, Expression, ExpressionKind, ForClause, ForExpression, Step,
+};
 use crate::value::Value;
 
 /// From the loosest to the tightest.
 const PRECEDENCE: [&[(&str, Operator)]; 6] = [
     &[("||", Or)],
     &[("&&", And)],
-    &[("==", Equal), ("!=", Unequal)],
-    &[("<=", AtMost), (">=", AtLeast), ("<", Less), (">", Greater)],
-    &[("+", Add), ("-", Subtract)],
-    &[("*", Multiply), ("/", Divide), ("%", Remainder)],
+    &[("==", Equal), ("!=", NotEqual)],
+    &[
+        ("<=", Numeric(LessOrEqual)),
+        (">=", Numeric(GreaterOrEqual)),
+        ("<", Numeric(Less)),
+        (">", Numeric(Greater)),
+    ],
+    &[("+", Numeric(Add)), ("-", Numeric(Subtract))],
+    &[
+        ("*", Numeric(Multiply)),
+        ("/", Numeric(Divide)),
+        ("%", Numeric(Remainder)),
+    ],
 ];
 
-fn digits(text: &str) -> usize {
+fn count_digits(text: &str) -> usize {
     text.bytes().take_while(u8::is_ascii_digit).count()
 }
 
 impl Parser<'_> {
     pub(super) fn expression(&mut self) -> Result<Expression> {
-        let condition = self.chain(0)?;
+        let condition = self.operations(0)?;
         if !self.eat("?") {
             return Ok(condition);
         }
@@ -31,21 +43,27 @@ impl Parser<'_> {
             this.expect(":")?;
             let otherwise = this.expression()?;
             let span = condition.span.start..otherwise.span.end;
+            let conditional = Conditional {
+                condition,
+                then,
+                otherwise,
+            };
             Ok(Expression {
                 span,
-                form: Form::Conditional([condition, then, otherwise].into()),
+                kind: ExpressionKind::Conditional(conditional.into()),
             })
         })
     }
 
-    fn chain(&mut self, level: usize) -> Result<Expression> {
+    /// Parses operators of `PRECEDENCE[level]`, whose operands hold only tighter ones.
+    fn operations(&mut self, level: usize) -> Result<Expression> {
         let Some(operators) = PRECEDENCE.get(level) else {
             return self.operand();
         };
-        let first = self.chain(level + 1)?;
+        let first = self.operations(level + 1)?;
         let mut rest = Vec::new();
-        while let Some(&(_, operator)) = operators.iter().find(|(token, _)| self.eat(token)) {
-            rest.push((operator, self.chain(level + 1)?));
+        while let Some(operator) = self.eat_operator(operators) {
+            rest.push((operator, self.operations(level + 1)?));
         }
         let Some((_, last)) = rest.last() else {
             return Ok(first);
@@ -53,41 +71,66 @@ impl Parser<'_> {
         let span = first.span.start..last.span.end;
         Ok(Expression {
             span,
-            form: Form::Chain(first.into(), rest),
+            kind: ExpressionKind::Operations(first.into(), rest),
         })
+    }
+
+    fn eat_operator(&mut self, operators: &[(&str, Operator)]) -> Option<Operator> {
+        for &(token, operator) in operators {
+            if self.eat(token) {
+                return Some(operator);
+            }
+        }
+        None
     }
 
     fn operand(&mut self) -> Result<Expression> {
         self.peek();
-        let start = self.at;
-        for (sign, form) in [("!", Form::Not as fn(_) -> _), ("-", Form::Negate)] {
-            if self.eat(sign) {
-                let inner = self.nested(self.skip_newlines, Self::operand)?;
-                return Ok(Expression {
-                    span: start..inner.span.end,
-                    form: form(inner.into()),
-                });
-            }
+        let start = self.offset;
+        if self.eat("!") {
+            self.unary(start, ExpressionKind::Not)
+        } else if self.eat("-") {
+            self.unary(start, ExpressionKind::Negate)
+        } else {
+            self.traversal(start)
         }
+    }
+
+    fn unary(
+        &mut self,
+        start: usize,
+        kind: fn(Box<Expression>) -> ExpressionKind,
+    ) -> Result<Expression> {
+        let operand = self.nested(self.skip_newlines, Self::operand)?;
+        Ok(Expression {
+            span: start..operand.span.end,
+            kind: kind(operand.into()),
+        })
+    }
+
+    /// A term and any steps after it.
+    fn traversal(&mut self, start: usize) -> Result<Expression> {
         let root = if self.eat("(") {
             self.enclosed(")", Self::expression)?
         } else {
+            let kind = self.term()?;
             Expression {
-                form: self.term()?,
-                span: start..self.at,
+                span: start..self.offset,
+                kind,
             }
         };
-        let (mut steps, mut end) = (Vec::new(), self.at);
+        let mut steps = Vec::new();
+        let mut end = self.offset;
         while let Some(step) = self.step()? {
             steps.push(step);
-            end = self.at;
+            end = self.offset;
         }
         if steps.is_empty() {
             return Ok(root);
         }
         Ok(Expression {
             span: start..end,
-            form: Form::Path(root.into(), steps),
+            kind: ExpressionKind::Traversal(root.into(), steps),
         })
     }
 
@@ -98,69 +141,87 @@ impl Parser<'_> {
     ) -> Result<T> {
         self.nested(true, |this| {
             let inner = parse(this)?;
-            this.expect(close).map(|()| inner)
+            this.expect(close)?;
+            Ok(inner)
         })
     }
 
     fn step(&mut self) -> Result<Option<Step>> {
         if self.eat("[") {
-            let index = |this: &mut Self| match this.eat("*") {
-                true => Ok(Step::Splat),
-                false => this.expression().map(Step::Index),
-            };
-            return self.enclosed("]", index).map(Some);
+            return self.enclosed("]", Self::index_or_splat).map(Some);
         }
         if self.peek().starts_with("...") || !self.eat(".") {
             return Ok(None);
         }
         if self.eat("*") {
-            return Ok(Some(Step::DottedSplat));
+            return Ok(Some(Step::AttributeSplat));
         }
-        Ok(Some(Step::Dotted(match digits(self.rest()) {
+        let key = match count_digits(self.rest()) {
             0 => self.name("a name after the dot")?.into(),
             length => self.number(length)?,
-        })))
+        };
+        Ok(Some(Step::Attribute(key)))
     }
 
-    fn term(&mut self) -> Result<Form> {
+    fn index_or_splat(&mut self) -> Result<Step> {
+        if self.eat("*") {
+            Ok(Step::FullSplat)
+        } else {
+            self.expression().map(Step::Index)
+        }
+    }
+
+    fn term(&mut self) -> Result<ExpressionKind> {
+        if self.eat("[") {
+            return self.enclosed("]", Self::list);
+        }
+        if self.eat("{") {
+            return self.enclosed("}", Self::map);
+        }
         let rest = self.rest();
         match rest.as_bytes() {
             [b'"', ..] => self.quoted(),
             [b'<', b'<', ..] => self.heredoc(),
-            [b'0'..=b'9', ..] => self.number(number_length(rest)).map(Form::Literal),
-            _ if self.eat("[") => self.enclosed("]", Self::list),
-            _ if self.eat("{") => self.enclosed("}", Self::map),
-            _ => Ok(match self.name("a value")? {
-                name if self.eat_call() => self.enclosed(")", |this| {
-                    let (arguments, spread) = (this.items(")")?, this.eat("..."));
-                    Ok(Form::Call {
-                        name: name.into(),
-                        arguments,
-                        spread,
-                    })
-                })?,
-                "null" => Form::Literal(Value::Null),
-                "true" => Form::Literal(Value::Bool(true)),
-                "false" => Form::Literal(Value::Bool(false)),
-                name => Form::Name(name.into()),
-            }),
+            [b'0'..=b'9', ..] => self
+                .number(number_length(rest))
+                .map(ExpressionKind::Literal),
+            _ => self.name_or_call(),
         }
     }
 
-    /// Takes a `(`, or else nothing: space after a name must not end up in its span.
-    fn eat_call(&mut self) -> bool {
-        let end = self.at;
-        let found = self.eat("(");
-        self.at = if found { self.at } else { end };
-        found
+    fn name_or_call(&mut self) -> Result<ExpressionKind> {
+        let name = self.name("a value")?;
+        let end_of_name = self.offset;
+        if self.eat("(") {
+            return self.enclosed(")", |this| this.call(name));
+        }
+        // Looking for the bracket skipped space, which must not end up in the name's span.
+        self.offset = end_of_name;
+        Ok(match name {
+            "null" => ExpressionKind::Literal(Value::Null),
+            "true" => ExpressionKind::Literal(Value::Bool(true)),
+            "false" => ExpressionKind::Literal(Value::Bool(false)),
+            _ => ExpressionKind::Identifier(name.into()),
+        })
+    }
+
+    fn call(&mut self, name: &str) -> Result<ExpressionKind> {
+        let arguments = self.items(")")?;
+        let expand_last = self.eat("...");
+        Ok(ExpressionKind::Call(Call {
+            name: name.into(),
+            arguments,
+            expand_last,
+        }))
     }
 
     fn number(&mut self, length: usize) -> Result<Value> {
-        let number = self.rest()[..length].parse().unwrap_or(f64::INFINITY);
-        let value =
-            Value::computed(number).map_err(|_| self.error(self.at, "the number is too large"));
-        self.at += length;
-        value
+        let number = self.rest()[..length].parse().ok();
+        let Some(value) = number.and_then(|number| Value::number(number).ok()) else {
+            return Err(self.error(self.offset, "the number is too large"));
+        };
+        self.offset += length;
+        Ok(value)
     }
 
     fn items(&mut self, close: &str) -> Result<Vec<Expression>> {
@@ -174,25 +235,29 @@ impl Parser<'_> {
         Ok(items)
     }
 
-    fn list(&mut self) -> Result<Form> {
-        if self.keyword("for") {
-            self.comprehension(false)
+    fn list(&mut self) -> Result<ExpressionKind> {
+        if self.eat_keyword("for") {
+            self.for_expression(false)
         } else {
-            self.items("]").map(Form::List)
+            self.items("]").map(ExpressionKind::List)
         }
     }
 
-    fn map(&mut self) -> Result<Form> {
-        if self.keyword("for") {
-            return self.comprehension(true);
+    fn map(&mut self) -> Result<ExpressionKind> {
+        if self.eat_keyword("for") {
+            return self.for_expression(true);
         }
         self.skip_newlines = false;
         let mut entries = Vec::new();
         while !self.skip_lines().starts_with('}') {
-            let (start, word) = (self.at, self.peek_name());
+            let start = self.offset;
+            let name = self.peek_name();
             let mut key = self.expression()?;
-            if !word.is_empty() && key.span == (start..start + word.len()) {
-                key.form = Form::Literal(word.into());
+            // A key that is only a name is that text, and not a reference.
+            if let Some(name) = name
+                && key.span == (start..start + name.len())
+            {
+                key.kind = ExpressionKind::Literal(name.into());
             }
             if !self.eat(":") {
                 self.expect("=")?;
@@ -202,55 +267,63 @@ impl Parser<'_> {
                 break;
             }
         }
-        Ok(Form::Map(entries))
+        Ok(ExpressionKind::Map(entries))
     }
 
-    pub(super) fn loop_head(&mut self) -> Result<Loop> {
-        let (mut key, mut value) = (None, self.name("a name")?.into());
-        if self.eat(",") {
-            (key, value) = (Some(value), self.name("a name")?.into());
-        }
-        if !self.keyword("in") {
+    pub(super) fn for_clause(&mut self) -> Result<ForClause> {
+        let first = self.name("a name")?.into();
+        let (key, value) = if self.eat(",") {
+            (Some(first), self.name("a name")?.into())
+        } else {
+            (None, first)
+        };
+        if !self.eat_keyword("in") {
             return self.expected("`in`");
         }
-        Ok(Loop {
+        Ok(ForClause {
             key,
             value,
             collection: self.expression()?,
         })
     }
 
-    fn comprehension(&mut self, keyed: bool) -> Result<Form> {
-        let head = self.loop_head()?;
+    fn for_expression(&mut self, builds_map: bool) -> Result<ExpressionKind> {
+        let clause = self.for_clause()?;
         self.expect(":")?;
-        let key = keyed.then(|| self.expression()).transpose()?;
-        if keyed {
+        let mut key = None;
+        if builds_map {
+            key = Some(self.expression()?);
             self.expect("=>")?;
         }
-        let (value, grouped) = (self.expression()?, keyed && self.eat("..."));
-        let filter = self.keyword("if").then(|| self.expression()).transpose()?;
-        Ok(Form::Comprehension(
-            Comprehension {
-                head,
-                key,
-                value,
-                grouped,
-                filter,
-            }
-            .into(),
-        ))
+        let value = self.expression()?;
+        let grouped = builds_map && self.eat("...");
+        let mut filter = None;
+        if self.eat_keyword("if") {
+            filter = Some(self.expression()?);
+        }
+        let expression = ForExpression {
+            clause,
+            key,
+            value,
+            grouped,
+            filter,
+        };
+        Ok(ExpressionKind::For(expression.into()))
     }
 }
 
+/// The length of the number that `text` starts with: digits, then any fraction and exponent.
 fn number_length(text: &str) -> usize {
-    let mut length = digits(text);
-    for leads in [&["."][..], &["e+", "e-", "E+", "E-", "e", "E"]] {
-        let after = leads
-            .iter()
-            .find_map(|lead| text[length..].strip_prefix(lead));
-        if let Some(after) = after.filter(|after| digits(after) > 0) {
-            length = text.len() - after.len() + digits(after);
-        }
+    let rest = &text[count_digits(text)..];
+    let rest = skip_digits_after(rest, &["."]);
+    let rest = skip_digits_after(rest, &["e+", "e-", "E+", "E-", "e", "E"]);
+    text.len() - rest.len()
+}
+
+/// Skips one of `prefixes` and the digits after it. Skips nothing if there are no such digits.
+fn skip_digits_after<'a>(text: &'a str, prefixes: &[&str]) -> &'a str {
+    match prefixes.iter().find_map(|prefix| text.strip_prefix(prefix)) {
+        Some(rest) if count_digits(rest) > 0 => &rest[count_digits(rest)..],
+        _ => text,
     }
-    length
 }

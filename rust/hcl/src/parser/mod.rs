@@ -1,91 +1,98 @@
-//! Parses HCL's native syntax in one pass, without backtracking.
+//! A recursive descent parser for HCL's native syntax, in one pass and without backtracking.
+//!
+//! This file holds the cursor and reads tokens. Each submodule adds the methods for one part of the
+//! grammar.
 //!
 //! Written here because the `hcl-edit` crate (0.10) misreads files that Nomad accepts: empty
 //! heredocs, heredoc lines that begin with the delimiter, and maps that repeat a key.
 
+mod blocks;
 mod expressions;
 mod templates;
 
-use std::collections::HashSet;
 use std::mem;
 
-use crate::error::{Error, Position, Result};
+use crate::error::{Error, FileId, Result};
 use crate::limits::MAX_NESTING;
-use crate::syntax::{Attribute, Block, Body, Expression, Form};
-use crate::value::{Text, Value};
+use crate::syntax::{Body, Expression};
 
-pub fn parse_file(source: &str, file: usize) -> Result<Body> {
+pub fn parse_file(source: &str, file: FileId) -> Result<Body> {
     let mut parser = Parser {
         source,
         file,
-        at: 0,
+        offset: 0,
         nesting: 0,
         skip_newlines: false,
     };
     let body = parser.body()?;
-    parser.end("an argument or a block").map(|()| body)
+    parser.expect_end("an argument or a block")?;
+    Ok(body)
 }
 
 pub fn parse_expression(source: &str) -> Result<Expression> {
     let mut parser = Parser {
         source,
-        file: 0,
-        at: 0,
+        file: FileId::MAIN,
+        offset: 0,
         nesting: 0,
         skip_newlines: true,
     };
     let expression = parser.expression()?;
-    parser.end("the end").map(|()| expression)
+    parser.expect_end("the end")?;
+    Ok(expression)
 }
 
 struct Parser<'a> {
     source: &'a str,
-    file: usize,
-    at: usize,
+    file: FileId,
+    /// How many bytes of `source` have been read.
+    offset: usize,
     nesting: usize,
     /// Between brackets, a newline is only space.
     skip_newlines: bool,
 }
 
-fn is_name_letter(letter: char) -> bool {
-    letter.is_alphanumeric() || matches!(letter, '_' | '-')
+fn is_identifier_character(character: char) -> bool {
+    character.is_alphanumeric() || matches!(character, '_' | '-')
+}
+
+/// The length of the comment that `text` starts with. An unclosed `/*` is not a comment.
+fn comment_length(text: &str) -> Option<usize> {
+    match text.as_bytes() {
+        [b'#', ..] | [b'/', b'/', ..] => Some(text.find('\n').unwrap_or(text.len())),
+        [b'/', b'*', ..] => text[2..].find("*/").map(|length| length + "/**/".len()),
+        _ => None,
+    }
 }
 
 impl<'a> Parser<'a> {
     fn rest(&self) -> &'a str {
-        &self.source[self.at..]
+        &self.source[self.offset..]
     }
 
     fn error(&self, offset: usize, cause: impl Into<String>) -> Error {
-        Position {
-            file: self.file,
-            offset,
-        }
-        .error(cause)
+        self.file.at(offset).error(cause)
     }
 
     fn expected<T>(&mut self, what: &str) -> Result<T> {
         let found = match self.peek().chars().next() {
             None => "the end of the file".into(),
             Some('\n') => "the end of the line".into(),
-            Some(letter) => format!("`{}`", letter.escape_debug()).replace("\\\"", "\""),
+            Some(character) => format!("`{}`", character.escape_debug()).replace("\\\"", "\""),
         };
-        Err(self.error(self.at, format!("expected {what}, not {found}")))
+        Err(self.error(self.offset, format!("expected {what}, not {found}")))
     }
 
-    /// Skips space and comments, and gives what follows.
+    /// Skips space and comments, and returns what follows.
     fn peek(&mut self) -> &'a str {
         loop {
             let is_space = |c| matches!(c, ' ' | '\t' | '\r') || (c == '\n' && self.skip_newlines);
             let rest = self.rest().trim_start_matches(is_space);
-            self.at = self.source.len() - rest.len();
-            self.at += match rest.as_bytes() {
-                [b'#', ..] | [b'/', b'/', ..] => rest.find('\n').unwrap_or(rest.len()),
-                [b'/', b'*', ..] if rest[2..].contains("*/") => {
-                    rest[2..].find("*/").map_or(0, |end| end + 4)
-                }
-                _ => return rest,
-            };
+            self.offset = self.source.len() - rest.len();
+            match comment_length(rest) {
+                Some(length) => self.offset += length,
+                None => return rest,
+            }
         }
     }
 
@@ -94,9 +101,12 @@ impl<'a> Parser<'a> {
         self.rest()
     }
 
+    /// Consumes `token` if it comes next.
     fn eat(&mut self, token: &str) -> bool {
         let found = self.peek().starts_with(token);
-        self.at += if found { token.len() } else { 0 };
+        if found {
+            self.offset += token.len();
+        }
         found
     }
 
@@ -108,35 +118,36 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn end(&mut self, otherwise: &str) -> Result<()> {
+    /// Fails unless the source ends here. `what` names the thing that could have come next.
+    fn expect_end(&mut self, what: &str) -> Result<()> {
         if self.peek().is_empty() {
             Ok(())
         } else {
-            self.expected(otherwise)
+            self.expected(what)
         }
     }
 
-    /// The name that comes next, or "".
-    fn peek_name(&mut self) -> &'a str {
+    fn peek_name(&mut self) -> Option<&'a str> {
         let rest = self.peek();
         if !rest.starts_with(|c: char| c.is_alphabetic() || c == '_') {
-            return "";
+            return None;
         }
-        &rest[..rest.find(|c| !is_name_letter(c)).unwrap_or(rest.len())]
+        let end = rest
+            .find(|c| !is_identifier_character(c))
+            .unwrap_or(rest.len());
+        Some(&rest[..end])
     }
 
     fn name(&mut self, what: &str) -> Result<&'a str> {
-        let name = self.peek_name();
-        self.at += name.len();
-        if name.is_empty() {
-            self.expected(what)
-        } else {
-            Ok(name)
-        }
+        let Some(name) = self.peek_name() else {
+            return self.expected(what);
+        };
+        self.offset += name.len();
+        Ok(name)
     }
 
-    fn keyword(&mut self, word: &str) -> bool {
-        self.peek_name() == word && self.eat(word)
+    fn eat_keyword(&mut self, word: &str) -> bool {
+        self.peek_name() == Some(word) && self.eat(word)
     }
 
     /// Every recursion of the parser passes through here.
@@ -147,97 +158,13 @@ impl<'a> Parser<'a> {
     ) -> Result<T> {
         if self.nesting == MAX_NESTING {
             let cause = format!("nested more deeply than the limit of {MAX_NESTING} levels");
-            return Err(self.error(self.at, cause));
+            return Err(self.error(self.offset, cause));
         }
         let outer = mem::replace(&mut self.skip_newlines, skip_newlines);
         self.nesting += 1;
-        let outcome = parse(self);
+        let result = parse(self);
         self.nesting -= 1;
         self.skip_newlines = outer;
-        outcome
-    }
-
-    fn body(&mut self) -> Result<Body> {
-        let (mut body, mut names) = (Body::default(), HashSet::new());
-        while !matches!(self.skip_lines().as_bytes(), [] | [b'}', ..]) {
-            let offset = self.at;
-            if self.rest().starts_with('"') {
-                let cause = "a name cannot be quoted here; use a map, as in meta = { \"a.b\" = 1 }";
-                return Err(self.error(offset, cause));
-            }
-            let name = self.name("an argument or a block")?;
-            if !self.eat("=") {
-                body.blocks.push(self.block(name, offset)?);
-            } else if names.insert(name) {
-                body.attributes.push(self.attribute(name, offset)?);
-            } else {
-                return Err(self.error(offset, format!("{name:.80} is set twice")));
-            }
-            if !self.eat("\n") {
-                self.end("a new line")?;
-            }
-        }
-        Ok(body)
-    }
-
-    fn attribute(&mut self, name: &str, offset: usize) -> Result<Attribute> {
-        Ok(Attribute {
-            name: name.into(),
-            offset,
-            value: self.expression()?,
-        })
-    }
-
-    fn block(&mut self, kind: &str, offset: usize) -> Result<Block> {
-        let mut labels = Vec::new();
-        while !self.eat("{") {
-            labels.push(self.label(if labels.is_empty() {
-                "`=` or `{`"
-            } else {
-                "`{`"
-            })?);
-        }
-        let body = self.nested(false, |this| match this.peek().as_bytes() {
-            [] | [b'\n' | b'}', ..] => this.body(),
-            _ => this.one_line_body(),
-        })?;
-        if !self.eat("}") {
-            return Err(self.error(offset, format!("this {kind:.80} block is never closed")));
-        }
-        Ok(Block {
-            kind: kind.into(),
-            labels,
-            offset,
-            body,
-        })
-    }
-
-    fn label(&mut self, otherwise: &str) -> Result<Text> {
-        if !self.peek().starts_with('"') {
-            return self.name(otherwise).map(Text::from);
-        }
-        let offset = self.at;
-        match self.quoted()? {
-            Form::Literal(Value::Text(label)) => Ok(label),
-            _ => Err(self.error(offset, "a block's name must be plain text, with no ${ }")),
-        }
-    }
-
-    fn one_line_body(&mut self) -> Result<Body> {
-        let offset = self.at;
-        let name = self.name("an argument")?;
-        if self.eat("=") {
-            let attributes = vec![self.attribute(name, offset)?];
-            if self.peek().starts_with('}') {
-                return Ok(Body {
-                    attributes,
-                    blocks: Vec::new(),
-                });
-            }
-        }
-        Err(self.error(
-            self.at,
-            "a block on one line holds one argument, and ends on that line",
-        ))
+        result
     }
 }

@@ -1,243 +1,302 @@
-//! Quoted strings and heredocs: read as a flat run of pieces, trimmed, and then nested.
+//! Quoted strings and heredocs.
+//!
+//! A template is read as a flat list of tokens, so that strip markers (`~`) and indentation can be
+//! handled first. The tokens are then nested by their `if` and `for` directives.
 
 use std::mem;
+use std::ops::Range;
 
 use super::Parser;
 use crate::error::Result;
-use crate::syntax::{Expression, Form, Loop, Part};
+use crate::syntax::{Expression, ExpressionKind, ForClause, TemplatePart};
 
-enum Piece {
+enum Token {
     /// At most one line.
     Text(String),
-    Interpolation(Part),
+    Interpolation(Range<usize>, Expression),
     If(Expression),
-    For(Loop),
+    For(ForClause),
+    End(End),
+}
+
+/// What ends a list of parts.
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    /// `%{ else }`
     Else,
-    EndIf,
-    EndFor,
+    /// `%{ endif }`
+    If,
+    /// `%{ endfor }`
+    For,
+    /// The end of the string or heredoc.
+    Template,
 }
 
 #[derive(Default)]
-struct Pieces {
-    done: Vec<Piece>,
+struct Tokens {
+    finished: Vec<Token>,
+    /// Literal text that is not yet a token.
     text: String,
     /// Set by a `~}`.
-    trim_next: bool,
+    strip_next: bool,
 }
 
-impl Pieces {
-    fn end_text(&mut self) {
-        let text = mem::take(&mut self.text);
+impl Tokens {
+    fn finish_text(&mut self) {
+        let mut text = mem::take(&mut self.text);
         if !text.is_empty() {
-            let trim = mem::take(&mut self.trim_next);
-            self.done.push(Piece::Text(if trim {
-                text.trim_start().into()
-            } else {
-                text
-            }));
+            if mem::take(&mut self.strip_next) {
+                text = text.trim_start().into();
+            }
+            self.finished.push(Token::Text(text));
         }
     }
 
     /// Removes the indentation that all lines share, blank ones aside.
     fn dedent(&mut self) {
-        let (mut lines, mut common, mut at_line_start) = (Vec::new(), usize::MAX, true);
-        for piece in &mut self.done {
+        let mut lines = Vec::new();
+        let mut at_line_start = true;
+        for token in &mut self.finished {
             let starts_line = at_line_start;
-            at_line_start = matches!(piece, Piece::Text(text) if text.ends_with('\n'));
-            match piece {
-                _ if !starts_line => {}
-                Piece::Text(text) if at_line_start && text.trim().is_empty() => {}
-                Piece::Text(text) => {
-                    common = common.min(text.chars().take_while(|c| c.is_whitespace()).count());
-                    lines.push(text);
-                }
-                _ => common = 0,
+            let ends_line = matches!(token, Token::Text(text) if text.ends_with('\n'));
+            at_line_start = ends_line;
+            if !starts_line {
+                continue;
+            }
+            let Token::Text(text) = token else {
+                // This line starts with `${` or `%{`, so it has no indentation to share.
+                return;
+            };
+            let is_blank = ends_line && text.trim().is_empty();
+            if !is_blank {
+                lines.push(text);
             }
         }
+        let indentation = |line: &str| line.chars().take_while(|c| c.is_whitespace()).count();
+        let shared = lines
+            .iter()
+            .map(|line| indentation(line))
+            .min()
+            .unwrap_or(0);
         for line in lines {
-            *line = line.chars().skip(common).collect();
+            *line = line.chars().skip(shared).collect();
         }
     }
 }
 
 impl Parser<'_> {
-    pub(super) fn quoted(&mut self) -> Result<Form> {
-        let start = self.at;
-        self.at += 1;
-        let mut pieces = Pieces::default();
+    pub(super) fn quoted(&mut self) -> Result<ExpressionKind> {
+        let start = self.offset;
+        self.offset += 1;
+        let mut tokens = Tokens::default();
         loop {
             match self.rest().as_bytes() {
                 [] | [b'\n', ..] => {
                     return Err(self.error(start, "this string does not end on its line"));
                 }
                 [b'"', ..] => break,
-                [b'\\', ..] => pieces.text.push(self.escape()?),
-                _ => self.advance(&mut pieces)?,
+                [b'\\', ..] => tokens.text.push(self.escape()?),
+                _ => self.advance(&mut tokens)?,
             }
         }
-        self.at += 1;
-        pieces.end_text();
-        self.assemble(pieces, start)
+        self.offset += 1;
+        tokens.finish_text();
+        self.nest_tokens(tokens, start)
     }
 
-    pub(super) fn heredoc(&mut self) -> Result<Form> {
-        let start = self.at;
+    pub(super) fn heredoc(&mut self) -> Result<ExpressionKind> {
+        let start = self.offset;
         let indented = self.rest().starts_with("<<-");
-        self.at += if indented { 3 } else { 2 };
+        self.offset += if indented { 3 } else { 2 };
         let delimiter = self.name("a word to end the heredoc")?;
         let Some(lines) = self
             .rest()
             .trim_start_matches([' ', '\t', '\r'])
             .strip_prefix('\n')
         else {
-            return Err(self.error(self.at, "nothing may follow the word that opens a heredoc"));
+            return Err(self.error(
+                self.offset,
+                "nothing may follow the word that opens a heredoc",
+            ));
         };
-        self.at = self.source.len() - lines.len();
-        let mut pieces = Pieces::default();
+        self.offset = self.source.len() - lines.len();
+        let mut tokens = Tokens::default();
         loop {
             let line = self.rest().split('\n').next().unwrap_or_default();
             if line.trim() == delimiter {
-                self.at += line.len();
+                self.offset += line.len();
                 break;
             }
-            while !pieces.text.ends_with('\n') {
+            while !tokens.text.ends_with('\n') {
                 if self.rest().is_empty() {
                     return Err(
                         self.error(start, format!("no line {delimiter:.80} ends this heredoc"))
                     );
                 }
-                self.advance(&mut pieces)?;
+                self.advance(&mut tokens)?;
             }
-            pieces.end_text();
+            tokens.finish_text();
         }
         if indented {
-            pieces.dedent();
+            tokens.dedent();
         }
-        self.assemble(pieces, start)
+        self.nest_tokens(tokens, start)
     }
 
-    /// Takes one letter, or one whole `${ }` or `%{ }`.
-    fn advance(&mut self, pieces: &mut Pieces) -> Result<()> {
+    /// Reads one character, or one whole `${ }` or `%{ }`.
+    fn advance(&mut self, tokens: &mut Tokens) -> Result<()> {
         let rest = self.rest();
         match rest.as_bytes() {
             [b'$', b'$', b'{', ..] | [b'%', b'%', b'{', ..] => {
-                pieces.text.push_str(&rest[1..3]);
-                self.at += 3;
+                tokens.text.push_str(&rest[1..3]);
+                self.offset += 3;
             }
-            [b'$' | b'%', b'{', ..] => self.nested(true, |this| this.sequence(pieces))?,
+            [b'$' | b'%', b'{', ..] => self.nested(true, |this| this.sequence(tokens))?,
             _ => {
                 let length = rest.chars().next().map_or(0, char::len_utf8);
-                pieces.text.push_str(&rest[..length]);
-                self.at += length;
+                tokens.text.push_str(&rest[..length]);
+                self.offset += length;
             }
         }
         Ok(())
     }
 
-    fn sequence(&mut self, pieces: &mut Pieces) -> Result<()> {
-        let (start, is_directive) = (self.at, self.rest().starts_with('%'));
-        self.at += 2;
-        pieces.end_text();
-        if let (true, Some(Piece::Text(before))) = (self.eat("~"), pieces.done.last_mut()) {
+    /// Reads an interpolation or a directive, from its `${` or `%{` to its `}`.
+    fn sequence(&mut self, tokens: &mut Tokens) -> Result<()> {
+        let start = self.offset;
+        let is_directive = self.rest().starts_with('%');
+        self.offset += 2;
+        tokens.finish_text();
+        if self.eat("~")
+            && let Some(Token::Text(before)) = tokens.finished.last_mut()
+        {
             before.truncate(before.trim_end().len());
         }
-        let mut piece = match is_directive {
-            true => self.directive()?,
-            false => Piece::Interpolation(Part::Interpolation(0..0, self.expression()?)),
+        let token = if is_directive {
+            let directive = self.directive()?;
+            self.close_sequence(tokens)?;
+            directive
+        } else {
+            let expression = self.expression()?;
+            self.close_sequence(tokens)?;
+            Token::Interpolation(start..self.offset, expression)
         };
-        pieces.trim_next = self.eat("~");
-        if !self.eat("}") {
-            return self.expected("`}` (for a literal ${, write $${)");
-        }
-        if let Piece::Interpolation(Part::Interpolation(span, _)) = &mut piece {
-            *span = start..self.at;
-        }
-        pieces.done.push(piece);
+        tokens.finished.push(token);
         Ok(())
     }
 
-    fn directive(&mut self) -> Result<Piece> {
-        Ok(match () {
-            () if self.keyword("if") => Piece::If(self.expression()?),
-            () if self.keyword("for") => Piece::For(self.loop_head()?),
-            () if self.keyword("else") => Piece::Else,
-            () if self.keyword("endif") => Piece::EndIf,
-            () if self.keyword("endfor") => Piece::EndFor,
-            () => return self.expected("`if` or `for` (for a literal %{, write %%{)"),
-        })
+    fn close_sequence(&mut self, tokens: &mut Tokens) -> Result<()> {
+        tokens.strip_next = self.eat("~");
+        if self.eat("}") {
+            Ok(())
+        } else {
+            self.expected("`}` (for a literal ${, write $${)")
+        }
+    }
+
+    fn directive(&mut self) -> Result<Token> {
+        if self.eat_keyword("if") {
+            self.expression().map(Token::If)
+        } else if self.eat_keyword("for") {
+            self.for_clause().map(Token::For)
+        } else if self.eat_keyword("else") {
+            Ok(Token::End(End::Else))
+        } else if self.eat_keyword("endif") {
+            Ok(Token::End(End::If))
+        } else if self.eat_keyword("endfor") {
+            Ok(Token::End(End::For))
+        } else {
+            self.expected("`if` or `for` (for a literal %{, write %%{)")
+        }
     }
 
     fn escape(&mut self) -> Result<char> {
-        let rest = self.rest();
-        let code = |end| {
-            Some((
-                char::from_u32(u32::from_str_radix(rest.get(2..end)?, 16).ok()?)?,
-                end,
-            ))
+        let Some((character, length)) = decode_escape(self.rest()) else {
+            return Err(self.error(self.offset, "unknown escape; for a backslash, write two"));
         };
-        let escaped = match rest.as_bytes().get(1) {
-            Some(b'n') => Some(('\n', 2)),
-            Some(b'r') => Some(('\r', 2)),
-            Some(b't') => Some(('\t', 2)),
-            Some(&same @ (b'"' | b'\\')) => Some((same.into(), 2)),
-            Some(b'u') => code(6),
-            Some(b'U') => code(10),
-            _ => None,
-        };
-        let unknown = || self.error(self.at, "unknown escape; for a backslash, write two");
-        let (letter, length) = escaped.ok_or_else(unknown)?;
-        self.at += length;
-        Ok(letter)
+        self.offset += length;
+        Ok(character)
     }
 
-    fn assemble(&mut self, pieces: Pieces, start: usize) -> Result<Form> {
-        let parts = self
-            .parts_until(&mut pieces.done.into_iter(), start, |end| end.is_none())?
-            .0;
+    fn nest_tokens(&mut self, tokens: Tokens, start: usize) -> Result<ExpressionKind> {
+        let mut tokens = tokens.finished.into_iter();
+        let (parts, _) = self.parts_until(&[End::Template], &mut tokens, start)?;
         Ok(match &parts[..] {
-            [] => Form::Literal("".into()),
-            [Part::Text(text)] => Form::Literal(text.as_str().into()),
-            _ => Form::Template(parts),
+            [] => ExpressionKind::Literal("".into()),
+            [TemplatePart::Text(text)] => ExpressionKind::Literal(text.as_str().into()),
+            _ => ExpressionKind::Template(parts),
         })
     }
 
-    /// The parts up to the next piece that closes something, and that piece, if `closes` allows it.
+    /// The parts up to the next end, which must be one of `ends`, and which one it was.
     fn parts_until(
         &mut self,
-        pieces: &mut impl Iterator<Item = Piece>,
+        ends: &[End],
+        tokens: &mut impl Iterator<Item = Token>,
         start: usize,
-        closes: fn(&Option<Piece>) -> bool,
-    ) -> Result<(Vec<Part>, Option<Piece>)> {
+    ) -> Result<(Vec<TemplatePart>, End)> {
         let mut parts = Vec::new();
         loop {
-            let piece = pieces.next();
-            let mut inner =
-                |closes| self.nested(false, |this| this.parts_until(pieces, start, closes));
-            match (piece, parts.last_mut()) {
-                (Some(Piece::Text(text)), Some(Part::Text(last))) => last.push_str(&text),
-                (Some(Piece::Text(text)), _) => parts.push(Part::Text(text)),
-                (Some(Piece::Interpolation(part)), _) => parts.push(part),
-                (Some(Piece::For(head)), _) => {
-                    parts.push(Part::For(
-                        head,
-                        inner(|end| matches!(end, Some(Piece::EndFor)))?.0,
-                    ));
+            match tokens.next().unwrap_or(Token::End(End::Template)) {
+                Token::Text(text) => match parts.last_mut() {
+                    Some(TemplatePart::Text(last)) => last.push_str(&text),
+                    _ => parts.push(TemplatePart::Text(text)),
+                },
+                Token::Interpolation(span, expression) => {
+                    parts.push(TemplatePart::Interpolation(span, expression));
                 }
-                (Some(Piece::If(condition)), _) => {
-                    let (then, end) = inner(|end| matches!(end, Some(Piece::Else | Piece::EndIf)))?;
-                    let otherwise = match end {
-                        Some(Piece::Else) => inner(|end| matches!(end, Some(Piece::EndIf)))?.0,
-                        _ => Vec::new(),
-                    };
-                    parts.push(Part::If(condition, then, otherwise));
+                Token::For(clause) => {
+                    let (body, _) = self.nested_parts_until(&[End::For], tokens, start)?;
+                    parts.push(TemplatePart::For(clause, body));
                 }
-                (end, _) if closes(&end) => return Ok((parts, end)),
-                _ => {
-                    return Err(
-                        self.error(start, "the %{ } directives in this text do not pair up")
-                    );
+                Token::If(condition) => {
+                    let (then, end) =
+                        self.nested_parts_until(&[End::Else, End::If], tokens, start)?;
+                    let mut otherwise = Vec::new();
+                    if end == End::Else {
+                        (otherwise, _) = self.nested_parts_until(&[End::If], tokens, start)?;
+                    }
+                    parts.push(TemplatePart::If {
+                        condition,
+                        then,
+                        otherwise,
+                    });
+                }
+                Token::End(end) if ends.contains(&end) => return Ok((parts, end)),
+                Token::End(_) => {
+                    let cause = "the %{ } directives in this text do not pair up";
+                    return Err(self.error(start, cause));
                 }
             }
         }
     }
+
+    fn nested_parts_until(
+        &mut self,
+        ends: &[End],
+        tokens: &mut impl Iterator<Item = Token>,
+        start: usize,
+    ) -> Result<(Vec<TemplatePart>, End)> {
+        self.nested(false, |this| this.parts_until(ends, tokens, start))
+    }
+}
+
+/// The character that the escape at the start of `text` stands for, and the escape's length.
+fn decode_escape(text: &str) -> Option<(char, usize)> {
+    match text.as_bytes().get(1)? {
+        b'n' => Some(('\n', 2)),
+        b'r' => Some(('\r', 2)),
+        b't' => Some(('\t', 2)),
+        b'"' => Some(('"', 2)),
+        b'\\' => Some(('\\', 2)),
+        b'u' => decode_code_point(text, 4),
+        b'U' => decode_code_point(text, 8),
+        _ => None,
+    }
+}
+
+fn decode_code_point(text: &str, hex_digits: usize) -> Option<(char, usize)> {
+    let length = 2 + hex_digits;
+    let code = u32::from_str_radix(text.get(2..length)?, 16).ok()?;
+    Some((char::from_u32(code)?, length))
 }
