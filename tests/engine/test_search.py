@@ -182,7 +182,7 @@ def test_groups_with_limits_and_soft_terms(tuning, strategy):
 
 
 @pytest.mark.parametrize(("strategy", "noise"), [("binpack", 0), ("binpack", 2000), ("spread", 3)])
-def test_a_deep_atlas_chooses_as_the_scan_does(monkeypatch, strategy, noise):
+def test_a_deep_capacity_index_chooses_as_the_scan_does(monkeypatch, strategy, noise):
     """The tree grows from one shelf to three tiers, by splitting and by being drawn again."""
     chosen = []
     for indexes in ("on", "off"):

@@ -8,7 +8,7 @@ use crate::errors::raise;
 
 pub fn tuning() -> PyResult<Tuning> {
     Ok(Tuning {
-        level: setting("FAIRPACK_SIMD", parse_level)?,
+        simd: setting("FAIRPACK_SIMD", parse_level)?,
         indexes: setting("FAIRPACK_INDEXES", parse_switch)?,
     })
 }
@@ -51,7 +51,7 @@ fn parse_switch(word: Option<&str>) -> Result<bool> {
 
 #[pyfunction]
 fn simd_level() -> PyResult<&'static str> {
-    Ok(tuning()?.level.name())
+    Ok(tuning()?.simd.name())
 }
 
 #[pyfunction]

@@ -5,7 +5,7 @@ mod partition;
 
 use crate::model::{Demand, NodeId};
 use crate::rules::{CapacityView, EligibilityCache, NodeScorer, Query, Request, Topology};
-use crate::search::{Best, Search, Tuning};
+use crate::search::{BestNode, Search, Tuning};
 use crate::state::{Assignment, State, When};
 use crate::tight::Tight;
 use group_placer::{GroupPlacers, Route};
@@ -145,8 +145,8 @@ fn search_best<'a>(
     query: Query,
     scorer: NodeScorer<'a>,
     view: CapacityView,
-) -> Best<'a> {
-    let mut best = Best::new(scorer);
+) -> BestNode<'a> {
+    let mut best = BestNode::new(scorer);
     if view.includes_reserved {
         // Every other node has already been tried, in the view without reservations.
         for score in query

@@ -1,92 +1,25 @@
-//! The vector kernels. Each is written once, as a loop over lanes, and compiled for every level.
+//! The SIMD kernels. Each is written once, as a loop over lanes, and compiled for every level.
 
 use pulp::{Arch, Simd, WithSimd};
 
+use super::block::{Block, LANES, Lanes, Mask, NodeRoom};
 use crate::rules::FitScorer;
 
-pub const LANES: usize = 32;
-/// One bit for each lane.
-pub type Mask = u32;
-pub type Lanes<T> = [T; LANES];
-
-/// The scored columns of [`LANES`] nodes.
+/// The part of an ask that is scored, and the strategy that scores it.
 #[derive(Clone, Copy)]
-#[repr(align(64))]
-pub struct Block {
-    cpu: Lanes<i32>,
-    memory: Lanes<i32>,
-    cpu_scale: Lanes<f32>,
-    memory_scale: Lanes<f32>,
-}
-
-/// One lane of a block: a node's room, and what makes that a fraction of the node.
-#[derive(Clone, Copy)]
-pub struct Row {
+pub struct ScoredAsk {
     pub cpu: i32,
     pub memory: i32,
-    pub cpu_scale: f32,
-    pub memory_scale: f32,
+    pub scorer: FitScorer,
 }
 
-impl Row {
-    /// Nothing fits here.
-    pub const CLOSED: Self = Self {
-        cpu: -1,
-        memory: -1,
-        cpu_scale: 0.0,
-        memory_scale: 0.0,
-    };
-
+impl ScoredAsk {
+    /// The fit score, or [`UNFIT`](crate::rules::UNFIT).
     #[inline(always)]
-    pub fn is_open(&self) -> bool {
-        (self.cpu | self.memory) >= 0
-    }
-}
-
-impl Block {
-    pub const CLOSED: Self = Self {
-        cpu: [-1; LANES],
-        memory: [-1; LANES],
-        cpu_scale: [0.0; LANES],
-        memory_scale: [0.0; LANES],
-    };
-
-    #[inline(always)]
-    pub fn row(&self, lane: usize) -> Row {
-        Row {
-            cpu: self.cpu[lane],
-            memory: self.memory[lane],
-            cpu_scale: self.cpu_scale[lane],
-            memory_scale: self.memory_scale[lane],
-        }
-    }
-
-    pub fn set(&mut self, lane: usize, row: Row) {
-        self.cpu[lane] = row.cpu;
-        self.memory[lane] = row.memory;
-        self.cpu_scale[lane] = row.cpu_scale;
-        self.memory_scale[lane] = row.memory_scale;
-    }
-
-    pub fn close(&mut self, lane: usize) {
-        self.cpu[lane] = -1;
-    }
-}
-
-/// The scored part of an ask.
-#[derive(Clone, Copy)]
-pub struct Probe {
-    pub cpu: i32,
-    pub memory: i32,
-    pub fit: FitScorer,
-}
-
-impl Probe {
-    #[inline(always)]
-    pub fn score(&self, row: Row) -> i32 {
-        self.fit.score(
-            (row.cpu.wrapping_sub(self.cpu), row.cpu_scale),
-            (row.memory.wrapping_sub(self.memory), row.memory_scale),
+    pub fn fit(&self, room: NodeRoom) -> i32 {
+        self.scorer.score(
+            (room.cpu.wrapping_sub(self.cpu), room.cpu_scale),
+            (room.memory.wrapping_sub(self.memory), room.memory_scale),
         )
     }
 }
@@ -128,67 +61,78 @@ impl SimdLevel {
         self.arch.dispatch(kernel)
     }
 
-    /// Scores a block, and returns the lanes that reach `floor`, which must not be negative.
-    pub fn score(self, block: &Block, probe: &Probe, floor: i32, scores: &mut Lanes<i32>) -> Mask {
-        self.run(Sift {
-            lanes: Scores {
-                block,
-                probe: *probe,
-            },
-            floor,
-            out: scores,
-        })
+    /// Writes each lane's fit score to `fits`, and returns the lanes that reach `min_fit`, which
+    /// must not be negative.
+    pub(super) fn score_block(
+        self,
+        block: &Block,
+        ask: &ScoredAsk,
+        min_fit: i32,
+        fits: &mut Lanes<i32>,
+    ) -> Mask {
+        self.map_and_filter(BlockFits { block, ask: *ask }, min_fit, fits)
     }
 
-    /// The lanes that are at least `floor`.
-    pub fn at_least(self, values: &Lanes<i32>, floor: i32) -> Mask {
-        self.run(AtLeast { values, floor })
+    /// Writes each lane's value to `out`, and returns the lanes whose value is at least `min`.
+    #[inline]
+    pub(super) fn map_and_filter(
+        self,
+        function: impl LaneFunction,
+        min: i32,
+        out: &mut Lanes<i32>,
+    ) -> Mask {
+        self.run(MapAndFilter { function, min, out })
+    }
+
+    /// The lanes whose value is at least `min`.
+    pub(super) fn at_least(self, values: &Lanes<i32>, min: i32) -> Mask {
+        self.run(AtLeast { values, min })
     }
 }
 
-// Structs and not closures: a kernel gets its instruction set only by being inlined into the
-// dispatch, and nothing can force that on a closure.
-
-pub trait PerLane {
+/// Gives a value for each lane.
+///
+/// This is a trait and not a closure because a kernel gets its instruction set only by being
+/// inlined into the dispatch, and a closure cannot be forced inline.
+pub trait LaneFunction {
     fn value(&self, lane: usize) -> i32;
 }
 
-struct Scores<'a> {
+struct BlockFits<'a> {
     block: &'a Block,
-    probe: Probe,
+    ask: ScoredAsk,
 }
 
-impl PerLane for Scores<'_> {
+impl LaneFunction for BlockFits<'_> {
     #[inline(always)]
     fn value(&self, lane: usize) -> i32 {
-        self.probe.score(self.block.row(lane))
+        self.ask.fit(self.block.get(lane))
     }
 }
 
-/// Gives each lane's value, and the lanes that reach `floor`.
-pub struct Sift<'a, L> {
-    pub lanes: L,
-    pub floor: i32,
-    pub out: &'a mut Lanes<i32>,
+struct MapAndFilter<'a, F> {
+    function: F,
+    min: i32,
+    out: &'a mut Lanes<i32>,
 }
 
-impl<L: PerLane> WithSimd for Sift<'_, L> {
+impl<F: LaneFunction> WithSimd for MapAndFilter<'_, F> {
     type Output = Mask;
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) -> Mask {
         let mut values = [0; LANES];
         for (lane, value) in values.iter_mut().enumerate() {
-            *value = self.lanes.value(lane);
+            *value = self.function.value(lane);
         }
         *self.out = values;
-        reaching(&values, self.floor)
+        mask_at_least(&values, self.min)
     }
 }
 
 struct AtLeast<'a> {
     values: &'a Lanes<i32>,
-    floor: i32,
+    min: i32,
 }
 
 impl WithSimd for AtLeast<'_> {
@@ -196,68 +140,60 @@ impl WithSimd for AtLeast<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) -> Mask {
-        reaching(self.values, self.floor)
+        mask_at_least(self.values, self.min)
     }
 }
 
 #[inline(always)]
-fn reaching(values: &Lanes<i32>, floor: i32) -> Mask {
+fn mask_at_least(values: &Lanes<i32>, min: i32) -> Mask {
     let mut mask = 0;
     for (lane, &value) in values.iter().enumerate() {
-        mask |= Mask::from(value >= floor) << lane;
+        mask |= Mask::from(value >= min) << lane;
     }
     mask
 }
 
-/// The lanes of a mask, lowest first.
-pub fn lanes_of(mut mask: Mask) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lane = (mask != 0).then_some(mask.trailing_zeros() as usize);
-        mask &= mask.wrapping_sub(1);
-        lane
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use super::super::block::lanes_of;
     use super::*;
     use crate::model::Strategy;
     use crate::rules::scale_of;
 
-    /// Pinned, so that another architecture must get the same bits too.
+    /// The digest is pinned, so that another architecture must get the same bits too.
     #[test]
     fn every_level_gets_the_same_bits() {
-        for level in SimdLevel::available() {
-            let (mut random, mut digest) = (fastrand::Rng::with_seed(1), crc32fast::Hasher::new());
+        const MIN_FIT: i32 = 1 << 20;
+        for simd in SimdLevel::available() {
+            let mut random = fastrand::Rng::with_seed(1);
+            let mut digest = crc32fast::Hasher::new();
             for strategy in [Strategy::Binpack, Strategy::Spread].repeat(500) {
                 let mut amount = || random.i32(0..i32::MAX) >> random.u32(0..31);
-                let probe = Probe {
+                let ask = ScoredAsk {
                     cpu: amount(),
                     memory: amount(),
-                    fit: FitScorer::new(strategy),
+                    scorer: FitScorer::new(strategy),
                 };
-                let (mut block, mut scores) = (Block::CLOSED, [0; LANES]);
+                let mut block = Block::CLOSED;
                 for lane in 0..LANES {
-                    let [cpu_scale, memory_scale] = [(); 2].map(|()| scale_of(amount().into()));
-                    block.set(
-                        lane,
-                        Row {
-                            cpu: amount(),
-                            memory: amount(),
-                            cpu_scale,
-                            memory_scale,
-                        },
-                    );
+                    let room = NodeRoom {
+                        cpu_scale: scale_of(amount().into()),
+                        memory_scale: scale_of(amount().into()),
+                        cpu: amount(),
+                        memory: amount(),
+                    };
+                    block.set(lane, room);
                 }
-                let plain: Lanes<_> = std::array::from_fn(|lane| probe.score(block.row(lane)));
-                let reached = level.score(&block, &probe, 1 << 20, &mut scores);
-                assert_eq!(scores, plain);
-                assert!(lanes_of(reached).eq((0..LANES).filter(|&lane| plain[lane] >= 1 << 20)));
-                scores
-                    .iter()
-                    .for_each(|score| digest.update(&score.to_le_bytes()));
+                let expected: Lanes<_> = std::array::from_fn(|lane| ask.fit(block.get(lane)));
+                let mut fits = [0; LANES];
+                let passed = simd.score_block(&block, &ask, MIN_FIT, &mut fits);
+                assert_eq!(fits, expected);
+                assert!(lanes_of(passed).eq((0..LANES).filter(|&lane| expected[lane] >= MIN_FIT)));
+                for fit in fits {
+                    digest.update(&fit.to_le_bytes());
+                }
             }
-            assert_eq!(digest.finalize(), 4_232_862_592, "{}", level.name());
+            assert_eq!(digest.finalize(), 4_232_862_592, "{}", simd.name());
         }
     }
 }
