@@ -14,7 +14,7 @@ use crate::rules::{
     ScoreTerms, Topology, UNIT,
 };
 use crate::state::{State, When};
-use crate::tight::Tight;
+use crate::tight::TightStrategy;
 
 pub const NODES_SHOWN: usize = 3;
 
@@ -123,7 +123,7 @@ pub(super) fn survey(
 struct Surveyor<'a> {
     query: Query<'a>,
     /// Present if it, and not the query, gives a node's fit.
-    tight: Option<&'a Tight>,
+    tight: Option<&'a TightStrategy>,
     request: Request<'a>,
     topology: &'a Topology<'a>,
     diagnoser: Diagnoser<'a>,

@@ -7,7 +7,7 @@ use crate::model::{Demand, NodeId};
 use crate::rules::{CapacityView, EligibilityCache, NodeScorer, Query, Request, Topology};
 use crate::search::{BestNode, Search, Tuning};
 use crate::state::{Assignment, State, When};
-use crate::tight::Tight;
+use crate::tight::TightStrategy;
 use group_placer::{GroupPlacers, Route};
 
 /// The indexes that placement keeps from call to call. None of them changes a result.
@@ -16,7 +16,7 @@ pub struct Placer {
     free_now: Search,
     free_after_exits: Search,
     group_placers: GroupPlacers,
-    tight: Option<Box<Tight>>,
+    tight: Option<Box<TightStrategy>>,
     tuning: Tuning,
 }
 
@@ -55,8 +55,8 @@ impl Placer {
         &'a mut self,
         state: &'a State,
         demand: &'a Demand,
-    ) -> (Query<'a>, Option<&'a Tight>) {
-        let tight = Tight::refresh(
+    ) -> (Query<'a>, Option<&'a TightStrategy>) {
+        let tight = TightStrategy::refresh(
             &mut self.tight,
             state,
             &mut self.eligibility,
@@ -67,7 +67,7 @@ impl Placer {
             query,
             tight
                 .map(|tight| &*tight)
-                .filter(|tight| tight.cares_about(query)),
+                .filter(|tight| tight.applies_to(query)),
         )
     }
 
@@ -89,9 +89,9 @@ impl Placer {
             tight,
             tuning,
         } = self;
-        let tight = Tight::refresh(tight, state, eligibility, tuning.indexes);
+        let tight = TightStrategy::refresh(tight, state, eligibility, tuning.indexes);
         let query = Query::new(state, eligibility, request.demand);
-        if let Some(tight) = tight.filter(|tight| tight.cares_about(query)) {
+        if let Some(tight) = tight.filter(|tight| tight.applies_to(query)) {
             return choose_tightly(tight, query, request, scorer);
         }
         let may_batch = tuning.indexes && !topology.is_empty() && scorer.is_separable();
@@ -179,7 +179,7 @@ fn search_best<'a>(
 
 #[inline(never)]
 fn choose_tightly(
-    tight: &mut Tight,
+    tight: &mut TightStrategy,
     query: Query,
     request: &Request,
     scorer: NodeScorer,

@@ -1,17 +1,26 @@
-//! The `tight` strategy: the node and devices that leave most for the work that tends to arrive.
+//! The `tight` strategy: chooses the node and devices where an ask adds the least fragmentation.
 //!
-//! The [`market`] sets the learned mix against the nodes. From it, [`worth`] says how much use the
-//! mix could make of a node's [`remainder`], and [`prices`] what each device's free part is worth.
-//! The [`outlook`] scores a placement by what it loses of both, and a [`memo`] saves the scores.
-//! Floats meet only IEEE's basic operations, in a fixed order, so every CPU gets the same bits.
+//! It takes the greedy step of Fragmentation Gradient Descent (Weng et al., "Beware of
+//! Fragmentation", USENIX ATC 2023): value each node's free resources by how much of them the
+//! expected workload could use, and place where that value falls least. Unlike the paper, it learns
+//! the workload as it goes, and it has its own measure of value.
+//!
+//! - [`profile`] learns the workload profile.
+//! - [`demand_model`] weighs the profile's shapes against the supply of what [`scarcity`] finds scarce.
+//! - A node's [`free_resources`] have a value in two parts: [`usability`] is how much of them the
+//!   profile could use, and [`cutting_stock`] is how well its fractions of a device would fit.
+//! - [`scorer`] scores a placement by the value that it loses, and [`score_cache`] keeps the scores.
+//!
+//! Floats go through only IEEE's basic operations, in a fixed order, so every CPU gets the same bits.
 
-mod market;
-mod memo;
-mod outlook;
-mod prices;
+mod cutting_stock;
+mod demand_model;
+mod free_resources;
 pub mod profile;
-mod remainder;
-mod worth;
+mod scarcity;
+mod score_cache;
+mod scorer;
+mod usability;
 
 use std::sync::Arc;
 
@@ -23,148 +32,132 @@ use crate::rules::{
     CapacityView, EligibilityCache, NodeScore, NodeScorer, Query, TotalScore, UNFIT,
 };
 use crate::state::{State, WeightedDemand, When};
-use memo::Memo;
-use outlook::Outlook;
+use score_cache::ScoreCache;
+use scorer::FragmentationScorer;
 
-/// Holds until the mix is next folded or a node is next described.
-pub struct Tight {
-    shapes: Arc<[WeightedDemand]>,
-    described: Cursor,
-    outlook: Outlook,
-    /// `None` if every score is to be worked out afresh.
-    memo: Option<Memo>,
+/// Valid until the workload profile's demands change, or a node is added or updated.
+pub struct TightStrategy {
+    /// The profile's demands, and the end of the feed of node updates, when this was built.
+    demands: Arc<[WeightedDemand]>,
+    updated_nodes: Cursor,
+    fragmentation: FragmentationScorer,
+    /// `None` if indexes are turned off.
+    score_cache: Option<ScoreCache>,
 }
 
-impl Tight {
-    /// Brings `cache` up to date. `None` if the strategy is another, or has learned nothing.
+impl TightStrategy {
+    /// Brings `cached` up to date. `None` if another strategy is in use, or the profile is empty.
     #[inline]
     pub fn refresh<'a>(
-        cache: &'a mut Option<Box<Self>>,
+        cached: &'a mut Option<Box<Self>>,
         state: &State,
         eligibility: &mut EligibilityCache,
-        remembers: bool,
+        caches_scores: bool,
     ) -> Option<&'a mut Self> {
-        let (stored, described) = (state.stored(), state.aggregates().updated_nodes.end());
-        if stored.config.strategy != Strategy::Tight || stored.profile.demands.is_empty() {
+        let demands = &state.stored().profile.demands;
+        if state.stored().config.strategy != Strategy::Tight || demands.is_empty() {
             return None;
         }
-        let shapes = &stored.profile.demands;
-        cache.take_if(|old| !Arc::ptr_eq(&old.shapes, shapes) || old.described != described);
-        Some(cache.get_or_insert_with(|| {
-            let (outlook, memo) = (
-                Outlook::new(state, eligibility),
-                remembers.then(Memo::default),
-            );
+        let updated_nodes = state.aggregates().updated_nodes.end();
+        let is_stale =
+            |old: &Self| !Arc::ptr_eq(&old.demands, demands) || old.updated_nodes != updated_nodes;
+        if cached.as_deref().is_some_and(is_stale) {
+            *cached = None;
+        }
+        Some(cached.get_or_insert_with(|| {
             Box::new(Self {
-                shapes: shapes.clone(),
-                described,
-                outlook,
-                memo,
+                demands: demands.clone(),
+                updated_nodes,
+                fragmentation: FragmentationScorer::new(state, eligibility),
+                score_cache: caches_scores.then(ScoreCache::default),
             })
         }))
     }
 
-    /// Whether anything scarce is at stake. If not, `binpack` decides.
-    pub fn cares_about(&self, query: Query) -> bool {
-        !self.outlook.valued.is_disjoint(&query.eligible.nodes)
+    /// Whether any eligible node has a scarce resource that the profile could use. If none has,
+    /// `binpack` decides.
+    pub fn applies_to(&self, query: Query) -> bool {
+        let valued_nodes = &self.fragmentation.valued_nodes;
+        !valued_nodes.is_disjoint(&query.eligible.nodes)
     }
 
-    /// One node's key, in place of [`Query::score`].
-    pub fn score(&self, query: Query, node: NodeId, room: CapacityView) -> Option<NodeScore> {
-        let Query {
-            state,
-            demand,
-            eligible,
-        } = query;
-        query.fits(node, room).then_some(())?;
-        let (score, _) = self.outlook.judge_node(
-            state,
-            (node, room),
-            &demand.ask,
-            eligible.allowed_devices(node),
-        )?;
-        Some(NodeScore::new(score + eligible.affinity(node), node))
+    /// One node's score, in place of [`Query::score`].
+    pub fn score(&self, query: Query, node: NodeId, view: CapacityView) -> Option<NodeScore> {
+        if !query.fits(node, view) {
+            return None;
+        }
+        let (fit, _) = self.fragmentation.score_node(query, node, view)?;
+        Some(NodeScore::new(fit + query.eligible.affinity(node), node))
     }
 
-    /// The best of all nodes in one kind of room, and the devices to take there.
+    /// The best of all nodes in one view of capacity, and the devices to take there.
     pub fn choose(
         &mut self,
         query: Query,
-        room: CapacityView,
+        view: CapacityView,
         scorer: NodeScorer,
     ) -> Option<(NodeId, FixedBitSet)> {
-        let (
-            Query {
-                state,
-                demand,
-                eligible,
-            },
-            outlook,
-        ) = (query, &self.outlook);
-        let judge = |node| {
-            outlook.judge_node(
-                state,
-                (node, room),
-                &demand.ask,
-                eligible.allowed_devices(node),
-            )
+        let fragmentation = &self.fragmentation;
+        let uncached_fit = |node| match fragmentation.score_node(query, node, view) {
+            Some((fit, _)) => fit,
+            None => UNFIT,
         };
-        let afresh = |node| judge(node).map_or(UNFIT, |(score, _)| score);
-        let node = match &mut self.memo {
-            Some(memo) if room == CapacityView::NOW => {
-                let mut known = memo.scorer(state, outlook, &demand.ask);
-                let score = |n| {
-                    if eligible.allowed_devices(n).is_some() {
-                        afresh(n)
+        let node = match &mut self.score_cache {
+            Some(cache) if view == CapacityView::NOW => {
+                let mut cached_fit = cache.fits_for(query.state, fragmentation, &query.demand.ask);
+                best_node(query, view, scorer, |node| {
+                    // The cache assumes that the ask may use any of a node's devices.
+                    if query.eligible.allowed_devices(node).is_some() {
+                        uncached_fit(node)
                     } else {
-                        known(n)
+                        cached_fit(node)
                     }
-                };
-                best(query, room, scorer, score)
+                })
             }
-            _ => {
-                let score = |node| {
-                    if is_new(state, node, room) {
-                        afresh(node)
-                    } else {
-                        UNFIT
-                    }
-                };
-                best(query, room, scorer, score)
-            }
+            _ => best_node(query, view, scorer, |node| {
+                if may_gain_room(query.state, node, view) {
+                    uncached_fit(node)
+                } else {
+                    UNFIT
+                }
+            }),
         }?;
-        Some((node, judge(node)?.1))
+        let (_, devices) = fragmentation.score_node(query, node, view)?;
+        Some((node, devices))
     }
 }
 
-/// Whether a node may have more of this kind of room than of the kinds that were tried before.
-fn is_new(state: &State, node: NodeId, room: CapacityView) -> bool {
+/// Whether a node may have more room in this view than in the views that are tried before it.
+fn may_gain_room(state: &State, node: NodeId, view: CapacityView) -> bool {
     let usage = state.usage(node);
-    (room.when == When::Now || usage.stopping > 0)
-        && (!room.includes_reserved || usage.reservation.is_some())
+    (view.when == When::Now || usage.stopping > 0)
+        && (!view.includes_reserved || usage.reservation.is_some())
 }
 
-fn best(
+/// Scans every eligible node. `fit_of` gives [`UNFIT`], as the SIMD kernels do, and not an `Option`,
+/// so that one well-predicted branch skips both the nodes that are full and those that score low.
+fn best_node(
     query: Query,
-    room: CapacityView,
+    view: CapacityView,
     scorer: NodeScorer,
-    mut score: impl FnMut(NodeId) -> i32,
+    mut fit_of: impl FnMut(NodeId) -> i32,
 ) -> Option<NodeId> {
-    let (mut best, mut bar) = (TotalScore::LOWEST, NodeScore::LOWEST);
     let max_terms = scorer.max_terms();
+    let mut best = TotalScore::LOWEST;
+    let mut threshold = NodeScore::LOWEST;
     for node in query.eligible.iter() {
-        let score = score(node);
-        let key = NodeScore::new(score + query.eligible.affinity(node), node);
-        if (score == UNFIT) | (key <= bar) {
+        let fit = fit_of(node);
+        let score = NodeScore::new(fit + query.eligible.affinity(node), node);
+        if (fit == UNFIT) | (score <= threshold) {
             continue;
         }
         let Some(terms) = scorer.terms(node) else {
             continue;
         };
-        let total = key.plus(terms);
-        if total > best && query.fits(node, room) {
+        let total = score.plus(terms);
+        if total > best && query.fits(node, view) {
             best = total;
-            bar = total.threshold(max_terms);
+            threshold = total.threshold(max_terms);
         }
     }
     best.node()

@@ -1,7 +1,7 @@
 //! Learns the workload profile: the demands that tend to arrive, with weights that decay.
 //!
-//! Demands are observed for a while and then merged in at once. Only the merged ones steer
-//! placement, so whatever is worked out from them holds until the next merge.
+//! Demands are observed for a while and then merged in at once. Only the merged ones affect
+//! placement, so whatever is computed from them stays valid until the next merge.
 
 use std::cmp::Reverse;
 
@@ -49,10 +49,10 @@ pub fn observe_job(state: &mut State, job: &Job, former: Option<&Job>) {
     }
 }
 
-/// Starts again from the jobs there are. Only `tight` learns, so another strategy forgets.
+/// Rebuilds the profile from the current jobs. Under any strategy but `tight` it is left empty.
 pub fn rebuild(state: &mut State) {
     state.apply(Effect::Profile(Box::default()));
-    // Whether a job that is over is still there depends on garbage collection, so it must not count.
+    // A finished job must not count, because garbage collection decides whether it is still there.
     let is_live = |&id: &_| {
         state.job_record(id).open_evaluation().is_some()
             || state.job_status(id).has_any(|counts| counts.active)
@@ -145,7 +145,7 @@ fn total_weight(demands: &[WeightedDemand]) -> u64 {
     demands.iter().map(|demand| demand.weight).sum()
 }
 
-/// The demand without what has no say in which nodes and devices it needs.
+/// The demand without its affinities and ports, which the profile ignores.
 fn profile_key(demand: &Demand) -> Demand {
     let Demand { ask, selector } = demand;
     if selector.affinities.is_empty() && selector.ports.is_empty() {
