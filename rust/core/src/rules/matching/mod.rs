@@ -1,8 +1,11 @@
-//! What each operator means. The results are Nomad's, and a test compares them with a real one.
+//! The operators of constraints and affinities. They give Nomad's results, which a test checks
+//! against a real Nomad.
 
-mod order;
-mod pattern;
+mod comparison;
+mod go_literals;
+mod go_regexp;
 mod version;
+mod wildcard;
 
 use std::cmp::Ordering;
 
@@ -11,11 +14,12 @@ use regex::Regex;
 use crate::model::{
     AffinitySpec, At, ConstraintSpec, DeviceSpec, Error, NodeSpec, Result, Target, require,
 };
-pub use order::go_bool;
-pub use pattern::matches_wildcard;
+use comparison::{compare_typed, compare_untyped};
+pub use go_literals::go_bool;
 use version::{Dialect, Range};
+pub use wildcard::matches_wildcard;
 
-/// A question about one node or one device.
+/// The test that a constraint or an affinity makes of one node or one device.
 pub struct Predicate {
     pub left: Target,
     pub right: Target,
@@ -28,8 +32,11 @@ pub struct Predicate {
 enum Operator {
     Equal,
     NotEqual,
-    /// Holds if the sides compare in one of these two ways.
-    Order(Ordering, Ordering),
+    /// Holds if the sides are in this order, or if they are equal and `or_equal` is set.
+    Order {
+        order: Ordering,
+        or_equal: bool,
+    },
     IsSet(bool),
     Regexp,
     Version(Dialect),
@@ -38,8 +45,9 @@ enum Operator {
 }
 
 enum Operand {
+    /// The operator needs nothing prepared.
     Plain,
-    Pattern(Regex),
+    Regexp(Regex),
     Range(Range),
 }
 
@@ -69,14 +77,14 @@ impl Predicate {
             Operator::Regexp => {}
             Operator::Equal
             | Operator::NotEqual
-            | Operator::Order(..)
+            | Operator::Order { .. }
             | Operator::Version(_)
             | Operator::ContainsAll
             | Operator::ContainsAny => {
                 require!(!value.is_empty(), "value", "{name} needs a value");
             }
         }
-        // As in Nomad, a target must itself pass for a pattern or a range.
+        // As in Nomad, even a `${...}` on the right must be a valid regexp or range as written.
         let operand = operator.prepare(value).at("value")?;
         let operand = matches!(right, Target::Literal(_)).then_some(operand);
         Ok(Self {
@@ -97,7 +105,7 @@ impl Predicate {
             .then_some(self.operator == Operator::Equal)
     }
 
-    /// A question about devices holds for a node if it does for any of its devices.
+    /// A predicate about devices holds for a node if it does for any of its devices.
     pub fn holds_for(&self, node: &NodeSpec) -> bool {
         if self.is_about_devices() {
             return node
@@ -126,23 +134,24 @@ impl Predicate {
             (Operator::NotEqual, ..) => return left.unwrap_or("") != right.unwrap_or(""),
             _ => return false,
         };
-        let order = || {
+        let compare = || {
             if typed {
-                order::typed(left, right)
+                compare_typed(left, right)
             } else {
-                order::plain(left, right)
+                compare_untyped(left, right)
             }
         };
+        let left_contains = |wanted: &str| items(left).any(|item| item == wanted);
         match self.operator {
-            Operator::Equal if typed => order() == Some(Ordering::Equal),
-            Operator::NotEqual if typed => order().is_some_and(Ordering::is_ne),
+            Operator::Equal if typed => compare() == Some(Ordering::Equal),
+            Operator::NotEqual if typed => compare().is_some_and(Ordering::is_ne),
             Operator::Equal => left == right,
             Operator::NotEqual => left != right,
-            Operator::Order(one, other) => {
-                order().is_some_and(|found| found == one || found == other)
+            Operator::Order { order, or_equal } => {
+                compare().is_some_and(|found| found == order || (or_equal && found.is_eq()))
             }
-            Operator::ContainsAll => items(right).all(|item| items(left).any(|has| has == item)),
-            Operator::ContainsAny => items(right).any(|item| items(left).any(|has| has == item)),
+            Operator::ContainsAll => items(right).all(left_contains),
+            Operator::ContainsAny => items(right).any(left_contains),
             Operator::IsSet(_) | Operator::Regexp | Operator::Version(_) => match &self.operand {
                 Some(operand) => operand.accepts(left),
                 None => self
@@ -160,14 +169,14 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
 
 impl Operator {
     fn parse(name: &str) -> Result<Self> {
-        use Ordering::{Equal, Greater, Less};
+        let order = |order, or_equal| Self::Order { order, or_equal };
         Ok(match name {
             "=" | "==" | "is" => Self::Equal,
             "!=" | "not" => Self::NotEqual,
-            "<" => Self::Order(Less, Less),
-            "<=" => Self::Order(Less, Equal),
-            ">" => Self::Order(Greater, Greater),
-            ">=" => Self::Order(Greater, Equal),
+            "<" => order(Ordering::Less, false),
+            "<=" => order(Ordering::Less, true),
+            ">" => order(Ordering::Greater, false),
+            ">=" => order(Ordering::Greater, true),
             "is_set" => Self::IsSet(true),
             "is_not_set" => Self::IsSet(false),
             "regexp" => Self::Regexp,
@@ -187,11 +196,11 @@ impl Operator {
 
     fn prepare(self, right: &str) -> Result<Operand> {
         match self {
-            Self::Regexp => pattern::compile(right).map(Operand::Pattern),
+            Self::Regexp => go_regexp::compile(right).map(Operand::Regexp),
             Self::Version(dialect) => Range::parse(right, dialect).map(Operand::Range),
             Self::Equal
             | Self::NotEqual
-            | Self::Order(..)
+            | Self::Order { .. }
             | Self::IsSet(_)
             | Self::ContainsAll
             | Self::ContainsAny => Ok(Operand::Plain),
@@ -203,7 +212,7 @@ impl Operand {
     fn accepts(&self, left: &str) -> bool {
         match self {
             Self::Plain => false,
-            Self::Pattern(pattern) => pattern.is_match(left),
+            Self::Regexp(regexp) => regexp.is_match(left),
             Self::Range(range) => range.contains(left),
         }
     }

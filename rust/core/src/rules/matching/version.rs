@@ -1,4 +1,4 @@
-//! Version ranges such as `>= 1.2, < 2`.
+//! Version ranges such as `>= 1.2, < 2`, for the `version` and `semver` operators.
 
 use std::cmp::Ordering;
 
@@ -13,8 +13,37 @@ pub enum Dialect {
 
 pub struct Range {
     dialect: Dialect,
-    clauses: Vec<(&'static str, Version)>,
+    /// A version must satisfy them all.
+    clauses: Vec<Clause>,
 }
+
+struct Clause {
+    comparator: Comparator,
+    bound: Version,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Comparator {
+    Equal,
+    NotEqual,
+    Greater,
+    GreaterOrEqual,
+    Less,
+    LessOrEqual,
+    /// `~>`: at least the bound, and the same in all but the bound's last segment.
+    Pessimistic,
+}
+
+/// A symbol comes before any that is a prefix of it.
+const COMPARATORS: [(&str, Comparator); 7] = [
+    (">=", Comparator::GreaterOrEqual),
+    ("<=", Comparator::LessOrEqual),
+    ("!=", Comparator::NotEqual),
+    ("~>", Comparator::Pessimistic),
+    (">", Comparator::Greater),
+    ("<", Comparator::Less),
+    ("=", Comparator::Equal),
+];
 
 struct Version {
     /// As written, so that `~>` can tell 1.2 from 1.2.0.
@@ -24,68 +53,78 @@ struct Version {
 
 impl Range {
     pub fn parse(text: &str, dialect: Dialect) -> Result<Self> {
-        let clause = |clause: &str| {
-            let signs = [">=", "<=", "!=", "~>", ">", "<", "=", ""];
-            let clause = clause.trim_ascii();
-            let sign = signs.into_iter().find(|sign| clause.starts_with(sign))?;
-            let lenient = dialect == Dialect::Version;
-            let version = Version::parse(clause[sign.len()..].trim_ascii(), lenient)?;
-            (lenient || sign != "~>").then_some((sign, version))
-        };
         let clauses = text
             .split(',')
-            .map(clause)
-            .collect::<Option<_>>()
-            .ok_or_else(|| {
-                let hint = if text.contains("~>") {
-                    "; only the version operator has ~>"
-                } else {
-                    ""
-                };
-                Error::invalid(format_args!(
-                    "{text:?} is not a range such as \">= 1.2, < 2\"{hint}"
-                ))
-            })?;
+            .map(|clause| Clause::parse(clause, dialect))
+            .collect();
+        let Some(clauses) = clauses else {
+            let hint = if text.contains("~>") {
+                "; only the version operator has ~>"
+            } else {
+                ""
+            };
+            return Err(Error::invalid(format_args!(
+                "{text:?} is not a range such as \">= 1.2, < 2\"{hint}"
+            )));
+        };
         Ok(Self { dialect, clauses })
     }
 
     pub fn contains(&self, text: &str) -> bool {
-        Version::parse(text, true).is_some_and(|version| {
-            self.clauses
-                .iter()
-                .all(|(sign, bound)| self.admits(&version, sign, bound))
-        })
+        // A node's version is read in the more lenient dialect, whichever the range is in.
+        let Some(version) = Version::parse(text, Dialect::Version) else {
+            return false;
+        };
+        self.clauses
+            .iter()
+            .all(|clause| clause.accepts(&version, self.dialect))
+    }
+}
+
+impl Clause {
+    fn parse(text: &str, dialect: Dialect) -> Option<Self> {
+        let text = text.trim_ascii();
+        let (comparator, bound) = COMPARATORS
+            .into_iter()
+            .find_map(|(symbol, comparator)| Some((comparator, text.strip_prefix(symbol)?)))
+            .unwrap_or((Comparator::Equal, text));
+        if comparator == Comparator::Pessimistic && dialect == Dialect::Semver {
+            return None;
+        }
+        let bound = Version::parse(bound.trim_ascii(), dialect)?;
+        Some(Self { comparator, bound })
     }
 
-    fn admits(&self, version: &Version, sign: &str, bound: &Version) -> bool {
+    fn accepts(&self, version: &Version, dialect: Dialect) -> bool {
+        let bound = &self.bound;
         let order = version.compare(bound);
         let same_release =
             || version.width() == bound.width() && version.compare_release(bound).is_eq();
-        let gated = self.dialect == Dialect::Version
+        let is_excluded_prerelease = dialect == Dialect::Version
             && version.is_prerelease()
             && !(bound.is_prerelease() && same_release());
-        match sign {
-            "" | "=" => order.is_eq(),
-            "!=" => order.is_ne(),
-            _ if gated => false,
-            ">" => order.is_gt(),
-            ">=" => order.is_ge(),
-            "<" => order.is_lt(),
-            "<=" => order.is_le(),
-            _ => {
+        match self.comparator {
+            Comparator::Equal => order.is_eq(),
+            Comparator::NotEqual => order.is_ne(),
+            _ if is_excluded_prerelease => false,
+            Comparator::Greater => order.is_gt(),
+            Comparator::GreaterOrEqual => order.is_ge(),
+            Comparator::Less => order.is_lt(),
+            Comparator::LessOrEqual => order.is_le(),
+            Comparator::Pessimistic => {
                 let written = bound.segments.len();
                 order.is_ge()
                     && version.is_prerelease() == bound.is_prerelease()
                     && version.width() >= written
-                    && (0..written - 1).all(|at| version.segment(at) == bound.segment(at))
+                    && (0..written - 1).all(|index| version.segment(index) == bound.segment(index))
             }
         }
     }
 }
 
 impl Version {
-    /// `lenient` allows a pre-release with no hyphen before it, as in 1.2beta.
-    fn parse(text: &str, lenient: bool) -> Option<Self> {
+    /// [`Dialect::Version`] allows a pre-release with no hyphen before it, as in 1.2beta.
+    fn parse(text: &str, dialect: Dialect) -> Option<Self> {
         let is_label = |label: &str| {
             let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-~".contains(&byte);
             label
@@ -104,7 +143,7 @@ impl Version {
             .collect::<Option<_>>()?;
         let prerelease = match suffix.strip_prefix('-') {
             Some(label) if is_label(label) => label,
-            _ if suffix.is_empty() || lenient && is_label(suffix) => suffix,
+            _ if suffix.is_empty() || (dialect == Dialect::Version && is_label(suffix)) => suffix,
             _ => return None,
         };
         is_label(build).then(|| Self {
@@ -117,49 +156,56 @@ impl Version {
         !self.prerelease.is_empty()
     }
 
+    /// The number of segments, with a short version padded to three.
     fn width(&self) -> usize {
         self.segments.len().max(3)
     }
 
-    fn segment(&self, at: usize) -> i64 {
-        self.segments.get(at).copied().unwrap_or(0)
+    fn segment(&self, index: usize) -> i64 {
+        self.segments.get(index).copied().unwrap_or(0)
     }
 
     fn compare_release(&self, other: &Self) -> Ordering {
-        let places = 0..self.segments.len().max(other.segments.len());
-        places
-            .clone()
-            .map(|at| self.segment(at))
-            .cmp(places.map(|at| other.segment(at)))
+        let count = self.segments.len().max(other.segments.len());
+        let own = (0..count).map(|index| self.segment(index));
+        own.cmp((0..count).map(|index| other.segment(index)))
     }
 
     fn compare(&self, other: &Self) -> Ordering {
-        self.compare_release(other).then_with(|| {
-            match (self.is_prerelease(), other.is_prerelease()) {
-                // To Nomad, 1.2.0.0-beta and 1.2.0 are equal.
-                _ if self.width() != other.width() => Ordering::Equal,
-                (true, true) => compare_labels(&self.prerelease, &other.prerelease),
-                (mine, theirs) => theirs.cmp(&mine),
-            }
-        })
+        self.compare_release(other)
+            .then_with(|| self.compare_prerelease(other))
+    }
+
+    fn compare_prerelease(&self, other: &Self) -> Ordering {
+        // To Nomad, 1.2.0.0-beta and 1.2.0 are equal.
+        if self.width() != other.width() {
+            return Ordering::Equal;
+        }
+        match (self.is_prerelease(), other.is_prerelease()) {
+            (true, true) => compare_labels(&self.prerelease, &other.prerelease),
+            (true, false) => Ordering::Less,
+            (false, true) => Ordering::Greater,
+            (false, false) => Ordering::Equal,
+        }
     }
 }
 
 fn compare_labels(left: &str, right: &str) -> Ordering {
     // Unlike in SemVer, the end of a label sorts above a word, though still below a number.
-    let ended_against = |part: &str| {
+    let compare_end_with = |part: &str| {
         if part.parse::<i64>().is_ok() {
             Ordering::Less
         } else {
             Ordering::Greater
         }
     };
-    let (mut left, mut right) = (left.split('.'), right.split('.'));
+    let mut left = left.split('.');
+    let mut right = right.split('.');
     loop {
         match (left.next(), right.next()) {
             (None, None) => return Ordering::Equal,
-            (None, Some(part)) => return ended_against(part),
-            (Some(part), None) => return ended_against(part).reverse(),
+            (None, Some(part)) => return compare_end_with(part),
+            (Some(part), None) => return compare_end_with(part).reverse(),
             (Some(a), Some(b)) if a == b => {}
             (Some(a), Some(b)) => {
                 return match (a.parse::<i64>(), b.parse::<i64>()) {

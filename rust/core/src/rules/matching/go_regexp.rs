@@ -1,8 +1,8 @@
-//! Regular expressions in Go's dialect, and datacenter wildcards.
+//! Regular expressions in Go's dialect (RE2), which is what Nomad uses.
 //!
 //! The `regex` crate's dialect is close to Go's, but each accepts things that the other refuses or
-//! reads differently. So a pattern is parsed by Go's rules and written out in terms that mean one
-//! thing only.
+//! reads differently. So a recursive-descent parser reads a pattern by Go's rules, and translates
+//! it to a subset of the syntax on which both agree.
 
 use regex::{Regex, RegexBuilder};
 
@@ -10,12 +10,12 @@ use crate::model::{Error, Result};
 
 const MAX_PATTERN_BYTES: usize = 65_536;
 const MAX_COMPILED_BYTES: usize = 4 << 20;
-/// A wide class can take a millisecond to fold.
+/// Case-folding a wide class can take a millisecond.
 const MAX_CLASSES: usize = 1000;
 const MAX_DEPTH: usize = 50;
 /// Go's bound on a repetition's count, and on the product of nested ones.
-const MAX_COPIES: u32 = 1000;
-const NOTHING: &str = r"[^\s\S]";
+const MAX_REPEATS: u32 = 1000;
+const EMPTY_CLASS: &str = r"[^\s\S]";
 const POSIX_CLASSES: [&str; 14] = [
     "alnum", "alpha", "ascii", "blank", "cntrl", "digit", "graph", "lower", "print", "punct",
     "space", "upper", "word", "xdigit",
@@ -24,14 +24,14 @@ const POSIX_CLASSES: [&str; 14] = [
 pub fn compile(pattern: &str) -> Result<Regex> {
     let classes = ["[", r"\p", r"\P"]
         .into_iter()
-        .flat_map(|sign| pattern.matches(sign));
+        .flat_map(|opener| pattern.matches(opener));
     if pattern.len() > MAX_PATTERN_BYTES || classes.count() > MAX_CLASSES {
         return Err(Error::invalid(format_args!(
             "a regexp may have at most {MAX_PATTERN_BYTES} bytes and {MAX_CLASSES} classes"
         )));
     }
-    let build = |piece: Piece| {
-        let built = RegexBuilder::new(&piece.text)
+    let build = |fragment: Fragment| {
+        let built = RegexBuilder::new(&fragment.text)
             .size_limit(MAX_COMPILED_BYTES)
             .build();
         built.map_err(|_| "it is too large")
@@ -51,24 +51,40 @@ type Parsed<T> = Result<T, &'static str>;
 struct Flags {
     ignores_case: bool,
     multiline: bool,
-    dot_is_all: bool,
+    dot_matches_newline: bool,
 }
 
-/// Output to which a repetition can apply, and the product of the counts inside it.
-struct Piece {
+/// A translated part of a pattern, to which a repetition can apply.
+struct Fragment {
     text: String,
-    copies: u32,
+    /// The greatest product of nested repetition counts inside it.
+    repeats: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Repetition {
+    min: u32,
+    /// `None` if there is no limit.
+    max: Option<u32>,
+}
+
+/// What a `(` begins.
+enum Opening {
+    /// A group, with the flags inside it.
+    Group(Flags),
+    /// New flags for the rest of the enclosing group, as in `(?i)`.
+    SetFlags(Flags),
 }
 
 struct Parser<'a> {
     rest: &'a str,
 }
 
-impl Piece {
+impl Fragment {
     fn new(text: impl Into<String>) -> Self {
         Self {
             text: text.into(),
-            copies: 1,
+            repeats: 1,
         }
     }
 
@@ -84,137 +100,161 @@ impl Piece {
         Self::class(&range(code, code), flags)
     }
 
-    fn repeat(&mut self, (low, high): (u32, Option<u32>)) -> Parsed<()> {
-        self.copies = if high == Some(0) { 1 } else { self.copies };
-        self.copies = self.copies.saturating_mul(high.unwrap_or(low).max(1));
-        if self.copies > MAX_COPIES || high.is_some_and(|high| high < low) {
+    fn repeat(&mut self, Repetition { min, max }: Repetition) -> Parsed<()> {
+        self.repeats = match max {
+            Some(0) => 1,
+            _ => self.repeats.saturating_mul(max.unwrap_or(min).max(1)),
+        };
+        if self.repeats > MAX_REPEATS || max.is_some_and(|max| max < min) {
             return Err("a repetition's counts must rise, and multiply to at most 1000");
         }
-        let high = high.map_or(String::new(), |high| high.to_string());
-        self.text = format!("(?:{}){{{low},{high}}}", self.text);
+        let max = max.map_or(String::new(), |max| max.to_string());
+        self.text = format!("(?:{}){{{min},{max}}}", self.text);
         Ok(())
     }
 }
 
 impl<'a> Parser<'a> {
     /// Reads up to and including the `)` that ends a group, or to the end of the whole pattern.
-    fn group(&mut self, mut flags: Flags, depth: usize) -> Parsed<Piece> {
+    fn group(&mut self, mut flags: Flags, depth: usize) -> Parsed<Fragment> {
         if depth > MAX_DEPTH {
             return Err("its groups are nested more than 50 deep");
         }
-        let (mut pieces, mut branch_start) = (Vec::<Piece>::new(), 0);
+        let mut fragments: Vec<Fragment> = Vec::new();
+        let mut branch_start = 0;
         while !self.rest.is_empty() && !self.rest.starts_with(')') {
-            if let Some(counts) = self.repetition() {
-                let last = pieces[branch_start..]
+            if let Some(repetition) = self.repetition() {
+                let last = fragments[branch_start..]
                     .last_mut()
                     .ok_or("there is nothing to repeat")?;
-                last.repeat(counts)?;
+                last.repeat(repetition)?;
                 self.eat("?");
                 if self.repetition().is_some() {
                     return Err("a repetition is repeated");
                 }
             } else if self.eat("|") {
-                pieces.push(Piece::new("|"));
-                branch_start = pieces.len();
+                fragments.push(Fragment::new("|"));
+                branch_start = fragments.len();
             } else if self.eat("\\Q") {
                 let quoted = self
                     .until("\\E")
                     .unwrap_or_else(|| std::mem::take(&mut self.rest));
-                pieces.extend(quoted.chars().map(|c| Piece::literal(c.into(), flags)));
+                fragments.extend(quoted.chars().map(|c| Fragment::literal(c.into(), flags)));
             } else if self.eat("(") {
                 match self.opening(flags)? {
-                    (inner, true) => pieces.push(self.group(inner, depth + 1)?),
-                    (onward, false) => flags = onward,
+                    Opening::Group(inner) => fragments.push(self.group(inner, depth + 1)?),
+                    Opening::SetFlags(new) => flags = new,
                 }
             } else {
-                pieces.push(self.atom(flags)?);
+                fragments.push(self.atom(flags)?);
             }
         }
         if self.eat(")") != (depth > 0) {
             return Err("its parentheses do not pair up");
         }
-        let copies = pieces.iter().map(|piece| piece.copies).max().unwrap_or(1);
-        let text: String = pieces.into_iter().map(|piece| piece.text).collect();
-        Ok(Piece {
+        let repeats = fragments
+            .iter()
+            .map(|fragment| fragment.repeats)
+            .max()
+            .unwrap_or(1);
+        let text: String = fragments
+            .into_iter()
+            .map(|fragment| fragment.text)
+            .collect();
+        Ok(Fragment {
             text: format!("(?:{text})"),
-            copies,
+            repeats,
         })
     }
 
-    /// After a `(`: the flags from here on, and whether a group follows, as it does not in `(?i)`.
-    fn opening(&mut self, mut flags: Flags) -> Parsed<(Flags, bool)> {
+    /// Reads the name or the flags that may follow a `(`.
+    fn opening(&mut self, mut flags: Flags) -> Parsed<Opening> {
         const UNKNOWN: &str = "only a name or the flags i, m, s and U may follow (?";
         if self.eat("?P<") || self.eat("?<") {
             let is_word = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
             let name = self
                 .until(">")
                 .filter(|name| !name.is_empty() && name.bytes().all(is_word));
-            return name.map(|_| (flags, true)).ok_or(UNKNOWN);
+            return name.map(|_| Opening::Group(flags)).ok_or(UNKNOWN);
         }
         if !self.eat("?") {
-            return Ok((flags, true));
+            return Ok(Opening::Group(flags));
         }
-        let (mut is_on, mut previous) = (true, '?');
+        let mut is_on = true;
+        let mut previous = '?';
         loop {
             let letter = self.next().ok_or(UNKNOWN)?;
             match letter {
                 'i' => flags.ignores_case = is_on,
                 'm' => flags.multiline = is_on,
-                's' => flags.dot_is_all = is_on,
+                's' => flags.dot_matches_newline = is_on,
                 'U' => {} // Greed changes what matches, but not whether anything does.
                 '-' if is_on => is_on = false,
-                ':' | ')' if previous != '-' => return Ok((flags, letter == ':')),
+                ':' if previous != '-' => return Ok(Opening::Group(flags)),
+                ')' if previous != '-' => return Ok(Opening::SetFlags(flags)),
                 _ => return Err(UNKNOWN),
             }
             previous = letter;
         }
     }
 
-    /// The least and most copies. A `{` that does not begin a well-formed count is a literal.
-    fn repetition(&mut self) -> Option<(u32, Option<u32>)> {
-        for (sign, counts) in [("*", (0, None)), ("+", (1, None)), ("?", (0, Some(1)))] {
-            if self.eat(sign) {
-                return Some(counts);
+    /// Reads `*`, `+`, `?` or `{min,max}`. A `{` that does not begin a well-formed count is a literal.
+    fn repetition(&mut self) -> Option<Repetition> {
+        for (symbol, min, max) in [("*", 0, None), ("+", 1, None), ("?", 0, Some(1))] {
+            if self.eat(symbol) {
+                return Some(Repetition { min, max });
             }
         }
         let mut ahead = Parser {
             rest: self.rest.strip_prefix('{')?,
         };
-        let low = ahead.count()?;
-        let high = match ahead.eat(",") {
-            true if ahead.rest.starts_with('}') => None,
-            true => Some(ahead.count()?),
-            false => Some(low),
+        let min = ahead.count()?;
+        let max = if !ahead.eat(",") {
+            Some(min)
+        } else if ahead.rest.starts_with('}') {
+            None
+        } else {
+            Some(ahead.count()?)
         };
         self.rest = ahead.rest.strip_prefix('}')?;
-        Some((low, high))
+        Some(Repetition { min, max })
     }
 
+    /// A number with no leading zero. One that is too large saturates.
     fn count(&mut self) -> Option<u32> {
         let digits = self.digits(10, usize::MAX);
-        let is_sound = digits.len() == 1 || digits.starts_with(|c| c != '0');
-        is_sound.then(|| digits.parse().unwrap_or(u32::MAX))
+        let is_well_formed = digits.len() == 1 || digits.starts_with(|c| c != '0');
+        is_well_formed.then(|| digits.parse().unwrap_or(u32::MAX))
     }
 
-    fn atom(&mut self, flags: Flags) -> Parsed<Piece> {
+    fn atom(&mut self, flags: Flags) -> Parsed<Fragment> {
         let fixed = [
             ("^", if flags.multiline { "(?m:^)" } else { "^" }),
             ("$", if flags.multiline { "(?m:$)" } else { "$" }),
-            (".", if flags.dot_is_all { "(?s:.)" } else { "." }),
+            (
+                ".",
+                if flags.dot_matches_newline {
+                    "(?s:.)"
+                } else {
+                    "."
+                },
+            ),
             (r"\A", "^"),
             (r"\z", "$"),
             (r"\b", r"(?-u:\b)"),
             (r"\B", r"(?-u:\B)"),
         ];
-        if let Some((_, text)) = fixed.into_iter().find(|(sign, _)| self.eat(sign)) {
-            return Ok(Piece::new(text));
+        for (symbol, translation) in fixed {
+            if self.eat(symbol) {
+                return Ok(Fragment::new(translation));
+            }
         }
         if self.eat("[") {
-            return Ok(Piece::class(&self.class_items()?, flags));
+            return Ok(Fragment::class(&self.class_items()?, flags));
         }
         Ok(match self.escaped_class()? {
-            Some(class) => Piece::class(&class, flags),
-            None => Piece::literal(self.character()?, flags),
+            Some(class) => Fragment::class(&class, flags),
+            None => Fragment::literal(self.character()?, flags),
         })
     }
 
@@ -269,9 +309,10 @@ impl<'a> Parser<'a> {
             'p' => {
                 let is_braced = ahead.eat("{");
                 is_negated ^= is_braced && ahead.eat("^");
-                let name = match is_braced {
-                    true => ahead.until("}").map(String::from),
-                    false => ahead.next().map(String::from),
+                let name = if is_braced {
+                    ahead.until("}").map(String::from)
+                } else {
+                    ahead.next().map(String::from)
                 };
                 name.and_then(|name| unicode_class(&name))
                     .ok_or(r"\p must name a Unicode category or script")?
@@ -279,58 +320,71 @@ impl<'a> Parser<'a> {
             _ => return Ok(None),
         };
         self.rest = ahead.rest;
-        Ok(Some(format!(
-            "[{}{items}]",
-            if is_negated { "^" } else { "" }
-        )))
+        let negation = if is_negated { "^" } else { "" };
+        Ok(Some(format!("[{negation}{items}]")))
     }
 
     /// One code point, plain or escaped.
     fn character(&mut self) -> Parsed<u32> {
-        let is_escaped = self.eat("\\");
-        let octal = if is_escaped { self.digits(8, 3) } else { "" };
-        let code = match octal {
-            "" => match self.next().ok_or("it ends too soon")? {
-                plain if !is_escaped => Some(plain.into()),
-                'x' if self.eat("{") => {
-                    let digits = self.digits(16, usize::MAX);
-                    u32::from_str_radix(digits, 16)
-                        .ok()
-                        .filter(|_| self.eat("}"))
-                }
-                'x' => {
-                    let digits = self.digits(16, 2);
-                    u32::from_str_radix(digits, 16)
-                        .ok()
-                        .filter(|_| digits.len() == 2)
-                }
-                sign if sign.is_ascii() && !sign.is_ascii_alphanumeric() => Some(sign.into()),
-                letter => ['a', 't', 'n', 'v', 'f', 'r']
-                    .into_iter()
-                    .zip([7, 9, 10, 11, 12, 13])
-                    .find_map(|(known, code)| (known == letter).then_some(code)),
-            },
-            // A lone digit would be a backreference.
-            _ => u32::from_str_radix(octal, 8)
+        const TRUNCATED: &str = "it ends too soon";
+        if !self.eat("\\") {
+            return self.next().map(u32::from).ok_or(TRUNCATED);
+        }
+        let octal = self.digits(8, 3);
+        let code = if octal.is_empty() {
+            let escaped = self.next().ok_or(TRUNCATED)?;
+            self.escape(escaped)
+        } else {
+            // A lone digit other than 0 would be a backreference.
+            u32::from_str_radix(octal, 8)
                 .ok()
-                .filter(|&code| code == 0 || octal.len() > 1),
+                .filter(|&code| code == 0 || octal.len() > 1)
         };
         code.filter(|&code| code <= char::MAX.into())
             .ok_or("it has an unknown escape")
     }
 
+    /// The code point of an escape that is not octal. `escaped` is what followed the backslash.
+    fn escape(&mut self, escaped: char) -> Option<u32> {
+        let character = match escaped {
+            'x' => return self.hex_escape(),
+            'a' => '\x07',
+            'f' => '\x0c',
+            'n' => '\n',
+            'r' => '\r',
+            't' => '\t',
+            'v' => '\x0b',
+            _ if escaped.is_ascii() && !escaped.is_ascii_alphanumeric() => escaped,
+            _ => return None,
+        };
+        Some(character.into())
+    }
+
+    /// After `\x`: two digits, or any number of them in braces.
+    fn hex_escape(&mut self) -> Option<u32> {
+        let is_braced = self.eat("{");
+        let digits = self.digits(16, if is_braced { usize::MAX } else { 2 });
+        let is_complete = if is_braced {
+            self.eat("}")
+        } else {
+            digits.len() == 2
+        };
+        u32::from_str_radix(digits, 16).ok().filter(|_| is_complete)
+    }
+
+    /// Consumes `prefix` if it comes next.
     fn eat(&mut self, prefix: &str) -> bool {
-        self.rest
-            .strip_prefix(prefix)
-            .map(|rest| self.rest = rest)
-            .is_some()
+        let Some(rest) = self.rest.strip_prefix(prefix) else {
+            return false;
+        };
+        self.rest = rest;
+        true
     }
 
     fn next(&mut self) -> Option<char> {
-        self.rest
-            .chars()
-            .next()
-            .inspect(|next| self.rest = &self.rest[next.len_utf8()..])
+        let next = self.rest.chars().next()?;
+        self.rest = &self.rest[next.len_utf8()..];
+        Some(next)
     }
 
     fn until(&mut self, end: &str) -> Option<&'a str> {
@@ -339,11 +393,11 @@ impl<'a> Parser<'a> {
         Some(before)
     }
 
-    fn digits(&mut self, radix: u32, most: usize) -> &'a str {
+    fn digits(&mut self, radix: u32, max_count: usize) -> &'a str {
         let count = self
             .rest
             .chars()
-            .take(most)
+            .take(max_count)
             .take_while(|c| c.is_digit(radix))
             .count();
         let (digits, rest) = self.rest.split_at(count);
@@ -359,7 +413,7 @@ fn range(low: u32, high: u32) -> String {
     if low <= high {
         format!(r"\x{{{low:x}}}-\x{{{high:x}}}")
     } else {
-        NOTHING.into()
+        EMPTY_CLASS.into()
     }
 }
 
@@ -372,21 +426,4 @@ fn unicode_class(name: &str) -> Option<String> {
         .into_iter()
         .map(|kind| format!(r"\p{{{kind}={name}}}"));
     classes.find(|class| is_name && Regex::new(&format!("{class}{{0}}")).is_ok())
-}
-
-/// Whether all of `text` matches `pattern`, in which `*` is any run of characters.
-pub fn matches_wildcard(pattern: &str, text: &str) -> bool {
-    let Some((head, rest)) = pattern.split_once('*') else {
-        return pattern == text;
-    };
-    let (middle, tail) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let inner = text
-        .strip_prefix(head)
-        .and_then(|text| text.strip_suffix(tail));
-    inner.is_some_and(|inner| {
-        middle
-            .split('*')
-            .try_fold(inner, |left, part| Some(left.split_once(part)?.1))
-            .is_some()
-    })
 }
