@@ -4,7 +4,7 @@ use super::{AccountPolicy, settings_of};
 use crate::model::{ANY, Name, PoolId, Warning};
 use crate::state::State;
 
-/// Remembers which pools have been warned of, so that each is named once until it is mended.
+/// Remembers which pools have been warned of, so that each is named once until it is fixed.
 #[derive(Default)]
 pub struct GuaranteeChecks {
     overcommitted: Vec<PoolId>,

@@ -16,7 +16,8 @@ use crate::rules::NodeScore;
 const BUILD_COST: usize = 4;
 /// What updating one node in the tree costs.
 const UPDATE_COST: usize = 8;
-/// An update is needed sooner or later, so it is done once the overhead times this exceeds its cost.
+/// An update is needed sooner or later, so it is done early: once it costs less than this many
+/// times the overhead.
 const UPDATE_EAGERNESS: usize = 8;
 /// Up to this many log entries are scanned before the tree, and any more after it.
 const SHORT_LOG: usize = 4 * LANES;

@@ -207,7 +207,7 @@ impl TopKList {
     }
 }
 
-/// Keeps every score above its threshold. When it has `2 * k`, it raises the threshold to leave `k`.
+/// Keeps every score above its threshold. At `2 * k` scores, it raises the threshold to leave `k`.
 struct TopKSink<'a> {
     scores: &'a mut Vec<NodeScore>,
     threshold: NodeScore,

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use crate::model::WHOLE_DEVICE;
 
 const WHOLE: usize = WHOLE_DEVICE as usize;
-/// Fractions are rounded up until there are no more sizes than this, and no larger a knapsack table.
+/// Fractions are rounded up until the number of sizes and the knapsack table are within these.
 const MAX_SIZES: usize = 32;
 const MAX_KNAPSACK_CELLS: usize = 8000;
 const MAX_PIVOTS: usize = 8 * MAX_SIZES;

@@ -6,12 +6,12 @@
 //! the workload as it goes, and it has its own measure of value.
 //!
 //! - [`profile`] learns the workload profile.
-//! - [`demand_model`] weighs the profile's shapes against the supply of what [`scarcity`] finds scarce.
+//! - [`demand_model`] weighs the profile's shapes against the supply, which [`scarcity`] counts.
 //! - A node's [`free_resources`] have a value in two parts: [`usability`] is how much of them the
 //!   profile could use, and [`cutting_stock`] is how well its fractions of a device would fit.
-//! - [`scorer`] scores a placement by the value that it loses, and [`score_cache`] keeps the scores.
+//! - [`scorer`] scores a placement by the value that it loses, and [`score_cache`] keeps the score.
 //!
-//! Floats go through only IEEE's basic operations, in a fixed order, so every CPU gets the same bits.
+//! Only IEEE's basic float operations are used, in a fixed order, so every CPU gets the same bits.
 
 mod cutting_stock;
 mod demand_model;
@@ -134,8 +134,8 @@ fn may_gain_room(state: &State, node: NodeId, view: CapacityView) -> bool {
         && (!view.includes_reserved || usage.reservation.is_some())
 }
 
-/// Scans every eligible node. `fit_of` gives [`UNFIT`], as the SIMD kernels do, and not an `Option`,
-/// so that one well-predicted branch skips both the nodes that are full and those that score low.
+/// Scans every eligible node. `fit_of` gives [`UNFIT`] and not an `Option`, as the SIMD kernels
+/// do, so that one well-predicted branch skips both full nodes and those that score too low.
 fn best_node(
     query: Query,
     view: CapacityView,
