@@ -198,7 +198,8 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// Reads `*`, `+`, `?` or `{min,max}`. A `{` that does not begin a well-formed count is a literal.
+    /// Reads `*`, `+`, `?` or `{min,max}`. A `{` that does not begin a well-formed count is a
+    /// literal.
     fn repetition(&mut self) -> Option<Repetition> {
         for (symbol, min, max) in [("*", 0, None), ("+", 1, None), ("?", 0, Some(1))] {
             if self.eat(symbol) {
