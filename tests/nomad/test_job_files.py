@@ -246,3 +246,13 @@ def test_code_fences_that_were_copied_along_are_skipped(tmp_path):
     for name in ("j.hcl", "j.json"):
         job = fp.nomad.load_job(tmp_path / name, var_files=tmp_path / "v.json")
         assert job.groups[0].count == 3
+
+
+@pytest.mark.parametrize("text", ["[dc1]", '["${meta.dc}"]'])
+def test_an_unknown_name_in_a_list_given_as_text_is_refused_and_not_dropped(load, text):
+    source = 'variable "dcs" { type = list(string) }\n' + job().replace(
+        "{\n", "{\ndatacenters = var.dcs\n", 1
+    )
+    assert list(load(source, {"dcs": '["dc1"]'}).datacenters) == ["dc1"]
+    with pytest.raises(fp.FileError, match=r"dcs.*(dc1|meta)"):
+        load(source, {"dcs": text})

@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use super::Evaluator;
+use super::{Evaluator, Origin};
 use crate::definitions::Namespace;
 use crate::error::{At, Position, Result};
 use crate::limits::VALUE_COST;
@@ -11,8 +11,12 @@ use crate::value::Value;
 
 impl Evaluator<'_> {
     /// Whether this is a plain reference to a name that the file does not define, such as
-    /// `attr.kernel.name`. Nomad resolves these when it places or runs the job.
+    /// `attr.kernel.name`. Nomad resolves these when it places or runs the job. Only a file may
+    /// have them.
     pub(super) fn is_runtime_reference(&self, expression: &Expression) -> bool {
+        if matches!(self.origin, Origin::AssignedText) {
+            return false;
+        }
         match &expression.kind {
             ExpressionKind::Identifier(name) => {
                 Namespace::of_root(name).is_none() && self.binding(name).is_none()
@@ -29,7 +33,10 @@ impl Evaluator<'_> {
         self.spend(name.len()).at(position)?;
         match self.namespace(name) {
             Some(namespace) => self.resolve_all(namespace, position),
-            None => Ok(self.binding(name).cloned().unwrap_or(Value::Null)),
+            None => self
+                .binding(name)
+                .cloned()
+                .ok_or_else(|| position.error(format!("{name:?} is not defined here"))),
         }
     }
 
