@@ -73,11 +73,12 @@ class Store:
             self._file.execute(f"PRAGMA journal_size_limit = {2 * _PART_BYTES}")
             self._file.execute("PRAGMA secure_delete = FAST")
             # Neither a new file nor one in format 1 has a cluster id yet.
-            position = _core.log_position(self.engine) or (uuid.uuid4().int, found.last_commit)
+            stored_position = _core.log_position(self.engine)
+            position = stored_position or (uuid.uuid4().int, found.last_commit)
             append = partial(self._file.execute, _APPEND)
             _core.store_commits(self.engine, position, append, partial(_explain, path))
             allowance = found.log_bytes_left
-            if _pragma(self._file, "user_version") < _core.FORMAT_VERSION:
+            if not stored_position or _pragma(self._file, "user_version") < _core.FORMAT_VERSION:
                 allowance = self._write_snapshot(create=is_new)
             _core.allow_log(self.engine, allowance)
             self._resources = resources.pop_all()
@@ -195,7 +196,7 @@ def _reader(path: Path) -> Iterator[sqlite3.Connection]:
 @contextmanager
 def _writer_lock(path: Path) -> Iterator[None]:
     """SQLite's lock on an empty side file: portable, and given up when the process dies."""
-    with closing(_connect(Path(f"{path}-lock"), "mode=rwc", patience=0)) as lock:
+    with closing(_connect(Path(f"{path}-lock"), "mode=rwc", timeout=0)) as lock:
         try:
             lock.execute("PRAGMA journal_mode = OFF")
             lock.execute("BEGIN IMMEDIATE")
@@ -206,10 +207,10 @@ def _writer_lock(path: Path) -> Iterator[None]:
         yield
 
 
-def _connect(path: Path, mode: str, patience: float = 5) -> sqlite3.Connection:
+def _connect(path: Path, mode: str, timeout: float = 5) -> sqlite3.Connection:
     address = f"{path.as_uri()}?{mode}"
     return sqlite3.connect(
-        address, patience, uri=True, isolation_level=None, check_same_thread=False
+        address, timeout, uri=True, isolation_level=None, check_same_thread=False
     )
 
 

@@ -104,8 +104,9 @@ def test_python_imports_follow_the_layers():
     assert_imports_follow(read_layers("python/fairpack/"), python_imports())
 
 
-@pytest.mark.parametrize("folder", ["rust/core/src/", "rust/binding/src/"])
-def test_rust_imports_follow_the_layers(folder):
+@pytest.mark.parametrize("crate", ["binding", "core", "hcl", "pack"])
+def test_rust_imports_follow_the_layers(crate):
+    folder = f"rust/{crate}/src/"
     assert_imports_follow(read_layers(folder), rust_imports(ROOT / folder))
 
 

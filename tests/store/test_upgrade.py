@@ -199,3 +199,10 @@ def test_a_full_disk_leaves_a_whole_file(old_file):
                 outcome = "refused"
         outcomes[outcome, check_whole(path, old_parts)] += 1
     assert set(outcomes) == {("refused", OLD), ("opened", CURRENT)}
+
+
+def test_a_header_that_claims_the_new_format_does_not_prevent_the_upgrade(old_file):
+    query(path := old_file(), f"PRAGMA user_version = {CURRENT}")
+    with fp.Cluster.open(path) as cluster:
+        cluster.add_nodes(node("later"))
+    assert fp.Cluster.load(path).snapshot() == cluster.snapshot()

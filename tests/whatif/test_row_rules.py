@@ -68,3 +68,22 @@ def test_sizing_buys_a_node_that_the_row_may_use():
     sizing = fp.sim.size([], types, cluster=cluster, survive="node")
     assert [each.meta for each in sizing.nodes] == [SSD]
     assert sizing.ok
+
+
+def test_sizing_buys_a_node_for_a_row_that_may_go_in_any_pool():
+    kind = fp.sim.NodeType(node("new", 1000, pool="other"))
+    sizing = fp.sim.size([], kind, cluster=with_row_on_a(pool="all"), survive="node")
+    assert (len(sizing.nodes), sizing.ok) == (1, True)
+
+
+def test_stranded_rows_that_differ_only_in_what_they_prefer_are_counted_together():
+    cluster = with_row_on_a(prefer=["a"])
+    cluster.place({"cpu": 500}, now=0)
+    assert [rows.count for rows in fp.sim.what_if(cluster, lose="a").stranded] == [2]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_warning_about_the_rules_is_not_repeated():
+    with pytest.warns(fp.FairpackWarning):
+        cluster = with_row_on_a(node("b"), constraints=[fp.Constraint("meta.disk", "!=", "ssd")])
+    assert destinations(cluster) == ["b"]

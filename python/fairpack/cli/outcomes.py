@@ -76,7 +76,12 @@ def _gauge(use: Utilisation | None) -> Text:
 
 
 def _name(work: Stranded) -> str:
-    return f"rows of {work.user}" if work.job is None else f"{work.job}.{work.group}"
+    if work.job is not None:
+        return f"{work.job}.{work.group}"
+    rules = [f"{c.attribute} {c.operator} {c.value}".strip() for c in work.constraints]
+    if work.datacenters != ("*",):
+        rules.append(f"in {' or '.join(work.datacenters)}")
+    return f"rows of {work.user}" + (f" ({', '.join(rules)})" if rules else "")
 
 
 def _why(work: Stranded) -> str:

@@ -1,6 +1,6 @@
 //! Results stay in Rust until Python asks for them as columns or as rows.
 
-use fairpack_core::cluster::{self, Placement};
+use fairpack_core::cluster::{self, ListedAllocation};
 use fairpack_core::model::{CPU, Catalog, MEMORY, MEMORY_MAX, Name, Quantity, WHOLE_DEVICE};
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::IntoPyObjectExt;
@@ -68,23 +68,23 @@ impl<'py> Strings<'py> {
     }
 }
 
-fn eviction<'py>(py: Python<'py>, row: &Placement) -> Option<Any<'py>> {
+fn eviction<'py>(py: Python<'py>, row: &ListedAllocation) -> Option<Any<'py>> {
     Some(PyString::new(py, &row.details().eviction.as_ref()?.to_string()).into_any())
 }
 
-fn job(row: &Placement) -> Option<&str> {
+fn job(row: &ListedAllocation) -> Option<&str> {
     row.revision.as_ref().map(|revision| &*revision.job)
 }
 
-fn group(row: &Placement) -> Option<&str> {
+fn group(row: &ListedAllocation) -> Option<&str> {
     row.revision.as_ref().map(|revision| &*revision.group)
 }
 
-fn after(row: &Placement) -> impl ExactSizeIterator<Item = u64> {
+fn after(row: &ListedAllocation) -> impl ExactSizeIterator<Item = u64> {
     row.details().after.iter().map(|id| id.0)
 }
 
-fn ports<'py>(py: Python<'py>, row: &Placement) -> PyResult<Any<'py>> {
+fn ports<'py>(py: Python<'py>, row: &ListedAllocation) -> PyResult<Any<'py>> {
     let ports = PyDict::new(py);
     for port in &row.details().ports {
         ports.set_item(&*port.label, port.number)?;
@@ -93,7 +93,7 @@ fn ports<'py>(py: Python<'py>, row: &Placement) -> PyResult<Any<'py>> {
 }
 
 /// `unpack` turns MessagePack into Python values.
-fn payload<'py>(row: &Placement, unpack: &Any<'py>) -> PyResult<Any<'py>> {
+fn payload<'py>(row: &ListedAllocation, unpack: &Any<'py>) -> PyResult<Any<'py>> {
     let py = unpack.py();
     match row
         .revision
@@ -203,14 +203,15 @@ impl Listing {
             .filter(|(_, row)| row.details.is_some())
             .collect();
         // Few rows have details, so these columns begin as if none had.
-        let put = |name, mut cells: Vec<Any<'py>>, cell: &dyn Fn(&Placement) -> Cell<'py>| {
-            for &(at, row) in &detailed {
-                if let Some(cell) = cell(row)? {
-                    cells[at] = cell;
+        let put =
+            |name, mut cells: Vec<Any<'py>>, cell: &dyn Fn(&ListedAllocation) -> Cell<'py>| {
+                for &(at, row) in &detailed {
+                    if let Some(cell) = cell(row)? {
+                        cells[at] = cell;
+                    }
                 }
-            }
-            columns.set_item(name, objects(py, cells.into_iter()))
-        };
+                columns.set_item(name, objects(py, cells.into_iter()))
+            };
         put("reason", reasons, &|row| Ok(eviction(py, row)))?;
         self.add_amounts(&columns)?;
         put("devices", vec![empty.clone(); rows.len()], &|row| {
@@ -264,7 +265,7 @@ impl Listing {
 
 fn resources<'py>(
     catalog: &Catalog,
-    row: &Placement,
+    row: &ListedAllocation,
     strings: &mut Strings<'py>,
 ) -> PyResult<Any<'py>> {
     let amounts = PyDict::new(strings.py);

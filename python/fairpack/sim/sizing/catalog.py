@@ -121,7 +121,7 @@ class NodeCatalog:
         """For each variant, whether the rules of these rows from `place` let them go on it."""
         pool = work.pool or "default"
         if not work.constraints and work.datacenters == ("*",):
-            return np.array([node.pool == pool for node in self.variants], dtype=np.bool_)
+            return np.array([pool in (node.pool, "all") for node in self.variants], dtype=np.bool_)
         key = work_key(work)
         if key not in self._suits_rows:
             group = Group("row", resources=work.resources, constraints=work.constraints)

@@ -89,7 +89,7 @@ def sweep(
     for (point, _), scenario in zip(points, scenarios, strict=True):
         fleet = id(point.get("nodes", nodes))
         keys.append(_digest(__version__, digests[fleet], scenario))
-        tasks[keys[-1]] = runners.Task(fleets[fleet], scenario)
+        tasks[keys[-1]] = runners.RunInputs(fleets[fleet], scenario)
 
     results: dict[str, runners.RunResult] = {}
     with closing(Journal(journal)) as saved:

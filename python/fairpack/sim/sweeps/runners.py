@@ -25,7 +25,7 @@ _WORKER = "from fairpack.sim.sweeps.runners import serve; serve()"
 _CONNECT_SECONDS = 15
 
 
-class Task(NamedTuple):
+class RunInputs(NamedTuple):
     nodes: list[Node] | None
     scenario: Scenario
 
@@ -65,7 +65,7 @@ class _Processes:
         self._running: set[subprocess.Popen[bytes]] = set()
         self._is_closed = False
 
-    def perform(self, workload: bytes, task: Task) -> bytes | str:
+    def perform(self, workload: bytes, task: RunInputs) -> bytes | str:
         request = pickle.dumps((workload, pickle.dumps(task), __version__))
         command = [sys.executable, "-P", "-c", _WORKER]
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
@@ -95,7 +95,7 @@ class _Processes:
                 process.kill()
 
 
-def locally(workload: Workload, tasks: Mapping[str, Task], workers: int) -> Results:
+def locally(workload: Workload, tasks: Mapping[str, RunInputs], workers: int) -> Results:
     processes = _Processes()
     packed = pickle.dumps(workload)
     warned = set[str]()
@@ -109,7 +109,7 @@ def locally(workload: Workload, tasks: Mapping[str, Task], workers: int) -> Resu
         threads.shutdown(cancel_futures=True)
 
 
-def on_dask(workload: Workload, tasks: Mapping[str, Task], address: str) -> Results:
+def on_dask(workload: Workload, tasks: Mapping[str, RunInputs], address: str) -> Results:
     if not tasks:
         return
     try:

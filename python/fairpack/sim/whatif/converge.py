@@ -1,16 +1,18 @@
 """Runs rounds until the scheduler has nothing left to do, assuming that nothing fails."""
 
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
 from fairpack import internals
 from fairpack.cluster import Cluster
+from fairpack.errors import FairpackWarning
 from fairpack.internals import RowRules, Shortfall, nodes_by
 from fairpack.results import Allocation, Allocations, Plan, Rows
 
@@ -29,16 +31,16 @@ class RowKind(NamedTuple):
 
 
 class Retry(NamedTuple):
-    """The rows at `positions` of `old`, placed again."""
+    """The rows at `positions` of `old()`, placed again. That list is built once, on first use."""
 
-    old: Allocations
+    old: Callable[[], list[Allocation]]
     positions: NDArray[np.intp]
     rules: RowRules
     new: Rows
 
     def pairs(self) -> Iterator[tuple[Allocation, str | None]]:
         """Each old row, with the node of its successor."""
-        old = list(self.old)
+        old = self.old()
         rows = (old[at] for at in self.positions.tolist())
         return zip(rows, self.new.nodes, strict=True)
 
@@ -58,7 +60,7 @@ class Changes:
 
     def unplaced_rows(self) -> Counter[RowKind]:
         return Counter(
-            RowKind(row.user, retry.rules, tuple(row.resources.items()))
+            RowKind(row.user, replace(retry.rules, prefer=()), tuple(row.resources.items()))
             for retry in self.retries
             if retry.new.ids.min() < 0
             for row, node in retry.pairs()
@@ -147,11 +149,14 @@ class Converger:
         batches = defaultdict(list)
         for at, (user, node) in enumerate(zip(columns["user"], columns["node"], strict=True)):
             batches[user, kept_rules[at] or RowRules(self._pool_of(node))].append(at)
+        old = cache(lambda: list(rows))
         for (user, rules), batch in batches.items():
             positions = np.array(batch)
             asked = {name: column[positions] for name, column in amounts.items()}
-            new = self.cluster.place(asked, user=user, now=self.now, **asdict(rules))
-            yield Retry(rows, positions, rules, new)
+            # `place` gave any warnings about these rules when it first saw them.
+            with warnings.catch_warnings(action="ignore", category=FairpackWarning):
+                new = self.cluster.place(asked, user=user, now=self.now, **asdict(rules))
+            yield Retry(old, positions, rules, new)
 
     def _pool_of(self, node: str) -> str:
         return self._pool_by_node.get(node) or self.cluster.node(node).pool

@@ -210,9 +210,10 @@ impl<'v> Entries<'v> {
             value: part,
             depth: self.depth,
         })
-        .map_err(|error| match text_of(key) {
-            Some(name) => error.at(name),
-            None => error.at(key.to_string().as_str()),
+        .map_err(|error| match (text_of(key), key) {
+            (Some(name), _) => error.at(name),
+            (None, ValueRef::Integer(number)) => error.at(number.to_string().as_str()),
+            (None, _) => error.at("?"),
         })
     }
 }

@@ -12,12 +12,12 @@ use crate::state::{Allocation, AllocationReason, Details, Revision, State, Statu
 #[derive(Default, Serialize, Deserialize)]
 pub struct Listing {
     pub catalog: Catalog,
-    pub rows: Vec<Placement>,
+    pub rows: Vec<ListedAllocation>,
 }
 
 /// An allocation, with names in place of ids.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Placement {
+pub struct ListedAllocation {
     pub id: AllocationId,
     pub node: Name,
     pub user: Name,
@@ -37,7 +37,7 @@ impl Listing {
     pub(super) fn of(state: &State, ids: impl IntoIterator<Item = AllocationId>) -> Self {
         let rows = ids
             .into_iter()
-            .map(|id| Placement::of(state, state.allocation(id)));
+            .map(|id| ListedAllocation::of(state, state.allocation(id)));
         Self {
             catalog: state.stored().catalog.clone(),
             rows: rows.collect(),
@@ -45,7 +45,7 @@ impl Listing {
     }
 }
 
-impl Placement {
+impl ListedAllocation {
     fn of(state: &State, allocation: &Allocation) -> Self {
         let (revision, index) = match allocation.replica() {
             Some(origin) => {

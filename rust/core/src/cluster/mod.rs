@@ -6,7 +6,7 @@ mod listing;
 mod queries;
 
 pub use commands::{AdoptionSpec, Amounts, CompiledRowRules, Plan, Rows};
-pub use listing::{Listing, Placement};
+pub use listing::{ListedAllocation, Listing};
 
 pub use crate::fair::{DruColumns, DruLayout};
 pub use crate::gc::{FinishedRecord, KeepReason, deadlines};

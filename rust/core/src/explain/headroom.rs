@@ -26,7 +26,7 @@ pub struct Headroom {
     pub count: u64,
     /// How many nodes have room for at least one.
     pub nodes: u32,
-    /// What would stop the next replica, the most telling first.
+    /// What would stop the next replica, the most important first.
     pub bottlenecks: Vec<Bottleneck>,
     /// Why other nodes are of no use.
     pub excluded: Vec<Reason>,
@@ -217,7 +217,7 @@ pub(super) fn count_headroom(
         apply_quota(&mut headroom, &mut bottlenecks, allowed.into(), name);
     }
     Headroom {
-        bottlenecks: most_telling_first(bottlenecks),
+        bottlenecks: sorted_bottlenecks(bottlenecks),
         excluded: reasons.finish(state),
         ..headroom
     }
@@ -242,7 +242,7 @@ fn apply_quota(
 }
 
 /// Quotas and limits, which leave capacity unused, and then what runs out on the most nodes.
-fn most_telling_first(bottlenecks: Bottlenecks) -> Vec<Bottleneck> {
+fn sorted_bottlenecks(bottlenecks: Bottlenecks) -> Vec<Bottleneck> {
     let mut listed: Vec<_> = bottlenecks
         .into_iter()
         .map(|((kind, subject), nodes)| Bottleneck {

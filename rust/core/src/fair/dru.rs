@@ -51,7 +51,7 @@ pub struct DruColumns<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Row {
+struct AllocationDru {
     id: AllocationId,
     account: AccountId,
     dru: f64,
@@ -59,7 +59,7 @@ struct Row {
 }
 
 impl DruColumns<'_> {
-    fn set(&mut self, position: usize, row: Row) {
+    fn set(&mut self, position: usize, row: AllocationDru) {
         self.owners[position] = row.account.next().0;
         self.drus[position] = row.dru;
         // A write costs a cache miss, and most work is not protected.
@@ -95,13 +95,13 @@ pub fn fill_dru_columns(
     mut columns: DruColumns,
 ) -> usize {
     if let Some(first_id) = layout.first_id {
-        for_each_row(state, policies, |row| {
+        for_each_allocation(state, policies, |row| {
             columns.set(row.id.index() - first_id.index(), row)
         });
         return columns.close_gaps(first_id);
     }
     let mut rows = Vec::new();
-    for_each_row(state, policies, |row| rows.push(row));
+    for_each_allocation(state, policies, |row| rows.push(row));
     rows.sort_unstable_by_key(|row| row.id);
     for (position, &row) in rows.iter().enumerate() {
         columns.ids[position] = row.id.0 as i64;
@@ -110,7 +110,11 @@ pub fn fill_dru_columns(
     rows.len()
 }
 
-fn for_each_row(state: &State, policies: &AccountPolicies, mut visit: impl FnMut(Row)) {
+fn for_each_allocation(
+    state: &State,
+    policies: &AccountPolicies,
+    mut visit: impl FnMut(AllocationDru),
+) {
     let prices: Vec<_> = state
         .pool_ids()
         .map(|pool| Prices::of(state, pool))
@@ -123,7 +127,7 @@ fn for_each_row(state: &State, policies: &AccountPolicies, mut visit: impl FnMut
         .account_ids()
         .flat_map(|id| state.active_work(id).leaves().map(move |leaf| (id, leaf)))
         .collect();
-    // Leaves of one age lie together in memory, and so do their rows. User by user is far slower.
+    // Leaves of the same age are close in memory, as is their output. Going user by user is far slower.
     let mut by_age: Vec<_> = leaves
         .iter()
         .map(|(account, leaf)| (leaf.from.allocation, *account, leaf))
@@ -142,7 +146,7 @@ fn for_each_row(state: &State, policies: &AccountPolicies, mut visit: impl FnMut
             });
             let protected_before = protected_before[account.index()];
             for (entry, &dru) in leaf.entries.iter().zip(&drus) {
-                visit(Row {
+                visit(AllocationDru {
                     id: entry.rank.allocation,
                     account,
                     dru,

@@ -12,7 +12,7 @@ use crate::state::{Allocation, State, Status};
 
 /// The sooner compares as less.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Exit {
+pub enum ExpectedExit {
     At(Time),
     /// A row, or batch work with no `expected_runtime`.
     Unknown,
@@ -20,7 +20,7 @@ pub enum Exit {
     Never,
 }
 
-impl Exit {
+impl ExpectedExit {
     pub fn time(self) -> Option<Time> {
         match self {
             Self::At(time) => Some(time),
@@ -30,17 +30,17 @@ impl Exit {
 }
 
 /// For an allocation that has not ended. One that is stopping, or overdue, is expected to exit now.
-pub fn expected_exit(state: &State, allocation: &Allocation) -> Exit {
+pub fn expected_exit(state: &State, allocation: &Allocation) -> ExpectedExit {
     if allocation.status == Status::Stopping {
-        return Exit::At(state.now());
+        return ExpectedExit::At(state.now());
     }
     let Some(job) = allocation.job() else {
-        return Exit::Unknown;
+        return ExpectedExit::Unknown;
     };
     let spec = &state.job(job).spec;
     match spec.time_to_finish() {
-        Some(runtime) => Exit::At(state.now().max(allocation.started_at + runtime)),
-        None if spec.kind.finishes() => Exit::Unknown,
-        None => Exit::Never,
+        Some(runtime) => ExpectedExit::At(state.now().max(allocation.started_at + runtime)),
+        None if spec.kind.finishes() => ExpectedExit::Unknown,
+        None => ExpectedExit::Never,
     }
 }

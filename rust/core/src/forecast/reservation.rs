@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use super::{Exit, expected_exit};
+use super::{ExpectedExit, expected_exit};
 use crate::model::{GroupRef, JobId, JobType, NodeId, Resource, Time, Totals};
 use crate::queue::waiting;
 use crate::rules::{
@@ -23,7 +23,7 @@ pub struct Forecast {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Wait {
     /// When the last of it is expected to have gone; `None` if nothing is in the way.
-    until: Option<Exit>,
+    until: Option<ExpectedExit>,
     /// Services do not end by themselves, so they are the last thing to wait for.
     services: u32,
     exits: u32,
@@ -35,7 +35,7 @@ struct Choices {
     amounts: BTreeMap<NodeId, Totals>,
     replicas: Vec<(GroupRef, NodeId)>,
     tentative: Tentative,
-    last_exit: Option<Exit>,
+    last_exit: Option<ExpectedExit>,
 }
 
 /// For a group's next replica or, if the job is a gang, for all that it has waiting.
@@ -68,7 +68,9 @@ pub fn forecast(
             }
         }
     }
-    let start = choices.last_exit.map_or(Some(state.now()), Exit::time);
+    let start = choices
+        .last_exit
+        .map_or(Some(state.now()), ExpectedExit::time);
     Some(Forecast {
         amounts: choices.amounts.into_iter().collect(),
         start,
@@ -159,7 +161,9 @@ fn wait_for(query: Query, job: JobId, node: NodeId, chosen: Option<&Totals>) -> 
     let mut exits: Vec<_> = state
         .allocations_on(node)
         .map(|allocation| (expected_exit(state, allocation), allocation))
-        .filter(|&(exit, allocation)| exit != Exit::Never || may_be_stopped(state, allocation, job))
+        .filter(|&(exit, allocation)| {
+            exit != ExpectedExit::Never || may_be_stopped(state, allocation, job)
+        })
         .collect();
     exits.sort_by_key(|&(exit, _)| exit);
     for (exit, allocation) in exits {
@@ -175,8 +179,8 @@ fn wait_for(query: Query, job: JobId, node: NodeId, chosen: Option<&Totals>) -> 
         {
             simulated.remove(allocation);
             // No time can be promised either way, so the count of services tells them apart.
-            wait.until = Some(exit.min(Exit::Unknown));
-            wait.services += u32::from(exit == Exit::Never);
+            wait.until = Some(exit.min(ExpectedExit::Unknown));
+            wait.services += u32::from(exit == ExpectedExit::Never);
             wait.exits += 1;
         }
     }

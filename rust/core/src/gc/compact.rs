@@ -1,4 +1,4 @@
-//! Drops the removed nodes, idle accounts and row rules that nothing refers to any more.
+//! After garbage collection, drops the removed nodes, idle accounts and row rules that are unused.
 
 use std::collections::BTreeSet;
 

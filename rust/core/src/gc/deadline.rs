@@ -1,4 +1,4 @@
-//! Turns the times that a retention policy proposes into times that leave nothing dangling.
+//! Delays the garbage collection times that a retention policy proposes, so that nothing dangles.
 
 use super::{FinishedRecord, KeepReason};
 
@@ -14,7 +14,7 @@ pub fn deadlines(records: &[FinishedRecord], expiry: &[f64]) -> Vec<f64> {
             Some(_) => f64::INFINITY,
         });
     let mut deadlines: Vec<_> = own.collect();
-    outlast_children(records, &mut deadlines, |record| record.job_row);
+    keep_parents_until_children_go(records, &mut deadlines, |record| record.job_row);
     for (row, record) in records.iter().enumerate() {
         if record.kept_because == Some(KeepReason::CurrentBatch) {
             deadlines[row] = record
@@ -22,11 +22,11 @@ pub fn deadlines(records: &[FinishedRecord], expiry: &[f64]) -> Vec<f64> {
                 .map_or(f64::INFINITY, |job| deadlines[job as usize]);
         }
     }
-    outlast_children(records, &mut deadlines, |record| record.evaluation_row);
+    keep_parents_until_children_go(records, &mut deadlines, |record| record.evaluation_row);
     deadlines
 }
 
-fn outlast_children(
+fn keep_parents_until_children_go(
     records: &[FinishedRecord],
     deadlines: &mut [f64],
     parent_of: fn(&FinishedRecord) -> Option<u32>,

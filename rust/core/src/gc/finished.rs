@@ -1,4 +1,4 @@
-//! Lists every finished record, with what keeps it.
+//! Lists the candidates for garbage collection: every finished record, with what keeps it.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 

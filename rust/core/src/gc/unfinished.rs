@@ -1,4 +1,4 @@
-//! Why a record is not finished.
+//! Why a record is not finished, and so is no candidate for garbage collection.
 
 use crate::model::{JobId, NodeStatus, Problem, RecordKey, Result};
 use crate::queue::{has_waiting, needs_attention};

@@ -21,9 +21,9 @@ const MAX_GROUP_PLACERS: usize = 16;
 const BULK_SPEEDUP: usize = 32;
 /// The effort of bringing a group placer up to date with one other placement.
 const UPKEEP: usize = 4;
-/// The least that one saves on a replica that is counted by a property.
+/// The least effort that a group placer saves on a replica whose rules count by a property.
 const SAVING_BY_PROPERTY: usize = 4;
-/// For how many replicas the effort of the last is taken to hold.
+/// How many further replicas are assumed to take the same effort as the last.
 const LOOKAHEAD: usize = 16;
 
 /// The group placers of one round. They assume that no job and no node is updated meanwhile.
@@ -83,7 +83,7 @@ impl GroupPlacers {
         if cost.wasted + cost.expected <= setup {
             return Route::Search(Some(cost));
         }
-        // Groups that evicted each other's would spend all their time setting them up.
+        // A placer that is in use is never dropped: groups that take turns would keep rebuilding them.
         self.recent.retain(|placer| placer.is_in_use(state));
         if self.recent.len() == MAX_GROUP_PLACERS {
             return Route::Search(None);

@@ -165,7 +165,7 @@ fn search_best<'a>(
     {
         best.consider(score);
     }
-    // Only replicas that avoid each other's nodes work their way down a list.
+    // Replicas that avoid each other's nodes will each want the next best, so keep several.
     let topology = scorer.topology;
     let counts_only_by_node = !topology.is_empty() && topology.domain_count() == 0;
     let repeats = if counts_only_by_node {

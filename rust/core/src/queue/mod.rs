@@ -87,7 +87,7 @@ struct QueuedJob {
 }
 
 impl Queue {
-    /// Queues again the jobs that have changed, and those whose prospects have.
+    /// Requeues the jobs that have changed, and those that another change may have unblocked.
     pub fn sync(
         &mut self,
         state: &State,

@@ -23,7 +23,8 @@ pub fn awaiting_health(state: &State, group: GroupRef) -> impl Iterator<Item = R
         .take(state.group_status(group).counts.awaiting_health as usize)
 }
 
-/// Those of them that must be replaced again. They cost no budget, as they are using some already.
+/// The replicas that must be replaced again before they are healthy. They already count against
+/// `max_parallel`, so they need no more budget.
 pub fn free_replacements(state: &State, group: GroupRef) -> impl Iterator<Item = ReplicaIndex> {
     let to_replace = &state.group_status(group).to_replace;
     awaiting_health(state, group).filter(|index| to_replace.contains(index))

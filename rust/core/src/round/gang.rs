@@ -79,7 +79,7 @@ impl Round<'_, '_> {
                 prefer: self.state.preferred_nodes(group),
                 ..options.clone()
             };
-            let count_after = self.members_worth_a_count(&options);
+            let count_after = self.members_before_capacity_check(&options);
             let mut index = ReplicaIndex::MIN;
             for placed in 0..members {
                 self.check_interrupt()?;
@@ -98,7 +98,7 @@ impl Round<'_, '_> {
     }
 
     /// After how many members placing them has cost what counting the capacity for the rest would.
-    fn members_worth_a_count(&self, options: &PlacementOptions) -> Option<u32> {
+    fn members_before_capacity_check(&self, options: &PlacementOptions) -> Option<u32> {
         if self.may_preempt(options) || !self.placer.tuning().indexes {
             return None;
         }

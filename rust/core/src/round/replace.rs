@@ -71,7 +71,7 @@ impl Round<'_, '_> {
         }
     }
 
-    /// Once a round has replaced all it can: the replicas that lack a node, and not just their turn.
+    /// After a round: how many replacements `max_parallel` allows, but no node can take.
     pub(super) fn blocked_replacements(&self, job: JobId) -> u32 {
         self.state
             .groups(job)

@@ -79,7 +79,7 @@ pub(super) fn exits_needed(state: &State, ask: &Ask, assignment: &Assignment) ->
         if is_needed {
             needed.push(id);
         } else {
-            do_without(&mut lacking, freed);
+            subtract_freed(&mut lacking, freed);
         }
     }
     needed.reverse();
@@ -92,7 +92,7 @@ fn count_on(lacking: &mut Footprint, freed: &Footprint) {
     }
 }
 
-fn do_without(lacking: &mut Footprint, freed: &Footprint) {
+fn subtract_freed(lacking: &mut Footprint, freed: &Footprint) {
     for (limited, amount) in lacking {
         *amount += freed.get(limited).unwrap_or(&0);
     }

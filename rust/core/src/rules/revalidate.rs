@@ -22,7 +22,7 @@ struct Placement {
 
 /// Marks the allocations that break the job's rules as misplaced, and clears the mark of the rest.
 ///
-/// It places them again in imagination, one by one, so where a limit forces a choice low indexes
+/// It places them again tentatively, one by one, so where a limit forces a choice low indexes
 /// stay.
 pub fn revalidate(state: &mut State, eligibility: &mut EligibilityCache, job: JobId) {
     let mut groups: Vec<_> = state

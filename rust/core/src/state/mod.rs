@@ -280,7 +280,7 @@ impl State {
         let Aggregates {
             properties, counts, ..
         } = &self.aggregates;
-        if properties.is_bloated(self.stored.nodes.len())
+        if properties.has_mostly_unused_values(self.stored.nodes.len())
             || properties.len() > counts.by_property() + SPARE_COLUMNS
         {
             self.rebuild_aggregates();

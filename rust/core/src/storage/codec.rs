@@ -17,11 +17,14 @@ pub trait Record: Sized {
     fn write<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error>;
 
     /// In the format that `context` names.
-    fn read<'de, D: Deserializer<'de>>(input: D, context: &mut Context) -> Result<Self, D::Error>;
+    fn read<'de, D: Deserializer<'de>>(
+        input: D,
+        context: &mut ReadContext,
+    ) -> Result<Self, D::Error>;
 }
 
 /// What reading a record may need besides its bytes.
-pub struct Context {
+pub struct ReadContext {
     pub version: u32,
     /// The last catalog that was read. Jobs come after it, and are compiled against it.
     pub catalog: Catalog,
@@ -29,7 +32,7 @@ pub struct Context {
     pub selectors: Interner<Selector>,
 }
 
-impl Context {
+impl ReadContext {
     pub fn new(version: u32) -> Self {
         Self {
             version,
@@ -51,12 +54,12 @@ impl<T: Record> Serialize for Writer<'_, T> {
 
 /// Has serde read a record.
 pub struct Seed<'c, T> {
-    pub context: &'c mut Context,
+    pub context: &'c mut ReadContext,
     record: PhantomData<T>,
 }
 
 impl<'c, T> Seed<'c, T> {
-    pub fn new(context: &'c mut Context) -> Self {
+    pub fn new(context: &'c mut ReadContext) -> Self {
         Self {
             context,
             record: PhantomData,
@@ -80,7 +83,7 @@ pub trait FromArray: Sized {
 /// The items of an array that have yet to be read.
 pub struct Array<'c, A> {
     items: A,
-    pub context: &'c mut Context,
+    pub context: &'c mut ReadContext,
 }
 
 impl<'de, A: SeqAccess<'de>> Array<'_, A> {
@@ -128,7 +131,7 @@ impl<'de, A: SeqAccess<'de>> Array<'_, A> {
 
 pub fn read_array<'de, T: FromArray, D: Deserializer<'de>>(
     input: D,
-    context: &mut Context,
+    context: &mut ReadContext,
 ) -> Result<T, D::Error> {
     struct Visitor<'c, T>(Seed<'c, T>);
 
@@ -166,7 +169,7 @@ macro_rules! read_as_array {
     () => {
         fn read<'de, D: serde::Deserializer<'de>>(
             input: D,
-            context: &mut $crate::storage::codec::Context,
+            context: &mut $crate::storage::codec::ReadContext,
         ) -> Result<Self, D::Error> {
             $crate::storage::codec::read_array(input, context)
         }
@@ -215,13 +218,13 @@ macro_rules! variants {
 
             fn read<'de, D: serde::Deserializer<'de>>(
                 input: D,
-                context: &mut $crate::storage::codec::Context,
+                context: &mut $crate::storage::codec::ReadContext,
             ) -> Result<Self, D::Error> {
                 use serde::de::{self, VariantAccess};
-                use $crate::storage::codec::{Context, Tag};
+                use $crate::storage::codec::{ReadContext, Tag};
                 type Enum = $name;
                 const TAGS: &[&str] = &[$($tag),+];
-                struct Visitor<'c>(#[allow(dead_code, reason = "some enums hold no data")] &'c mut Context);
+                struct Visitor<'c>(#[allow(dead_code, reason = "some enums hold no data")] &'c mut ReadContext);
 
                 impl<'de> de::Visitor<'de> for Visitor<'_> {
                     type Value = Enum;
@@ -272,7 +275,7 @@ macro_rules! as_declared {
 
             fn read<'de, D: serde::Deserializer<'de>>(
                 input: D,
-                _: &mut $crate::storage::codec::Context,
+                _: &mut $crate::storage::codec::ReadContext,
             ) -> Result<Self, D::Error> {
                 serde::Deserialize::deserialize(input)
             }

@@ -8,7 +8,9 @@ use serde::de::{self, MapAccess, SeqAccess};
 use serde::{Deserializer, Serializer};
 use smallvec::SmallVec;
 
-use super::codec::{Array, Context, FromArray, Record, Seed, Writer, read_as_array, write_array};
+use super::codec::{
+    Array, FromArray, ReadContext, Record, Seed, Writer, read_as_array, write_array,
+};
 use crate::model::{Name, NameMap};
 
 impl<T: Record> Record for Option<T> {
@@ -19,7 +21,10 @@ impl<T: Record> Record for Option<T> {
         }
     }
 
-    fn read<'de, D: Deserializer<'de>>(input: D, context: &mut Context) -> Result<Self, D::Error> {
+    fn read<'de, D: Deserializer<'de>>(
+        input: D,
+        context: &mut ReadContext,
+    ) -> Result<Self, D::Error> {
         struct Visitor<'c, T>(Seed<'c, T>);
 
         impl<'de, T: Record> de::Visitor<'de> for Visitor<'_, T> {
@@ -49,7 +54,7 @@ macro_rules! pointers {
                 (**self).write(out)
             }
 
-            fn read<'de, D: Deserializer<'de>>(input: D, context: &mut Context) -> Result<Self, D::Error> {
+            fn read<'de, D: Deserializer<'de>>(input: D, context: &mut ReadContext) -> Result<Self, D::Error> {
                 T::read(input, context).map(Self::new)
             }
         }
@@ -120,7 +125,10 @@ impl<K: Record + Ord, V: Record> Record for BTreeMap<K, V> {
         write_map(out, self)
     }
 
-    fn read<'de, D: Deserializer<'de>>(input: D, context: &mut Context) -> Result<Self, D::Error> {
+    fn read<'de, D: Deserializer<'de>>(
+        input: D,
+        context: &mut ReadContext,
+    ) -> Result<Self, D::Error> {
         Ok(read_map(input, context)?.into_iter().collect())
     }
 }
@@ -130,7 +138,10 @@ impl<V: Record> Record for NameMap<V> {
         write_map(out, self.iter())
     }
 
-    fn read<'de, D: Deserializer<'de>>(input: D, context: &mut Context) -> Result<Self, D::Error> {
+    fn read<'de, D: Deserializer<'de>>(
+        input: D,
+        context: &mut ReadContext,
+    ) -> Result<Self, D::Error> {
         Ok(read_map::<Name, V, D>(input, context)?
             .into_iter()
             .collect())
@@ -150,7 +161,7 @@ pub fn write_map<'a, K: Record + 'a, V: Record + 'a, S: Serializer>(
 
 pub fn read_map<'de, K: Record, V: Record, D: Deserializer<'de>>(
     input: D,
-    context: &mut Context,
+    context: &mut ReadContext,
 ) -> Result<Vec<(K, V)>, D::Error> {
     struct Visitor<'c, K, V>(Seed<'c, (K, V)>);
 

@@ -13,7 +13,7 @@ mod effects;
 mod records;
 mod validate;
 
-use codec::{Context, Record, Seed, Writer};
+use codec::{ReadContext, Record, Seed, Writer};
 use serde::de::DeserializeSeed;
 
 use crate::model::{ClusterId, CommitNumber, Result, StorageError};
@@ -97,7 +97,7 @@ fn write(record: &impl Record, bytes: &mut Vec<u8>) {
 /// The state after the last commit, and its position if it has one.
 pub(crate) fn load(snapshot: &[u8], commits: &[Commit]) -> Result<(State, Option<LogPosition>)> {
     let (version, mut body) = open_snapshot(snapshot)?;
-    let mut context = Context::new(version);
+    let mut context = ReadContext::new(version);
     let mut position = if version >= 2 {
         read(&mut body, &mut context)?
     } else {
@@ -144,7 +144,7 @@ fn open_snapshot(bytes: &[u8]) -> Result<(u32, &[u8]), StorageError> {
 }
 
 /// Reads one record off the front.
-fn read<T: Record>(bytes: &mut &[u8], context: &mut Context) -> Result<T, StorageError> {
+fn read<T: Record>(bytes: &mut &[u8], context: &mut ReadContext) -> Result<T, StorageError> {
     let mut input = rmp_serde::Deserializer::new(bytes);
     input.set_max_depth(MAX_DEPTH);
     Seed::new(context)

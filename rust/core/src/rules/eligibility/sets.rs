@@ -29,7 +29,7 @@ impl NodeSets {
             .filter(|_| is_small)
         {
             Some([]) => return self,
-            Some(updated) if !self.properties.is_bloated(nodes.len()) => {
+            Some(updated) if !self.properties.has_mostly_unused_values(nodes.len()) => {
                 for &id in updated {
                     self.properties.update(id, nodes);
                 }

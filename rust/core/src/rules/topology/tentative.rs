@@ -1,4 +1,4 @@
-//! Keeps count limits for replicas that are only imagined.
+//! Applies count limits to tentative replicas, which are counted but not placed.
 
 use rustc_hash::FxHashMap;
 
@@ -24,7 +24,7 @@ impl Tentative {
         }
     }
 
-    /// Imagines as many of `wanted` replicas on a node as the limits allow, and returns how many.
+    /// Adds as many of `wanted` replicas on a node as the limits allow, and returns how many.
     pub fn place(&mut self, topology: &Topology, node: NodeId, wanted: u32) -> u32 {
         let allowances = topology.rules.iter().map(|rule| self.allowance(rule, node));
         let placed = allowances.min().map_or(wanted, |least| least.cap(wanted));

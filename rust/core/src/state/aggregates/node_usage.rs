@@ -236,11 +236,11 @@ impl NodeUsage {
     }
 
     pub(super) fn count_reservation(&mut self, amounts: &Totals, change: Change) {
-        self.reservation
-            .get_or_insert_default()
-            .add_all(amounts, change.sign());
-        self.reservation
-            .take_if(|left| left.iter().next().is_none());
+        let reserved = self.reservation.get_or_insert_default();
+        reserved.add_all(amounts, change.sign());
+        if reserved.iter().next().is_none() {
+            self.reservation = None;
+        }
     }
 
     /// Counts an allocation that has not ended.

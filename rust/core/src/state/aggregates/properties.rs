@@ -196,7 +196,7 @@ impl Properties {
     }
 
     /// Whether most of some column's values are ones that no node has any more.
-    pub fn is_bloated(&self, nodes: usize) -> bool {
+    pub fn has_mostly_unused_values(&self, nodes: usize) -> bool {
         self.columns
             .iter()
             .any(|column| column.values.len() > 2 * nodes + 1024)

@@ -14,7 +14,7 @@ use crate::model::{
 use crate::rules::{RuleSet, compile_group};
 use crate::state::{Allocation, AllocationTable, CurrentGroup, GroupRecord, Job};
 use crate::storage::codec::{
-    Array, Context, FromArray, Record, Writer, read_as_array, write_array,
+    Array, FromArray, ReadContext, Record, Writer, read_as_array, write_array,
 };
 use crate::storage::containers::{read_map, write_map};
 use crate::storage::validate::is_valid_ask;
@@ -31,7 +31,7 @@ macro_rules! stored_as {
 
             fn read<'de, D: Deserializer<'de>>(
                 input: D,
-                context: &mut Context,
+                context: &mut ReadContext,
             ) -> Result<Self, D::Error> {
                 let $read = <$other>::read(input, context)?;
                 let $context = context;
@@ -73,7 +73,7 @@ impl Record for Name {
     }
 
     /// As [`Text`], which shares the memory of equal names.
-    fn read<'de, D: Deserializer<'de>>(input: D, _: &mut Context) -> Result<Self, D::Error> {
+    fn read<'de, D: Deserializer<'de>>(input: D, _: &mut ReadContext) -> Result<Self, D::Error> {
         Ok(Text::deserialize(input)?.0)
     }
 }
@@ -83,7 +83,7 @@ impl Record for Time {
         out.serialize_f64(self.0)
     }
 
-    fn read<'de, D: Deserializer<'de>>(input: D, _: &mut Context) -> Result<Self, D::Error> {
+    fn read<'de, D: Deserializer<'de>>(input: D, _: &mut ReadContext) -> Result<Self, D::Error> {
         let seconds = f64::deserialize(input)?;
         if seconds.is_finite() {
             Ok(Self(seconds))
@@ -99,7 +99,10 @@ impl Record for FxHashMap<AllocationId, Vec<Track>> {
         write_map(out, self.iter().collect::<BTreeMap<_, _>>())
     }
 
-    fn read<'de, D: Deserializer<'de>>(input: D, context: &mut Context) -> Result<Self, D::Error> {
+    fn read<'de, D: Deserializer<'de>>(
+        input: D,
+        context: &mut ReadContext,
+    ) -> Result<Self, D::Error> {
         Ok(read_map(input, context)?.into_iter().collect())
     }
 }
@@ -267,7 +270,7 @@ impl FromArray for Job {
 fn compile(
     spec: &JobSpec,
     records: &[GroupRecord],
-    context: &mut Context,
+    context: &mut ReadContext,
 ) -> Option<Box<[CompiledGroup]>> {
     let mut asks = vec![None; spec.groups.len()];
     for record in records {
