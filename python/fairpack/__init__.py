@@ -18,6 +18,7 @@ from fairpack.config import (
     User,
     Volatile,
 )
+from fairpack.deployments import Deployment
 from fairpack.errors import (
     FairpackError,
     FairpackWarning,
@@ -54,6 +55,7 @@ __all__ = [
     "Collection",
     "Config",
     "Constraint",
+    "Deployment",
     "Device",
     "Explanation",
     "FairShare",

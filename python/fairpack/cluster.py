@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fairpack import _core, store
 from fairpack.config import Config, User
+from fairpack.deployments import Deployment
 from fairpack.errors import InputError
 from fairpack.explanations import Explanation, Headroom, QueueEntry
 from fairpack.gc import GcPass
@@ -268,6 +269,30 @@ class Cluster:
         """
         self._change(self._engine.stop, job, now)
 
+    def promote(self, job: str, now: float | None = None) -> None:
+        """Let an update that has canaries go on to replace the old copies.
+
+        Args:
+            job: The job's id.
+            now: The current time in seconds. The default is the wall clock.
+
+        Raises:
+            InputError: No update waits for promotion, and the last one was not promoted.
+        """
+        self._change(_core.promote, self._engine, job, now)
+
+    def revert(self, job: str, now: float | None = None) -> None:
+        """Give up an update that is under way or has failed, and submit the stable version again.
+
+        Args:
+            job: The job's id.
+            now: The current time in seconds. The default is the wall clock.
+
+        Raises:
+            InputError: No update is under way, and the last one was not reverted.
+        """
+        self._change(_core.revert, self._engine, job, now)
+
     def schedule(
         self,
         now: float | None = None,
@@ -365,13 +390,31 @@ class Cluster:
         return _NO_ALLOCATIONS if ready is None else Allocations(ready)
 
     def mark_healthy(self, ids: Ids, now: float | None = None) -> None:
-        """Record that allocations are healthy, which lets a rolling update continue.
+        """Record that allocations are healthy, which lets an update or a drain continue.
 
         Args:
             ids: One allocation id or many.
             now: The current time in seconds. The default is the wall clock.
         """
         self._change(self._engine.mark_healthy, ids, now)
+
+    def mark_unhealthy(self, ids: Ids, now: float | None = None) -> None:
+        """Record that allocations fail their health check. The next plan stops and replaces them.
+
+        Args:
+            ids: One allocation id or many. Those that are stopping or have ended are skipped.
+            now: The current time in seconds. The default is the wall clock.
+        """
+        self._change(self._engine.mark_unhealthy, ids, now)
+
+    def evict(self, ids: Ids, now: float | None = None) -> None:
+        """Take allocations off their nodes. The next plan stops them and replaces jobs' copies.
+
+        Args:
+            ids: One allocation id or many. Those that are stopping or have ended are skipped.
+            now: The current time in seconds. The default is the wall clock.
+        """
+        self._change(self._engine.evict, ids, now)
 
     def report_usage(
         self, ids: Ids, used: Mapping[str, ArrayLike], now: float | None = None
@@ -455,6 +498,15 @@ class Cluster:
         """
         encoded = self._query(_core.explain, self._engine, job, node)
         return msgspec.msgpack.decode(encoded, type=Explanation)
+
+    def deployment(self, job: str) -> Deployment:
+        """How a job's latest update stands: its versions, its counts and what it waits for.
+
+        Args:
+            job: The job's id.
+        """
+        encoded = self._query(_core.deployment, self._engine, job)
+        return msgspec.msgpack.decode(encoded, type=Deployment)
 
     def headroom(
         self,

@@ -172,6 +172,8 @@ class Config(Model, frozen=True):
         pool_admission: For each pool, policies that override `admission` resource by resource.
         stale_after: How long a usage report stays valid.
         retention: When finished records are deleted.
+        assume_healthy_after: How long a copy that takes another's place outside an update must run
+            to count as available without `mark_healthy`. None means that it never does.
     """
 
     strategy: Literal["binpack", "spread", "tight"] = "binpack"
@@ -182,3 +184,4 @@ class Config(Model, frozen=True):
     pool_admission: Mapping[str, Admission] = {}
     stale_after: DurationField = "1h"
     retention: Retention = Retention()
+    assume_healthy_after: DurationField | None = "5m"

@@ -3,13 +3,11 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal
 
-import msgspec
-from msgspec import Struct
-
+from fairpack.deployments import Deployment, deployment_lines
 from fairpack.messages.wording import abridged, amount, as_text, counted, cpu_unit_note, duration
-from fairpack.results import Amounts, Utilisation
+from fairpack.results import Amounts, Answer, Utilisation
 
 Kind = Literal[
     "pool",
@@ -47,14 +45,7 @@ Verdict = Literal[
 ]
 
 
-class _Answer(Struct, frozen=True):
-    def to_dict(self) -> dict[str, Any]:
-        """The same as plain data, ready for JSON."""
-        plain: dict[str, Any] = msgspec.to_builtins(self)
-        return plain
-
-
-class Reason(_Answer, frozen=True):
+class Reason(Answer, frozen=True):
     """One thing that keeps a copy off some nodes.
 
     Attributes:
@@ -87,7 +78,7 @@ class Reason(_Answer, frozen=True):
         return as_text([reason_text(self)])
 
 
-class Score(_Answer, frozen=True):
+class Score(Answer, frozen=True):
     """A node's score and its parts. 25 points of preference are shown as 1.
 
     Attributes:
@@ -109,7 +100,7 @@ class Score(_Answer, frozen=True):
     failed_here: float
 
 
-class NodeFit(_Answer, frozen=True):
+class NodeFit(Answer, frozen=True):
     """How well one node suits one copy.
 
     Attributes:
@@ -127,7 +118,7 @@ class NodeFit(_Answer, frozen=True):
     utilisation: dict[str, Utilisation]
 
 
-class Bottleneck(_Answer, frozen=True):
+class Bottleneck(Answer, frozen=True):
     """Something that would run out as more copies were placed.
 
     Attributes:
@@ -141,7 +132,7 @@ class Bottleneck(_Answer, frozen=True):
     nodes: int
 
 
-class Headroom(_Answer, frozen=True):
+class Headroom(Answer, frozen=True):
     """How many more copies of a group would fit.
 
     Attributes:
@@ -167,7 +158,7 @@ class Headroom(_Answer, frozen=True):
         return as_text(lines + cpu_unit_note(lines))
 
 
-class Excess(_Answer, frozen=True):
+class Excess(Answer, frozen=True):
     """A resource in which `running` plus `asked` would exceed the owner's quota.
 
     Attributes:
@@ -183,7 +174,7 @@ class Excess(_Answer, frozen=True):
     asked: int | float
 
 
-class QueueEntry(_Answer, frozen=True):
+class QueueEntry(Answer, frozen=True):
     """The waiting copies of one group.
 
     Attributes:
@@ -228,7 +219,7 @@ class QueueEntry(_Answer, frozen=True):
     estimated_start: float | None
 
 
-class Copies(_Answer, frozen=True):
+class Copies(Answer, frozen=True):
     """The number of a group's copies in each state.
 
     Attributes:
@@ -252,7 +243,7 @@ class Copies(_Answer, frozen=True):
     gated: int
 
 
-class Charge(_Answer, frozen=True):
+class Charge(Answer, frozen=True):
     """The totals of one resource over a group's running copies.
 
     Attributes:
@@ -266,7 +257,7 @@ class Charge(_Answer, frozen=True):
     charged: int | float
 
 
-class GroupExplanation(_Answer, frozen=True):
+class GroupExplanation(Answer, frozen=True):
     """Why one group waits, or why it runs where it does.
 
     Nodes are checked for the group's next copy or, if none waits, for its last one again.
@@ -304,7 +295,7 @@ class GroupExplanation(_Answer, frozen=True):
     charges: dict[str, Charge]
 
 
-class Explanation(_Answer, frozen=True):
+class Explanation(Answer, frozen=True):
     """Why a job waits, or why it runs where it does. `str()` gives it as text.
 
     Attributes:
@@ -314,6 +305,7 @@ class Explanation(_Answer, frozen=True):
         node: The id of the one node that was asked about, or None for all nodes.
         now: The cluster's time, in seconds.
         groups: An explanation for each of the job's groups.
+        deployment: How its update stands, or None if that is complete and was no rollback.
     """
 
     job: str
@@ -322,6 +314,7 @@ class Explanation(_Answer, frozen=True):
     node: str | None
     now: float
     groups: list[GroupExplanation]
+    deployment: Deployment | None = None
 
     @property
     def waiting(self) -> int:
@@ -341,7 +334,7 @@ _VERDICTS = {
     "stopped": "stopped",
     "template": "is a template, which is not run",
     "gave_up": "failed, and has no reschedule attempts left",
-    "gated": "its rolling update waits until replacements are marked healthy",
+    "gated": "has copies to replace, whose turn has not come",
     "fits": "fits",
     "never_fits": "can never run on these nodes, even when they are empty",
     "no_room": "does not fit now",
@@ -381,6 +374,8 @@ def explanation_lines(answer: Explanation) -> Iterator[str]:
     for group in answer.groups:
         yield f"{answer.job}.{group.group} ({_copies(group.copies)}): {verdict_text(answer, group)}"
         yield from _indented(detail_lines(answer, group))
+    if answer.deployment is not None:
+        yield from deployment_lines(answer.deployment)
 
 
 def verdict_text(answer: Explanation, group: GroupExplanation) -> str:
@@ -390,6 +385,8 @@ def verdict_text(answer: Explanation, group: GroupExplanation) -> str:
         return "only some of the waiting copies fit"
     if group.verdict == "fits" and group.queue and group.queue.evicts and not group.fitting:
         return "fits by preempting other work"
+    if group.verdict == "gated" and group.copies.gated:
+        return "its rolling update waits until replacements are marked healthy"
     if group.verdict == "limited":
         reached = (why for why in group.reasons if why.kind == "limit" and not why.permanent)
         if limits := dict.fromkeys(_limit(why.subject) for why in reached if not why.moot):
@@ -521,7 +518,7 @@ def _replica_states(group: GroupExplanation, now: float) -> Iterator[str]:
         yield f"{outdated} to be replaced" + (", and that is blocked." if is_blocked else ".")
     if copies.gated:
         gated = counted(copies.gated, "replacement has", "replacements have")
-        yield f"{gated} yet to be marked healthy; the update replaces max_parallel at a time."
+        yield f"{gated} yet to be marked healthy."
 
 
 def _all_nodes(group: GroupExplanation) -> Iterator[str]:

@@ -36,6 +36,7 @@ SERIES = {
     "allocations": Series("Allocations that hold room.", ("status",)),
     "waiting": Series("Copies that should run and do not, system jobs aside."),
     "jobs": Series("Jobs that have not been collected.", ("state",)),
+    "deployments": Series("Jobs whose update is not complete.", ("state",)),
     "nodes": Series("Nodes, each in its gravest state.", ("pool", "state")),
     "resource_usable": Series("Capacity of the nodes that are not down.", _BY_RESOURCE),
     "resource_requested": Series("What the work on them asked for.", _BY_RESOURCE),

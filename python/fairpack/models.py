@@ -188,13 +188,24 @@ class Group(Model, frozen=True):
         affinities: Affinities that apply in addition to the job's.
         ports: The `Port`s that each copy needs.
         prefer: The ids of nodes that it prefers.
-        max_parallel: How many copies a rolling update or a drain replaces at a time. 0 means all at
-            once.
+        max_parallel: How many copies a rolling update or a drain replaces at a time. 0 means no
+            limit.
         payload: Your own data. It is stored as MessagePack, so it comes back as plain data: a tuple
             as a list, and a dataclass as a dict.
         reschedule: A `Reschedule` policy. None means the default for the job's type.
         dedicated_cpu: Whether its CPU is charged in full under every admission policy.
         avoid_swap: Whether it runs only on nodes that do not allow swap.
+        max_surge: How many copies above `count` may start before the ones that they replace stop.
+        min_available: The fewest available copies that an update, a drain or a scale-down may
+            leave. None means `count - max_parallel`, or 0 if `max_parallel` is 0.
+        stop_first: Whether a replacement is pending until the copy that it replaces has exited.
+        scale_down: Which copies a scale-down stops: those with the "highest_index", or the "worst".
+        canaries: How many extra copies of a new version start. The update then waits for `promote`.
+        health_deadline: How long an update's new copy may take to be marked healthy before the
+            update fails. None means no limit.
+        auto_revert: Whether an update that fails is reverted to the stable version.
+        auto_promote: Whether an update is promoted once all its canaries are healthy.
+        drain_parallel: How many copies a drain moves at a time. None means `max_parallel`.
     """
 
     name: str
@@ -210,6 +221,15 @@ class Group(Model, frozen=True):
     reschedule: Reschedule | None = None
     dedicated_cpu: bool = False
     avoid_swap: bool = False
+    max_surge: int = 0
+    min_available: int | None = None
+    stop_first: bool = False
+    scale_down: Literal["highest_index", "worst"] = "highest_index"
+    canaries: int = 0
+    health_deadline: DurationField | None = None
+    auto_revert: bool = False
+    auto_promote: bool = False
+    drain_parallel: int | None = None
 
 
 class Job(Model, frozen=True):

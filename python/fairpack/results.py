@@ -18,6 +18,15 @@ Amounts = dict[str, int | float]
 _ROWS_AT_A_TIME = 512
 
 
+class Answer(Struct, frozen=True):
+    """What the answers to questions have in common."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same as plain data, ready for JSON."""
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        return plain
+
+
 class Eviction(Struct, frozen=True):
     """For whom an allocation was preempted, and on what ground.
 

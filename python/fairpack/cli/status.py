@@ -7,14 +7,17 @@ import click
 
 from fairpack.cli import cpu_units, gc, terminal
 from fairpack.cluster import Cluster
-from fairpack.messages.wording import part_of
+from fairpack.deployments import Deployment, summary
+from fairpack.messages.wording import part_of, visible
+
+_DEPLOYMENTS_SHOWN = 20
 
 
 @click.command("status")
 @click.argument("state")
 @click.option("--json", "as_json", is_flag=True, help="Print the same as JSON.")
 def command(state: str, as_json: bool) -> None:
-    """Show the nodes, work and records in STATE. It may be open in a running service.
+    """Show the nodes, work, updates and records in STATE. It may be open in a running service.
 
     \b
     Example:
@@ -41,7 +44,15 @@ def _read(cluster: Cluster) -> dict[str, Any]:
         "collectable": len(gc.collect(cluster, dry_run=True)),
         "pinned": len(cluster.pins()),
         "resources": cluster.utilisation(),
+        "deployments": _open_deployments(cluster) if any(metrics["deployments"].values()) else [],
     }
+
+
+def _open_deployments(cluster: Cluster) -> list[Deployment]:
+    """The updates that are not complete, stalled ones first."""
+    deployments = (cluster.deployment(job.id) for job in cluster.jobs())
+    unfinished = [each for each in deployments if each.status != "complete"]
+    return sorted(unfinished, key=lambda each: not each.stalled)
 
 
 def _show(status: dict[str, Any], counts_mhz: bool) -> None:
@@ -69,6 +80,12 @@ def _show(status: dict[str, Any], counts_mhz: bool) -> None:
     if rows:
         terminal.show("")
         terminal.show(terminal.table(["Resource", "", "Charged, of usable"], rows))
+    if deployments := status["deployments"]:
+        terminal.show("")
+        for each in deployments[:_DEPLOYMENTS_SHOWN]:
+            terminal.show(visible(f"{each.job}: {summary(each)}"))
+        if (more := len(deployments) - _DEPLOYMENTS_SHOWN) > 0:
+            terminal.show(f"--json lists the other {more:,} updates.")
 
 
 def _counts(counts: dict[str, int]) -> str:

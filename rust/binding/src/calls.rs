@@ -221,6 +221,22 @@ impl Engine {
         })
     }
 
+    fn mark_unhealthy(&self, py: Python<'_>, allocations: &Any, now: &Any) -> PyResult<()> {
+        let ids = ids(allocations)?;
+        let now = time(now)?;
+        self.change(py, Work::Rows(ids.len()), |cluster, progress| {
+            cluster.mark_unhealthy(&ids, now, progress)
+        })
+    }
+
+    fn evict(&self, py: Python<'_>, allocations: &Any, now: &Any) -> PyResult<()> {
+        let ids = ids(allocations)?;
+        let now = time(now)?;
+        self.change(py, Work::Rows(ids.len()), |cluster, progress| {
+            cluster.evict(&ids, now, progress)
+        })
+    }
+
     fn report_usage(
         &self,
         py: Python<'_>,

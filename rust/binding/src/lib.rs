@@ -3,6 +3,7 @@
 
 mod arguments;
 mod calls;
+mod deployments;
 mod dru;
 mod engine;
 mod errors;
@@ -32,6 +33,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     pack::register(module)?;
     what_if::register(module)?;
     explain::register(module)?;
+    deployments::register(module)?;
     hcl::register(module)?;
     gc::register(module)?;
     storage::register(module)?;

@@ -53,7 +53,7 @@ impl ListedAllocation {
                 let index = if job.spec.kind.is_per_node() {
                     ReplicaIndex::MIN
                 } else {
-                    origin.index
+                    origin.index.base()
                 };
                 (
                     Some(job.revision(origin.group, origin.revision).clone()),

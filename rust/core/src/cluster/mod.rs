@@ -187,6 +187,7 @@ impl Cluster {
             }
             update_prices(&mut self.state);
             self.expire_readings();
+            self.state.assume_healthy();
         }
         Ok(())
     }

@@ -3,14 +3,17 @@
 use serde::Serialize;
 
 use super::headroom::{Excluded, Headroom, count_headroom};
-use super::need::{Need, need, retry_times};
+use super::need::{Need, need, next_version, retry_times};
 use super::queue::QueueEntry;
 use super::reason::Reason;
 use super::survey::{NODES_SHOWN, NodeFit, Survey, survey};
 use super::utilisation::utilisation;
 use super::verdict::{Copies, Evidence, Verdict};
-use crate::model::{AllocationId, GroupRef, JobId, Name, NameMap, NodeId, Quantity, Time, Totals};
+use crate::model::{
+    AllocationId, GroupRef, GroupVersion, JobId, Name, NameMap, NodeId, Quantity, Time, Totals,
+};
 use crate::place::Placer;
+use crate::queue::{Missing, Pace};
 use crate::round::Indexes;
 use crate::rules::CapacityView;
 use crate::state::{State, Status, When};
@@ -54,6 +57,7 @@ pub(super) fn explain_group(
     queue: Option<QueueEntry>,
 ) -> GroupExplanation {
     let need = need(state, &mut indexes.placer.eligibility, group);
+    let version = next_version(state, group);
     let copies = Copies::of(state, group, need);
     let held_for = queue
         .as_ref()
@@ -62,7 +66,7 @@ pub(super) fn explain_group(
         when: When::AfterExits,
         includes_reserved: held_for.is_none(),
     };
-    let (mut found, room) = survey_next_replica(state, indexes, group, need, view);
+    let (mut found, room) = survey_next_replica(state, indexes, version, need, view);
     let evidence = Evidence {
         group,
         copies,
@@ -74,7 +78,7 @@ pub(super) fn explain_group(
     if only.is_some() {
         found = state.with_rollback(|state| {
             remove_predecessors(state, group, only, need);
-            survey(state, &mut indexes.placer, group, view, only)
+            survey(state, &mut indexes.placer, version, view, only)
         });
     }
     let mut placements = explain_placements(state, &mut indexes.placer, group, only, view);
@@ -109,13 +113,14 @@ pub(super) fn explain_group(
 fn survey_next_replica(
     state: &mut State,
     indexes: &mut Indexes,
-    group: GroupRef,
+    version: GroupVersion,
     need: Need,
     view: CapacityView,
 ) -> (Survey, Option<Headroom>) {
+    let group = version.group;
     state.with_rollback(|state| {
         remove_predecessors(state, group, None, need);
-        let found = survey(state, &mut indexes.placer, group, view, None);
+        let found = survey(state, &mut indexes.placer, version, view, None);
         let spec = &state.job(group.job).spec;
         if spec.kind.is_per_node() || found.counts.fitting == 0 || need.total() <= 1 {
             return (found, None);
@@ -125,7 +130,7 @@ fn survey_next_replica(
         } else {
             need.missing
         };
-        let headroom = count_headroom(state, indexes, group, view, Excluded::Omit);
+        let headroom = count_headroom(state, indexes, version, view, Excluded::Omit);
         (
             found,
             (headroom.count < to_place.into()).then_some(headroom),
@@ -143,16 +148,16 @@ fn remove_predecessors(state: &mut State, group: GroupRef, only: Option<NodeId>,
         status.allocations_to_replace().collect()
     } else if need.total() == 0 {
         active(state, group, only).next_back().into_iter().collect()
+    } else if spec.gang && state.job_status(group.job).has_any(|counts| counts.leaving) {
+        state.job_status(group.job).active_allocations().collect()
     } else if spec.gang {
         state
             .job_status(group.job)
             .allocations_to_replace()
             .collect()
     } else {
-        status
-            .allocations_to_replace()
-            .take(need.replacements.min(1) as usize)
-            .collect()
+        let pace = Pace::new(state, group, Missing::Unplaceable);
+        pace.next_to_stop().into_iter().collect()
     };
     for id in predecessors {
         remove(state, id);
@@ -177,7 +182,7 @@ fn explain_placements(
         let node = state.allocation(id).node;
         let found = state.with_rollback(|state| {
             remove(state, id);
-            survey(state, placer, group, view, Some(node))
+            survey(state, placer, group.current(), view, Some(node))
         });
         placements.extend(found.best.into_iter().chain(found.nearest));
     }

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::reason::{Reason, Reasons};
 use crate::model::{
-    Allowance, GroupId, GroupRef, JobSpec, MAX_COUNT, Name, Progress, ReplicaIndex, Resource,
-    Result, require,
+    Allowance, GroupId, GroupRef, GroupVersion, JobSpec, MAX_COUNT, Name, Progress, ReplicaIndex,
+    Resource, Result, Version, require,
 };
 use crate::round::Indexes;
 use crate::rules::{
@@ -73,7 +73,7 @@ pub fn headroom(
         let headroom = count_headroom(
             state,
             indexes,
-            group,
+            group.current(),
             CapacityView::AFTER_EXITS,
             Excluded::List,
         );
@@ -93,7 +93,7 @@ pub fn headroom(
                 count_headroom(
                     state,
                     indexes,
-                    group,
+                    group.current(),
                     CapacityView::AFTER_EXITS,
                     Excluded::Omit,
                 ),
@@ -116,12 +116,13 @@ pub fn headroom(
 fn is_count_exact(state: &State, group: GroupRef) -> bool {
     let catalog = &state.stored().catalog;
     let asks_for_devices = state
-        .demand(group)
+        .demand(group.current())
         .ask
         .iter()
         .any(|(resource, _)| catalog.is_device(resource));
-    let has_reservation = state.reservation(state.pool_of(group.job)).is_some();
-    Topology::new(state, Some(group)).is_order_independent()
+    let has_reservation = state.reservation(state.pool_of(group.job)).is_some()
+        || state.aggregates().system_reservations > 0;
+    Topology::new(state, Some(group.current())).is_order_independent()
         && !(asks_for_devices && has_reservation)
 }
 
@@ -135,20 +136,23 @@ fn place_until_full(
     let job = state.job(group.job).clone();
     let prefer = state.preferred_nodes(group);
     let request = Request {
-        group: Some(group),
+        group: Some(group.current()),
         prefer: &prefer,
         ..Request::new(&job.compiled(group.group).demand)
     };
-    let within_quota =
-        quota_headroom(state, indexes, group).map_or(Allowance::Unlimited, |(allowed, _)| allowed);
+    let within_quota = quota_headroom(state, indexes, group.current())
+        .map_or(Allowance::Unlimited, |(allowed, _)| allowed);
     let wanted = within_quota.cap(job.wanted(group.group));
     let mut placed = 0;
     indexes.placer.reset_group_placers();
     while placed < wanted
         && let Some(assignment) = indexes.placer.choose(state, &request)
     {
-        let allocation =
-            state.new_replica_allocation(group.replica(ReplicaIndex(placed)), assignment);
+        let allocation = state.new_replica_allocation(
+            group.replica(ReplicaIndex(placed)),
+            Version::Current,
+            assignment,
+        );
         state.issue(allocation);
         placed += 1;
         progress.check_interrupt(placed.into())?;
@@ -161,7 +165,7 @@ fn place_until_full(
 pub(super) fn count_headroom(
     state: &State,
     indexes: &mut Indexes,
-    group: GroupRef,
+    group: GroupVersion,
     view: CapacityView,
     excluded: Excluded,
 ) -> Headroom {
@@ -263,9 +267,9 @@ fn sorted_bottlenecks(bottlenecks: Bottlenecks) -> Vec<Bottleneck> {
 fn quota_headroom(
     state: &State,
     indexes: &mut Indexes,
-    group: GroupRef,
+    group: GroupVersion,
 ) -> Option<(Allowance, Resource)> {
-    let account = state.job(group.job).account;
+    let account = state.job(group.group.job).account;
     indexes.policies.refresh(state)[account]
         .quota_headroom(state.active_total(account), &state.demand(group).ask)
 }

@@ -3,6 +3,7 @@
 //! Reasons, scores and counts come from `rules`, and starts from real rounds. Whatever an answer
 //! has to change in the state is undone before it is returned.
 
+mod deployment;
 mod group;
 mod headroom;
 mod need;
@@ -15,6 +16,7 @@ mod verdict;
 
 use serde::Serialize;
 
+pub use deployment::{Deployment, DeploymentState, deployment};
 pub use headroom::{Headroom, headroom};
 pub use need::need;
 pub use queue::{QueueEntry, queue};
@@ -34,6 +36,8 @@ pub struct Explanation {
     pub node: Option<Name>,
     pub now: Time,
     pub groups: Vec<GroupExplanation>,
+    /// Given unless its latest update is complete, and was no rollback.
+    pub deployment: Option<Deployment>,
 }
 
 /// How each group of a job stands: with all nodes, or with `only` one.
@@ -67,5 +71,6 @@ pub fn explain(
         node: only.map(|node| state.node(node).spec.id.clone()),
         now: state.now(),
         groups,
+        deployment: Some(deployment(state, id)).filter(Deployment::is_worth_telling),
     })
 }

@@ -1,16 +1,15 @@
 //! The replicas of a group that should run and do not, whether or not the queue knows of them.
 
-use crate::model::{GroupRef, NodeId, Time};
-use crate::queue::pace::due_replacements;
-use crate::queue::{needs_attention, waiting};
-use crate::rules::{EligibilityCache, Query, Tentative, Topology};
+use crate::model::{GroupRef, GroupVersion, Time};
+use crate::queue::{Missing, Pace, waiting, waiting_on_nodes};
+use crate::rules::EligibilityCache;
 use crate::state::{ReplicaState, State};
 
 #[derive(Clone, Copy, Default)]
 pub struct Need {
     /// Replicas with no allocation, including those that are not yet schedulable.
     pub missing: u32,
-    /// Replicas that are due to be replaced, as far as `max_parallel` allows now.
+    /// Replicas that an update or a drain is due to place, as far as its pace and floor allow now.
     pub replacements: u32,
 }
 
@@ -25,27 +24,23 @@ pub fn need(state: &State, eligibility: &mut EligibilityCache, group: GroupRef) 
     if job.wanted(group.group) == 0 {
         return Need::default();
     }
-    let replacements = due_replacements(state, group);
-    if !job.spec.kind.is_per_node() || !needs_attention(state, group.job) {
-        return Need {
-            missing: waiting(state, group),
-            replacements,
-        };
+    Need {
+        missing: waiting(state, group) + waiting_on_nodes(state, eligibility, group),
+        replacements: Pace::new(state, group, Missing::Unplaceable).due(),
+    }
+}
+
+/// The version of the replica that is next to be placed.
+pub(super) fn next_version(state: &State, group: GroupRef) -> GroupVersion {
+    if waiting(state, group) > 0 {
+        return state.queued(group);
     }
     let status = state.group_status(group);
-    let eligible = Query::new(state, eligibility, state.demand(group)).eligible;
-    let topology = Topology::new(state, Some(group));
-    let mut tentative = Tentative::default();
-    let mut missing = status.counts.deferred;
-    for node in eligible.nodes.difference(&status.filled).map(NodeId::at) {
-        if state.usage(node).takes_work {
-            missing += tentative.place(&topology, node, 1);
-        }
-    }
-    Need {
-        missing,
-        replacements,
-    }
+    let migrating = status.sets().to_migrate.first();
+    let origin = migrating.and_then(|&index| state.allocation(status.allocation(index)?).replica());
+    origin.map_or(group.current(), |origin| {
+        group.at(state.version_after(origin))
+    })
 }
 
 /// The replicas of a group that have a record, leaving out those beyond its count.
@@ -57,7 +52,7 @@ pub(super) fn replica_states(
     let job = &record.job;
     record
         .replicas_of(group.group)
-        .take_while(move |&(index, _)| job.spec.kind.is_per_node() || job.wants(group.group, index))
+        .filter(move |&(index, _)| job.spec.kind.is_per_node() || job.wants(group.group, index))
         .map(|(_, replica)| replica)
 }
 

@@ -3,11 +3,11 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::need::need;
+use super::need::{need, next_version};
 use super::start_estimate::{StartEstimate, StartEstimates, estimate_starts};
 use crate::fair::{Claimant, Prices};
 use crate::model::{GroupRef, JobId, Name, NameMap, Progress, Quantity, Result, Time, Totals};
-use crate::queue::{QueueOrder, QueuedWork, has_waiting, waiting};
+use crate::queue::{Missing, Pace, QueueOrder, QueuedWork, has_waiting, waiting};
 use crate::round::Indexes;
 use crate::state::{Reservation, State};
 
@@ -232,7 +232,7 @@ fn waiter_for(
         QueueStatus::Deferred
     };
     let claimant = is_placeable.then(|| {
-        let cumulative = queue.cumulative_request(state, work.job, work.rank);
+        let cumulative = queue.cumulative_request(state, state.queued(work.group()));
         Claimant::new(
             state,
             work.job,
@@ -279,7 +279,7 @@ fn describe(
         .blocked
         .filter(|blocked| blocked.submit_seq == job.submit_seq);
     let is_replacement =
-        status == QueueStatus::Unqueued && !state.group_status(group).to_replace.is_empty();
+        status == QueueStatus::Unqueued && !state.group_status(group).sets().to_replace.is_empty();
     QueueEntry {
         job: job.spec.id.clone(),
         group: job.group(group.group).name.clone(),
@@ -287,7 +287,7 @@ fn describe(
         pool: job.spec.pool.clone(),
         priority: job.spec.priority,
         count,
-        resources: catalog.quantities_of(&state.demand(group).ask),
+        resources: catalog.quantities_of(&state.demand(next_version(state, group)).ask),
         status,
         position,
         dru: claimant.map(|claimant| claimant.dru),
@@ -319,19 +319,20 @@ fn excess(
         {
             running.add_ask(&state.allocation(id).ask, -1);
         }
-        asked.add_ask(&state.demand(group).ask, new.into());
+        asked.add_ask(&state.demand(next_version(state, group)).ask, new.into());
     };
     if job.spec.gang {
         for group in state.groups(group.job) {
             let replaced = if is_replacement {
-                state.group_status(group).to_replace.len()
+                state.group_status(group).sets().to_replace.len()
             } else {
                 0
             };
             add(group, waiting(state, group) + replaced as u32, replaced);
         }
     } else {
-        add(group, 1, usize::from(is_replacement));
+        let stops = Pace::new(state, group, Missing::Unplaceable).next_to_stop();
+        add(group, 1, usize::from(is_replacement && stops.is_some()));
     }
     let (resource, quota) =
         indexes.policies[job.account].exceeded_quota(&running, |resource| asked.get(resource))?;

@@ -53,7 +53,7 @@ pub(super) fn estimate_starts(
                 state,
                 outcome.placed.iter().chain(&outcome.stopped).copied(),
             );
-            let due = outcome.due.filter(|&due| due > state.now());
+            let due = outcome.next_event;
             match Time::earliest(exits.next_time(), due) {
                 Some(time) if unknown > 0 => exits.advance_to(state, time),
                 _ => break,

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use super::need::replica_states;
 use super::reason::{Reason, Reasons};
 use super::utilisation::Utilisation;
-use crate::model::{GroupRef, Name, NodeId, ReplicaIndex};
+use crate::model::{GroupVersion, Name, NodeId, ReplicaIndex};
 use crate::place::Placer;
 use crate::rules::{
     CapacityView, Diagnoser, Diagnosis, NodeScore, NodeScorer, Query, RejectionKind, Request,
@@ -73,10 +73,11 @@ pub(super) struct NodeCounts {
 pub(super) fn survey(
     state: &State,
     placer: &mut Placer,
-    group: GroupRef,
+    version: GroupVersion,
     view: CapacityView,
     only: Option<NodeId>,
 ) -> Survey {
+    let group = version.group;
     let prefer = state.preferred_nodes(group);
     let status = state.group_status(group);
     let next_replica = state
@@ -88,18 +89,21 @@ pub(super) fn survey(
         prefer: &prefer,
         failed_on: next_replica.map_or(&[], |replica| &replica.failed_on),
         may_use_reservation: view.includes_reserved,
-        ..Request::for_group(state, group)
+        ..Request::for_group(state, version)
     };
     let is_per_node = state.job(group.job).spec.kind.is_per_node();
     // A `same_property` with no replica yet allows any domain. The placer then narrows that down,
     // unless it is given the node.
-    let any_domain = Topology::new(state, Some(group));
+    let any_domain = Topology::new(state, Some(version));
     let narrowed = (only.is_none() && !is_per_node).then(|| placer.topology(state, &request));
     let as_placed = narrowed.as_ref().unwrap_or(&any_domain);
     let (query, tight) = placer.query_with_strategy(state, request.demand);
+    let query = query.for_group(Some(version));
     let surveyor = |topology| Surveyor {
         query,
-        tight,
+        // A system job's node is given, so no strategy chooses it.
+        tight: tight.filter(|_| !is_per_node),
+        avoided: next_replica.map_or(&[], |replica| replica.avoided_nodes()),
         request,
         topology,
         diagnoser: Diagnoser::new(query, topology, view),
@@ -124,6 +128,8 @@ struct Surveyor<'a> {
     query: Query<'a>,
     /// Present if it, and not the query, gives a node's fit.
     tight: Option<&'a TightStrategy>,
+    /// Nodes that are a last resort, worst first.
+    avoided: &'a [NodeId],
     request: Request<'a>,
     topology: &'a Topology<'a>,
     diagnoser: Diagnoser<'a>,
@@ -158,7 +164,12 @@ impl Surveyor<'_> {
                     terms,
                     ..
                 }) if as_placed.allows(node) => {
-                    keep_least(&mut best, (view_position, Reverse(score.plus(terms))), node);
+                    let aversion = self.avoided.iter().rev().position(|&other| other == node);
+                    keep_least(
+                        &mut best,
+                        (aversion, view_position, Reverse(score.plus(terms))),
+                        node,
+                    );
                 }
                 Some(_) => {}
                 None => keep_least(&mut nearest, distance(&diagnoses), node),

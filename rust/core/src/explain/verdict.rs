@@ -57,8 +57,8 @@ impl Copies {
             given_up: status.counts.given_up,
             backing_off,
             exiting: status.counts.deferred.saturating_sub(backing_off),
-            outdated: status.to_replace.len() as u32,
-            gated: status.counts.awaiting_health,
+            outdated: status.sets().to_replace.len() as u32,
+            gated: status.sets().awaiting_health.len() as u32 + status.counts.migrated,
         }
     }
 }

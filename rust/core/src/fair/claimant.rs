@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{AccountPolicy, Prices};
-use crate::model::{AccountId, JobId, Totals};
+use crate::model::{AccountId, JobId, JobType, Totals};
 use crate::state::{Rank, State};
 
 /// Dominant resource usage, as a sort key. It is never negative and never NaN.
@@ -32,6 +32,8 @@ pub struct Claimant {
     pub account: AccountId,
     pub rank: Rank,
     pub is_gang: bool,
+    /// A system job outranks work of a lower priority, whoever owns it.
+    pub is_system: bool,
     pub is_guaranteed: bool,
     pub dru: f64,
     /// With every price at 1.
@@ -54,6 +56,7 @@ impl Claimant {
             account: job.account,
             rank,
             is_gang: job.spec.gang,
+            is_system: job.spec.kind == JobType::System,
             is_guaranteed: policy.guarantees(cumulative),
             dru: policy.dru(cumulative, prices),
             flat_dru: policy.dru(cumulative, &Prices::FLAT),

@@ -10,4 +10,4 @@ pub use account_policy::{AccountPolicies, AccountPolicy, settings_of};
 pub use claimant::{Claimant, Dru};
 pub use dru::{DruColumns, DruLayout, fill_dru_columns};
 pub use guarantee_checks::{GuaranteeChecks, users_of, warnings_for};
-pub use prices::{Prices, update_prices};
+pub use prices::{Prices, next_price_change, update_prices};

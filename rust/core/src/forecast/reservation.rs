@@ -54,7 +54,7 @@ pub fn forecast(
     }
     // A reservation is only amounts. Where just some devices will do, it must keep them all.
     for &(group, node) in &choices.replicas {
-        let query = Query::new(state, eligibility, state.demand(group));
+        let query = Query::new(state, eligibility, state.demand(state.queued(group)));
         if query.eligible.allowed_devices(node).is_some() {
             let usage = state.usage(node);
             let amounts = choices.amounts.entry(node).or_default();
@@ -82,7 +82,7 @@ pub fn forecast(
 pub fn largest_first(state: &State, job: JobId) -> Vec<GroupRef> {
     let capacity = state.capacity(state.pool_of(job));
     let dominant_share = |&group: &GroupRef| {
-        let amounts = state.demand(group).ask.iter();
+        let amounts = state.demand(group.current()).ask.iter();
         amounts
             .map(|(resource, amount)| f64::from(amount) / capacity.get(resource) as f64)
             .fold(0.0, f64::max)
@@ -101,7 +101,7 @@ impl Choices {
         group: GroupRef,
         replicas: u32,
     ) -> Option<()> {
-        let request = Request::for_group(state, group);
+        let request = Request::for_group(state, state.queued(group));
         let topology = Topology::for_request(state, eligibility, &request, When::Empty);
         let query = Query::new(state, eligibility, request.demand);
         // For the replica that would be the node's `nth` of this group.

@@ -73,7 +73,12 @@ impl Unused {
         }
         for id in state.job_ids() {
             let record = state.job_record(id);
-            self.accounts.remove(record.job.account.index());
+            for version in [Some(&record.job), record.job.stable.as_ref()]
+                .into_iter()
+                .flatten()
+            {
+                self.accounts.remove(version.account.index());
+            }
             for (&(group, index), replica) in &record.replicas {
                 let own_node = record.job.node_of(index);
                 let is_idle = !replica.phase.is_deferred() && !replica.awaiting_health;

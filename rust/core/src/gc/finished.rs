@@ -161,6 +161,7 @@ impl RecordList<'_> {
                 DeploymentStatus::Running => continue,
                 DeploymentStatus::Successful => "successful",
                 DeploymentStatus::Cancelled => "cancelled",
+                DeploymentStatus::Failed => "failed",
             };
             let record = FinishedRecord::new(
                 RecordKey::Deployment(deployment.id),

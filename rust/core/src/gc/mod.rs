@@ -12,7 +12,7 @@ pub use finished::finished_records;
 pub use unfinished::why_unfinished;
 
 use crate::model::{JobId, JobType, Name, Progress, RecordKey, Result, Time};
-use crate::state::{Effect, State};
+use crate::state::{Effect, Rollout, State};
 
 /// In a list of them, it comes after the job and the evaluation that it belongs to.
 pub struct FinishedRecord {
@@ -107,6 +107,7 @@ fn delete(state: &mut State, record: &FinishedRecord) -> Result<()> {
             for (group, index) in replicas {
                 state.apply(Effect::Replica(job().group(group).replica(index), None));
             }
+            state.edit_rollout(job(), |rollout| *rollout = Rollout::default());
             state.apply(Effect::Job(job(), None));
         }
     }

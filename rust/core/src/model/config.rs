@@ -22,6 +22,7 @@ pub struct Config {
     pub pool_admission: NameMap<NameMap<AdmissionPolicy>>,
     pub stale_after: Seconds,
     pub retention: Retention,
+    pub assume_healthy_after: Option<Seconds>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,6 +125,7 @@ impl Default for Config {
             pool_admission: NameMap::default(),
             stale_after: Seconds(HOUR),
             retention: Retention::default(),
+            assume_healthy_after: Some(Seconds(300.0)),
         }
     }
 }

@@ -58,7 +58,8 @@ id_type! {
 }
 id_type! {
     /// A replica's index within its group. A system job has one replica on each node, so there the
-    /// index is that node's id: see [`ReplicaIndex::on_node`].
+    /// index is that node's id: see [`ReplicaIndex::on_node`]. A service's replica may have an
+    /// [extra](ReplicaIndex::extra) one beside it.
     ReplicaIndex(u32)
 }
 id_type! {
@@ -114,6 +115,22 @@ pub struct GroupRef {
     pub group: GroupId,
 }
 
+/// While a job is updated, its replicas may be placed by either of two versions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Version {
+    /// The one that was last submitted.
+    Current,
+    /// The last one that was rolled out whole.
+    Stable,
+}
+
+/// A group's ask and rules in one version of its job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GroupVersion {
+    pub group: GroupRef,
+    pub version: Version,
+}
+
 /// One replica of one group. The manual calls a replica a copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ReplicaRef {
@@ -129,6 +146,17 @@ impl JobId {
 }
 
 impl GroupRef {
+    pub fn at(self, version: Version) -> GroupVersion {
+        GroupVersion {
+            group: self,
+            version,
+        }
+    }
+
+    pub fn current(self) -> GroupVersion {
+        self.at(Version::Current)
+    }
+
     pub fn replica(self, index: ReplicaIndex) -> ReplicaRef {
         ReplicaRef {
             job: self.job,
@@ -145,6 +173,24 @@ impl ReplicaRef {
 }
 
 impl ReplicaIndex {
+    /// No group is large enough to need this bit for its count.
+    const EXTRA: u32 = 1 << 31;
+
+    /// The canary or surge replica that runs beside this one until it takes its place. It has a
+    /// state of its own, and sorts after all that are not extra. Callers see the same index for both.
+    pub fn extra(self) -> Self {
+        Self(self.0 | Self::EXTRA)
+    }
+
+    pub fn is_extra(self) -> bool {
+        self.0 & Self::EXTRA != 0
+    }
+
+    /// The inverse of [`Self::extra`]. Any other index stays as it is.
+    pub fn base(self) -> Self {
+        Self(self.0 & !Self::EXTRA)
+    }
+
     /// The index of a system job's replica on `node`. The inverse is `Job::node_of`.
     pub fn on_node(node: NodeId) -> Self {
         Self(node.0)

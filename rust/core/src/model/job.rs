@@ -5,8 +5,8 @@ use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    At, MAX_AMOUNT, Name, NameMap, Quantity, Result, Rounding, Seconds, Text, check_name,
-    default_name, require,
+    At, MAX_AMOUNT, Name, NameMap, Quantity, Result, Rounding, ScaleDown, Seconds, Text,
+    check_name, default_name, require,
 };
 
 pub const MAX_COUNT: i64 = 10_000_000;
@@ -87,6 +87,24 @@ pub struct GroupSpec {
     pub dedicated_cpu: bool,
     #[serde(default)]
     pub avoid_swap: bool,
+    #[serde(default)]
+    pub max_surge: u32,
+    #[serde(default)]
+    pub min_available: Option<u32>,
+    #[serde(default)]
+    pub stop_first: bool,
+    #[serde(default)]
+    pub scale_down: ScaleDown,
+    #[serde(default)]
+    pub canaries: u32,
+    #[serde(default)]
+    pub health_deadline: Option<Seconds>,
+    #[serde(default)]
+    pub auto_revert: bool,
+    #[serde(default)]
+    pub auto_promote: bool,
+    #[serde(default)]
+    pub drain_parallel: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -294,6 +312,9 @@ impl JobSpec {
         let mut names = FxHashSet::default();
         for (row, group) in self.groups.iter_mut().enumerate() {
             group.normalise(self.kind).at(("groups", row))?;
+            group
+                .check_update_options(self.kind, self.gang)
+                .at(("groups", row))?;
             let name = &group.name;
             require!(
                 names.insert(name.clone()),

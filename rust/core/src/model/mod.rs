@@ -15,6 +15,7 @@ mod target;
 mod text;
 mod time;
 mod units;
+mod update;
 mod warning;
 
 pub(crate) use allowance::Allowance;
@@ -26,8 +27,8 @@ pub(crate) use demand::{CompiledGroup, CountRule, CountRuleKind, Demand, Scope, 
 pub(crate) use error::require;
 pub use error::{At, Error, InputError, Path, Problem, Result, Step, StorageError};
 pub(crate) use ids::{
-    AccountId, GroupId, GroupRef, JobId, JobVersion, NodeId, PoolId, ReplicaIndex, ReplicaRef,
-    RevisionId, RowRulesId, SubmitSeq, id_type,
+    AccountId, GroupId, GroupRef, GroupVersion, JobId, JobVersion, NodeId, PoolId, ReplicaIndex,
+    ReplicaRef, RevisionId, RowRulesId, SubmitSeq, Version, id_type,
 };
 pub use ids::{
     AllocationId, ClusterId, CommitNumber, DeploymentId, EvaluationId, RecordKey, Resource,
@@ -54,4 +55,5 @@ pub(crate) use time::MAX_SECONDS;
 pub use time::{Seconds, Time};
 pub(crate) use units::MAX_AMOUNT;
 pub use units::{MAX_TOTAL, Quantity, Rounding, WHOLE_DEVICE};
+pub(crate) use update::ScaleDown;
 pub use warning::Warning;

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::partition::{Partition, Partitions};
 use crate::containers::{Cursor, Tournament};
-use crate::model::{AllocationId, GroupRef, NodeId};
+use crate::model::{AllocationId, GroupVersion, NodeId};
 use crate::rules::{CapacityView, NO_SCORE, NodeScore, NodeScorer, Query, Topology, TotalScore};
 use crate::search::Search;
 use crate::state::{State, When};
@@ -30,7 +30,7 @@ const LOOKAHEAD: usize = 16;
 #[derive(Default)]
 pub struct GroupPlacers {
     recent: Vec<GroupPlacer>,
-    costs: FxHashMap<GroupRef, SearchCost>,
+    costs: FxHashMap<GroupVersion, SearchCost>,
     partitions: Partitions,
 }
 
@@ -71,7 +71,7 @@ impl SearchCost {
 impl GroupPlacers {
     /// A group gets one once searching would soon cost what scoring all nodes does, as in the
     /// ski-rental problem.
-    pub fn route(&mut self, state: &State, group: GroupRef, topology: &Topology) -> Route<'_> {
+    pub fn route(&mut self, state: &State, group: GroupVersion, topology: &Topology) -> Route<'_> {
         if let Some(position) = self.recent.iter().position(|placer| placer.group == group) {
             return Route::Batch(&mut self.recent[position]);
         }
@@ -103,7 +103,7 @@ impl GroupPlacers {
 }
 
 pub struct GroupPlacer {
-    group: GroupRef,
+    group: GroupVersion,
     partition: Arc<Partition>,
     /// By node, with the terms that are counted by node.
     scores: Vec<i32>,
@@ -114,7 +114,7 @@ pub struct GroupPlacer {
 }
 
 impl GroupPlacer {
-    fn new(group: GroupRef, partition: Arc<Partition>) -> Self {
+    fn new(group: GroupVersion, partition: Arc<Partition>) -> Self {
         Self {
             group,
             partition,
@@ -127,9 +127,9 @@ impl GroupPlacer {
     }
 
     fn is_in_use(&self, state: &State) -> bool {
-        let wanted = state.job(self.group.job).wanted(self.group.group);
-        state.group_status(self.group).counts.filled < wanted
-            && self.classes.winner().node().is_some()
+        let group = self.group.group;
+        let wanted = state.job(group.job).wanted(group.group);
+        state.group_status(group).counts.filled < wanted && self.classes.winner().node().is_some()
     }
 
     /// The best node with capacity now. `scorer` must be separable.

@@ -124,6 +124,28 @@ impl Placer {
         None
     }
 
+    /// As [`Self::choose`], using a node in `avoided` only if no other will do. Of those it takes the
+    /// last that has room.
+    pub fn choose_avoiding(
+        &mut self,
+        state: &State,
+        request: &Request,
+        avoided: &[NodeId],
+    ) -> Option<Assignment> {
+        let best = self.choose(state, request)?;
+        let Some(position) = avoided.iter().position(|&node| node == best.node) else {
+            return Some(best);
+        };
+        let better = (position + 1..=avoided.len()).rev().find_map(|count| {
+            let request = Request {
+                excluded: &avoided[..count],
+                ..*request
+            };
+            self.choose(state, &request)
+        });
+        better.or(Some(best))
+    }
+
     /// As [`Self::choose`], with only one node to choose from.
     pub fn choose_on(
         &mut self,
@@ -134,7 +156,7 @@ impl Placer {
         if !Topology::new(state, request.group).allows(node) {
             return None;
         }
-        let query = self.query(state, request.demand);
+        let query = self.query(state, request.demand).for_group(request.group);
         let view = request.views(state).find(|&view| query.fits(node, view))?;
         Some(query.assign(node, view.when))
     }

@@ -35,6 +35,8 @@ pub struct Preemptor<'a> {
     budget: Budget,
     /// When a victim that had to be passed over could be taken.
     pub retry_at: Option<Time>,
+    /// A placement has raised the DRU of work that was already running.
+    pub has_raised_drus: bool,
     /// Searches that failed, and that a weaker claimant need not repeat.
     failures: FxHashMap<SearchKey, Claimant>,
     /// Each victim's allocations as they were. May include evictions that were undone.
@@ -71,6 +73,7 @@ impl<'a> Preemptor<'a> {
                 max_victim_dru: None,
             },
             retry_at: None,
+            has_raised_drus: false,
             failures: FxHashMap::default(),
             evicted: Vec::new(),
         })
@@ -116,6 +119,7 @@ impl<'a> Preemptor<'a> {
             let dru = policies[account].dru(state.active_total(account), &prices);
             self.budget.max_victim_dru =
                 Some(self.budget.max_victim_dru.map_or(dru, |max| max.max(dru)));
+            self.has_raised_drus = true;
             self.forget_failures();
         }
     }
@@ -142,7 +146,6 @@ impl<'a> Preemptor<'a> {
         only: Option<NodeId>,
     ) -> Option<Candidate> {
         if self.budget.victims.is_zero() {
-            self.retry_at = Some(state.now());
             return None;
         }
         let policy = EvictionPolicy {
@@ -154,6 +157,7 @@ impl<'a> Preemptor<'a> {
         // Whether any claimant with the same demand would have the same nodes to choose from.
         let is_generic = only.is_none()
             && !context.claimant.is_gang
+            && request.excluded.is_empty()
             && !request.group.is_some_and(|group| has_limits(state, group));
         let key = SearchKey {
             demand: request.demand.clone(),
@@ -170,24 +174,15 @@ impl<'a> Preemptor<'a> {
 
         let may_skip = placer.tuning().indexes;
         let topology = Topology::for_request(state, &mut placer.eligibility, request, When::Empty);
-        let query = placer.query(state, request.demand);
-        let mut selector = VictimSelector::new(
-            &policy,
-            query,
-            topology,
-            request.may_use_reservation,
-            self.budget.victims,
-        );
+        let query = placer.query(state, request.demand).for_group(request.group);
+        let mut selector =
+            VictimSelector::new(&policy, query, topology, request, self.budget.victims);
         let candidate = match only {
             Some(node) => selector.select_on_node(node, None),
             None => candidates::best_candidate(self.free_after_exits, &mut selector, may_skip),
         };
         let Some(candidate) = candidate else {
             self.retry_at = Time::earliest(self.retry_at, selector.next_evictable_at);
-            // The next round has a new budget, which may be enough if part of this one is spent.
-            if selector.needed_too_many && self.budget.victims < max_victims(self.settings) {
-                self.retry_at = Time::earliest(self.retry_at, Some(state.now()));
-            }
             if is_generic && !selector.needed_too_many {
                 self.failures.insert(key, *context.claimant);
             }

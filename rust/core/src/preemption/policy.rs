@@ -2,7 +2,7 @@
 //!
 //! Order all work by (outside its guarantee, DRU at prices of 1, its owner's rank). Only input
 //! changes that order, and these rules put every victim behind its claimant in it. So with no new
-//! input, preemption comes to an end.
+//! input, preemption comes to an end. A system job is never a victim, so it may claim out of order.
 
 use crate::fair::{AccountPolicies, Claimant, Dru, Prices};
 use crate::model::{AccountId, AllocationId, Preemption, Time, Totals};
@@ -60,12 +60,16 @@ impl EvictionPolicy<'_> {
         } = self.context;
         let policy = &policies[account];
         let dru = policy.dru(cumulative, prices);
+        let has_lower_priority = rank.priority > claimant.rank.priority;
         if account == claimant.account {
-            return (rank.priority > claimant.rank.priority).then_some((Ground::Priority, dru));
+            return has_lower_priority.then_some((Ground::Priority, dru));
         }
         let was_protected = self.protected_before[account.index()].is_some_and(|end| rank < end);
         if was_protected || policy.protects(cumulative) {
             return None;
+        }
+        if claimant.is_system && has_lower_priority {
+            return Some((Ground::Priority, dru));
         }
         if claimant.is_guaranteed {
             return Some((Ground::Guarantee, dru));
@@ -81,10 +85,16 @@ impl EvictionPolicy<'_> {
     pub fn is_evictable(&self, state: &State, allocation: &Allocation) -> bool {
         let pool_of = |account| state.account(account).pool;
         let job = allocation.job().map(|job| &state.job(job).spec);
+        let claimant = self.context.claimant;
+        // Only priorities can be compared between pools.
+        let is_comparable = pool_of(allocation.account) == pool_of(claimant.account)
+            || (claimant.is_system
+                && Rank::of_allocation(state.stored(), allocation).priority
+                    > claimant.rank.priority);
         // A system job's replica can go nowhere else, so it would only claim its node back.
         allocation.status.is_active()
             && allocation.id < self.first_new
-            && pool_of(allocation.account) == pool_of(self.context.claimant.account)
+            && is_comparable
             && job.is_none_or(|job| job.preemptible && !job.kind.is_per_node())
     }
 

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::policy::{EvictionPolicy, Exemption, VictimKey};
 use crate::fair::Dru;
 use crate::model::{AllocationId, Allowance, JobId, NodeId, Time, Totals};
-use crate::rules::{CapacityView, Query, SimulatedNode, Topology};
+use crate::rules::{CapacityView, Query, Request, SimulatedNode, Topology};
 use crate::state::{Allocation, Ground, Rank, State, When};
 
 /// One allocation, or a whole gang.
@@ -43,6 +43,7 @@ pub(super) struct VictimSelector<'a> {
     pub query: Query<'a>,
     topology: Topology<'a>,
     view: CapacityView,
+    excluded: &'a [NodeId],
     max_victims: Allowance,
     /// A large gang is met on many nodes.
     gang_exemptions: FxHashMap<JobId, Exemption>,
@@ -57,7 +58,7 @@ impl<'a> VictimSelector<'a> {
         policy: &'a EvictionPolicy<'a>,
         query: Query<'a>,
         topology: Topology<'a>,
-        may_use_reservation: bool,
+        request: &Request<'a>,
         max_victims: Allowance,
     ) -> Self {
         Self {
@@ -66,8 +67,9 @@ impl<'a> VictimSelector<'a> {
             topology,
             view: CapacityView {
                 when: When::AfterExits,
-                includes_reserved: may_use_reservation,
+                includes_reserved: request.may_use_reservation,
             },
+            excluded: request.excluded,
             max_victims,
             gang_exemptions: FxHashMap::default(),
             next_evictable_at: None,
@@ -81,7 +83,10 @@ impl<'a> VictimSelector<'a> {
         node: NodeId,
         threshold: Option<VictimKey>,
     ) -> Option<Candidate> {
-        if !self.topology.allows(node) || !self.query.fits(node, CapacityView::EMPTY) {
+        if self.excluded.contains(&node)
+            || !self.topology.allows(node)
+            || !self.query.fits(node, CapacityView::EMPTY)
+        {
             return None;
         }
         let potential = self.potential_victims(node, threshold);

@@ -4,9 +4,10 @@
 //! [`Shape`], and when one is blocked so are the rest. A round therefore sees only each user's first
 //! entry of each shape: its heads.
 
+mod deadline;
 mod need;
 mod order;
-pub mod pace;
+mod pace;
 mod shape;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,13 +15,18 @@ use std::ops::{Bound, RangeInclusive};
 
 use smallvec::SmallVec;
 
-pub use need::{has_waiting, has_yet_to_run, is_rolled_out, needs_attention, placeable, waiting};
+pub use deadline::health_deadline;
+pub use need::{
+    has_replicas_to_reconcile, has_waiting, has_yet_to_run, is_rolled_out, needs_attention,
+    placeable, unfilled_nodes, waiting, waiting_on_nodes,
+};
 pub use order::QueueOrder;
+pub use pace::{Cause, Missing, Pace};
 pub use shape::{ShapeId, Shapes};
 
 use crate::containers::Cursor;
 use crate::fair::AccountPolicies;
-use crate::model::{AccountId, GroupId, GroupRef, JobId, PoolId, Resource, Totals};
+use crate::model::{AccountId, GroupId, GroupRef, GroupVersion, JobId, PoolId, Resource, Totals};
 use crate::rules::EligibilityCache;
 use crate::state::{Entry, PrefixSumTree, Rank, State};
 
@@ -224,17 +230,18 @@ impl Queue {
         sum
     }
 
-    /// The cumulative request of the next replica that waits at `rank`, or of its whole gang.
-    pub fn cumulative_request(&self, state: &State, id: JobId, rank: Rank) -> Totals {
-        let job = state.job(id);
+    /// The cumulative request of the next replica that a group has waiting, or of its whole gang.
+    pub fn cumulative_request(&self, state: &State, version: GroupVersion) -> Totals {
+        let group = version.group;
+        let job = state.job(group.job);
+        let rank = Rank::of_waiting(job, group.group);
         if job.spec.gang {
             return self.sum_before(state, job.account, rank.end_of_job());
         }
         let mut sum = self.sum_before(state, job.account, rank);
         // Replicas that have yet to exit, or that back off, keep their place ahead of it.
-        let group = id.group(rank.group);
         let ahead = state.group_status(group).counts.deferred;
-        sum.add_ask(&state.demand(group).ask, i64::from(ahead) + 1);
+        sum.add_ask(&state.demand(version).ask, i64::from(ahead) + 1);
         sum
     }
 
@@ -326,7 +333,7 @@ fn work_entry(state: &State, group: GroupRef) -> Entry {
     let job = state.job(group.job);
     Entry {
         rank: Rank::of_waiting(job, group.group),
-        ask: job.compiled(group.group).demand.ask.clone(),
+        ask: state.demand(state.queued(group)).ask.clone(),
         replicas: waiting(state, group),
         node: None,
         in_gang: job.spec.gang,

@@ -1,11 +1,12 @@
 //! What a job needs of a round, read from the status of its groups.
 
-use crate::model::{GroupRef, JobId, JobType};
-use crate::state::State;
+use crate::model::{GroupRef, JobId, JobType, NodeId};
+use crate::rules::{EligibilityCache, Query, Tentative, Topology};
+use crate::state::{GroupStatus, State};
 
 /// Replicas that should run and do not, whether or not they can be placed yet.
 ///
-/// A system job's depend on the nodes, so each round counts them as it goes.
+/// A system job's depend on the nodes: see [`waiting_on_nodes`].
 pub fn waiting(state: &State, group: GroupRef) -> u32 {
     let job = state.job(group.job);
     let is_failed_gang = job.spec.gang
@@ -17,6 +18,42 @@ pub fn waiting(state: &State, group: GroupRef) -> u32 {
     }
     let counts = state.group_status(group).counts;
     job.wanted(group.group) - counts.filled + counts.deferred
+}
+
+/// For a system job: the replicas that should run and do not, on the nodes that take work.
+pub fn waiting_on_nodes(state: &State, eligibility: &mut EligibilityCache, group: GroupRef) -> u32 {
+    let record = state.job_record(group.job);
+    let job = &record.job;
+    if !job.spec.kind.is_per_node()
+        || job.wanted(group.group) == 0
+        || !needs_attention(state, group.job)
+    {
+        return 0;
+    }
+    let deferred = record
+        .replicas_of(group.group)
+        .filter(|(_, replica)| replica.phase.is_deferred())
+        .take(state.group_status(group).counts.deferred as usize)
+        .filter_map(|(index, _)| job.node_of(index))
+        .filter(|&node| state.usage(node).takes_work);
+    (deferred.count() + unfilled_nodes(state, eligibility, group).len()) as u32
+}
+
+/// The nodes that should be given a system job's replica now, as far as its count limits allow.
+pub fn unfilled_nodes(
+    state: &State,
+    eligibility: &mut EligibilityCache,
+    group: GroupRef,
+) -> Vec<NodeId> {
+    let eligible = Query::new(state, eligibility, state.demand(group.current())).eligible;
+    let topology = Topology::new(state, Some(group.current()));
+    let mut tentative = Tentative::default();
+    eligible
+        .nodes
+        .difference(&state.group_status(group).filled)
+        .map(NodeId::at)
+        .filter(|&node| state.usage(node).takes_work && tentative.place(&topology, node, 1) == 1)
+        .collect()
 }
 
 pub fn has_waiting(state: &State, job: JobId) -> bool {
@@ -37,16 +74,16 @@ pub fn placeable(state: &State, group: GroupRef) -> u32 {
     waiting(state, group).saturating_sub(state.group_status(group).counts.deferred)
 }
 
-/// Whether every group with a `max_parallel` has all its replicas, current and healthy.
+/// Whether every group whose updates wait for health has all its replicas, current and healthy.
 pub fn is_rolled_out(state: &State, id: JobId) -> bool {
     let job = state.job(id);
     job.current_groups()
-        .filter(|&group| job.group_spec(group).max_parallel > 0)
+        .filter(|&group| job.group_spec(group).gates_updates())
         .all(|group| {
             let status = state.group_status(id.group(group));
             status.counts.active == job.wanted(group)
                 && status.counts.unhealthy == 0
-                && status.to_replace.is_empty()
+                && status.sets().to_replace.is_empty()
         })
 }
 
@@ -57,6 +94,14 @@ pub fn has_yet_to_run(state: &State, id: JobId) -> bool {
         && state.groups(id).any(|group| {
             job.wanted(group.group) > 0 && state.group_status(group).counts.filled == 0
         })
+}
+
+/// Whether any of a group's replicas is to be stopped, replaced or placed other than by the queue.
+pub fn has_replicas_to_reconcile(status: &GroupStatus) -> bool {
+    let sets = status.sets();
+    status.counts.surplus + status.counts.left_to_update > 0
+        || !(sets.to_replace.is_empty() && sets.must_stop.is_empty() && sets.extras.is_empty())
+        || sets.vacated_extras().next().is_some()
 }
 
 /// Whether a round may have anything to do for the job, other than place what is queued.
@@ -73,10 +118,9 @@ pub fn needs_attention(state: &State, id: JobId) -> bool {
     watches_nodes
         || has_yet_to_run(state, id)
         || record.gang_broken
-        || status
-            .groups
-            .iter()
-            .any(|group| group.counts.surplus > 0 || !group.to_replace.is_empty())
+        || record.job.stable.is_some()
+        || !record.rollout().blocked.is_empty()
+        || status.groups.iter().any(has_replicas_to_reconcile)
         || is_evaluation_open != has_waiting(state, id)
         || (record.running_deployment().is_some() && is_rolled_out(state, id))
 }

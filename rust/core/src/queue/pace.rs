@@ -1,41 +1,303 @@
-//! How `max_parallel` paces a rolling update or a drain.
+//! How fast an update or a drain may go, and the floor on available replicas that no stop may cross.
+//!
+//! Rounds act by it, and `explain` and `deployment` report by it.
 
-use crate::model::{Allowance, GroupRef, ReplicaIndex};
-use crate::state::State;
+use crate::model::{AllocationId, Allowance, GroupRef, GroupSpec, JobType, ReplicaIndex};
+use crate::state::{Allocation, GroupStatus, Job, Phase, State};
 
-/// How many more replicas may be replaced before one is marked healthy.
-pub fn budget(state: &State, group: GroupRef) -> Allowance {
-    let job = state.job(group.job);
-    let max_parallel = job.group_spec(group.group).max_parallel;
-    if max_parallel == 0 || job.spec.gang {
-        return Allowance::Unlimited;
+/// Why the scheduler would stop an allocation.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    /// Also a scale-down, and an extra replica that is no longer needed.
+    Update,
+    Drain,
+}
+
+/// What is known of the replicas that are schedulable and have no allocation.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Missing {
+    /// They may be about to get one, so they count as down.
+    Untried,
+    /// The round has tried them all.
+    Unplaceable,
+}
+
+/// For a group of a job's current version.
+#[derive(Clone, Copy)]
+pub struct Pace<'a> {
+    state: &'a State,
+    group: GroupRef,
+    job: &'a Job,
+    spec: &'a GroupSpec,
+    status: &'a GroupStatus,
+    missing: Missing,
+}
+
+impl<'a> Pace<'a> {
+    pub fn new(state: &'a State, group: GroupRef, missing: Missing) -> Self {
+        let job = state.job(group.job);
+        Self {
+            state,
+            group,
+            job,
+            spec: job.group_spec(group.group),
+            status: state.group_status(group),
+            missing,
+        }
     }
-    Allowance::AtMost(max_parallel).minus(state.group_status(group).counts.awaiting_health)
-}
 
-/// The replicas whose new allocation has yet to be marked healthy.
-pub fn awaiting_health(state: &State, group: GroupRef) -> impl Iterator<Item = ReplicaIndex> {
-    state
-        .job_record(group.job)
-        .replicas_of(group.group)
-        .filter(|(_, replica)| replica.awaiting_health)
-        .map(|(index, _)| index)
-        .take(state.group_status(group).counts.awaiting_health as usize)
-}
-
-/// The replicas that must be replaced again before they are healthy. They already count against
-/// `max_parallel`, so they need no more budget.
-pub fn free_replacements(state: &State, group: GroupRef) -> impl Iterator<Item = ReplicaIndex> {
-    let to_replace = &state.group_status(group).to_replace;
-    awaiting_health(state, group).filter(|index| to_replace.contains(index))
-}
-
-/// How many replicas must be replaced and may be now.
-pub fn due_replacements(state: &State, group: GroupRef) -> u32 {
-    let to_replace = state.group_status(group).to_replace.len() as u32;
-    if to_replace == 0 {
-        return 0;
+    /// How many replicas should run. For a system job, those that do or that will restart.
+    pub fn count(&self) -> u32 {
+        let wanted = self.job.wanted(self.group.group);
+        if self.job.spec.kind.is_per_node() && wanted > 0 {
+            self.status.counts.active + self.status.sets().vacated.len() as u32
+        } else {
+            wanted
+        }
     }
-    let free = free_replacements(state, group).count() as u32;
-    free + budget(state, group).cap(to_replace - free)
+
+    /// The replicas that are schedulable and have no allocation.
+    pub fn missing(&self) -> u32 {
+        let counts = self.status.counts;
+        self.count().saturating_sub(counts.filled) + counts.left_to_update
+    }
+
+    // The floor
+
+    pub fn floor(&self, cause: Cause) -> u32 {
+        let stays_up = matches!(self.job.spec.kind, JobType::Service | JobType::System);
+        if !stays_up || self.job.spec.gang {
+            return 0;
+        }
+        let pace = match cause {
+            Cause::Update => self.spec.max_parallel,
+            Cause::Drain => self.spec.drain_pace(),
+        };
+        match self.spec.min_available {
+            Some(floor) => floor.min(self.count()),
+            None if pace == 0 => 0,
+            None => self.count().saturating_sub(pace),
+        }
+    }
+
+    /// Whether an allocation may be stopped with nothing to take its place.
+    pub fn may_stop(&self, allocation: &Allocation, cause: Cause) -> bool {
+        !allocation.is_available() || self.status.counts.available > self.floor(cause)
+    }
+
+    /// Whether it may be stopped if its replacement has a place.
+    pub fn may_replace(&self, allocation: &Allocation, cause: Cause) -> bool {
+        !allocation.is_available() || self.spare(cause) > 0
+    }
+
+    /// How many available allocations may be replaced. Replicas that have no place, or have given up,
+    /// lower the floor, or they would stall the others for ever.
+    fn spare(&self, cause: Cause) -> u32 {
+        let counts = self.status.counts;
+        let unplaceable = match self.missing {
+            Missing::Untried => 0,
+            Missing::Unplaceable => self.missing(),
+        };
+        let floor = self
+            .floor(cause)
+            .saturating_sub(counts.given_up + unplaceable);
+        counts.available.saturating_sub(floor)
+    }
+
+    // Budgets
+
+    /// Whether the update may replace old replicas: it has not failed, and needs no promotion.
+    pub fn is_update_open(&self) -> bool {
+        let record = self.state.job_record(self.group.job);
+        let has_failed = record.rollout().has_failed() && self.job.stable.is_some();
+        !has_failed && !record.awaits_promotion(self.group.group)
+    }
+
+    /// How many more replicas `max_parallel` lets await an update's health check.
+    pub fn update_budget(&self) -> Allowance {
+        self.budget(self.spec.max_parallel, self.status.counts.updating)
+    }
+
+    /// Whether the update may give a replica the new version now, floor permitting.
+    pub fn may_update(&self, index: ReplicaIndex) -> bool {
+        let is_counted = self
+            .state
+            .replica_state(self.group.replica(index))
+            .is_some_and(|replica| replica.is_updating());
+        self.is_update_open() && (is_counted || !self.update_budget().is_zero())
+    }
+
+    /// How many more replicas may move off draining nodes before one of them is healthy.
+    pub fn drain_budget(&self) -> Allowance {
+        self.budget(self.spec.drain_pace(), self.status.counts.migrated)
+    }
+
+    fn budget(&self, pace: u32, in_flight: u32) -> Allowance {
+        if pace == 0 || self.job.spec.gang {
+            return Allowance::Unlimited;
+        }
+        Allowance::AtMost(pace).minus(in_flight)
+    }
+
+    /// How many more replicas may start above the count.
+    pub fn surge_budget(&self) -> u32 {
+        if self.spec.max_surge == 0 {
+            return 0;
+        }
+        let sets = self.status.sets();
+        let will_restart = |&index: &_| self.phase_of(index) != Phase::GaveUp;
+        let extras = sets.extras.len() + sets.vacated_extras().filter(will_restart).count();
+        self.spec
+            .max_surge
+            .saturating_sub(extras as u32 + self.status.counts.surplus)
+    }
+
+    /// Whether a replica's replacement has started beside it, so that it only waits for that one.
+    /// A drain does not wait for one that is a canary, has given up, or has yet to pass an update's
+    /// health check, since those may take for ever.
+    pub fn is_surging(&self, index: ReplicaIndex) -> bool {
+        let sets = self.status.sets();
+        let extra = index.extra();
+        let may_take_for_ever = || {
+            self.is_canary(extra)
+                || sets.awaiting_health.contains(&extra)
+                || self.phase_of(extra) == Phase::GaveUp
+        };
+        sets.has_extra(index) && !(sets.to_migrate.contains(&index) && may_take_for_ever())
+    }
+
+    // Canaries
+
+    /// The extra replicas that are the update's canaries. There are none after promotion.
+    pub fn canaries(&self) -> impl Iterator<Item = ReplicaIndex> + use<'a> {
+        let record = self.state.job_record(self.group.job);
+        let count = if record.awaits_promotion(self.group.group) {
+            self.spec.canaries
+        } else {
+            0
+        };
+        let indexes = self.job.group(self.group.group).indexes();
+        indexes.take(count as usize).map(ReplicaIndex::extra)
+    }
+
+    pub fn is_canary(&self, index: ReplicaIndex) -> bool {
+        let record = self.job.group(self.group.group);
+        let index = index.base();
+        let skipped_before = record.skipped.partition_point(|&skipped| skipped < index);
+        self.state
+            .job_record(self.group.job)
+            .awaits_promotion(self.group.group)
+            && !record.is_skipped(index)
+            && index.0 - (skipped_before as u32) < self.spec.canaries
+    }
+
+    pub fn healthy_canaries(&self) -> u32 {
+        let is_healthy = |allocation: &Allocation| {
+            allocation.healthy && allocation.is_available() && !self.job.is_outdated(allocation)
+        };
+        let extras = self.status.sets().extras.iter();
+        extras
+            .filter(|&(&index, &id)| self.is_canary(index) && is_healthy(self.state.allocation(id)))
+            .count() as u32
+    }
+
+    // What is due
+
+    /// How many replicas a round would try to place outside the queue. After a round, these are the
+    /// ones that found no place.
+    pub fn due(&self) -> u32 {
+        let sets = self.status.sets();
+        if self.job.spec.gang {
+            return sets.to_replace.len() as u32;
+        }
+        let is_schedulable = |&index: &_| self.phase_of(index) == Phase::Schedulable;
+        let restarts = sets.vacated_extras().filter(is_schedulable).count() as u32
+            + self.status.counts.left_to_update;
+        restarts + self.canaries_to_start() + self.due_replacements()
+    }
+
+    pub fn canaries_to_start(&self) -> u32 {
+        let record = self.state.job_record(self.group.job);
+        if !record.awaits_promotion(self.group.group) || record.rollout().has_failed() {
+            return 0;
+        }
+        let sets = self.status.sets();
+        let extras = sets.extras.keys().copied().chain(sets.vacated_extras());
+        self.spec.canaries - extras.filter(|&index| self.is_canary(index)).count() as u32
+    }
+
+    /// Those of [`Self::due`] that would take the place of an active allocation.
+    pub fn due_replacements(&self) -> u32 {
+        let sets = self.status.sets();
+        if sets.to_replace.is_empty() {
+            return 0;
+        }
+        let is_outdated = |index: &ReplicaIndex| {
+            let id = self.status.allocation(*index);
+            id.is_some_and(|id| self.job.is_outdated(self.state.allocation(id)))
+        };
+        let extras = sets.extras.keys().copied().chain(sets.vacated_extras());
+        let surged: Vec<_> = extras
+            .map(ReplicaIndex::base)
+            .filter(|&index| self.is_surging(index) && sets.to_replace.contains(&index))
+            .collect();
+        let count = |indexes: &mut dyn Iterator<Item = &ReplicaIndex>| indexes.count() as u32;
+        let surge = self.surge_budget();
+
+        let mut updates = 0;
+        if self.is_update_open() {
+            let outdated = self.status.counts.outdated
+                - count(&mut surged.iter().filter(|index| is_outdated(index)));
+            let again = count(
+                &mut sets
+                    .awaiting_health
+                    .iter()
+                    .filter(|index| !index.is_extra() && is_outdated(index)),
+            );
+            let unavailable = count(
+                &mut sets
+                    .unavailable
+                    .intersection(&sets.to_replace)
+                    .filter(|index| is_outdated(index)),
+            );
+            let within_floor = if self.job.spec.kind.finishes() {
+                outdated
+            } else {
+                unavailable + self.spare(Cause::Update) + surge
+            };
+            updates = outdated.min(within_floor);
+            updates = again.min(updates) + self.update_budget().cap(updates.saturating_sub(again));
+        }
+        let migrating = sets.to_migrate.len() as u32
+            - count(
+                &mut surged
+                    .iter()
+                    .filter(|index| sets.to_migrate.contains(index)),
+            );
+        let unavailable = count(&mut sets.unavailable.intersection(&sets.to_migrate));
+        let drains = unavailable + self.drain_budget().cap(self.spare(Cause::Drain) + surge);
+        (updates + drains.min(migrating)).min((sets.to_replace.len() - surged.len()) as u32)
+    }
+
+    /// The allocation that the next replacement would stop. `None` if none is due, or if the floor
+    /// means that it must start beside the old one.
+    pub fn next_to_stop(&self) -> Option<AllocationId> {
+        let sets = self.status.sets();
+        let (indexes, cause) = if sets.to_migrate.is_empty() {
+            (&sets.to_replace, Cause::Update)
+        } else {
+            (&sets.to_migrate, Cause::Drain)
+        };
+        let mut worst_first = sets.unavailable.intersection(indexes).chain(indexes);
+        let id = self
+            .status
+            .allocation(*worst_first.find(|&&index| !self.is_surging(index))?)?;
+        (self.due_replacements() > 0 && self.may_replace(self.state.allocation(id), cause))
+            .then_some(id)
+    }
+
+    fn phase_of(&self, index: ReplicaIndex) -> Phase {
+        let replica = self.state.replica_state(self.group.replica(index));
+        replica.map_or(Phase::Schedulable, |replica| replica.phase)
+    }
 }

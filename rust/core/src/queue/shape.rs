@@ -7,7 +7,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::waiting;
-use crate::model::{Demand, GroupRef, PoolId, Totals, id_type};
+use crate::model::{Demand, GroupRef, GroupVersion, PoolId, Resource, Totals, id_type};
 use crate::rules::{
     CapacityView, EligibilityCache, Query, Request, Topology, count_replicas, has_limits,
 };
@@ -31,7 +31,7 @@ struct Part {
     demand: Demand,
     replicas: u32,
     /// Only if the work has count limits, which make it unlike any other job's.
-    group: Option<GroupRef>,
+    group: Option<GroupVersion>,
 }
 
 pub struct Shape {
@@ -69,6 +69,13 @@ impl Shapes {
         self.with_heads
             .get(&pool)
             .is_none_or(|&count| count == self.blocked)
+    }
+
+    /// Whether anything that waits asks for a resource.
+    pub fn asks_for(&self, resource: Resource) -> bool {
+        self.shapes
+            .iter()
+            .any(|(_, shape)| shape.request.get(resource) > 0)
     }
 
     pub fn block(&mut self, id: ShapeId) {
@@ -160,11 +167,13 @@ impl Shapes {
 impl ShapeKey {
     fn of(state: &State, groups: &[GroupRef]) -> Self {
         let job = &state.job(groups[0].job).spec;
-        let is_limited = groups.iter().any(|&group| has_limits(state, group));
+        let is_limited = groups
+            .iter()
+            .any(|&group| has_limits(state, state.queued(group)));
         let parts = groups.iter().map(|&group| Part {
-            demand: state.demand(group).clone(),
+            demand: state.demand(state.queued(group)).clone(),
             replicas: if job.gang { waiting(state, group) } else { 1 },
-            group: is_limited.then_some(group),
+            group: is_limited.then(|| state.queued(group)),
         });
         Self {
             parts: parts.collect(),

@@ -20,11 +20,12 @@ const MIN_RESERVATION_AGE: Seconds = Seconds(60.0);
 
 impl Round<'_, '_> {
     /// Places the job that has been blocked longest or, failing that, reserves capacity for it.
-    pub(super) fn serve_longest_blocked(&mut self, pool: PoolId, prices: &Prices) -> Result<()> {
+    /// Returns whether it was placed.
+    pub(super) fn serve_longest_blocked(&mut self, pool: PoolId, prices: &Prices) -> Result<bool> {
         self.sync_queue();
         let Some(hold_after) = self.state.stored().config.fair_share.hold_after else {
             self.set_reservation(pool, None);
-            return Ok(());
+            return Ok(false);
         };
         let now = self.state.now();
         for (since, work) in self.overdue(pool, hold_after) {
@@ -37,14 +38,15 @@ impl Round<'_, '_> {
             if self.attempt(&mut self.cursor_at(work, prices), prices, exempt_until)?
                 != Attempt::Blocked
             {
-                break;
+                self.set_reservation(pool, None);
+                return Ok(true);
             }
             if keeps_reservation || self.reserve_for(work) {
-                return Ok(());
+                return Ok(false);
             }
         }
         self.set_reservation(pool, None);
-        Ok(())
+        Ok(false)
     }
 
     /// The work that has been blocked for `hold_after`, with since when, longest first.
@@ -68,7 +70,6 @@ impl Round<'_, '_> {
 
     fn has_valid_reservation(&self, id: JobId, hold_after: Seconds) -> bool {
         let job = self.state.job(id);
-        let max_age = Seconds(hold_after.0.max(MIN_RESERVATION_AGE.0));
         self.state
             .reservation(self.state.pool_of(id))
             .is_some_and(|reservation| {
@@ -77,8 +78,19 @@ impl Round<'_, '_> {
                     && reservation
                         .nodes()
                         .all(|node| self.state.usage(node).takes_work)
-                    && self.state.now() < reservation.made_at + max_age
+                    && self.state.now() < renewal_time(reservation, hold_after)
             })
+    }
+
+    /// The first time at which a reservation's nodes are chosen again.
+    pub(super) fn next_reservation_renewal(&self) -> Option<Time> {
+        let stored = self.state.stored();
+        let hold_after = stored.config.fair_share.hold_after?;
+        stored
+            .reservations()
+            .map(|reservation| renewal_time(reservation, hold_after))
+            .filter(|&time| time > self.state.now())
+            .min()
     }
 
     /// Returns false if no exits would make room for it.
@@ -111,12 +123,18 @@ impl Round<'_, '_> {
         })
     }
 
-    /// Notes the time for each job that has become its owner's first blocked one.
-    pub(super) fn update_blocked_since(&mut self, pool: PoolId) {
+    /// Notes the time for each job that has become its owner's first blocked one. Returns whether
+    /// that has changed which jobs are overdue.
+    pub(super) fn update_blocked_since(&mut self, pool: PoolId) -> bool {
+        self.sync_queue();
         let Some(hold_after) = self.state.stored().config.fair_share.hold_after else {
-            return;
+            return false;
         };
         let now = self.state.now();
+        let is_overdue = |blocked: Option<Blocked>| {
+            blocked.is_some_and(|blocked| blocked.since + hold_after <= now)
+        };
+        let mut has_changed = false;
         for account in self.queue.contenders(pool).collect::<Vec<_>>() {
             let old = self.state.account(account).blocked;
             let new = self.first_blocked(account).map(|work| match old {
@@ -128,10 +146,13 @@ impl Round<'_, '_> {
             });
             if new != old {
                 self.set_blocked(account, new);
+                has_changed |= is_overdue(old) || is_overdue(new);
             }
             let overdue_at = new.map(|blocked| blocked.since + hold_after);
-            self.due = Time::earliest(self.due, overdue_at.filter(|&time| time > now));
+            self.outlook
+                .add_event(overdue_at.filter(|&time| time > now));
         }
+        has_changed
     }
 
     /// A job that has just been given a replica is not starving.
@@ -150,6 +171,9 @@ impl Round<'_, '_> {
         if reservation.is_none() && self.state.reservation(id).is_none() {
             return;
         }
+        // Replacements, and the pools that share its nodes, may have been tried while it stood.
+        let has_others = !self.queue.attention.is_empty() || self.state.stored().pools.len() > 1;
+        self.needs_another_pass |= has_others && self.state.reservation(id).is_some();
         let pool = Pool {
             reservation: reservation.map(Arc::new),
             ..self.state.pool(id).clone()
@@ -174,4 +198,8 @@ impl Round<'_, '_> {
         self.state
             .apply(Effect::Account(id, Some(Box::new(account))));
     }
+}
+
+fn renewal_time(reservation: &Reservation, hold_after: Seconds) -> Time {
+    reservation.made_at + Seconds(hold_after.0.max(MIN_RESERVATION_AGE.0))
 }

@@ -19,8 +19,9 @@ impl Round<'_, '_> {
         }
     }
 
-    /// System jobs serve the node's other work, so they go last.
-    pub(super) fn drain_system_jobs(&mut self) {
+    /// System jobs serve the node's other work, so they go last. Returns whether any did.
+    pub(super) fn drain_system_jobs(&mut self) -> bool {
+        let stopped_before = self.stopped.len();
         for node in self.state.aggregates().draining.clone() {
             let is_system = |allocation: &Allocation| {
                 allocation
@@ -31,6 +32,7 @@ impl Round<'_, '_> {
                 self.stop_all_on(node);
             }
         }
+        self.stopped.len() > stopped_before
     }
 
     /// The first deadline at which a drain would have something to stop.

@@ -1,13 +1,18 @@
 //! Gang scheduling: places all of a job's waiting replicas, or none.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use super::Round;
 use super::placement::PlacementOptions;
 use crate::forecast::largest_first;
-use crate::model::{AllocationId, ReplicaIndex, Result};
+use crate::model::{AllocationId, JobId, NodeId, ReplicaIndex, Result};
 use crate::preemption::Preemptor;
-use crate::queue::placeable;
+use crate::queue::{Missing, placeable};
 use crate::rules::{CapacityView, Topology, count_replicas};
-use crate::state::{AllocationReason, DomainId, Status, When};
+use crate::state::{
+    AllocationReason, DomainId, Effect, GroupStatus, ReplicaState, State, Status, When,
+};
 
 /// How many domains of a `same_property` a gang tries in one round.
 const MAX_DOMAINS: usize = 8;
@@ -23,13 +28,106 @@ impl Round<'_, '_> {
         options: &PlacementOptions,
         reason: AllocationReason,
     ) -> Result<bool> {
+        let (gang_failed_on, avoided) = failed_nodes(self.state, options.group.group.job);
+        let options = PlacementOptions {
+            gang_failed_on,
+            ..options.clone()
+        };
         let without_preemption = PlacementOptions {
             claimant: None,
             ..options.clone()
         };
+        // If it cannot keep off all the nodes that it avoids, it tries with the worse half of them.
+        let mut count = avoided.len();
+        while count > 0 {
+            let elsewhere = PlacementOptions {
+                excluded: avoided[..count].to_vec(),
+                ..without_preemption.clone()
+            };
+            if self.place_gang_in_some_domain(elsewhere, reason)? {
+                return Ok(true);
+            }
+            count /= 2;
+        }
         Ok(self.place_gang_in_some_domain(without_preemption, reason)?
-            || (self.may_preempt(options)
-                && self.place_gang_in_some_domain(options.clone(), reason)?))
+            || (self.may_preempt(&options) && self.place_gang_in_some_domain(options, reason)?))
+    }
+
+    /// Stops all of a gang's members if one has gone, or must go.
+    pub(super) fn stop_broken_gang(&mut self, id: JobId) {
+        let job = self.state.job(id);
+        if !job.spec.gang && !self.state.job_record(id).gang_broken {
+            return;
+        }
+        let status = self.state.job_status(id);
+        let must_leave = |group: &GroupStatus| {
+            !(group.sets().to_migrate.is_empty() && group.sets().must_stop.is_empty())
+        };
+        if !self.state.job_record(id).gang_broken && !status.groups.iter().any(must_leave) {
+            return;
+        }
+        for member in status.active_allocations().collect::<Vec<_>>() {
+            if self.state.allocation(member).must_stop.is_some() {
+                self.stop_as_requested(member);
+                self.state.await_exit(member);
+            } else {
+                self.stop(member, AllocationReason::GangBroken);
+            }
+        }
+        self.state.apply(Effect::GangBroken(id, false));
+    }
+
+    /// Replaces all of a gang's outdated members, or none. If one breaks its rules, all are replaced.
+    pub(super) fn replace_gang(&mut self, job: JobId) -> Result<()> {
+        // It may have had extra replicas before it was a gang.
+        for group in self.state.groups(job).collect::<Vec<_>>() {
+            self.settle_extras(&self.replacer_for(group, Missing::Untried));
+        }
+        let status = self.state.job_status(job);
+        let members: Vec<_> = if status.has_any(|counts| counts.leaving) {
+            status.active_allocations().collect()
+        } else {
+            status.allocations_to_replace().collect()
+        };
+        if members.iter().all(|&id| id >= self.first_new) {
+            return Ok(());
+        }
+        let start = self.checkpoint();
+        for id in members {
+            let member = self.state.allocation(id);
+            let origin = member.replica().expect("a member is a replica");
+            if self.state.job(job).is_outdated(member) {
+                self.stop(id, self.why_replaced(id));
+            } else {
+                self.stop(id, AllocationReason::GangBroken);
+                // Its replacement is placed now, as pending until it has exited.
+                self.state
+                    .edit_replica(origin.replica_ref(), ReplicaState::occupy);
+            }
+        }
+        let first_group = self
+            .state
+            .groups(job)
+            .next()
+            .expect("a job has a group")
+            .current();
+        let claim = self.claimant_for(first_group);
+        let claimant = claim.as_ref().map(|(claimant, prices)| (*claimant, prices));
+        let options = PlacementOptions {
+            claimant,
+            ..PlacementOptions::new(first_group)
+        };
+        if self.place_gang(&options, AllocationReason::Replacement)? {
+            for id in self.stopped[start.stopped..].to_vec() {
+                self.offer_to_system_jobs(self.state.allocation(id).node);
+            }
+        } else {
+            self.roll_back(start);
+            if let Some((claimant, _)) = claimant {
+                self.outlook.add_blocked(&claimant);
+            }
+        }
+        Ok(())
     }
 
     fn place_gang_in_some_domain(
@@ -69,13 +167,13 @@ impl Round<'_, '_> {
         options: &PlacementOptions,
         reason: AllocationReason,
     ) -> Result<bool> {
-        let groups = largest_first(self.state, options.group.job).into_iter();
+        let groups = largest_first(self.state, options.group.group.job).into_iter();
         let groups: Vec<_> = groups
             .map(|group| (group, placeable(self.state, group)))
             .collect();
         for &(group, members) in &groups {
             let options = PlacementOptions {
-                group,
+                group: group.current(),
                 prefer: self.state.preferred_nodes(group),
                 ..options.clone()
             };
@@ -150,6 +248,32 @@ impl Round<'_, '_> {
     /// The domain of its `same_property` to which a gang's first member, if placed, tied it.
     fn domain_fixed_by(&self, first_member: AllocationId) -> Option<DomainId> {
         let member = self.state.stored().allocations.get(first_member)?;
-        Topology::new(self.state, Some(member.replica()?.group_ref())).fixed_domain(member.node)
+        Topology::new(self.state, Some(member.replica()?.group_ref().current()))
+            .fixed_domain(member.node)
     }
+}
+
+/// The nodes on which any of a gang's members has failed, and those of them that it avoids, worst
+/// first. A member's place is as good as another's, so they share what they have learned.
+fn failed_nodes(state: &State, job: JobId) -> (Vec<NodeId>, Vec<NodeId>) {
+    #[derive(Default)]
+    struct Failures {
+        members: u32,
+        is_avoided: bool,
+    }
+    let mut by_node = BTreeMap::<NodeId, Failures>::new();
+    for replica in state.job_record(job).replicas.values() {
+        for &node in &replica.failed_on {
+            let failures = by_node.entry(node).or_default();
+            failures.members += 1;
+            failures.is_avoided |= replica.avoids_failed_nodes || failures.members > 1;
+        }
+    }
+    let mut avoided: Vec<_> = by_node
+        .iter()
+        .filter(|(_, failures)| failures.is_avoided)
+        .collect();
+    avoided.sort_by_key(|(_, failures)| Reverse(failures.members));
+    let avoided = avoided.into_iter().map(|(&node, _)| node).collect();
+    (by_node.into_keys().collect(), avoided)
 }

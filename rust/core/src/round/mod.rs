@@ -1,27 +1,43 @@
 //! One scheduling round.
 //!
-//! 1. Replicas whose back-off is over become schedulable, and overdue drains stop what is left.
-//! 2. Jobs that need attention stop what they no longer want, and replace what must move.
-//! 3. System jobs fill their nodes.
-//! 4. Each pool's queue is served in fair order, and victims that fit after all are reprieved.
-//! 5. Evaluations and deployments are brought up to date.
+//! 1. Whatever was waiting for this time happens: back-offs end, and drains and updates meet their
+//!    deadlines.
+//! 2. Jobs stop what they no longer want. System jobs fill their nodes, and then the other jobs
+//!    replace what must move.
+//! 3. Each pool's queue is served in fair order.
+//! 4. Groups whose missing replicas have now been tried go on with their replacements, and updates
+//!    are promoted, finished or failed. If that may have unblocked anything, 2 to 4 run again.
+//! 5. Victims that fit after all are reprieved, and the jobs' records are brought up to date.
 
 mod backfill;
+mod deployment;
 mod drain;
+mod due;
 mod gang;
 mod placement;
 mod replace;
 mod reprieve;
+mod rollout;
+mod scale_down;
 mod serve;
+mod surge;
 mod system;
 
+use rustc_hash::FxHashMap;
+
+pub use due::exact_due;
+
 use crate::fair::AccountPolicies;
-use crate::model::{AllocationId, JobId, Progress, Result, Time};
+use crate::model::{AllocationId, GroupRef, JobId, NodeId, Progress, Result, Time};
 use crate::place::Placer;
 use crate::preemption::{FreeAfterExits, Preemptor};
-use crate::queue::{Queue, has_waiting, has_yet_to_run, is_rolled_out};
+use crate::queue::{
+    Missing, Pace, Queue, has_replicas_to_reconcile, has_waiting, has_yet_to_run, is_rolled_out,
+    waiting_on_nodes,
+};
 use crate::search::Tuning;
-use crate::state::{AllocationReason, DeploymentStatus, Phase, State};
+use crate::state::{AllocationReason, DeploymentStatus, Phase, Savepoint, State};
+use due::Outlook;
 
 /// Everything that is derived from the state and lasts from round to round.
 pub struct Indexes {
@@ -53,8 +69,12 @@ pub struct Outcome {
     pub placed: Vec<AllocationId>,
     pub stopped: Vec<AllocationId>,
     pub waiting: u64,
-    /// When a round would have something to do even if nothing else happened.
-    pub due: Option<Time>,
+    /// When a back-off, a deadline or an exemption ends, or blocked work becomes due for a reservation.
+    pub next_event: Option<Time>,
+    /// When what waits should be tried again because prices, charges or a reservation will change.
+    next_review: Option<Time>,
+    /// Another round might have something to do at once.
+    may_have_more: bool,
 }
 
 struct Round<'a, 'p> {
@@ -68,8 +88,19 @@ struct Round<'a, 'p> {
     /// May include stops that were undone.
     stopped: Vec<AllocationId>,
     /// Waiting replicas that the queue does not know: replacements, and those of system jobs.
-    unqueued: Vec<(JobId, u32)>,
-    due: Option<Time>,
+    unqueued: u64,
+    /// The system jobs' groups that found no room on each node, in order of rank.
+    blocked_system_groups: FxHashMap<NodeId, Vec<GroupRef>>,
+    /// Something has changed that may unblock what this pass has already tried.
+    needs_another_pass: bool,
+    outlook: Outlook,
+}
+
+/// A moment in a round that can be returned to, if nothing has been preempted since.
+#[derive(Clone, Copy)]
+struct Checkpoint {
+    state: Savepoint,
+    stopped: usize,
 }
 
 pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) -> Result<Outcome> {
@@ -90,8 +121,10 @@ pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) ->
         queue,
         progress,
         stopped: Vec::new(),
-        unqueued: Vec::new(),
-        due: None,
+        unqueued: 0,
+        blocked_system_groups: FxHashMap::default(),
+        needs_another_pass: true,
+        outlook: Outlook::default(),
     };
     let result = round.run_steps();
     round.placer.reset_group_placers();
@@ -101,28 +134,52 @@ pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) ->
 impl Round<'_, '_> {
     fn run_steps(&mut self) -> Result<()> {
         self.end_back_offs();
+        self.state.assume_healthy();
+        self.stop_requested_rows();
         self.enforce_drain_deadlines();
+        self.enforce_health_deadlines()?;
+        while std::mem::take(&mut self.needs_another_pass) {
+            self.run_one_pass()?;
+        }
+        self.reprieve_victims();
+        self.update_records();
+        self.sync_queue();
+        Ok(())
+    }
 
+    fn run_one_pass(&mut self) -> Result<()> {
         let jobs = self.jobs_needing_attention();
         for &job in &jobs {
             self.stop_unwanted(job);
         }
-        self.replace_all(&jobs)?;
-
-        self.sync_queue();
-        for &job in &jobs {
-            self.place_system_job(job)?;
+        self.drain_system_jobs();
+        let (system_jobs, mut others): (Vec<_>, Vec<_>) = jobs
+            .iter()
+            .partition(|&&job| self.state.job(job).spec.kind.is_per_node());
+        self.blocked_system_groups.clear();
+        for job in system_jobs {
+            self.reconcile_system_job(job)?;
         }
+        others.retain(|&job| {
+            let mut groups = self.state.job_status(job).groups.iter();
+            self.state.job(job).stable.is_some() || groups.any(has_replicas_to_reconcile)
+        });
+        self.roll_out_all(&others, Missing::Untried)?;
+        others.retain(|&job| {
+            let mut groups = self.state.groups(job);
+            groups.any(|group| Pace::new(self.state, group, Missing::Untried).missing() > 0)
+        });
 
         let mut pools: Vec<_> = self.state.pool_ids().collect();
         pools.sort_by_key(|&pool| &self.state.pool(pool).name);
         for pool in pools {
             self.serve(pool)?;
         }
-        self.reprieve_victims();
 
-        self.update_records();
-        self.sync_queue();
+        self.needs_another_pass |= self.roll_out_all(&others, Missing::Unplaceable)?;
+        for job in jobs {
+            self.advance_update(job)?;
+        }
         Ok(())
     }
 
@@ -147,17 +204,10 @@ impl Round<'_, '_> {
     }
 
     fn update_records(&mut self) {
-        let jobs = self.jobs_needing_attention();
-        for &job in &jobs {
-            self.add_unqueued(job, self.blocked_replacements(job));
-        }
-        self.unqueued.sort_unstable();
-        for job in jobs {
-            let has_unqueued = self
-                .unqueued
-                .binary_search_by_key(&job, |&(job, _)| job)
-                .is_ok();
-            if has_unqueued || has_yet_to_run(self.state, job) || has_waiting(self.state, job) {
+        for job in self.jobs_needing_attention() {
+            let unqueued = self.count_unqueued(job);
+            self.unqueued += unqueued;
+            if unqueued > 0 || has_yet_to_run(self.state, job) || has_waiting(self.state, job) {
                 self.state.open_evaluation(job);
             } else {
                 self.state.close_evaluation(job);
@@ -165,13 +215,31 @@ impl Round<'_, '_> {
             if is_rolled_out(self.state, job) {
                 self.state.end_deployment(job, DeploymentStatus::Successful);
             }
+            self.look_ahead(job);
         }
     }
 
-    fn add_unqueued(&mut self, job: JobId, replicas: u32) {
-        if replicas > 0 {
-            self.unqueued.push((job, replicas));
+    /// Also records which of the job's groups have an update that is blocked.
+    fn count_unqueued(&mut self, id: JobId) -> u64 {
+        let state = &*self.state;
+        let mut unqueued = 0;
+        let mut blocked = Vec::new();
+        for group in state.groups(id) {
+            unqueued += u64::from(waiting_on_nodes(state, &mut self.placer.eligibility, group));
+            let status = state.group_status(group);
+            if !has_replicas_to_reconcile(status) {
+                continue;
+            }
+            let due = Pace::new(state, group, Missing::Unplaceable).due();
+            unqueued += u64::from(due);
+            let is_updating = status.counts.outdated > 0 || state.job(id).falls_back(group.group);
+            blocked.extend((due > 0 && is_updating).then_some(group.group));
         }
+        if blocked != state.rollout(id).blocked {
+            self.state
+                .edit_rollout(id, |rollout| rollout.blocked = blocked);
+        }
+        unqueued
     }
 
     fn stop(&mut self, id: AllocationId, reason: AllocationReason) {
@@ -180,50 +248,44 @@ impl Round<'_, '_> {
         self.stopped.push(id);
     }
 
+    fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
+            state: self.state.savepoint(),
+            stopped: self.stopped.len(),
+        }
+    }
+
+    fn roll_back(&mut self, to: Checkpoint) {
+        self.state.roll_back(to.state);
+        self.stopped.truncate(to.stopped);
+    }
+
     /// Those from `first` on.
     fn placed_since(&self, first: AllocationId) -> impl Iterator<Item = AllocationId> + use<> {
         (first.0..self.state.next_allocation_id().0).map(AllocationId)
     }
 
+    fn placed_count(&self) -> u64 {
+        self.state.next_allocation_id().0 - self.first_new.0
+    }
+
     fn check_interrupt(&mut self) -> Result<()> {
-        self.progress
-            .check_interrupt(self.state.next_allocation_id().0 - self.first_new.0)
+        self.progress.check_interrupt(self.placed_count())
     }
 
     fn into_outcome(mut self) -> Outcome {
-        let next_retry = self
-            .state
-            .aggregates()
-            .retries
-            .first()
-            .map(|&(time, _)| time);
-        let next_eviction = self
-            .preemptor
-            .as_ref()
-            .and_then(|preemptor| preemptor.retry_at);
-        let due = [
-            self.due,
-            next_retry,
-            next_eviction,
-            self.next_drain_deadline(),
-        ]
-        .into_iter()
-        .flatten()
-        .min();
         self.stopped
             .retain(|&id| !self.state.allocation(id).status.is_active());
         self.stopped.sort_unstable();
         self.stopped.dedup();
-        let unqueued: u64 = self
-            .unqueued
-            .iter()
-            .map(|&(_, replicas)| u64::from(replicas))
-            .sum();
+        let waiting = self.queue.waiting + self.unqueued;
         Outcome {
             placed: self.placed_since(self.first_new).collect(),
+            waiting,
+            next_event: self.next_event(),
+            next_review: self.next_review(waiting),
+            may_have_more: self.may_have_more(waiting),
             stopped: self.stopped,
-            waiting: self.queue.waiting + unqueued,
-            due,
         }
     }
 }

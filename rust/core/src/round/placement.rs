@@ -2,15 +2,15 @@
 
 use super::Round;
 use crate::fair::{Claimant, Prices};
-use crate::model::{AccountId, GroupRef, NodeId, ReplicaIndex, Time};
+use crate::model::{AccountId, GroupVersion, NodeId, ReplicaIndex, ReplicaRef, Time, Version};
 use crate::preemption::Context;
-use crate::rules::Request;
-use crate::state::{AllocationReason, Assignment, DomainId, Eviction};
+use crate::rules::{Request, Topology};
+use crate::state::{AllocationReason, Assignment, DomainId, Eviction, HealthWait, Status};
 
 /// How a group's replicas are to be placed.
 #[derive(Clone)]
 pub(super) struct PlacementOptions<'a> {
-    pub group: GroupRef,
+    pub group: GroupVersion,
     /// Sorted.
     pub prefer: Vec<NodeId>,
     /// No other node will do.
@@ -21,10 +21,16 @@ pub(super) struct PlacementOptions<'a> {
     /// Until when the new allocation is safe from preemption for DRU.
     pub exempt_until: Option<Time>,
     pub tried_domains: Vec<DomainId>,
+    /// Nodes that it must not use.
+    pub excluded: Vec<NodeId>,
+    /// For a gang: the nodes on which any member has failed.
+    pub gang_failed_on: Vec<NodeId>,
+    /// What the new allocation waits for. `None` leaves that to the replica's record.
+    pub health_wait: Option<HealthWait>,
 }
 
 impl PlacementOptions<'_> {
-    pub fn new(group: GroupRef) -> Self {
+    pub fn new(group: GroupVersion) -> Self {
         Self {
             group,
             prefer: Vec::new(),
@@ -33,15 +39,18 @@ impl PlacementOptions<'_> {
             claimant: None,
             exempt_until: None,
             tried_domains: Vec::new(),
+            excluded: Vec::new(),
+            gang_failed_on: Vec::new(),
+            health_wait: None,
         }
     }
 }
 
 impl Round<'_, '_> {
     /// With the group's preferred nodes.
-    pub(super) fn options_for<'o>(&self, group: GroupRef) -> PlacementOptions<'o> {
+    pub(super) fn options_for<'o>(&self, group: GroupVersion) -> PlacementOptions<'o> {
         PlacementOptions {
-            prefer: self.state.preferred_nodes(group),
+            prefer: self.state.preferred_nodes(group.group),
             ..PlacementOptions::new(group)
         }
     }
@@ -53,44 +62,107 @@ impl Round<'_, '_> {
         index: ReplicaIndex,
         reason: AllocationReason,
     ) -> bool {
-        let replica = options.group.replica(index);
+        let GroupVersion { group, version } = options.group;
+        // If only the rules are new, the old ones are a last resort.
+        if version == Version::Stable && !self.state.job(group.job).has_new_revision(group.group) {
+            let under_new_rules = PlacementOptions {
+                group: group.current(),
+                claimant: None,
+                ..options.clone()
+            };
+            if self.place_replica(&under_new_rules, index, reason) {
+                return true;
+            }
+        }
+        let replica = group.replica(index);
+        let Some(assignment) = self.find_place(options, replica) else {
+            return false;
+        };
+        self.issue(options, replica, assignment, reason);
+        true
+    }
+
+    /// It may preempt, so the replica must be given the place that is found.
+    fn find_place(
+        &mut self,
+        options: &PlacementOptions,
+        replica: ReplicaRef,
+    ) -> Option<Assignment> {
         // A handle of its own, since preemption changes the state.
         let job = self.state.job(replica.job).clone();
-        let demand = &job.compiled(replica.group).demand;
+        let demand = &job.at(options.group.version).compiled(replica.group).demand;
         if !self.policies[job.account]
             .is_within_quota(self.state.active_total(job.account), &demand.ask)
         {
-            return false;
+            return None;
         }
-        let failed_on = self
-            .state
-            .replica_state(replica)
-            .map_or(Vec::new(), |state| state.failed_on.clone());
+        let record = self.state.replica_state(replica).filter(|_| !job.spec.gang);
+        let failed_on = record.map_or(Vec::new(), |record| record.failed_on.clone());
         let request = Request {
             group: Some(options.group),
             prefer: &options.prefer,
-            failed_on: &failed_on,
+            failed_on: if job.spec.gang {
+                &options.gang_failed_on
+            } else {
+                &failed_on
+            },
+            excluded: &options.excluded,
             tried_domains: &options.tried_domains,
             may_use_reservation: options.may_use_reservation,
             ..Request::new(demand)
         };
+        let avoided = record.map_or(&[][..], |record| record.avoided_nodes());
         let assignment = match options.only {
             Some(node) => self.placer.choose_on(self.state, &request, node),
-            None => self.placer.choose(self.state, &request),
+            None => self.placer.choose_avoiding(self.state, &request, avoided),
         };
-        let Some(assignment) = assignment.or_else(|| self.preempt(options, &request)) else {
-            return false;
-        };
+        assignment.or_else(|| self.preempt(options, &request))
+    }
 
-        let mut allocation = self.state.new_replica_allocation(replica, assignment);
-        let is_retry = reason == AllocationReason::Placed && !failed_on.is_empty();
+    fn issue(
+        &mut self,
+        options: &PlacementOptions,
+        replica: ReplicaRef,
+        assignment: Assignment,
+        reason: AllocationReason,
+    ) {
+        let version = options.group.version;
+        let is_misplaced =
+            version == Version::Stable && !self.suits_current_rules(replica, &assignment);
+        let mut allocation = self
+            .state
+            .new_replica_allocation(replica, version, assignment);
+        allocation.misplaced = is_misplaced;
+        let record = self.state.replica_state(replica);
+        let is_retry = reason == AllocationReason::Placed
+            && record.is_some_and(|record| !record.failed_on.is_empty());
         allocation.reason = if is_retry {
             AllocationReason::Rescheduled
         } else {
             reason
         };
+        allocation.health_wait = options
+            .health_wait
+            .or_else(|| self.state.health_wait_for(options.group, record));
         if options.exempt_until.is_some() {
             allocation.details_mut().exempt_until = options.exempt_until;
+        }
+        for forerunner in self.sets(replica.group_ref()).forerunners_of(replica.index) {
+            let after = &mut allocation.details_mut().after;
+            if let Err(position) = after.binary_search(&forerunner) {
+                after.insert(position, forerunner);
+            }
+            allocation.status = Status::Pending;
+        }
+        let is_on_update = allocation.health_wait == Some(HealthWait::Update);
+        if record.is_some() || is_on_update {
+            let now = self.state.now();
+            self.state.edit_replica(replica, |record| {
+                record.occupy();
+                if is_on_update && !record.awaiting_health {
+                    record.await_health(now);
+                }
+            });
         }
         let id = allocation.id;
         self.before_change(allocation.account);
@@ -98,7 +170,13 @@ impl Round<'_, '_> {
         if let Some(preemptor) = &mut self.preemptor {
             preemptor.after_placement(self.state, self.policies, id);
         }
-        true
+    }
+
+    fn suits_current_rules(&mut self, replica: ReplicaRef, assignment: &Assignment) -> bool {
+        let group = replica.group_ref().current();
+        let query = self.placer.query(self.state, self.state.demand(group));
+        query.eligible.allows(assignment.node, &assignment.devices)
+            && Topology::new(self.state, Some(group)).allows(assignment.node)
     }
 
     /// To be called before any of an account's work is started or stopped.

@@ -1,223 +1,302 @@
-//! Reconciles a job with its allocations: stops what it no longer wants, and carries out rolling
-//! updates and migrations.
+//! Gives one replica a new allocation outside the queue: in place of one that runs, or that has gone.
 
 use super::Round;
 use super::placement::PlacementOptions;
+use super::scale_down::index_of;
 use crate::fair::{Claimant, Prices};
-use crate::model::{
-    AllocationId, GroupId, GroupRef, JobId, JobType, NodeId, NodeMode, ReplicaIndex, Result,
-};
-use crate::queue::pace::{budget, due_replacements, free_replacements};
-use crate::state::{AllocationReason, Effect, Rank};
+use crate::model::{AllocationId, GroupRef, GroupVersion, NodeId, ReplicaIndex, Result, Version};
+use crate::queue::{Missing, Pace};
+use crate::state::{AllocationReason, HealthWait, Phase, Rank, ReplicaState, State};
 
-/// The replacement of one group's allocations within a round.
-struct Rollout<'a> {
-    options: PlacementOptions<'a>,
-    /// Set once a replacement has searched the whole pool for victims in vain.
-    has_searched_for_victims: bool,
+/// What the replacements of one group have in common within a pass.
+pub(super) struct Replacer {
+    options: PlacementOptions<'static>,
+    missing: Missing,
+    /// The versions that have searched the whole pool for victims in vain.
+    has_searched_for_victims: Vec<Version>,
+    pub has_tried_relocating: bool,
+}
+
+/// What a replica is to run next.
+#[derive(Clone, Copy)]
+pub(super) struct Replacement {
+    version: Version,
+    /// `None` leaves that to the replica's record.
+    health_wait: Option<HealthWait>,
+    reason: AllocationReason,
+}
+
+impl Replacer {
+    pub fn group(&self) -> GroupRef {
+        self.options.group.group
+    }
+
+    pub fn pace<'a>(&self, state: &'a State) -> Pace<'a> {
+        Pace::new(state, self.group(), self.missing)
+    }
+}
+
+impl Replacement {
+    pub fn for_update(state: &State, group: GroupRef) -> Self {
+        let is_gated = state.job(group.job).gates_updates(group.group);
+        Self {
+            version: Version::Current,
+            health_wait: is_gated.then_some(HealthWait::Update),
+            reason: AllocationReason::Replacement,
+        }
+    }
+
+    pub fn for_drain(state: &State, old: AllocationId) -> Self {
+        let origin = state
+            .allocation(old)
+            .replica()
+            .expect("rows are not migrated");
+        let is_gated = state.job(origin.job).uses_health_checks(origin.group)
+            && !state.is_awaiting_health(origin.replica_ref());
+        Self {
+            version: state.version_after(origin),
+            health_wait: is_gated.then_some(HealthWait::Drain),
+            reason: AllocationReason::Replacement,
+        }
+    }
 }
 
 impl Round<'_, '_> {
-    pub(super) fn stop_unwanted(&mut self, id: JobId) {
-        let job = self.state.job(id).clone();
-        let reason = if job.stopped {
-            AllocationReason::JobStopped
-        } else {
-            AllocationReason::ScaledDown
+    pub(super) fn replacer_for(&self, group: GroupRef, missing: Missing) -> Replacer {
+        Replacer {
+            options: PlacementOptions {
+                // A system job has nowhere else to go.
+                may_use_reservation: self.state.job(group.job).spec.kind.is_per_node(),
+                ..self.options_for(group.current())
+            },
+            missing,
+            has_searched_for_victims: Vec::new(),
+            has_tried_relocating: false,
+        }
+    }
+
+    /// Stops an allocation and places its replacement, or changes nothing.
+    pub(super) fn replace(
+        &mut self,
+        replacer: &mut Replacer,
+        old: AllocationId,
+        replacement: Replacement,
+    ) -> bool {
+        let allocation = self.state.allocation(old);
+        let (index, node) = (index_of(allocation), allocation.node);
+        let start = self.checkpoint();
+        self.stop(old, self.why_replaced(old));
+        if !self.place_replacement(replacer, index, replacement, Some(node), true) {
+            self.roll_back(start);
+            return false;
+        }
+        self.offer_to_system_jobs(node);
+        true
+    }
+
+    /// Starts an extra replica beside one, which is left as it is.
+    pub(super) fn surge(
+        &mut self,
+        replacer: &mut Replacer,
+        index: ReplicaIndex,
+        replacement: Replacement,
+        may_preempt: bool,
+    ) -> bool {
+        self.place_replacement(replacer, index.extra(), replacement, None, may_preempt)
+    }
+
+    /// Stops and replaces the allocations that the caller has marked unhealthy or evicted.
+    pub(super) fn replace_requested(&mut self, replacer: &mut Replacer) -> Result<()> {
+        let group = replacer.group();
+        for index in self.sets(group).must_stop.clone() {
+            // A replacement may have preempted it meanwhile.
+            let Some(id) = self.state.group_status(group).allocation(index) else {
+                continue;
+            };
+            self.stop_as_requested(id);
+            if self.state.job(group.job).wants(group.group, index) {
+                self.restart(replacer, index, AllocationReason::Replacement)?;
+            }
+            self.offer_to_system_jobs(self.state.allocation(id).node);
+        }
+        Ok(())
+    }
+
+    /// For a replica's allocation. Its next one will keep away from the node.
+    pub(super) fn stop_as_requested(&mut self, id: AllocationId) {
+        let allocation = self.state.allocation(id);
+        let (Some(origin), Some(reason)) = (allocation.replica(), allocation.must_stop) else {
+            return;
         };
-        for group in job.group_ids() {
-            let status = self.state.group_status(id.group(group));
-            let surplus: Vec<_> = status
-                .active_allocations()
-                .rev()
-                .take(status.counts.surplus as usize)
-                .collect();
-            for allocation in surplus {
-                self.stop(allocation, reason);
-            }
+        let (node, ran_for) = (allocation.node, self.state.now() - allocation.started_at);
+        self.stop(id, reason);
+        let job = self.state.job(origin.job);
+        if !job.wants(origin.group, origin.index) {
+            return;
         }
-        let status = self.state.job_status(id);
-        let must_leave_node = |member| self.why_replaced(member) != AllocationReason::Updated;
-        if self.state.job_record(id).gang_broken
-            || (job.spec.gang && status.allocations_to_replace().any(must_leave_node))
-        {
-            for member in status.active_allocations().collect::<Vec<_>>() {
-                self.stop(member, AllocationReason::GangBroken);
-            }
-            self.state.apply(Effect::GangBroken(id, false));
-        }
-    }
-
-    /// One replacement may make room for another, so those that fail are tried again.
-    pub(super) fn replace_all(&mut self, jobs: &[JobId]) -> Result<()> {
-        let mut jobs = jobs.to_vec();
-        loop {
-            let stopped_before = self.stopped.len();
-            for &id in &jobs {
-                let job = self.state.job(id).clone();
-                if job.spec.gang {
-                    self.replace_gang(id)?;
-                    continue;
-                }
-                for group in job.current_groups() {
-                    self.roll_out(id.group(group))?;
-                }
-            }
-            self.drain_system_jobs();
-            if self.stopped.len() == stopped_before {
-                return Ok(());
-            }
-            jobs.retain(|&id| self.blocked_replacements(id) > 0);
-        }
-    }
-
-    /// After a round: how many replacements `max_parallel` allows, but no node can take.
-    pub(super) fn blocked_replacements(&self, job: JobId) -> u32 {
+        let policy = job.reschedule(origin.group);
         self.state
-            .groups(job)
-            .map(|group| due_replacements(self.state, group))
-            .sum()
-    }
-
-    /// Replaces a group's allocations, lowest index first, `max_parallel` at a time.
-    fn roll_out(&mut self, group: GroupRef) -> Result<()> {
-        if self.state.group_status(group).to_replace.is_empty() {
-            return Ok(());
-        }
-        self.stop_awaiting_unusable_nodes(group);
-        let mut rollout = Rollout {
-            options: self.options_for(group),
-            has_searched_for_victims: false,
-        };
-        for index in free_replacements(self.state, group).collect::<Vec<_>>() {
-            self.replace(&mut rollout, index)?;
-        }
-        let mut from = ReplicaIndex::MIN;
-        while !budget(self.state, group).is_zero()
-            && let Some(&index) = self
-                .state
-                .group_status(group)
-                .to_replace
-                .range(from..)
-                .next()
-        {
-            self.replace(&mut rollout, index)?;
-            from = index.next();
-        }
-        Ok(())
-    }
-
-    fn replace(&mut self, rollout: &mut Rollout, index: ReplicaIndex) -> Result<()> {
-        self.check_interrupt()?;
-        let group = rollout.options.group;
-        let job = self.state.job(group.job);
-        let is_paced = job.group_spec(group.group).max_parallel > 0;
-        rollout.options.only = job.node_of(index);
-        let Some(old) = self.state.group_status(group).allocation(index) else {
-            return Ok(());
-        };
-        let reason = self.why_replaced(old);
-        let start = self.state.savepoint();
-        let stopped_before = self.stopped.len();
-        self.stop(old, reason);
-        let is_replaced = self.place_replacement(rollout, index, self.state.allocation(old).node);
-        // An outdated allocation is better than none. One that breaks a rule, or is drained, is not.
-        if !is_replaced && reason == AllocationReason::Updated {
-            self.state.roll_back(start);
-            self.stopped.truncate(stopped_before);
-        } else if is_paced && (is_replaced || reason == AllocationReason::Drained) {
-            self.state.edit_replica(group.replica(index), |replica| {
-                replica.awaiting_health = true
+            .edit_replica(origin.replica_ref(), |replica| match reason {
+                AllocationReason::Unhealthy => replica.record_unhealthy(&policy, node, ran_for),
+                AllocationReason::Evicted => replica.record_eviction(node),
+                _ => {}
             });
-        }
-        Ok(())
     }
 
-    /// For a replica whose allocation has just been told to stop on `old_node`.
+    /// Places a schedulable replica that has no allocation, in the version that is due to it.
+    pub(super) fn restart(
+        &mut self,
+        replacer: &mut Replacer,
+        index: ReplicaIndex,
+        reason: AllocationReason,
+    ) -> Result<bool> {
+        let version = self.state.next_version(replacer.group().replica(index));
+        self.restart_as(replacer, index, version, reason)
+    }
+
+    /// In `version`, unless the update is ready for it.
+    pub(super) fn restart_as(
+        &mut self,
+        replacer: &mut Replacer,
+        index: ReplicaIndex,
+        version: Version,
+        reason: AllocationReason,
+    ) -> Result<bool> {
+        self.check_interrupt()?;
+        if self.may_update_vacated(replacer, index) && self.place_as_update(replacer, index)? {
+            return Ok(true);
+        }
+        let group = replacer.group();
+        let job = self.state.job(group.job);
+        let replica = self.state.replica_state(group.replica(index));
+        // It gave up its turn in the update while it had no place.
+        let needs_a_turn = replica
+            .is_some_and(|replica| replica.awaiting_health && !replica.is_updating())
+            && job.falls_back(group.group)
+            && !job.spec.kind.is_per_node()
+            && !replacer.pace(self.state).is_canary(index);
+        if needs_a_turn && replacer.pace(self.state).update_budget().is_zero() {
+            return Ok(false);
+        }
+        let replacement = Replacement {
+            version,
+            health_wait: None,
+            reason,
+        };
+        Ok(self.place_replacement(replacer, index, replacement, None, true))
+    }
+
+    /// Whether a replica would return as the stable version, and the update may take it instead.
+    pub(super) fn may_update_vacated(&self, replacer: &Replacer, index: ReplicaIndex) -> bool {
+        let group = replacer.group();
+        let is_old = self
+            .state
+            .replica_state(group.replica(index))
+            .is_some_and(|replica| {
+                replica.restarts_as == Some(Version::Stable)
+                    && !matches!(replica.phase, Phase::Exiting(_))
+            });
+        is_old
+            && self.state.job(group.job).has_new_revision(group.group)
+            && !self.sets(group).has_extra(index)
+            && replacer.pace(self.state).may_update(index)
+    }
+
+    /// The old version's failures say nothing of the new one, so it does not wait out a back-off.
+    pub(super) fn place_as_update(
+        &mut self,
+        replacer: &mut Replacer,
+        index: ReplicaIndex,
+    ) -> Result<bool> {
+        self.check_interrupt()?;
+        let group = replacer.group();
+        let start = self.checkpoint();
+        let replica = group.replica(index);
+        if self
+            .state
+            .replica_state(replica)
+            .is_some_and(|replica| replica.consecutive_failures > 0)
+        {
+            self.state
+                .edit_replica(replica, ReplicaState::forget_failures);
+        }
+        let replacement = Replacement::for_update(self.state, group);
+        let is_placed = self.place_replacement(replacer, index, replacement, None, true);
+        if !is_placed {
+            self.roll_back(start);
+        }
+        Ok(is_placed)
+    }
+
+    /// `old_node` is where the replica's allocation has just been told to stop.
     fn place_replacement(
         &mut self,
-        rollout: &mut Rollout,
+        replacer: &mut Replacer,
         index: ReplicaIndex,
-        old_node: NodeId,
+        Replacement {
+            version,
+            health_wait,
+            reason,
+        }: Replacement,
+        old_node: Option<NodeId>,
+        may_preempt: bool,
     ) -> bool {
-        let options = &rollout.options;
-        if self.place_replica(options, index, AllocationReason::Replacement) {
+        let group = replacer.group().at(version);
+        let options = &mut replacer.options;
+        options.group = group;
+        options.health_wait = health_wait;
+        options.only = self.state.job(group.group.job).node_of(index);
+        if self.place_replica(options, index, reason) {
             return true;
         }
-        let Some((claimant, prices)) = self.claimant_for(options.group) else {
+        // After one search in vain, only the node that this replica is leaving has anything new.
+        let has_searched = replacer.has_searched_for_victims.contains(&version);
+        let only = options.only.or(old_node.filter(|_| has_searched));
+        if !may_preempt || (has_searched && only.is_none()) {
+            return false;
+        }
+        let Some((claimant, prices)) = self.claimant_for(group) else {
             return false;
         };
-        // After one search in vain, only the node that this replica is leaving has anything new.
-        let only = options
-            .only
-            .or(rollout.has_searched_for_victims.then_some(old_node));
         let preempting = PlacementOptions {
             only,
             claimant: Some((claimant, &prices)),
             ..options.clone()
         };
-        let is_placed = self.place_replica(&preempting, index, AllocationReason::Replacement);
-        rollout.has_searched_for_victims |= !is_placed;
+        let is_placed = self.place_replica(&preempting, index, reason);
+        if !is_placed {
+            self.outlook.add_blocked(&claimant);
+            replacer
+                .has_searched_for_victims
+                .extend((!has_searched).then_some(version));
+        }
         is_placed
     }
 
-    /// Replaces all of a gang's outdated members, or none.
-    fn replace_gang(&mut self, job: JobId) -> Result<()> {
-        let outdated: Vec<_> = self
-            .state
-            .job_status(job)
-            .allocations_to_replace()
-            .collect();
-        if outdated.is_empty() {
-            return Ok(());
-        }
-        let start = self.state.savepoint();
-        let stopped_before = self.stopped.len();
-        for member in outdated {
-            self.stop(member, AllocationReason::Updated);
-        }
-        let first_group = job.group(GroupId::MIN);
-        let claim = self.claimant_for(first_group);
-        let claimant = claim.as_ref().map(|(claimant, prices)| (*claimant, prices));
-        let options = PlacementOptions {
-            claimant,
-            ..PlacementOptions::new(first_group)
-        };
-        if !self.place_gang(&options, AllocationReason::Replacement)? {
-            self.state.roll_back(start);
-            self.stopped.truncate(stopped_before);
-        }
-        Ok(())
-    }
-
-    /// How a replacement would stand if it were queued. `None` without preemption.
-    fn claimant_for(&mut self, group: GroupRef) -> Option<(Claimant, Prices)> {
+    /// How a replica would stand if it were queued. `None` without preemption.
+    pub(super) fn claimant_for(&mut self, group: GroupVersion) -> Option<(Claimant, Prices)> {
         self.preemptor.as_mut()?.forget_failures();
         self.sync_queue();
-        let job = self.state.job(group.job);
-        let rank = Rank::of_waiting(job, group.group);
-        let prices = Prices::of(self.state, self.state.pool_of(group.job));
-        let cumulative = self.queue.cumulative_request(self.state, group.job, rank);
-        let claimant = Claimant::new(
-            self.state,
-            group.job,
-            rank,
-            &cumulative,
-            &self.policies[job.account],
-            &prices,
-        );
+        let id = group.group.job;
+        let job = self.state.job(id);
+        let rank = Rank::of_waiting(job, group.group.group);
+        let prices = Prices::of(self.state, self.state.pool_of(id));
+        let cumulative = self.queue.cumulative_request(self.state, group);
+        let policy = &self.policies[job.account];
+        let claimant = Claimant::new(self.state, id, rank, &cumulative, policy, &prices);
         Some((claimant, prices))
     }
 
-    fn why_replaced(&self, id: AllocationId) -> AllocationReason {
+    pub(super) fn why_replaced(&self, id: AllocationId) -> AllocationReason {
         let allocation = self.state.allocation(id);
-        let is_service = allocation
+        let node = self.state.node(allocation.node);
+        if allocation
             .job()
-            .is_some_and(|job| self.state.job(job).spec.kind == JobType::Service);
-        if allocation.misplaced {
-            AllocationReason::BrokeRules
-        } else if is_service && self.state.node(allocation.node).mode == NodeMode::Draining {
+            .is_some_and(|job| self.state.job(job).must_migrate(allocation, node))
+        {
             AllocationReason::Drained
+        } else if allocation.misplaced {
+            AllocationReason::BrokeRules
         } else {
             AllocationReason::Updated
         }

@@ -6,7 +6,9 @@
 use super::Round;
 use crate::model::{AllocationId, NodeId};
 use crate::rules::{Topology, can_keep_its_place};
-use crate::state::{Allocation, AllocationReason, Effect, Phase, ReplicaOrigin, Status};
+use crate::state::{
+    Allocation, AllocationReason, Effect, Phase, ReplicaOrigin, ReplicaState, Status,
+};
 
 impl Round<'_, '_> {
     pub(super) fn reprieve_victims(&mut self) {
@@ -30,9 +32,15 @@ impl Round<'_, '_> {
     /// `former` is the allocation as it was before its eviction.
     fn may_stay(&self, former: &Allocation) -> bool {
         let current = self.state.allocation(former.id);
-        let group = former.replica().map(ReplicaOrigin::group_ref);
+        let origin = former.replica();
+        let group = origin.map(|origin| origin.group_ref().current());
+        let is_awaited = |origin: ReplicaOrigin| {
+            let replica = self.state.replica_state(origin.replica_ref());
+            replica.is_some_and(|replica| replica.phase == Phase::Exiting(former.id))
+        };
         current.status == Status::Stopping
             && current.reason == AllocationReason::Preempted
+            && origin.is_none_or(is_awaited)
             && can_keep_its_place(self.state, former)
             && self.policies[former.account]
                 .is_within_quota(self.state.active_total(former.account), &former.ask)
@@ -42,9 +50,8 @@ impl Round<'_, '_> {
     fn reinstate(&mut self, former: Allocation) {
         let Allocation { id, node, .. } = former;
         if let Some(origin) = former.replica() {
-            self.state.edit_replica(origin.replica_ref(), |replica| {
-                replica.phase = Phase::Schedulable
-            });
+            self.state
+                .edit_replica(origin.replica_ref(), ReplicaState::occupy);
         }
         self.state
             .apply(Effect::Allocation(id, Some(Box::new(former))));

@@ -57,13 +57,28 @@ impl Round<'_, '_> {
         if let Some(preemptor) = &mut self.preemptor {
             preemptor.begin_pool(self.state, self.policies, pool);
         }
-        if self.run_pass(pool, &prices, Pass::Guaranteed)? == PassEnd::Completed {
-            self.serve_longest_blocked(pool, &prices)?;
-            self.run_pass(pool, &prices, Pass::All)?;
+        if self.run_pass(pool, &prices, Pass::Guaranteed)? == PassEnd::Stopped {
+            self.update_blocked_since(pool);
+            return Ok(());
         }
-        self.sync_queue();
-        self.update_blocked_since(pool);
-        Ok(())
+        let mut has_placed_overdue = self.serve_longest_blocked(pool, &prices)?;
+        let mut has_room_to_offer = true;
+        // Until the reservation is with the job that has now been blocked longest.
+        loop {
+            let placed_before = self.placed_count();
+            if has_room_to_offer {
+                self.run_pass(pool, &prices, Pass::All)?;
+            }
+            let placed = self.placed_count() - placed_before;
+            self.outlook.placed_in_order += placed;
+            if !(self.update_blocked_since(pool) || has_placed_overdue || placed > 0) {
+                return Ok(());
+            }
+            let former = self.state.pool(pool).reservation.clone();
+            has_placed_overdue = self.serve_longest_blocked(pool, &prices)?;
+            has_room_to_offer = has_placed_overdue
+                || (former.is_some() && former != self.state.pool(pool).reservation);
+        }
     }
 
     /// Merges the users' queues with a heap, so that each replica goes in its own [`QueueOrder`].
@@ -99,7 +114,11 @@ impl Round<'_, '_> {
             if attempt == Attempt::Placed && is_uncontended && !cursor.may_preempt {
                 attempt = self.place_uncontended(cursor, prices)?;
             }
+            if attempt == Attempt::Blocked && self.preemptor.is_some() {
+                self.outlook.add_blocked(&cursor.claimant);
+            }
             if attempt == Attempt::Blocked && !self.state.stored().config.fair_share.overtake {
+                self.outlook.has_stopped_queue = true;
                 return Ok(PassEnd::Stopped);
             }
             if attempt != Attempt::Placed {
@@ -144,7 +163,7 @@ impl Round<'_, '_> {
     pub(super) fn cursor_at<'c>(&self, work: QueuedWork, prices: &Prices) -> QueueCursor<'c> {
         let cumulative = self
             .queue
-            .cumulative_request(self.state, work.job, work.rank);
+            .cumulative_request(self.state, self.state.queued(work.group()));
         let policy = &self.policies[self.state.job(work.job).account];
         QueueCursor {
             work,
@@ -195,7 +214,8 @@ impl Round<'_, '_> {
         let claimant = cursor.claimant;
         let options = cursor
             .options
-            .get_or_insert_with(|| self.options_for(group));
+            .get_or_insert_with(|| self.options_for(group.current()));
+        options.group = self.state.queued(group);
         options.claimant = cursor.may_preempt.then_some((claimant, prices));
         options.exempt_until = exempt_until;
         options.may_use_reservation = self.may_use_reservation(&claimant);
@@ -220,7 +240,7 @@ impl Round<'_, '_> {
     /// It leaves the first that fails to [`Self::attempt_unless_blocked`], which finds out why.
     fn place_uncontended(&mut self, cursor: &mut QueueCursor, prices: &Prices) -> Result<Attempt> {
         let options = cursor.options.as_ref().expect("a replica has been placed");
-        let group = options.group;
+        let group = options.group.group;
         // Whether a replica may use a reservation depends on whether it is itself guaranteed.
         if self
             .state
@@ -230,7 +250,6 @@ impl Round<'_, '_> {
         {
             return Ok(Attempt::Placed);
         }
-        let wanted = self.state.job(group.job).wanted(group.group);
         let mut placed = 0;
         loop {
             self.check_interrupt()?;
@@ -238,7 +257,10 @@ impl Round<'_, '_> {
                 .state
                 .group_status(group)
                 .next_unfilled(cursor.next_index);
-            if cursor.next_index.0 >= wanted
+            if !self
+                .state
+                .job(group.job)
+                .wants(group.group, cursor.next_index)
                 || !self.place_replica(options, cursor.next_index, AllocationReason::Placed)
             {
                 return Ok(self.advance(cursor, placed, prices));
@@ -264,9 +286,13 @@ impl Round<'_, '_> {
         if is_gang || !job.wants(rank.group, next_index) {
             return Attempt::Finished;
         }
-        cursor
-            .cumulative
-            .add_ask(&job.compiled(rank.group).demand.ask, placed);
+        cursor.cumulative.add_ask(
+            &self
+                .state
+                .demand(self.state.queued(cursor.work.group()))
+                .ask,
+            placed,
+        );
         cursor.claimant = Claimant::new(
             self.state,
             id,

@@ -1,116 +1,243 @@
-//! System and sysbatch jobs: one replica on every eligible node.
+//! System and sysbatch jobs: one replica on every eligible node, with room reserved where it waits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::Round;
-use super::placement::PlacementOptions;
-use crate::fair::{Claimant, Prices};
-use crate::model::{GroupRef, JobId, NodeId, ReplicaIndex, Result};
-use crate::queue::needs_attention;
-use crate::queue::pace::awaiting_health;
-use crate::rules::Topology;
-use crate::state::{AllocationReason, Rank};
+use super::replace::Replacer;
+use crate::forecast::{ExpectedExit, expected_exit};
+use crate::model::{GroupRef, JobId, NodeId, ReplicaIndex, Result, Totals, Version};
+use crate::queue::{Missing, needs_attention, unfilled_nodes};
+use crate::rules::{SimulatedNode, Topology};
+use crate::state::{AllocationReason, Phase, ReplicaState, SystemReservation};
 
 impl Round<'_, '_> {
-    /// Gives a system job a replica on every node that suits it and has none.
-    pub(super) fn place_system_job(&mut self, id: JobId) -> Result<()> {
+    pub(super) fn reconcile_system_job(&mut self, id: JobId) -> Result<()> {
         let job = self.state.job(id).clone();
-        if !job.spec.kind.is_per_node() || !needs_attention(self.state, id) {
+        let groups = job.current_groups().filter(|&group| job.wanted(group) > 0);
+        let groups: Vec<_> = groups.map(|group| id.group(group)).collect();
+        if !needs_attention(self.state, id) {
             return Ok(());
         }
-        let prices = Prices::of(self.state, self.state.pool_of(id));
-        let mut blocked = Vec::new();
-        for group in job.current_groups().filter(|&group| job.wanted(group) > 0) {
-            let group = id.group(group);
-            let eligible = &self
-                .placer
-                .query(self.state, self.state.demand(group))
-                .eligible
-                .nodes;
-            let unfilled: Vec<_> = eligible
-                .difference(&self.state.group_status(group).filled)
-                .map(NodeId::at)
-                .collect();
-            for node in unfilled {
-                self.check_interrupt()?;
-                if self.may_have_replica(group, node) && !self.place_on(group, node, &prices) {
-                    blocked.push((group, node));
-                }
-            }
+        for &group in &groups {
+            self.leave_unsuitable_nodes(group);
         }
-        // A later replica may have used up the limit that an earlier one was waiting under.
-        blocked.retain(|&(group, node)| self.may_have_replica(group, node));
-        self.add_unqueued(id, (blocked.len() + self.backing_off(id)) as u32);
+        let mut blocked_updates = Vec::new();
+        for &group in &groups {
+            let replacer = &mut self.replacer_for(group, Missing::Unplaceable);
+            self.replace_requested(replacer)?;
+            self.fill_nodes(replacer)?;
+            blocked_updates.push(self.roll_out(group, Missing::Unplaceable)?);
+        }
+        // Last, since a later replica may have used up the limit that an earlier one waited under.
+        for (group, blocked_updates) in groups.into_iter().zip(blocked_updates) {
+            self.reserve_room(group, &blocked_updates);
+        }
         Ok(())
     }
 
-    fn place_on(&mut self, group: GroupRef, node: NodeId, prices: &Prices) -> bool {
-        let job = self.state.job(group.job);
-        let rank = Rank::of_waiting(job, group.group);
-        let mut cumulative = self.queue.sum_before(self.state, job.account, rank);
-        cumulative.add_ask(&self.state.demand(group).ask, 1);
-        let claimant = Claimant::new(
-            self.state,
-            group.job,
-            rank,
-            &cumulative,
-            &self.policies[job.account],
-            prices,
-        );
-        let options = PlacementOptions {
-            only: Some(node),
-            claimant: Some((claimant, prices)),
-            // It has nowhere else to go.
-            may_use_reservation: true,
-            ..PlacementOptions::new(group)
-        };
-        self.place_replica(
-            &options,
-            ReplicaIndex::on_node(node),
-            AllocationReason::Placed,
-        )
-    }
-
-    /// A system job's update does not wait for a node that can no longer be given a replica.
-    pub(super) fn stop_awaiting_unusable_nodes(&mut self, group: GroupRef) {
-        let job = self.state.job(group.job);
-        if !job.spec.kind.is_per_node() {
-            return;
-        }
+    /// Stops the replicas that their node may no longer have, and forgets those that wait for one.
+    fn leave_unsuitable_nodes(&mut self, group: GroupRef) {
         let status = self.state.group_status(group);
-        let unplaced: Vec<_> = awaiting_health(self.state, group)
-            .filter(|&index| status.allocation(index).is_none())
-            .filter_map(|index| Some((index, job.node_of(index)?)))
+        let misplaced: Vec<_> = status
+            .allocations_to_replace()
+            .filter(|&id| self.state.allocation(id).misplaced)
+            .take(status.counts.leaving as usize)
             .collect();
-        for (index, node) in unplaced {
-            let is_eligible = self
-                .placer
-                .query(self.state, self.state.demand(group))
-                .eligible
-                .contains(node);
-            if !(is_eligible && self.may_have_replica(group, node)) {
+        for id in misplaced {
+            let start = self.checkpoint();
+            let allocation = self.state.allocation(id);
+            let (node, origin) = (allocation.node, allocation.replica());
+            self.stop(id, AllocationReason::BrokeRules);
+            if self.is_eligible(group, node) && self.is_within_limits(group, node) {
+                // Only its devices are wrong, and that is mended at the update's pace.
+                self.roll_back(start);
+            } else if let Some(origin) = origin {
+                self.state.leave_node(origin);
+                self.offer_to_system_jobs(node);
+            }
+        }
+        let sets = self.sets(group);
+        let status = self.state.group_status(group);
+        let waiting = sets.vacated.iter().chain(&sets.reserved).copied();
+        for index in waiting
+            .filter(|&index| status.allocation(index).is_none())
+            .collect::<Vec<_>>()
+        {
+            let node = NodeId(index.0);
+            let record = self.state.node(node);
+            if !record.is_present()
+                || self.state.aggregates().draining.contains(&node)
+                || !self.is_eligible(group, node)
+            {
                 self.state.edit_replica(group.replica(index), |replica| {
-                    replica.awaiting_health = false
+                    replica.stop_awaiting_health();
+                    replica.restarts_as = None;
+                    replica.reservation = None;
                 });
             }
         }
     }
 
-    /// How many failed replicas will be tried again, if their nodes stay as they are.
-    fn backing_off(&self, id: JobId) -> usize {
-        if !self.state.job_status(id).has_any(|counts| counts.deferred) {
-            return 0;
+    /// Gives the group a replica on every node that suits it and has none.
+    fn fill_nodes(&mut self, replacer: &mut Replacer) -> Result<()> {
+        let group = replacer.group();
+        let eligible = &self
+            .placer
+            .query(self.state, self.state.demand(group.current()))
+            .eligible
+            .nodes;
+        let unfilled: Vec<_> = eligible
+            .difference(&self.state.group_status(group).filled)
+            .map(NodeId::at)
+            .collect();
+        for node in unfilled {
+            self.place_on(replacer, node)?;
         }
-        let record = self.state.job_record(id);
-        record
-            .replicas
-            .iter()
-            .filter(|(_, replica)| replica.phase.retry_at().is_some())
-            .filter_map(|(&(_, index), _)| record.job.node_of(index))
-            .filter(|&node| self.state.usage(node).takes_work)
-            .count()
+        Ok(())
     }
 
-    /// Whether the node takes work, and the group's count limits allow a replica there.
-    fn may_have_replica(&self, group: GroupRef, node: NodeId) -> bool {
-        self.state.usage(node).takes_work && Topology::new(self.state, Some(group)).allows(node)
+    fn place_on(&mut self, replacer: &mut Replacer, node: NodeId) -> Result<bool> {
+        let group = replacer.group();
+        if !self.state.usage(node).takes_work || !self.is_within_limits(group, node) {
+            return Ok(false);
+        }
+        let index = ReplicaIndex::on_node(node);
+        let version = self.version_on(group, node);
+        self.restart_as(replacer, index, version, AllocationReason::Placed)
+    }
+
+    /// A node that only the new version's rules allow has no stable version to fall back on.
+    fn version_on(&mut self, group: GroupRef, node: NodeId) -> Version {
+        let version = self
+            .state
+            .next_version(group.replica(ReplicaIndex::on_node(node)));
+        let query = self
+            .placer
+            .query(self.state, self.state.demand(group.at(version)));
+        if query.eligible.contains(node) {
+            version
+        } else {
+            Version::Current
+        }
+    }
+
+    /// Gives the system jobs that are blocked on a node first call on room that has just come free.
+    pub(super) fn offer_to_system_jobs(&mut self, node: NodeId) {
+        let Some(groups) = self.blocked_system_groups.get(&node).cloned() else {
+            return;
+        };
+        // The reservations keep the room until the next pass places them.
+        self.needs_another_pass = true;
+        for group in groups {
+            let index = ReplicaIndex::on_node(node);
+            if !self
+                .state
+                .group_status(group)
+                .filled
+                .contains(index.index())
+            {
+                let reservation = self.reservation_for(group, node);
+                self.state.edit_replica(group.replica(index), |replica| {
+                    replica.reservation = reservation
+                });
+            }
+        }
+    }
+
+    /// Reserves room on the nodes where a group waits, and releases what it no longer needs.
+    fn reserve_room(&mut self, group: GroupRef, blocked_updates: &[NodeId]) {
+        let mut needed = BTreeMap::new();
+        for node in unfilled_nodes(self.state, &mut self.placer.eligibility, group) {
+            self.blocked_system_groups
+                .entry(node)
+                .or_default()
+                .push(group);
+            needed.extend(
+                self.reservation_for(group, node)
+                    .map(|reservation| (node, reservation)),
+            );
+        }
+        let mut budget = self
+            .replacer_for(group, Missing::Unplaceable)
+            .pace(self.state)
+            .update_budget();
+        for &node in blocked_updates {
+            self.blocked_system_groups
+                .entry(node)
+                .or_default()
+                .push(group);
+            if !budget.is_zero()
+                && let Some(reservation) = self.reservation_for(group, node)
+            {
+                needed.insert(node, reservation);
+                budget = budget.minus(1);
+            }
+        }
+        for index in self.sets(group).reserved.clone() {
+            let node = NodeId(index.0);
+            let replica = self.state.replica_state(group.replica(index));
+            let former = replica.and_then(|replica| replica.reservation.as_ref());
+            let cannot_restart_yet = |replica: &ReplicaState| {
+                replica.phase != Phase::Schedulable || !self.state.usage(node).takes_work
+            };
+            let is_kept = former.is_some_and(|former| former.is_for_restart)
+                && replica.is_some_and(cannot_restart_yet);
+            if !is_kept && former != needed.get(&node) {
+                self.state
+                    .edit_replica(group.replica(index), |replica| replica.reservation = None);
+                self.needs_another_pass = true;
+            }
+        }
+        for (node, reservation) in needed {
+            self.state
+                .edit_replica(group.replica(ReplicaIndex::on_node(node)), |replica| {
+                    replica.reservation = Some(reservation)
+                });
+        }
+    }
+
+    /// What a node must keep free for a group's next replica, beyond what its present one has.
+    /// `None` if that would be in vain, because work that never ends or the quota is in the way.
+    fn reservation_for(&mut self, group: GroupRef, node: NodeId) -> Option<Arc<SystemReservation>> {
+        let own = self
+            .state
+            .group_status(group)
+            .allocation(ReplicaIndex::on_node(node));
+        let version = match own {
+            Some(_) => group.current(),
+            None => group.at(self.version_on(group, node)),
+        };
+        let state = &*self.state;
+        let demand = state.demand(version);
+        let mut amounts = Totals::default();
+        for (resource, asked) in demand.ask.iter() {
+            let has = own.map_or(0, |own| state.allocation(own).ask.get(resource));
+            amounts.add(resource, (asked - has).max(0).into());
+        }
+        let account = state.job(group.job).account;
+        let exceeded = self.policies[account]
+            .exceeded_quota(state.active_total(account), |resource| {
+                amounts.get(resource)
+            });
+        let query = self.placer.query(state, demand).for_group(Some(version));
+        let will_fit = exceeded.is_none()
+            && query.eligible.contains(node)
+            && SimulatedNode::new(query, node).fits_without(|other| {
+                Some(other.id) == own || expected_exit(state, other) != ExpectedExit::Never
+            });
+        will_fit.then(|| SystemReservation::new(amounts, &demand.selector.ports, false))
+    }
+
+    fn is_eligible(&mut self, group: GroupRef, node: NodeId) -> bool {
+        let demand = self.state.demand(group.current());
+        self.placer
+            .query(self.state, demand)
+            .eligible
+            .contains(node)
+    }
+
+    fn is_within_limits(&self, group: GroupRef, node: NodeId) -> bool {
+        Topology::new(self.state, Some(group.current())).allows(node)
     }
 }

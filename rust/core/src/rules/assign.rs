@@ -2,7 +2,7 @@
 
 use super::exit_dependencies::exits_needed;
 use super::fit::NodeCheck;
-use super::{CapacityView, DeviceMask, Query, available};
+use super::{CapacityView, DeviceMask, Precedence, Query, available};
 use crate::model::{Ask, Name, NodeId, PortSpec, Resource, Result, WHOLE_DEVICE, require};
 use crate::state::{Allocation, Assignment, BoundPort, State, When, share_per_device};
 
@@ -84,6 +84,9 @@ impl NodeCheck<'_> {
             let is_free = |number: u16, when: When| {
                 spec.reserved_ports.binary_search(&number).is_err()
                     && self.usage.port_users(network, number, when) == 0
+                    && !self
+                        .precedence
+                        .is_port_reserved(self.usage, network, number, when)
             };
             let is_ours = |number: u16| {
                 wanted
@@ -155,8 +158,12 @@ pub fn can_keep_its_place(state: &State, allocation: &Allocation) -> bool {
                 other == usize::from(index) && free >= share_per_device(ask.get(kind))
             })
     };
-    let has_port =
-        |port: &BoundPort| usage.port_users(&port.network, port.number, When::AfterExits) == 0;
+    let has_port = |BoundPort {
+                        network, number, ..
+                    }: &BoundPort| {
+        usage.port_users(network, *number, When::AfterExits) == 0
+            && !Precedence::Ordinary.is_port_reserved(usage, network, *number, When::AfterExits)
+    };
     ask.iter().all(has_amount)
         && allocation.details().devices.iter().all(has_device)
         && allocation.details().ports.iter().all(has_port)

@@ -1,7 +1,7 @@
 //! How many replicas would fit, without placing any.
 
 use super::fit::{FreeDevices, NodeCheck, WHOLE};
-use super::{CapacityView, Query, Tentative, Topology, available};
+use super::{CapacityView, Query, Tentative, Topology};
 use crate::model::{AdmissionPolicy, Allowance, CPU, NodeId, PortSpec, Resource};
 
 /// Something on a node that can run out.
@@ -45,7 +45,7 @@ impl<'a> NodeCheck<'a> {
                 return Allowance::of(devices.map(|(_, free)| free / amount).sum());
             }
             let untouched = FreeDevices::of(devices).untouched * WHOLE;
-            return Allowance::of(untouched.min(available(self.usage, resource, view)) / amount);
+            return Allowance::of(untouched.min(self.available(resource, view)) / amount);
         }
         let is_unchecked = matches!(self.usage.policy(resource), AdmissionPolicy::Unchecked(_));
         if is_unchecked && self.usage.request_cap(resource).is_none() {

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::capacity::Exhaustible;
 use super::fit::{Misfit, NodeCheck, under_request_cap};
-use super::{CapacityView, Query, Tentative, Topology, available};
+use super::{CapacityView, Query, Tentative, Topology};
 use crate::model::{Allowance, Name, NodeId, NodeMode, NodeStatus, PortSpec, Resource, SWAP};
 use crate::state::When;
 
@@ -169,11 +169,8 @@ impl<'a> Diagnoser<'a> {
                     Diagnosis::temporary(RejectionKind::Port, port_spelling(port))
                 }
                 Exhaustible::Amount(resource) => {
-                    let kind = self.shortage_kind(
-                        &check,
-                        resource,
-                        available(check.usage, resource, self.view),
-                    );
+                    let kind =
+                        self.shortage_kind(&check, resource, check.available(resource, self.view));
                     Diagnosis::temporary(kind, self.name(resource))
                 }
             })
@@ -226,7 +223,13 @@ impl<'a> Diagnoser<'a> {
     fn describe_shortage(&self, check: &NodeCheck, resource: Resource) -> Diagnosis {
         let asked = i64::from(check.demand.ask.get(resource));
         let with_reserved = check.obtainable(resource, self.view.with_reserved());
-        let (kind, free) = if with_reserved >= asked {
+        let for_system_jobs = check
+            .precedence
+            .reserved(check.usage, resource, self.view.when);
+        let is_kept_for_system_jobs = with_reserved < asked
+            && for_system_jobs > 0
+            && check.usage.free(resource, self.view.when) >= asked;
+        let (kind, free) = if with_reserved >= asked || is_kept_for_system_jobs {
             (
                 RejectionKind::Reservation,
                 check.obtainable(resource, self.view),
@@ -254,7 +257,8 @@ impl<'a> Diagnoser<'a> {
             }),
             note: self
                 .device_note(check, resource, asked)
-                .filter(|_| kind == RejectionKind::Resource),
+                .filter(|_| kind == RejectionKind::Resource)
+                .or(is_kept_for_system_jobs.then_some("room is reserved for a system job")),
             ..Diagnosis::temporary(kind, self.name(resource))
         }
     }
@@ -272,7 +276,7 @@ impl<'a> Diagnoser<'a> {
         let usage = check.usage;
         if !usage.has_devices(kind) {
             None
-        } else if available(usage, kind, self.view) >= asked {
+        } else if check.available(kind, self.view) >= asked {
             Some("counting only the devices that the rules allow")
         } else if usage.free(kind, self.view.when) >= asked {
             Some("enough is free in total, but split over devices")

@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 
 use fixedbitset::FixedBitSet;
 
+use super::Precedence;
 use crate::model::{AdmissionPolicy, CPU, Demand, MEMORY, Resource, WHOLE_DEVICE};
 use crate::state::{Node, NodeUsage, When};
 
@@ -65,6 +66,7 @@ pub(super) struct NodeCheck<'a> {
     pub usage: &'a NodeUsage,
     pub demand: &'a Demand,
     pub devices: DeviceMask<'a>,
+    pub precedence: Precedence,
 }
 
 impl NodeCheck<'_> {
@@ -80,7 +82,7 @@ impl NodeCheck<'_> {
         view: CapacityView,
         mut report: impl FnMut(Misfit) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        check_open(self.usage, view.when, &mut report)?;
+        check_open(self.usage, view.when, self.precedence, &mut report)?;
         let ask = &*self.demand.ask;
         // A passed cap on CPU or memory shuts out even work that asks for none.
         let unasked = [CPU, MEMORY]
@@ -113,7 +115,7 @@ impl NodeCheck<'_> {
     /// The largest amount of a resource that this demand could be given. May be negative.
     #[inline]
     pub fn obtainable(&self, resource: Resource, view: CapacityView) -> i64 {
-        let available = available(self.usage, resource, view);
+        let available = self.available(resource, view);
         if resource == CPU {
             self.dedicated_cpu(view.when)
                 .map_or(available, |free| free.min(available))
@@ -124,12 +126,17 @@ impl NodeCheck<'_> {
         }
     }
 
+    /// As [`available`], with the demand's precedence.
+    #[inline]
+    pub fn available(&self, resource: Resource, view: CapacityView) -> i64 {
+        available_with(self.usage, resource, view, self.precedence)
+    }
+
     /// If the demand's CPU is dedicated: how much is uncharged, since it cannot be overcommitted.
     pub fn dedicated_cpu(&self, when: When) -> Option<i64> {
-        self.demand
-            .ask
-            .dedicated_cpu
-            .then(|| self.usage.free(CPU, when))
+        self.demand.ask.dedicated_cpu.then(|| {
+            self.usage.resource(CPU).usable - self.precedence.charged(self.usage, CPU, when)
+        })
     }
 
     /// The index of each device of a kind that the demand may use, and how much of it is free.
@@ -154,13 +161,17 @@ impl NodeCheck<'_> {
 /// Whether a node may be given anything. One that is past capacity in any resource may not.
 #[inline]
 pub fn is_open(usage: &NodeUsage, when: When) -> bool {
-    check_open(usage, when, &mut |_| ControlFlow::Break(())).is_continue()
+    check_open(usage, when, Precedence::Ordinary, &mut |_| {
+        ControlFlow::Break(())
+    })
+    .is_continue()
 }
 
 #[inline]
 fn check_open(
     usage: &NodeUsage,
     when: When,
+    precedence: Precedence,
     report: &mut impl FnMut(Misfit) -> ControlFlow<()>,
 ) -> ControlFlow<()> {
     if !usage.takes_work {
@@ -170,12 +181,13 @@ fn check_open(
         return ControlFlow::Continue(());
     }
     for (resource, amounts) in usage.resource_ids().zip(&usage.resources) {
-        if amounts.is_overloaded() {
+        if amounts.is_overloaded() && !precedence.ignores_use() {
             report(Misfit::Overloaded(resource))?;
         }
         // What runs on an unhealthy device is charged, but takes nothing from the healthy ones.
         if amounts.charged.at(When::AfterExits) > amounts.usable
             && usage.free(resource, When::AfterExits) < 0
+            && precedence.charged(usage, resource, When::AfterExits) > amounts.usable
         {
             report(Misfit::Overfull(resource))?;
         }
@@ -186,18 +198,30 @@ fn check_open(
 /// The largest amount of a resource that one more ask could have. May be negative.
 #[inline]
 pub fn available(usage: &NodeUsage, resource: Resource, view: CapacityView) -> i64 {
-    if usage.devices.is_empty() && usage.reservation.is_none() && usage.policies.is_none() {
+    available_with(usage, resource, view, Precedence::Ordinary)
+}
+
+#[inline]
+fn available_with(
+    usage: &NodeUsage,
+    resource: Resource,
+    view: CapacityView,
+    precedence: Precedence,
+) -> i64 {
+    let has_reservations = usage.reservation.is_some() || usage.system_reservations.is_some();
+    if usage.devices.is_empty() && !has_reservations && usage.policies.is_none() {
         let amounts = usage.resource(resource);
         return amounts.usable - amounts.charged.at(view.when);
     }
-    let reserved = match &usage.reservation {
+    let held = match &usage.reservation {
         Some(amounts) if !view.includes_reserved => amounts.get(resource),
         Some(_) | None => 0,
     };
+    let reserved = held + precedence.reserved(usage, resource, view.when);
     if usage.has_devices(resource) {
         available_devices(usage, resource, view.when, reserved)
     } else {
-        let admitted = admitted(usage, resource, view.when);
+        let admitted = admitted(usage, resource, view.when, precedence);
         // A reservation takes what there is, and never makes a node look overfull.
         (admitted - reserved).max(admitted.min(0))
     }
@@ -217,9 +241,9 @@ fn available_devices(usage: &NodeUsage, kind: Resource, when: When, reserved: i6
 }
 
 /// How much more the admission policy lets a node take.
-fn admitted(usage: &NodeUsage, resource: Resource, when: When) -> i64 {
+fn admitted(usage: &NodeUsage, resource: Resource, when: When, precedence: Precedence) -> i64 {
     let amounts = usage.resource(resource);
-    let uncharged = amounts.usable - amounts.charged.at(when);
+    let uncharged = amounts.usable - precedence.charged(usage, resource, when);
     if amounts.usable <= 0 {
         return uncharged;
     }

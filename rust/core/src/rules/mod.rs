@@ -11,6 +11,8 @@
 //! | How many fit? | [`capacity`] |
 //! | Why not, in full? | [`diagnosis`] |
 //! | May a running replica stay after an update? | [`revalidate`] |
+//! | What may a system job use that others may not? | [`system_jobs`] |
+//! | Which replica should a scale-down take? | [`scale_down`] |
 //!
 //! The placer, `tight`, preemption, the forecast, `headroom` and `explain` all ask here. The vector
 //! kernels in `search` are only a filter in front of these answers.
@@ -31,8 +33,10 @@ mod fit;
 mod matching;
 mod parse;
 mod revalidate;
+mod scale_down;
 mod score;
 mod simulated_node;
+mod system_jobs;
 mod topology;
 
 pub use assign::{can_keep_its_place, devices_for_adoption};
@@ -42,25 +46,29 @@ pub use eligibility::{EligibilityCache, Eligible};
 pub use fit::{CapacityView, DeviceMask, available, is_open};
 pub use parse::{RuleSet, check_rules, compile_group};
 pub use revalidate::revalidate;
+pub use scale_down::MostCrowded;
 pub use score::{
     FitScorer, NO_SCORE, NodeScore, NodeScorer, ScoreTerms, TotalScore, UNFIT, UNIT, scale_of,
 };
 pub use simulated_node::SimulatedNode;
-pub use topology::{Tentative, Topology, has_limits};
+pub use topology::{Tentative, Topology, has_limits, some_domain_fits_all};
 
-use crate::model::{Demand, GroupRef, NodeId};
+use crate::model::{Demand, GroupRef, GroupVersion, NodeId};
 use crate::state::{DomainId, State, When};
 use fit::NodeCheck;
+use system_jobs::Precedence;
 
 /// One replica or row that is to be placed.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub demand: &'a Demand,
     /// Whose limits and spreads apply. A row has none.
-    pub group: Option<GroupRef>,
+    pub group: Option<GroupVersion>,
     /// Sorted.
     pub prefer: &'a [NodeId],
     pub failed_on: &'a [NodeId],
+    /// Nodes that it must not use.
+    pub excluded: &'a [NodeId],
     /// Domains of the group's `same_property` that have been tried without success.
     pub tried_domains: &'a [DomainId],
     pub may_use_reservation: bool,
@@ -75,13 +83,14 @@ impl<'a> Request<'a> {
             group: None,
             prefer: &[],
             failed_on: &[],
+            excluded: &[],
             tried_domains: &[],
             may_use_reservation: false,
             may_wait: true,
         }
     }
 
-    pub fn for_group(state: &'a State, group: GroupRef) -> Self {
+    pub fn for_group(state: &'a State, group: GroupVersion) -> Self {
         Self {
             group: Some(group),
             ..Self::new(state.demand(group))
@@ -111,6 +120,8 @@ pub struct Query<'a> {
     pub state: &'a State,
     pub demand: &'a Demand,
     pub eligible: &'a Eligible,
+    /// The group that it is for, if that is a system or sysbatch job's.
+    system_group: Option<GroupRef>,
 }
 
 impl<'a> Query<'a> {
@@ -123,6 +134,17 @@ impl<'a> Query<'a> {
             state,
             demand,
             eligible: eligibility.eligible(state, &demand.selector),
+            system_group: None,
+        }
+    }
+
+    /// With the precedence that the group has if it is a system job's. The indexes know nothing of
+    /// that, so such a query is only for a node that is given.
+    pub fn for_group(self, group: Option<GroupVersion>) -> Self {
+        let is_per_node = |group: &GroupRef| self.state.job(group.job).spec.kind.is_per_node();
+        Self {
+            system_group: group.map(|group| group.group).filter(is_per_node),
+            ..self
         }
     }
 
@@ -142,9 +164,13 @@ impl<'a> Query<'a> {
 
     #[inline]
     fn on(&self, node: NodeId) -> NodeCheck<'a> {
+        let usage = self.state.usage(node);
         NodeCheck {
             node: self.state.node(node),
-            usage: self.state.usage(node),
+            usage,
+            precedence: self.system_group.map_or(Precedence::Ordinary, |group| {
+                Precedence::of_system_job(self.state, group, usage)
+            }),
             demand: self.demand,
             devices: self.eligible.allowed_devices(node),
         }

@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::{EligibilityCache, Tentative, Topology};
-use crate::model::{AllocationId, GroupRef, JobId, NodeId};
-use crate::state::{CounterId, DomainId, State};
+use crate::model::{AllocationId, GroupRef, JobId, NodeId, ScaleDown};
+use crate::state::{Allocation, CounterId, DomainId, State};
 
 /// The wanted, active allocations of one group, in order of replica index.
 struct Placements {
@@ -33,7 +33,7 @@ pub fn revalidate(state: &mut State, eligibility: &mut EligibilityCache, job: Jo
     let fixed_domains = most_used_domains(state, &groups);
     let mut tentative = Tentative::from_scratch();
     for placements in &mut groups {
-        let mut topology = Topology::new(state, Some(placements.group));
+        let mut topology = Topology::new(state, Some(placements.group.current()));
         for rule in topology.rules.iter_mut().filter(|rule| rule.fixes_domain()) {
             rule.start_in(
                 fixed_domains
@@ -61,9 +61,14 @@ pub fn revalidate(state: &mut State, eligibility: &mut EligibilityCache, job: Jo
         } else {
             allocation.account
         };
-        if allocation.misplaced == may_stay || allocation.account != account {
+        // The domain that most replicas are in has just been chosen, so a relocation is over.
+        if allocation.misplaced == may_stay
+            || allocation.account != account
+            || allocation.relocating
+        {
             state.edit_allocation(id, |allocation| {
                 allocation.misplaced = !may_stay;
+                allocation.relocating = false;
                 allocation.account = account;
             });
         }
@@ -76,20 +81,21 @@ fn check_eligibility(
     group: GroupRef,
 ) -> Placements {
     let status = state.group_status(group);
-    let eligible = eligibility.eligible(state, &state.demand(group).selector);
-    let wanted = (status.counts.active - status.counts.surplus) as usize;
-    let each = status.active_allocations().take(wanted).map(|id| {
-        let allocation = state.allocation(id);
-        let node = allocation.node;
-        let devices = &allocation.details().devices;
-        let has_allowed_devices = eligible
-            .allowed_devices(node)
-            .is_none_or(|allowed| devices.iter().all(|&index| allowed.contains(index.into())));
-        Placement {
-            id,
-            node,
-            may_stay: eligible.contains(node) && has_allowed_devices,
-        }
+    let eligible = eligibility.eligible(state, &state.demand(group.current()).selector);
+    let job = state.job(group.job);
+    // Such a scale-down has yet to choose which it keeps.
+    let may_keep_any = job.group_spec(group.group).scale_down == ScaleDown::Worst;
+    let is_wanted = |allocation: &&Allocation| {
+        may_keep_any
+            || allocation
+                .replica()
+                .is_some_and(|origin| job.wants(group.group, origin.index))
+    };
+    let allocations = status.active_allocations().map(|id| state.allocation(id));
+    let each = allocations.filter(is_wanted).map(|allocation| Placement {
+        id: allocation.id,
+        node: allocation.node,
+        may_stay: eligible.allows(allocation.node, &allocation.details().devices),
     });
     Placements {
         group,
@@ -106,7 +112,7 @@ fn most_used_domains(state: &State, groups: &[Placements]) -> FxHashMap<CounterI
     }
     let mut votes = FxHashMap::<(CounterId, DomainId), Votes>::default();
     for placements in groups {
-        let topology = Topology::new(state, Some(placements.group));
+        let topology = Topology::new(state, Some(placements.group.current()));
         for rule in topology.rules.iter().filter(|rule| rule.fixes_domain()) {
             let staying = placements
                 .each

@@ -57,6 +57,16 @@ impl<'a> SimulatedNode<'a> {
         }
     }
 
+    /// Whether the demand would fit once every allocation that `leaves` had exited.
+    pub fn fits_without(mut self, leaves: impl Fn(&Allocation) -> bool) -> bool {
+        for allocation in self.query.state.allocations_on(self.node) {
+            if leaves(allocation) {
+                self.remove(allocation);
+            }
+        }
+        self.fits(CapacityView::NOW.with_reserved())
+    }
+
     fn check(&self) -> NodeCheck<'_> {
         NodeCheck {
             usage: &self.usage,

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use super::{
     Allocation, AllocationReason, Assignment, Deployment, DeploymentStatus, Details, Effect,
     Evaluation, Node, Origin, Phase, ReplicaOrigin, ReplicaState, Sequences, State, Status,
+    SystemReservation,
 };
 use crate::model::{
     AccountId, AllocationId, Ask, DeploymentId, EvaluationId, JobId, NodeId, NodeSpec, RecordKey,
-    ReplicaRef, Shared, SubmitSeq, Time,
+    ReplicaRef, Shared, SubmitSeq, Time, Totals, Version,
 };
 
 impl State {
@@ -47,6 +48,9 @@ impl State {
             reason: AllocationReason::Placed,
             healthy: false,
             misplaced: false,
+            relocating: false,
+            health_wait: None,
+            must_stop: None,
             started_at: self.now(),
             changed_at: self.now(),
             details: has_details.then(|| {
@@ -64,10 +68,12 @@ impl State {
     pub fn new_replica_allocation(
         &mut self,
         replica: ReplicaRef,
+        version: Version,
         assignment: Assignment,
     ) -> Allocation {
         let evaluation = self.open_evaluation(replica.job);
-        let job = self.job(replica.job);
+        let account = self.job(replica.job).account;
+        let job = self.job(replica.job).at(version);
         let current = job.current(replica.group);
         let origin = Origin::Replica(ReplicaOrigin {
             job: replica.job,
@@ -77,7 +83,7 @@ impl State {
             evaluation,
         });
         let ask = job.compiled[current.position].demand.ask.clone();
-        self.new_allocation(job.account, ask, origin, assignment)
+        self.new_allocation(account, ask, origin, assignment)
     }
 
     pub fn edit_allocation(&mut self, id: AllocationId, edit: impl FnOnce(&mut Allocation)) {
@@ -137,15 +143,24 @@ impl State {
         let Some(origin) = self.allocation(id).replica() else {
             return;
         };
+        self.vacate(origin);
         match reason {
-            // The same work must not run twice at once, so the replica waits for the exit.
-            AllocationReason::Preempted | AllocationReason::GangBroken if has_started => {
-                self.edit_replica(origin.replica_ref(), |replica| {
-                    replica.phase = Phase::Exiting(id)
-                });
-            }
-            AllocationReason::Drained | AllocationReason::BrokeRules => self.leave_node(origin),
+            AllocationReason::Preempted | AllocationReason::GangBroken => self.await_exit(id),
+            AllocationReason::Drained => self.leave_node(origin),
             _ => {}
+        }
+    }
+
+    /// If a replica's allocation is stopping, its next one is not placed until that has exited, so
+    /// that the same work does not run twice at once.
+    pub fn await_exit(&mut self, id: AllocationId) {
+        let allocation = self.allocation(id);
+        if let Some(origin) = allocation.replica()
+            && allocation.status == Status::Stopping
+        {
+            self.edit_replica(origin.replica_ref(), |replica| {
+                replica.phase = Phase::Exiting(id)
+            });
         }
     }
 
@@ -191,9 +206,15 @@ impl State {
         if job.spec.gang && !is_done {
             self.break_gang(origin.job);
         }
+        self.vacate(origin);
+        let restarts_as = self
+            .replica_state(replica)
+            .and_then(|state| state.restarts_as);
+        // Any other revision is about to be replaced, so its failure says nothing of the next.
+        let will_run_again = is_current || restarts_as == Some(Version::Stable);
         if exit.status == Status::Lost {
-            self.leave_node(origin);
-        } else if exit.status == Status::Failed && is_current && is_wanted {
+            return self.leave_node(origin);
+        } else if exit.status == Status::Failed && will_run_again && is_wanted {
             let policy = self.job(origin.job).reschedule(origin.group);
             let now = self.now();
             self.edit_replica(replica, |state| {
@@ -207,6 +228,20 @@ impl State {
                 };
             });
         }
+        if is_wanted && self.job(origin.job).spec.kind.is_per_node() {
+            self.reserve_for_restart(origin, exit.id);
+        }
+    }
+
+    /// A system job's replica keeps the room that `exited` had, if it is to run again.
+    fn reserve_for_restart(&mut self, origin: ReplicaOrigin, exited: AllocationId) {
+        let revision = self.job(origin.job).revision(origin.group, origin.revision);
+        let amounts = Totals::of(&self.allocation(exited).ask);
+        let reservation = SystemReservation::new(amounts, &revision.ports, true);
+        self.edit_replica(origin.replica_ref(), |state| {
+            let has_ended = matches!(state.phase, Phase::Done | Phase::GaveUp);
+            state.reservation = (!has_ended).then_some(reservation);
+        });
     }
 
     pub fn break_gang(&mut self, job: JobId) {
@@ -216,7 +251,7 @@ impl State {
     }
 
     /// A system job's replica belongs to its node, so no replacement will ever turn healthy.
-    fn leave_node(&mut self, origin: ReplicaOrigin) {
+    pub fn leave_node(&mut self, origin: ReplicaOrigin) {
         if self.job(origin.job).spec.kind.is_per_node() {
             self.edit_replica(origin.replica_ref(), |state| {
                 *state = ReplicaState::default()
@@ -251,7 +286,9 @@ impl State {
             let is_in_broken_gang = dependent
                 .job()
                 .is_some_and(|job| self.job_record(job).gang_broken);
-            !is_in_broken_gang && dependent.details().after.iter().rev().all(has_exited)
+            !is_in_broken_gang
+                && dependent.must_stop.is_none()
+                && dependent.details().after.iter().rev().all(has_exited)
         };
         let first = started.len();
         started.extend(self.dependents_of(exited).filter(may_start));
@@ -262,6 +299,14 @@ impl State {
                 dependent.started_at = now;
                 dependent.changed_at = now;
             });
+            // The time spent pending does not count against a health deadline.
+            if let Some(origin) = self.allocation(id).replica() {
+                self.edit_replica(origin.replica_ref(), |state| {
+                    if state.awaiting_health && state.failed_on.is_empty() {
+                        state.await_health(now);
+                    }
+                });
+            }
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod aggregates;
 mod effects;
+mod health;
 mod lifecycle;
 mod rank;
 mod registry;
@@ -15,21 +16,22 @@ use std::sync::Arc;
 
 pub use aggregates::{
     Aggregates, Column, ColumnId, Counter, CounterId, DomainId, Entry, GroupStatus, JobStatus,
-    Leaf, NodeUsage, PrefixSumTree, Properties, When, bits_of, share_per_device,
+    Leaf, NodeUsage, PrefixSumTree, Properties, ReplicaSets, When, bits_of, share_per_device,
 };
 pub use effects::{Effect, Savepoint};
 pub use rank::Rank;
 pub use stored::{
     Account, Allocation, AllocationReason, AllocationTable, Assignment, Blocked, BoundPort, Clock,
-    ClockSource, CurrentGroup, Deployment, DeploymentStatus, Details, Evaluation, Eviction, Ground,
-    GroupRecord, Job, JobRecord, Node, Origin, Phase, Pool, Renumbering, ReplicaOrigin,
-    ReplicaState, Reservation, Revision, RowOrigin, Sequences, Splice, Status, Stored,
+    ClockSource, CurrentGroup, Deployment, DeploymentStatus, Details, Evaluation, Eviction,
+    Failure, FailureKind, Ground, GroupRecord, GroupUpdate, HealthWait, Job, JobRecord, Node,
+    Origin, Phase, Pool, Promotion, Renumbering, ReplicaOrigin, ReplicaState, Reservation,
+    Revision, Rollout, RowOrigin, Sequences, Splice, Status, Stored, SystemReservation,
     TerminalCounts, WeightedDemand, WorkloadProfile,
 };
 
 use crate::model::{
-    AccountId, AllocationId, Demand, GroupRef, JobId, Name, NodeId, PoolId, Problem, RecordKey,
-    ReplicaRef, Result, Time, Totals,
+    AccountId, AllocationId, CompiledGroup, Demand, GroupRef, GroupVersion, JobId, Name, NodeId,
+    PoolId, Problem, RecordKey, ReplicaRef, Result, Time, Totals,
 };
 use effects::Journal;
 
@@ -147,8 +149,13 @@ impl State {
         &self.job_status(group.job).groups[group.group.index()]
     }
 
-    pub fn demand(&self, group: GroupRef) -> &Demand {
-        &self.job(group.job).compiled(group.group).demand
+    #[inline]
+    pub fn compiled(&self, GroupVersion { group, version }: GroupVersion) -> &CompiledGroup {
+        self.job(group.job).at(version).compiled(group.group)
+    }
+
+    pub fn demand(&self, group: GroupVersion) -> &Demand {
+        &self.compiled(group).demand
     }
 
     /// The nodes that a group's `prefer` names, in order of id.

@@ -17,6 +17,7 @@ variants!(Effect {
     "Pin" => Pin(key, is_pinned),
     "Job" => Job(id, job),
     "GangBroken" => GangBroken(job, is_broken),
+    "Rollout" => Rollout(job, rollout),
     "Seat" => Replica(ReplicaRef { job, group, index }, state) as (job, group, index, state),
     "Evaluation" => Evaluation(job, id, evaluation),
     "Deployment" => Deployment(job, id, deployment),

@@ -11,6 +11,7 @@ mod codec;
 mod containers;
 mod effects;
 mod records;
+mod upgrade;
 mod validate;
 
 use codec::{ReadContext, Record, Seed, Writer};
@@ -120,6 +121,9 @@ pub(crate) fn load(snapshot: &[u8], commits: &[Commit]) -> Result<(State, Option
         }
         state.commit();
         position = position.map(LogPosition::next);
+    }
+    if version == 1 {
+        upgrade::from_format_1(&mut state);
     }
     Ok((state, position))
 }

@@ -3,7 +3,7 @@
 use super::LogPosition;
 use crate::model::{
     Ask, Catalog, GroupId, MAX_COUNT, MAX_DEVICES_PER_NODE, MAX_RESOURCES, MAX_SECONDS, NodeId,
-    ReplicaIndex, RowRulesId, StorageError,
+    ReplicaIndex, RowRulesId, StorageError, Version,
 };
 use crate::state::{Allocation, Job, JobRecord, Node, Origin, Reservation, Stored};
 
@@ -98,7 +98,7 @@ fn has_node(stored: &Stored, id: NodeId) -> bool {
 fn has_replica(stored: &Stored, job: &Job, group: GroupId, index: ReplicaIndex) -> bool {
     let is_in_range = match job.node_of(index) {
         Some(node) => has_node(stored, node),
-        None => i64::from(index.0) < MAX_COUNT,
+        None => i64::from(index.base().0) < MAX_COUNT,
     };
     is_in_range && group.index() < job.groups.len()
 }
@@ -120,19 +120,40 @@ fn is_valid_node(stored: &Stored, node: &Node) -> bool {
 fn is_valid_job(stored: &Stored, record: &JobRecord) -> bool {
     let job = &*record.job;
     let mut revisions = job.groups.iter().flat_map(|group| &group.revisions);
-    job.account.index() < stored.accounts.len()
+    let has_account = |job: &Job| job.account.index() < stored.accounts.len();
+    has_account(job)
+        && job
+            .stable
+            .as_deref()
+            .is_none_or(|stable| has_account(stable) && stable.stable.is_none())
         && job
             .spec
             .groups
             .iter()
             .all(|group| (0..=MAX_COUNT).contains(&group.count))
         && revisions.all(|revision| is_valid_ask(&revision.ask, &stored.catalog))
+        && job.group_ids().all(|group| is_valid_group(job, group))
         && record.evaluations.is_sorted_by(|a, b| a.id < b.id)
         && record.deployments.is_sorted_by(|a, b| a.id < b.id)
         && record.replicas.iter().all(|(&(group, index), replica)| {
             has_replica(stored, job, group, index)
                 && replica.failed_on.iter().all(|&node| has_node(stored, node))
+                && (replica.restarts_as != Some(Version::Stable) || job.falls_back(group))
         })
+}
+
+fn is_valid_group(job: &Job, group: GroupId) -> bool {
+    let record = job.group(group);
+    let has_stable_revision = job
+        .stable_with(group)
+        .map(|stable| record.revision(stable.current(group).revision).is_some());
+    let count_until_promoted = record.update.and_then(|update| update.count_until_promoted);
+    has_stable_revision.unwrap_or(record.update.is_none())
+        && (record.current.is_some() || record.update.is_none())
+        && record.skipped.is_sorted_by(|a, b| a < b)
+        && (record.skipped.iter().map(|index| index.0))
+            .chain(count_until_promoted)
+            .all(|number| i64::from(number) <= MAX_COUNT)
 }
 
 fn is_valid_allocation(stored: &Stored, allocation: &Allocation) -> bool {

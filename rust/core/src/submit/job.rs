@@ -5,13 +5,14 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Submitter;
+use super::update::Succession;
 use crate::model::{
     Ask, At, CompiledGroup, GroupId, GroupSpec, JobId, JobSpec, JobType, JobVersion, MAX_GROUPS,
     Name, Result, RevisionId, SWAP, Shared, Warning, require,
 };
 use crate::rules::{EligibilityCache, RuleSet, check_rules, compile_group, revalidate};
 use crate::state::{
-    CurrentGroup, DeploymentStatus, Effect, GroupRecord, Job, Phase, ReplicaState, Revision, State,
+    CurrentGroup, DeploymentStatus, Effect, GroupRecord, Job, Revision, Rollout, State,
 };
 use crate::tight::profile;
 
@@ -28,21 +29,21 @@ impl Submitter {
         spec: JobSpec,
         former: Option<JobId>,
     ) -> Result<JobId> {
-        let job = Arc::new(self.next_version(state, spec, former)?);
+        let mut job = self.next_version(state, spec, former)?;
         let id = former.unwrap_or_else(|| {
             let vacant = state.aggregates().vacant_jobs.first().copied();
             vacant.unwrap_or(JobId::at(state.stored().jobs.len()))
         });
-        if former.is_some() {
-            supersede(state, id, &job);
-        }
+        let succession = former.map(|_| supersede(state, id, &mut job));
+        let job = Arc::new(job);
         let former_version = former.map(|id| state.job(id).clone());
         profile::observe_job(state, &job, former_version.as_deref());
         state.apply(Effect::Job(id, Some(job.clone())));
-        if former.is_some() {
+        if let Some(succession) = succession {
             revalidate(state, eligibility, id);
+            succession.finish(state);
         }
-        let has_rolling_updates = job.spec.groups.iter().any(|group| group.max_parallel > 0);
+        let has_rolling_updates = job.spec.groups.iter().any(GroupSpec::gates_updates);
         if job.spec.kind == JobType::Service && has_rolling_updates && !job.spec.template {
             state.start_deployment(id);
         }
@@ -88,6 +89,7 @@ impl Submitter {
             stopped: false,
             groups: records.finish(),
             compiled: compiled.into(),
+            stable: None,
             spec,
         })
     }
@@ -140,68 +142,48 @@ pub fn stop_job(state: &mut State, id: JobId) {
     if job.stopped {
         return;
     }
-    let stopped = Job {
+    let mut stopped = Job {
         stopped: true,
         changed_at: state.now(),
+        stable: None,
         ..Job::clone(job)
     };
-    supersede(state, id, &stopped);
+    for group in &mut stopped.groups {
+        group.update = None;
+    }
+    supersede(state, id, &mut stopped);
     state.apply(Effect::Job(id, Some(Arc::new(stopped))));
+    state.edit_rollout(id, |rollout| *rollout = Rollout::default());
     state.open_evaluation(id);
 }
 
-/// Closes the records of the stored version, before `new` takes its place.
-fn supersede(state: &mut State, id: JobId, new: &Job) {
-    reset_replicas(state, id, new);
+/// Closes the records of the stored version, before `next` takes its place.
+fn supersede(state: &mut State, id: JobId, next: &mut Job) -> Succession {
+    let succession = Succession::prepare(state, id, next);
+    succession.reset_replicas(state, next);
     state.close_evaluation(id);
     state.end_deployment(id, DeploymentStatus::Cancelled);
+    succession
 }
 
-/// A new revision forgets past failures, but still waits for an evicted allocation to exit. A replica
-/// that awaits its health goes on doing so, or each update would put `max_parallel` more at risk.
-fn reset_replicas(state: &mut State, id: JobId, new: &Job) {
-    let record = state.job_record(id);
-    let old = &record.job;
-    let has_same_revision = |group| match (old.live_revision(group), new.live_revision(group)) {
-        (Some(before), Some(after)) => old
-            .revision(group, before)
-            .is_like(new.revision(group, after)),
-        _ => false,
-    };
-    let is_unchanged: Vec<_> = old.group_ids().map(has_same_revision).collect();
-    let mut resets = Vec::new();
-    for (&(group, index), replica) in &record.replicas {
-        let is_wanted = new.wants(group, index);
-        if is_unchanged[group.index()] && (is_wanted || replica.phase == Phase::Done) {
-            continue;
-        }
-        let reset = ReplicaState {
-            phase: if let Phase::Exiting(_) = replica.phase {
-                replica.phase
-            } else {
-                Phase::Schedulable
-            },
-            awaiting_health: replica.awaiting_health && is_wanted,
-            ..ReplicaState::default()
-        };
-        resets.push((id.group(group).replica(index), reset));
-    }
-    for (replica, reset) in resets {
-        state.edit_replica(replica, |replica| *replica = reset);
-    }
-}
-
-/// A job's group records, none of them current, with only the revisions that allocations refer to.
+/// A job's group records, none of them current, with only the revisions that may be needed: those
+/// that allocations refer to, and those of the version that is or may become the stable one.
 fn records_in_use(state: &State, id: JobId) -> Vec<GroupRecord> {
     let origins = state
         .job_status(id)
         .allocations
         .iter()
         .filter_map(|id| state.allocation(id).replica());
+    let job = state.job(id);
+    let stable = job.stable.as_ref().unwrap_or(job);
     let in_use: FxHashSet<_> = origins
         .map(|origin| (origin.group, origin.revision))
+        .chain(
+            stable
+                .current_groups()
+                .map(|group| (group, stable.current(group).revision)),
+        )
         .collect();
-    let job = state.job(id);
     let records = job.group_ids().map(|group| {
         let record = job.group(group);
         let revisions = record
@@ -209,9 +191,9 @@ fn records_in_use(state: &State, id: JobId) -> Vec<GroupRecord> {
             .iter()
             .filter(|revision| in_use.contains(&(group, revision.number)));
         GroupRecord {
-            name: record.name.clone(),
-            current: None,
             revisions: revisions.cloned().collect(),
+            skipped: record.skipped.clone(),
+            ..GroupRecord::new(record.name.clone())
         }
     });
     records.collect()
@@ -253,11 +235,7 @@ impl GroupRecords {
         if let Some(known) = self.ids.get(name) {
             return Ok(&mut self.records[known.index()]);
         }
-        let new = GroupRecord {
-            name: name.clone(),
-            current: None,
-            revisions: Vec::new(),
-        };
+        let new = GroupRecord::new(name.clone());
         let id = match self.reusable.pop() {
             Some(id) => {
                 self.records[id.index()] = new;

@@ -4,9 +4,11 @@
 mod ask;
 mod job;
 mod node;
+mod update;
 
 pub use ask::{AskBuilder, AskField};
 pub use job::stop_job;
+pub use update::{fail_update, finish_updates, promote, revert};
 
 use crate::model::{Ask, Interner, Selector, Warning};
 

@@ -63,10 +63,10 @@ impl Submitter {
 
         // Devices are counted in other units, so the jobs that ask for it are read again.
         let asks_for_it = |&id: &_| {
-            !state.job(id).stopped
-                && state
-                    .groups(id)
-                    .any(|group| state.demand(group).ask.get(kind) > 0)
+            let job = state.job(id);
+            let versions = [Some(job), job.stable.as_ref()].into_iter().flatten();
+            let mut groups = versions.flat_map(|job| &job.compiled);
+            !job.stopped && groups.any(|group| group.demand.ask.get(kind) > 0)
         };
         let mut jobs: Vec<_> = state.job_ids().filter(asks_for_it).collect();
         jobs.sort_unstable_by_key(|&id| state.job(id).submit_seq);

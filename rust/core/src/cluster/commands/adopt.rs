@@ -6,12 +6,11 @@ use serde::Deserialize;
 use crate::cluster::{Cluster, Listing, Now};
 use crate::model::{
     AllocationId, At, Error, GroupRef, Name, NameMap, NodeStatus, PortSpec, Problem, Progress,
-    Quantity, ReplicaIndex, ReplicaRef, Result, SubmitSeq, check_name, default_name, require,
+    Quantity, ReplicaIndex, ReplicaRef, Result, SubmitSeq, Version, check_name, default_name,
+    require,
 };
 use crate::rules::devices_for_adoption;
-use crate::state::{
-    AllocationReason, Assignment, BoundPort, Origin, Phase, RowOrigin, State, Status,
-};
+use crate::state::{AllocationReason, Assignment, BoundPort, Origin, RowOrigin, State, Status};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an Adoption")]
@@ -104,7 +103,7 @@ impl Cluster {
             spec.node
         );
 
-        let demand = replica.map(|replica| state.demand(replica.group_ref()).clone());
+        let demand = replica.map(|replica| state.demand(replica.group_ref().current()).clone());
         let dedicated_cpu = demand
             .as_ref()
             .is_some_and(|demand| demand.ask.dedicated_cpu);
@@ -127,7 +126,7 @@ impl Cluster {
             after: Vec::new(),
         };
         let mut allocation = match replica {
-            Some(replica) => state.new_replica_allocation(replica, assignment),
+            Some(replica) => state.new_replica_allocation(replica, Version::Current, assignment),
             None => {
                 check_name(&spec.user, "user")?;
                 let pool = state.node(node).spec.pool.clone();
@@ -156,8 +155,8 @@ impl Cluster {
             allocation.status = Status::Stopping;
         } else if let Some(replica) = replica {
             state.edit_replica(replica, |replica| {
-                replica.phase = Phase::Schedulable;
-                replica.awaiting_health = false;
+                replica.occupy();
+                replica.stop_awaiting_health();
             });
         }
         let id = allocation.id;
@@ -195,7 +194,7 @@ fn assign_roles(state: &State, specs: &[AdoptionSpec]) -> Result<Vec<Role>> {
         let requested = if is_per_node {
             Some(ReplicaIndex::on_node(node))
         } else {
-            spec.index
+            spec.index.filter(|index| !index.is_extra())
         };
         roles.push(Role::Replica(group.replica(requested.unwrap_or_default())));
         // What is stopping does not occupy its index.

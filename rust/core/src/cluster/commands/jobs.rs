@@ -2,9 +2,11 @@
 
 use super::{Batch, live_allocation};
 use crate::cluster::{Cluster, Listing, Now};
-use crate::model::{AllocationId, At, JobSpec, Name, Progress, RecordKey, Result, require};
-use crate::state::{State, Status};
-use crate::submit::stop_job;
+use crate::model::{
+    AllocationId, At, JobSpec, JobType, Name, Progress, RecordKey, Result, require,
+};
+use crate::state::{AllocationReason, Job, State, Status};
+use crate::submit::{promote, revert, stop_job};
 
 const PREFETCHED: usize = 64;
 
@@ -44,6 +46,7 @@ impl Cluster {
                 return Ok(());
             }
         }
+        check_floors(&spec, former.map(|id| &**self.state.job(id)))?;
         self.submitter.store_job(
             &mut self.state,
             &mut self.indexes.placer.eligibility,
@@ -89,23 +92,53 @@ impl Cluster {
 
     pub fn mark_healthy(&mut self, ids: &[i64], now: Now, progress: &mut Progress) -> Result<()> {
         self.at_time(now, |Self { state, .. }| {
-            for_each_live(state, ids, progress, mark_healthy)
+            for_each_live(state, ids, progress, State::mark_healthy)
+        })
+    }
+
+    pub fn mark_unhealthy(&mut self, ids: &[i64], now: Now, progress: &mut Progress) -> Result<()> {
+        self.at_time(now, |Self { state, .. }| {
+            for_each_live(state, ids, progress, State::mark_unhealthy)
+        })
+    }
+
+    /// The next round stops them, and places jobs' replicas on other nodes if it can.
+    pub fn evict(&mut self, ids: &[i64], now: Now, progress: &mut Progress) -> Result<()> {
+        self.at_time(now, |Self { state, .. }| {
+            for_each_live(state, ids, progress, |state, id| {
+                state.request_stop(id, AllocationReason::Evicted)
+            })
+        })
+    }
+
+    /// Lets an update go on past its canaries.
+    pub fn promote(&mut self, job: &str, now: Now) -> Result<()> {
+        self.at_time(now, |Self { state, .. }| {
+            promote(state, state.job_id(job).at("job")?)
+        })
+    }
+
+    /// Gives up an update, and submits the stable version again.
+    pub fn revert(&mut self, job: &str, now: Now) -> Result<()> {
+        self.at_time(now, |Self { state, indexes, .. }| {
+            let id = state.job_id(job).at("job")?;
+            revert(state, &mut indexes.placer.eligibility, id)
         })
     }
 }
 
-fn mark_healthy(state: &mut State, id: AllocationId) {
-    let allocation = state.allocation(id);
-    if !allocation.status.is_active() || allocation.healthy {
-        return;
+/// `former` is the job that `spec` updates.
+fn check_floors(spec: &JobSpec, former: Option<&Job>) -> Result<()> {
+    let with_floors = spec
+        .groups
+        .iter()
+        .enumerate()
+        .filter(|(_, group)| group.min_available.is_some() && spec.kind == JobType::Service);
+    for (row, group) in with_floors {
+        let former = former.and_then(|job| Some(job.group_spec(job.group_named(&group.name)?)));
+        group.check_floor(former).at(("groups", row))?;
     }
-    let origin = allocation.replica();
-    state.edit_allocation(id, |allocation| allocation.healthy = true);
-    if let Some(origin) = origin {
-        state.edit_replica(origin.replica_ref(), |replica| {
-            replica.awaiting_health = false
-        });
-    }
+    Ok(())
 }
 
 /// Passes over the allocations that have ended.

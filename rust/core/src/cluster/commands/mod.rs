@@ -35,12 +35,14 @@ impl Cluster {
             cluster.advance_clock(now)?;
             cluster.check_guarantees();
             let Self { state, indexes, .. } = cluster;
+            let outcome = round::run(state, indexes, progress)?;
+            let due = round::exact_due(state, indexes, &outcome, progress)?;
             let Outcome {
                 placed,
                 stopped,
                 waiting,
-                due,
-            } = round::run(state, indexes, progress)?;
+                ..
+            } = outcome;
             let plan = Plan {
                 placed: Listing::of(state, placed),
                 stopped: Listing::of(state, stopped),

@@ -10,7 +10,7 @@ use crate::model::{
     Progress, RecordKey, Result, Seconds, Time, require,
 };
 use crate::rules::revalidate;
-use crate::state::{Allocation, Effect, Node, State, Status};
+use crate::state::{Allocation, AllocationReason, Effect, Node, State, Status};
 
 impl Cluster {
     /// Adding a node again, just as it is, does nothing.
@@ -227,17 +227,17 @@ fn node_ids(state: &State, names: &[Name]) -> Result<Vec<NodeId>> {
 }
 
 /// Nothing is started by a loss, as the caller would not hear of it. So pending work goes first,
-/// and a gang that waits elsewhere for an exit here is placed afresh.
+/// and what waits elsewhere for an exit here is placed afresh.
 fn lose_allocations(state: &mut State, node: NodeId, lost: &mut Vec<AllocationId>) {
     let mut allocations = state.usage(node).allocations.clone();
     allocations.sort_by_key(|&id| state.allocation(id).status != Status::Pending);
     for &id in &allocations {
-        let gangs: Vec<_> = state
-            .dependents_of(id)
-            .filter_map(|waiting| state.allocation(waiting).job())
-            .collect();
-        for gang in gangs {
-            state.break_gang(gang);
+        for waiting in state.dependents_of(id).collect::<Vec<_>>() {
+            let job = state.allocation(waiting).job();
+            match job.filter(|&job| state.job(job).spec.gang) {
+                Some(gang) => state.break_gang(gang),
+                None => state.request_stop(waiting, AllocationReason::NodeLost),
+            }
         }
         state.end(id, Status::Lost, &mut Vec::new());
     }

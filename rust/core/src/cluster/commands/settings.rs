@@ -24,6 +24,7 @@ impl Cluster {
                 }
                 cluster.revise_estimates();
                 cluster.expire_readings();
+                cluster.state.assume_healthy();
             }
             for (row, user) in users.into_iter().enumerate() {
                 cluster.put_user(user).at(("users", row))?;

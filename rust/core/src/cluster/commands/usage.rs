@@ -5,7 +5,7 @@ use super::live_allocation;
 use crate::cluster::{Cluster, Now};
 use crate::model::{
     AllocationId, At, Catalog, Error, MAX_AMOUNT, Name, Progress, Quantity, Resource, Result,
-    Rounding, require,
+    Rounding, Time, require,
 };
 use crate::state::{Effect, State};
 use crate::usage::{Reading, Track};
@@ -43,18 +43,19 @@ impl Cluster {
 
     /// Work that has gone unreported for too long is charged its request again.
     pub(in crate::cluster) fn expire_readings(&mut self) {
-        let oldest_fresh = self.state.now() - self.state.stored().config.stale_after;
+        let now = self.state.now();
+        let stale_after = self.state.stored().config.stale_after;
+        let is_stale = |taken_at: Time| taken_at + stale_after < now;
         if self
             .state
             .aggregates()
-            .oldest_reading
-            .is_some_and(|oldest| oldest < oldest_fresh)
+            .oldest_reading()
+            .is_some_and(is_stale)
         {
             revise_readings(&mut self.state, |_, _, Track { reading, .. }| Reading {
-                stale: reading.stale || reading.at < oldest_fresh,
+                stale: reading.stale || is_stale(reading.at),
                 ..*reading
             });
-            self.state.find_oldest_reading();
         }
     }
 

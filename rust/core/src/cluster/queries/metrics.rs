@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::cluster::Cluster;
+use crate::explain::DeploymentState;
 use crate::model::{Name, NodeId, NodeMode, NodeStatus};
 use crate::queue::waiting;
 use crate::state::{State, Status, TerminalCounts};
@@ -20,6 +21,7 @@ pub struct Metrics {
     allocations: Series,
     waiting: u64,
     jobs: Series,
+    deployments: Series,
     /// By pool.
     nodes: BTreeMap<Name, Series>,
 }
@@ -68,6 +70,7 @@ impl Cluster {
             ),
             waiting: 0,
             jobs: zeros(["current", "stopped"]),
+            deployments: zeros(DeploymentState::ALL.map(DeploymentState::as_str)),
             nodes: BTreeMap::new(),
         };
         for id in state.node_ids() {
@@ -92,8 +95,15 @@ impl Cluster {
             *metrics.jobs.entry(label).or_default() += 1;
             metrics.waiting += state
                 .groups(id)
-                .map(|group| u64::from(waiting(state, group)))
+                .map(|group| {
+                    u64::from(
+                        waiting(state, group) + state.group_status(group).counts.left_to_update,
+                    )
+                })
                 .sum::<u64>();
+            if let Some(deployment) = DeploymentState::of(state, id) {
+                *metrics.deployments.entry(deployment.as_str()).or_default() += 1;
+            }
         }
         metrics
     }

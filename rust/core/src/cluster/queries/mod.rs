@@ -6,7 +6,7 @@ mod shares;
 mod what_if;
 
 use super::{Cluster, Listing};
-use crate::explain::{self, Explanation, Headroom, QueueEntry, Utilisation};
+use crate::explain::{self, Deployment, Explanation, Headroom, QueueEntry, Utilisation};
 use crate::gc::{self, FinishedRecord};
 use crate::model::{
     At, CPU, Config, JobSpec, MEMORY, Name, NameMap, NodeId, NodeSpec, Progress, Quantity,
@@ -164,6 +164,13 @@ impl Cluster {
                 .transpose()?;
             explain::explain(state, indexes, job, node, progress)
         })
+    }
+
+    pub fn deployment(&self, job: &str) -> Result<Deployment> {
+        Ok(explain::deployment(
+            &self.state,
+            self.state.job_id(job).at("job")?,
+        ))
     }
 
     /// For the one group of `spec`, as a new job that evicts nothing and has the queue to itself.

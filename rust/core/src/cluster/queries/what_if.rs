@@ -6,7 +6,6 @@ use serde::Serialize;
 use crate::cluster::{Cluster, Listing};
 use crate::explain::need;
 use crate::model::{AllocationId, Name, NameMap, Quantity, Result, RowRules, Target};
-use crate::queue::pace::awaiting_health;
 use crate::rules::{CapacityView, Tentative, Topology};
 use crate::state::{Allocation, Status};
 
@@ -76,10 +75,11 @@ impl Cluster {
         let state = &self.state;
         let mut ids = Vec::new();
         for group in state.job_ids().flat_map(|job| state.groups(job)) {
-            ids.extend(
-                awaiting_health(state, group)
-                    .filter_map(|index| state.group_status(group).allocation(index)),
-            );
+            let status = state.group_status(group);
+            let sets = status.sets();
+            let indexes = sets.awaiting_health.union(&sets.unavailable);
+            let allocations = indexes.filter_map(|&index| status.allocation(index));
+            ids.extend(allocations.filter(|&id| state.allocation(id).health_wait.is_some()));
         }
         ids
     }
@@ -128,8 +128,9 @@ impl Cluster {
         jobs.sort_unstable_by_key(|&id| state.job(id).submit_seq);
         let mut shortfalls = Vec::new();
         for group in jobs.into_iter().flat_map(|job| state.groups(job)) {
-            let missing = need(state, &mut self.indexes.placer.eligibility, group).missing;
-            let outdated = state.group_status(group).to_replace.len() as u32;
+            let missing = need(state, &mut self.indexes.placer.eligibility, group).missing
+                + state.group_status(group).counts.left_to_update;
+            let outdated = state.group_status(group).sets().to_replace.len() as u32;
             if missing + outdated > 0 {
                 let job = state.job(group.job);
                 shortfalls.push(Shortfall {
@@ -140,7 +141,7 @@ impl Cluster {
                     resources: state
                         .stored()
                         .catalog
-                        .quantities_of(&state.demand(group).ask),
+                        .quantities_of(&state.demand(group.current()).ask),
                 });
             }
         }
@@ -157,8 +158,11 @@ impl Cluster {
             let mut groups: Vec<_> = state.groups(id).collect();
             groups.sort_by_key(|group| state.job(id).current(group.group).position);
             for group in groups {
-                let topology = Topology::new(state, Some(group));
-                let query = self.indexes.placer.query(state, state.demand(group));
+                let topology = Topology::new(state, Some(group.current()));
+                let query = self
+                    .indexes
+                    .placer
+                    .query(state, state.demand(group.current()));
                 counts.extend(state.node_ids().map(|node| {
                     let capacity = query.capacity(node, CapacityView::NOW).cap(u32::MAX);
                     Tentative::default().place(&topology, node, capacity)

@@ -101,6 +101,14 @@ impl Eligible {
         self.nodes.contains(node.index())
     }
 
+    /// Whether an allocation may be on a node, with these of its devices.
+    pub fn allows(&self, node: NodeId, devices: &[u16]) -> bool {
+        self.contains(node)
+            && self
+                .allowed_devices(node)
+                .is_none_or(|allowed| devices.iter().all(|&index| allowed.contains(index.into())))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = NodeId> {
         self.nodes.ones().map(NodeId::at)
     }

@@ -8,7 +8,7 @@ mod fit_score;
 pub use fit_score::{FitScorer, UNFIT, UNIT, scale_of};
 
 use super::topology::BoundRule;
-use super::{CapacityView, Query, Request, Topology, available};
+use super::{CapacityView, Query, Request, Topology};
 use crate::model::{CPU, MEMORY, NodeId};
 
 /// One point of an affinity's or a spread's weight. A weight of 25 outweighs any difference in fit.
@@ -73,12 +73,12 @@ impl Query<'_> {
         if !self.fits(node, view) {
             return None;
         }
-        let usage = self.state.usage(node);
+        let check = self.on(node);
         let left = |resource| {
-            let available = available(usage, resource, view).min(i32::MAX.into()) as i32;
+            let available = check.available(resource, view).min(i32::MAX.into()) as i32;
             (
                 available - self.demand.ask.get(resource),
-                scale_of(usage.resource(resource).usable),
+                scale_of(check.usage.resource(resource).usable),
             )
         };
         let fit = self.fit_scorer().score(left(CPU), left(MEMORY));
@@ -113,6 +113,7 @@ pub struct NodeScorer<'a> {
     pub topology: &'a Topology<'a>,
     prefer: &'a [NodeId],
     failed_on: &'a [NodeId],
+    excluded: &'a [NodeId],
 }
 
 impl<'a> NodeScorer<'a> {
@@ -121,12 +122,16 @@ impl<'a> NodeScorer<'a> {
             topology,
             prefer: request.prefer,
             failed_on: request.failed_on,
+            excluded: request.excluded,
         }
     }
 
-    /// `None` if a count limit rules the node out.
+    /// `None` if the node is excluded, or a count limit rules it out.
     #[inline]
     pub fn terms(&self, node: NodeId) -> Option<ScoreTerms> {
+        if self.excluded.contains(&node) {
+            return None;
+        }
         self.topology.score(node, |_| true, self.own_terms(node))
     }
 
@@ -148,7 +153,7 @@ impl<'a> NodeScorer<'a> {
     /// Whether the terms are the same for each replica of the group, and are the sum of
     /// [`Self::terms_by_node`] and [`Self::terms_by_property`].
     pub fn is_separable(&self) -> bool {
-        self.failed_on.is_empty() && self.topology.is_separable()
+        self.failed_on.is_empty() && self.excluded.is_empty() && self.topology.is_separable()
     }
 
     /// They change only with the replicas on this node.

@@ -1,7 +1,7 @@
 //! Where the first replica under a `same_property` may go, since it decides for all the others.
 
 use super::{BoundRule, Topology};
-use crate::model::{GroupRef, NodeId, Totals};
+use crate::model::{GroupVersion, NodeId, Totals};
 use crate::rules::{CapacityView, EligibilityCache, Query, Request, count_replicas};
 use crate::state::{Column, CounterId, DomainId, State, When};
 
@@ -24,23 +24,24 @@ impl<'a> Topology<'a> {
         topology
     }
 
-    /// Of several such rules, the one with the smallest domains is narrowed.
+    /// Of several such rules, the one with the smallest domains is narrowed. Returns whether
+    /// the domains that it is narrowed to can take all that is to come.
     fn choose_first_domains(
         &mut self,
         state: &State,
         eligibility: &mut EligibilityCache,
         request: &Request,
-        group: GroupRef,
+        group: GroupVersion,
         when: When,
-    ) {
+    ) -> bool {
         let finest = self
             .rules
             .iter_mut()
             .filter(|rule| rule.needs_first_domain())
-            .filter_map(|rule| Some((nodes_by_domain(state, rule.column?), rule)))
+            .filter_map(|rule| Some((nodes_by_domain(state, rule.column?, request.excluded), rule)))
             .max_by_key(|(domains, _)| domains.iter().filter(|nodes| !nodes.is_empty()).count());
         let Some((domains, rule)) = finest else {
-            return;
+            return false;
         };
 
         let includes_reserved = request.may_use_reservation || when == When::Empty;
@@ -48,8 +49,8 @@ impl<'a> Topology<'a> {
             when,
             includes_reserved,
         };
-        let groups = groups_counted_by(state, group, rule.counter_id);
-        let fits = fit_by_domain(state, eligibility, groups, &domains, view);
+        let groups: Vec<_> = groups_counted_by(state, group, rule.counter_id).collect();
+        let fits = fit_by_domain(state, eligibility, &groups, &domains, view);
         let untried =
             DomainId::all(fits.len()).filter(|domain| !request.tried_domains.contains(domain));
         let best = untried.clone().map(|domain| fits[domain.index()]).max();
@@ -58,7 +59,39 @@ impl<'a> Topology<'a> {
                 .filter(|domain| Some(fits[domain.index()]) == best)
                 .collect(),
         );
+        let all: u64 = groups
+            .iter()
+            .map(|&group| u64::from(to_come(state, group)))
+            .sum();
+        best.is_some_and(|best| best.replicas == all && best.covers_sum)
     }
+}
+
+/// For a group that no replica ties to a domain: whether one can take all that must go with it.
+pub fn some_domain_fits_all(
+    state: &State,
+    eligibility: &mut EligibilityCache,
+    group: GroupVersion,
+) -> bool {
+    let request = Request::for_group(state, group);
+    Topology::new(state, Some(group)).choose_first_domains(
+        state,
+        eligibility,
+        &request,
+        group,
+        When::AfterExits,
+    )
+}
+
+/// The replicas that need an allocation, and those that must leave the domain that they are in.
+fn to_come(state: &State, GroupVersion { group, .. }: GroupVersion) -> u32 {
+    let counts = state.group_status(group).counts;
+    state
+        .job(group.job)
+        .wanted(group.group)
+        .saturating_sub(counts.filled)
+        + counts.left_to_update
+        + counts.leaving
 }
 
 /// How well a domain would take the groups. More is better.
@@ -71,9 +104,12 @@ struct DomainFit {
 }
 
 /// Read off the nodes, as a column remembers values that are gone.
-fn nodes_by_domain(state: &State, column: &Column) -> Vec<Vec<NodeId>> {
+fn nodes_by_domain(state: &State, column: &Column, excluded: &[NodeId]) -> Vec<Vec<NodeId>> {
     let mut domains = vec![Vec::new(); column.domain_count()];
-    for node in state.present_nodes() {
+    for node in state
+        .present_nodes()
+        .filter(|node| !excluded.contains(node))
+    {
         if let Some(domain) = column.domain_of(node) {
             domains[domain.index()].push(node);
         }
@@ -84,39 +120,35 @@ fn nodes_by_domain(state: &State, column: &Column) -> Vec<Vec<NodeId>> {
 /// The groups of the same job that share a counter with `group`.
 fn groups_counted_by(
     state: &State,
-    group: GroupRef,
+    GroupVersion { group, version }: GroupVersion,
     counter: CounterId,
-) -> impl Iterator<Item = GroupRef> {
-    state.groups(group.job).filter(move |&other| {
-        state
-            .group_status(other)
-            .counters
-            .iter()
-            .any(|used| used.id == counter)
-    })
+) -> impl Iterator<Item = GroupVersion> {
+    let shares_counter = move |&other: &_| {
+        let counters = state.group_status(other).counters(version);
+        counters.iter().any(|used| used.id == counter)
+    };
+    state
+        .groups(group.job)
+        .filter(shares_counter)
+        .map(move |other| other.at(version))
 }
 
 fn fit_by_domain(
     state: &State,
     eligibility: &mut EligibilityCache,
-    groups: impl Iterator<Item = GroupRef>,
+    groups: &[GroupVersion],
     domains: &[Vec<NodeId>],
     view: CapacityView,
 ) -> Vec<DomainFit> {
     let mut fits = vec![DomainFit::default(); domains.len()];
     let mut needed = Totals::default();
-    for group in groups {
+    for &group in groups {
+        let to_come = to_come(state, group);
         let topology = Topology::new(state, Some(group));
         let query = Query::new(state, eligibility, state.demand(group));
-        needed.add_ask(&query.demand.ask, topology.unfilled.into());
+        needed.add_ask(&query.demand.ask, to_come.into());
         for (fit, nodes) in fits.iter_mut().zip(domains) {
-            let replicas = count_replicas(
-                query,
-                &topology,
-                nodes.iter().copied(),
-                view,
-                topology.unfilled,
-            );
+            let replicas = count_replicas(query, &topology, nodes.iter().copied(), view, to_come);
             fit.replicas += u64::from(replicas);
         }
     }

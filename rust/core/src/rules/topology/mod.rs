@@ -8,11 +8,12 @@ mod first_domain;
 mod kinds;
 mod tentative;
 
+pub use first_domain::some_domain_fits_all;
 pub(super) use kinds::count_rule;
 pub use tentative::Tentative;
 
 use super::ScoreTerms;
-use crate::model::{CountRule, GroupRef, NodeId};
+use crate::model::{CountRule, GroupVersion, NodeId, Scope};
 use crate::state::{Column, ColumnId, Counter, CounterId, DomainId, State};
 use kinds::{Deficits, Occupancy, traits};
 
@@ -40,33 +41,29 @@ pub(super) struct BoundRule<'a> {
 }
 
 /// Whether any of a group's rules can rule a node out because of where other replicas are.
-pub fn has_limits(state: &State, group: GroupRef) -> bool {
-    let rules = &state.job(group.job).compiled(group.group).count_rules;
+pub fn has_limits(state: &State, group: GroupVersion) -> bool {
+    let rules = &state.compiled(group).count_rules;
     rules.iter().any(|rule| traits(&rule.kind).is_limit)
 }
 
 impl<'a> Topology<'a> {
     /// For a row, which has no group, there are no rules.
     #[inline]
-    pub fn new(state: &'a State, group: Option<GroupRef>) -> Self {
-        let Some(group) = group else {
+    pub fn new(state: &'a State, group: Option<GroupVersion>) -> Self {
+        let Some(GroupVersion { group, version }) = group else {
             return Self::default();
         };
         let job = state.job(group.job);
         let status = state.group_status(group);
         let aggregates = state.aggregates();
         let wanted = job.wanted(group.group);
+        let rules = &job.at(version).compiled(group.group).count_rules;
         let mut topology = Self {
-            rules: Vec::with_capacity(status.counters.len()),
+            rules: Vec::with_capacity(rules.len()),
             wanted,
             unfilled: wanted.saturating_sub(status.counts.filled),
         };
-        for (rule, source) in job
-            .compiled(group.group)
-            .count_rules
-            .iter()
-            .zip(&status.counters)
-        {
+        for (rule, source) in rules.iter().zip(status.counters(version)) {
             let counter = &aggregates.counts[source.id];
             let column = counter
                 .column()
@@ -105,6 +102,21 @@ impl<'a> Topology<'a> {
             rule.score(occupancy, self.wanted, &mut terms);
         }
         Some(terms)
+    }
+
+    /// Adds what the rules that count by a property make of a node, whatever the limits allow.
+    pub(super) fn add_spreads(&self, node: NodeId, terms: &mut ScoreTerms) {
+        for rule in self.rules.iter().filter(|rule| rule.counts_by_property()) {
+            rule.score(rule.occupancy(node), self.wanted, terms);
+        }
+    }
+
+    /// Whose replicas must stay in one domain with this group's, if any must.
+    pub fn scope_of_fixed_domain(&self) -> Option<Scope> {
+        let fixing = self.rules.iter().filter(|rule| rule.fixes_domain());
+        fixing
+            .map(|rule| rule.rule.scope)
+            .min_by_key(|&scope| scope != Scope::Job)
     }
 
     pub(super) fn max_score(&self) -> i64 {

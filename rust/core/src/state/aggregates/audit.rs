@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Aggregates, CounterId, GroupStatus, NodeUsage};
-use crate::model::{JobId, NodeId};
+use crate::model::{JobId, NodeId, Version};
 use crate::state::Stored;
 
 impl Aggregates {
@@ -30,9 +30,6 @@ impl Aggregates {
             self.pools.iter().zip(&fresh.pools).all(|(ours, theirs)| {
                 ours.capacity == theirs.capacity && ours.active == theirs.active
             });
-        let bounds_readings = fresh
-            .oldest_reading
-            .is_none_or(|oldest| self.oldest_reading.is_some_and(|bound| bound <= oldest));
         let checks = [
             ("node usage", same_nodes),
             ("group status", same_jobs),
@@ -53,7 +50,13 @@ impl Aggregates {
             ("draining nodes", self.draining == fresh.draining),
             ("stopping allocations", self.stopping == fresh.stopping),
             ("exit dependencies", self.dependents == fresh.dependents),
-            ("the oldest reading", bounds_readings),
+            ("readings", self.fresh_readings == fresh.fresh_readings),
+            ("health", self.to_assume_healthy == fresh.to_assume_healthy),
+            ("rows to stop", self.rows_to_stop == fresh.rows_to_stop),
+            (
+                "system reservations",
+                self.system_reservations == fresh.system_reservations,
+            ),
             ("retries", self.retries == fresh.retries),
         ];
         match checks.into_iter().find(|&(_, is_same)| !is_same) {
@@ -65,15 +68,12 @@ impl Aggregates {
     fn has_same_job(&self, other: &Self, id: JobId) -> bool {
         let ours = &self.jobs[id.index()];
         let theirs = &other.jobs[id.index()];
-        let same_counts = |ours: &GroupStatus, theirs: &GroupStatus| {
-            let ours = ours
-                .counters
-                .iter()
-                .map(|counter| self.counts_by_name(counter.id));
-            ours.eq(theirs
-                .counters
-                .iter()
-                .map(|counter| other.counts_by_name(counter.id)))
+        let counts = |aggregates: &Self, group: &GroupStatus| -> Vec<_> {
+            [Version::Current, Version::Stable]
+                .into_iter()
+                .flat_map(|version| group.counters(version))
+                .map(|counter| aggregates.counts_by_name(counter.id))
+                .collect()
         };
         ours.allocations == theirs.allocations
             && ours.groups.len() == theirs.groups.len()
@@ -81,7 +81,9 @@ impl Aggregates {
                 .groups
                 .iter()
                 .zip(&theirs.groups)
-                .all(|(ours, theirs)| ours.has_same_replicas(theirs) && same_counts(ours, theirs))
+                .all(|(ours, theirs)| {
+                    ours.has_same_replicas(theirs) && counts(self, ours) == counts(other, theirs)
+                })
     }
 
     /// The total, and the count of each domain. The ids of domains depend on past changes.

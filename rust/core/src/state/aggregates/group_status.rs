@@ -1,6 +1,6 @@
 //! How each group's replicas stand, counted so that no round has to walk through them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
 use fixedbitset::FixedBitSet;
@@ -8,8 +8,8 @@ use fixedbitset::FixedBitSet;
 use super::counts::{Counted, CounterKey};
 use super::{Change, CounterId, Counts, Properties};
 use crate::containers::IdSet;
-use crate::model::{AllocationId, GroupRef, JobType, NodeMode, ReplicaIndex, Scope};
-use crate::state::{Allocation, Phase, ReplicaOrigin, ReplicaState, Stored};
+use crate::model::{AllocationId, CountRule, GroupId, GroupRef, ReplicaIndex, Scope, Version};
+use crate::state::{Allocation, HealthWait, Job, Phase, ReplicaOrigin, ReplicaState, Stored};
 
 /// A group's first allocation makes room for the rest, up to this many, to spare growing by steps.
 const MAX_PREALLOCATED: u32 = 128;
@@ -26,35 +26,104 @@ pub struct JobStatus {
 pub struct GroupStatus {
     /// By replica index: the id of its running or pending allocation.
     allocations: Vec<Option<NonZeroU64>>,
-    /// The replicas that need no allocation now: they have one, or are not schedulable.
+    /// The replicas that the queue need not place: they have an allocation, are not schedulable, are
+    /// left to their update, or have an index that is skipped.
     pub filled: FixedBitSet,
-    /// Those whose allocation is outdated, misplaced, or a service's on a draining node.
-    pub to_replace: BTreeSet<ReplicaIndex>,
-    /// For each of the group's count rules.
-    pub counters: Box<[RuleCounter]>,
+    /// For each count rule of the current version, and then of the stable one.
+    counters: Box<[RuleCounter]>,
     pub counts: ReplicaCounts,
+    /// Made when first needed, which for most groups is never.
+    sets: Option<Box<ReplicaSets>>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct RuleCounter {
     pub id: CounterId,
-    /// An earlier rule of the group has the same counter, in which a replica counts only once.
+    version: Version,
+    /// An earlier rule of this version has the same counter, in which a replica counts only once.
     pub is_repeat: bool,
+    /// No earlier rule of either version has it.
+    is_first_use: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ReplicaCounts {
-    /// Running and pending allocations.
+    /// Running and pending allocations, extra ones included.
     pub active: u32,
-    /// Of those, the ones that the job no longer wants, and the ones not marked healthy.
+    /// Of those: the ones that the job no longer wants, the ones not marked healthy, the available
+    /// ones, and the ones that moved off a draining node and await health.
     pub surplus: u32,
     pub unhealthy: u32,
-    /// The rest count wanted replicas only. This one counts those in [`GroupStatus::filled`].
+    pub available: u32,
+    pub migrated: u32,
+    /// The replicas that count against `max_parallel`, extra ones included.
+    pub updating: u32,
+    /// The rest count wanted replicas only, and no extra ones. These are in [`GroupStatus::filled`].
     pub filled: u32,
     /// Those that back off, or wait for an evicted allocation to exit.
     pub deferred: u32,
-    pub awaiting_health: u32,
     pub given_up: u32,
+    /// Those that are schedulable, and which their update places instead of the queue.
+    pub left_to_update: u32,
+    /// Those whose allocation is of another revision, or misplaced.
+    pub outdated: u32,
+    /// Those whose allocation is up to date and available.
+    pub updated: u32,
+    /// Those whose allocation is misplaced or relocating, and so ties the job to no domain.
+    pub leaving: u32,
+}
+
+/// The few replicas of a group that a round must look at one by one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ReplicaSets {
+    /// Those whose allocation is outdated, or must migrate. No extra ones.
+    pub to_replace: BTreeSet<ReplicaIndex>,
+    /// Those of a service that are on a draining node, or relocating. No extra ones.
+    pub to_migrate: BTreeSet<ReplicaIndex>,
+    /// Those of a service or system job whose allocation is not available.
+    pub unavailable: BTreeSet<ReplicaIndex>,
+    /// Those whose allocation the next round must stop.
+    pub must_stop: BTreeSet<ReplicaIndex>,
+    /// Those that an update started, and that have yet to be marked healthy.
+    pub awaiting_health: BTreeSet<ReplicaIndex>,
+    /// Those of a group that uses health checks which had an allocation, and have none now.
+    pub vacated: BTreeSet<ReplicaIndex>,
+    /// Those of a system job for which room is reserved.
+    pub reserved: BTreeSet<ReplicaIndex>,
+    /// The active allocations of canaries and surge replicas.
+    pub extras: BTreeMap<ReplicaIndex, AllocationId>,
+    /// The stopping allocations that must exit before their replica's next one starts.
+    pub forerunners: BTreeSet<(ReplicaIndex, AllocationId)>,
+}
+
+static NO_SETS: ReplicaSets = ReplicaSets {
+    to_replace: BTreeSet::new(),
+    to_migrate: BTreeSet::new(),
+    unavailable: BTreeSet::new(),
+    must_stop: BTreeSet::new(),
+    awaiting_health: BTreeSet::new(),
+    vacated: BTreeSet::new(),
+    reserved: BTreeSet::new(),
+    extras: BTreeMap::new(),
+    forerunners: BTreeSet::new(),
+};
+
+impl ReplicaSets {
+    /// The extra replicas that have had an allocation, and have none now.
+    pub fn vacated_extras(&self) -> impl Iterator<Item = ReplicaIndex> {
+        self.vacated.range(ReplicaIndex::MIN.extra()..).copied()
+    }
+
+    /// Whether a replica has an extra one beside it, with or without an allocation.
+    pub fn has_extra(&self, index: ReplicaIndex) -> bool {
+        self.extras.contains_key(&index.extra()) || self.vacated.contains(&index.extra())
+    }
+
+    pub fn forerunners_of(&self, index: ReplicaIndex) -> impl Iterator<Item = AllocationId> {
+        let index = index.base();
+        let range = (index, AllocationId::MIN)..=(index, AllocationId::MAX);
+        self.forerunners.range(range).map(|&(_, id)| id)
+    }
 }
 
 impl JobStatus {
@@ -84,30 +153,47 @@ impl GroupStatus {
         counts: &mut Counts,
     ) -> Self {
         let job = &stored.job(group.job).job;
-        let Some(current) = job.group(group.group).current else {
+        let record = job.group(group.group);
+        if record.current.is_none() {
             return Self::default();
-        };
-        let rules = &job.compiled[current.position].count_rules;
-        let mut counters = Vec::<RuleCounter>::with_capacity(rules.len());
-        for rule in rules {
-            let id = counts.acquire(CounterKey {
-                counted: match rule.scope {
-                    Scope::Job => Counted::Job(group.job),
-                    Scope::Group => Counted::Group(group),
-                },
-                column: rule
-                    .property
-                    .as_ref()
-                    .map(|by| properties.column_for(by, &stored.nodes)),
-                counts_misplaced: rule.counts_misplaced,
-            });
-            let is_repeat = counters.iter().any(|earlier| earlier.id == id);
-            counters.push(RuleCounter { id, is_repeat });
         }
-        Self {
+        let mut counters = Vec::<RuleCounter>::new();
+        let mut add = |version, rules: &[CountRule]| {
+            counters.reserve_exact(rules.len());
+            for rule in rules {
+                let id = counts.acquire(CounterKey {
+                    counted: match rule.scope {
+                        Scope::Job => Counted::Job(group.job),
+                        Scope::Group => Counted::Group(group),
+                    },
+                    column: rule
+                        .property
+                        .as_ref()
+                        .map(|by| properties.column_for(by, &stored.nodes)),
+                    // Replicas are misplaced by the current rules, and not by the stable ones.
+                    counts_misplaced: rule.counts_misplaced || version == Version::Stable,
+                });
+                let earlier = || counters.iter().filter(|earlier| earlier.id == id);
+                counters.push(RuleCounter {
+                    id,
+                    version,
+                    is_repeat: earlier().any(|earlier| earlier.version == version),
+                    is_first_use: earlier().next().is_none(),
+                });
+            }
+        };
+        add(Version::Current, &job.compiled(group.group).count_rules);
+        if let Some(stable) = job.stable_with(group.group) {
+            add(Version::Stable, &stable.compiled(group.group).count_rules);
+        }
+        let mut status = Self {
             counters: counters.into(),
             ..Self::default()
+        };
+        for index in &record.skipped {
+            status.filled.grow_and_insert(index.index());
         }
+        status
     }
 
     pub(super) fn release_counters(self, counts: &mut Counts) {
@@ -116,28 +202,49 @@ impl GroupStatus {
         }
     }
 
+    /// For each count rule of one version.
+    pub fn counters(&self, version: Version) -> &[RuleCounter] {
+        let is_current = |counter: &RuleCounter| counter.version == Version::Current;
+        let (current, stable) = self
+            .counters
+            .split_at(self.counters.partition_point(is_current));
+        match version {
+            Version::Current => current,
+            Version::Stable => stable,
+        }
+    }
+
+    pub fn sets(&self) -> &ReplicaSets {
+        self.sets.as_deref().unwrap_or(&NO_SETS)
+    }
+
+    fn sets_mut(&mut self) -> &mut ReplicaSets {
+        self.sets.get_or_insert_default()
+    }
+
     /// A replica's running or pending allocation.
     pub fn allocation(&self, index: ReplicaIndex) -> Option<AllocationId> {
+        if index.is_extra() {
+            return self.sets().extras.get(&index).copied();
+        }
         let id = (*self.allocations.get(index.index())?)?;
         Some(AllocationId(id.get()))
     }
 
-    /// In order of replica index, so the surplus ones come last.
+    /// In order of replica index, and the extra ones last.
     pub fn active_allocations(&self) -> impl DoubleEndedIterator<Item = AllocationId> {
-        self.allocations
-            .iter()
-            .flatten()
-            .map(|id| AllocationId(id.get()))
+        let ids = self.allocations.iter().flatten();
+        ids.map(|id| AllocationId(id.get()))
+            .chain(self.sets().extras.values().copied())
     }
 
-    /// In the order in which a round replaces them.
+    /// In order of replica index.
     pub fn allocations_to_replace(&self) -> impl Iterator<Item = AllocationId> {
-        self.to_replace
-            .iter()
-            .filter_map(|&index| self.allocation(index))
+        let indexes = self.sets().to_replace.iter();
+        indexes.filter_map(|&index| self.allocation(index))
     }
 
-    /// The first index from `from` on that would need an allocation, if it were wanted.
+    /// The first index from `from` on that the queue would place, if it were wanted.
     pub fn next_unfilled(&self, from: ReplicaIndex) -> ReplicaIndex {
         let words = self.filled.as_slice();
         let mut index = from.0;
@@ -161,54 +268,138 @@ impl GroupStatus {
         change: Change,
     ) {
         let job = &*stored.job(origin.job).job;
-        let index = origin.index;
-        let is_wanted = job.wants(origin.group, index);
-        let expected = job.wanted(origin.group).min(MAX_PREALLOCATED) as usize;
-        if self.allocations.len() <= index.index() {
-            self.allocations
-                .resize(expected.max(index.index() + 1), None);
+        let ReplicaOrigin { group, index, .. } = origin;
+        let is_wanted = job.wants(group, index);
+        let expected = job.wanted(group).min(MAX_PREALLOCATED) as usize;
+        let id = (change == Change::Add).then_some(allocation.id);
+        if index.is_extra() {
+            match id {
+                Some(id) => self.sets_mut().extras.insert(index, id),
+                None => self.sets_mut().extras.remove(&index),
+            };
+        } else {
+            if self.allocations.len() <= index.index() {
+                self.allocations
+                    .resize(expected.max(index.index() + 1), None);
+            }
+            self.allocations[index.index()] = id.and_then(|id| NonZeroU64::new(id.0));
+            self.count_filled(job, group, index, is_wanted, change);
         }
-        self.allocations[index.index()] = match change {
-            Change::Add => NonZeroU64::new(allocation.id.0),
-            Change::Remove => None,
-        };
-        self.count_filled(index, is_wanted, change);
         change.count(&mut self.counts.active);
-        change.count_if(!allocation.healthy, &mut self.counts.unhealthy);
         change.count_if(!is_wanted, &mut self.counts.surplus);
-        if !is_wanted {
-            return;
+        self.count_health(job, allocation, index, change);
+        let is_leaving = allocation.misplaced || allocation.relocating;
+        if is_wanted && !index.is_extra() {
+            change.count_if(is_leaving, &mut self.counts.leaving);
+            self.count_replacement(stored, job, allocation, index, change);
         }
-        let is_outdated = origin.revision != job.current(origin.group).revision;
-        let migrates = job.spec.kind == JobType::Service
-            && stored.nodes[allocation.node.index()].mode == NodeMode::Draining;
-        if is_outdated || allocation.misplaced || migrates {
-            change.update_set(&mut self.to_replace, index);
-        }
-        for counter in self.counters.iter().filter(|counter| !counter.is_repeat) {
-            let placement = (allocation.node, allocation.misplaced);
+        for counter in self.counters.iter().filter(|counter| counter.is_first_use) {
+            let placement = (allocation.node, is_leaving);
             counts.count(counter.id, properties, placement, expected, change);
         }
     }
 
-    pub(super) fn count_replica(
+    fn count_health(
         &mut self,
+        job: &Job,
+        allocation: &Allocation,
         index: ReplicaIndex,
-        replica: &ReplicaState,
-        is_wanted: bool,
         change: Change,
     ) {
-        if replica.phase != Phase::Schedulable {
-            self.count_filled(index, is_wanted, change);
+        change.count_if(!allocation.healthy, &mut self.counts.unhealthy);
+        if allocation.is_available() {
+            return change.count(&mut self.counts.available);
         }
-        if is_wanted {
-            change.count_if(replica.phase.is_deferred(), &mut self.counts.deferred);
-            change.count_if(replica.awaiting_health, &mut self.counts.awaiting_health);
-            change.count_if(replica.phase == Phase::GaveUp, &mut self.counts.given_up);
+        let is_migrated = allocation.health_wait == Some(HealthWait::Drain);
+        change.count_if(is_migrated, &mut self.counts.migrated);
+        if !job.spec.kind.finishes() {
+            change.update_set(&mut self.sets_mut().unavailable, index);
+        }
+        if allocation.must_stop.is_some() {
+            change.update_set(&mut self.sets_mut().must_stop, index);
         }
     }
 
-    fn count_filled(&mut self, index: ReplicaIndex, is_wanted: bool, change: Change) {
+    fn count_replacement(
+        &mut self,
+        stored: &Stored,
+        job: &Job,
+        allocation: &Allocation,
+        index: ReplicaIndex,
+        change: Change,
+    ) {
+        let is_outdated = job.is_outdated(allocation);
+        let must_migrate = job.must_migrate(allocation, &stored.nodes[allocation.node.index()]);
+        change.count_if(is_outdated, &mut self.counts.outdated);
+        let is_updated = !is_outdated && allocation.is_available();
+        change.count_if(is_updated, &mut self.counts.updated);
+        if is_outdated || must_migrate {
+            change.update_set(&mut self.sets_mut().to_replace, index);
+        }
+        if must_migrate {
+            change.update_set(&mut self.sets_mut().to_migrate, index);
+        }
+    }
+
+    /// Counts a stopping allocation that its replica's next one must wait for.
+    pub(super) fn count_forerunner(
+        &mut self,
+        index: ReplicaIndex,
+        id: AllocationId,
+        change: Change,
+    ) {
+        change.update_set(&mut self.sets_mut().forerunners, (index.base(), id));
+    }
+
+    pub(super) fn count_replica(
+        &mut self,
+        job: &Job,
+        group: GroupId,
+        index: ReplicaIndex,
+        replica: &ReplicaState,
+        change: Change,
+    ) {
+        let is_wanted = job.wants(group, index);
+        if !index.is_extra() {
+            let is_left_to_update = replica.phase == Phase::Schedulable
+                && replica.restarts_as == Some(Version::Current)
+                && job.falls_back(group)
+                && !job.spec.kind.is_per_node();
+            if replica.phase != Phase::Schedulable || is_left_to_update {
+                self.count_filled(job, group, index, is_wanted, change);
+            }
+            if is_wanted {
+                change.count_if(replica.phase.is_deferred(), &mut self.counts.deferred);
+                change.count_if(replica.phase == Phase::GaveUp, &mut self.counts.given_up);
+                change.count_if(is_left_to_update, &mut self.counts.left_to_update);
+            }
+        }
+        if !is_wanted {
+            return;
+        }
+        change.count_if(replica.is_updating(), &mut self.counts.updating);
+        if replica.awaiting_health {
+            change.update_set(&mut self.sets_mut().awaiting_health, index);
+        }
+        if replica.restarts_as.is_some() {
+            change.update_set(&mut self.sets_mut().vacated, index);
+        }
+        if replica.reservation.is_some() {
+            change.update_set(&mut self.sets_mut().reserved, index);
+        }
+    }
+
+    fn count_filled(
+        &mut self,
+        job: &Job,
+        group: GroupId,
+        index: ReplicaIndex,
+        is_wanted: bool,
+        change: Change,
+    ) {
+        if !is_wanted && job.group(group).is_skipped(index) {
+            return;
+        }
         if self.filled.len() <= index.index() {
             self.filled.grow((index.index() + 1).next_power_of_two());
         }
@@ -221,7 +412,7 @@ impl GroupStatus {
         let longest = self.allocations.len().max(other.allocations.len());
         ReplicaIndex::all(longest).all(|index| self.allocation(index) == other.allocation(index))
             && self.filled.ones().eq(other.filled.ones())
-            && self.to_replace == other.to_replace
+            && self.sets() == other.sets()
             && self.counts == other.counts
     }
 }

@@ -8,19 +8,19 @@ mod node_usage;
 mod prefix_sum_tree;
 mod properties;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 pub(super) use change::Change;
 pub use counts::{Counter, CounterId, Counts};
-pub use group_status::{GroupStatus, JobStatus};
+pub use group_status::{GroupStatus, JobStatus, ReplicaSets};
 pub use node_usage::{NodeUsage, When, share_per_device};
 pub use prefix_sum_tree::{Entry, Leaf, PrefixSumTree};
 pub use properties::{Column, ColumnId, DomainId, Properties, bits_of};
 
-use super::{Allocation, Rank, ReplicaState, Status, Stored};
+use super::{Allocation, AllocationReason, Rank, ReplicaOrigin, ReplicaState, Status, Stored};
 use crate::containers::Feed;
 use crate::model::{
     ALL_POOLS, AccountId, AdmissionPolicy, AllocationId, JobId, Name, NodeId, NodeMode, PoolId,
@@ -53,8 +53,14 @@ pub struct Aggregates {
     pub dependents: BTreeSet<(AllocationId, AllocationId)>,
     /// Replicas that back off, by the time of their next attempt.
     pub retries: BTreeSet<(Time, ReplicaRef)>,
-    /// No reading that is still fresh is older than this.
-    pub oldest_reading: Option<Time>,
+    /// Running allocations that await health outside an update, by when they started.
+    pub to_assume_healthy: BTreeSet<(Time, AllocationId)>,
+    /// Rows that the next round must stop.
+    pub rows_to_stop: BTreeSet<AllocationId>,
+    /// How many system jobs' replicas have room reserved.
+    pub system_reservations: u32,
+    /// How many readings that are still fresh were taken at each time.
+    fresh_readings: BTreeMap<Time, u32>,
     has_fair_share_index: bool,
 
     /// Nodes whose free capacity may have changed.
@@ -117,7 +123,9 @@ impl Aggregates {
             .iter()
             .map(|(&id, rules)| (rules.clone(), id))
             .collect();
-        new.find_oldest_reading(stored);
+        for track in stored.usage.values().flatten() {
+            new.count_reading(track, Add);
+        }
         new
     }
 
@@ -187,6 +195,7 @@ impl Aggregates {
                 Some(usage) => {
                     *usage = NodeUsage {
                         reservation: usage.reservation.take(),
+                        system_reservations: usage.system_reservations.take(),
                         ..empty
                     }
                 }
@@ -262,12 +271,17 @@ impl Aggregates {
         state: &ReplicaState,
         change: Change,
     ) {
-        let is_wanted = stored
-            .job(replica.job)
-            .job
-            .wants(replica.group, replica.index);
+        let job = &stored.job(replica.job).job;
         let status = &mut self.jobs[replica.job.index()].groups[replica.group.index()];
-        status.count_replica(replica.index, state, is_wanted, change);
+        status.count_replica(job, replica.group, replica.index, state, change);
+        if let Some(reservation) = &state.reservation
+            && let Some(node) = job.node_of(replica.index)
+        {
+            let rank = Rank::of_waiting(job, replica.group);
+            self.nodes[node.index()].count_system_reservation(rank, reservation, change);
+            change.count(&mut self.system_reservations);
+            self.touch_node(node);
+        }
         if let Some(time) = state.phase.retry_at() {
             change.update_set(&mut self.retries, (time, replica));
         }
@@ -298,12 +312,28 @@ impl Aggregates {
                 change.update_set(&mut self.dependents, (earlier, allocation.id));
             }
         }
+        if allocation.will_be_assumed_healthy() {
+            let key = (allocation.started_at, allocation.id);
+            change.update_set(&mut self.to_assume_healthy, key);
+        }
+        if allocation.must_stop.is_some()
+            && allocation.status.is_active()
+            && allocation.job().is_none()
+        {
+            change.update_set(&mut self.rows_to_stop, allocation.id);
+        }
         self.count_for_owner(stored, allocation, change);
     }
 
-    /// Counts an allocation towards its user and its job, if it is active.
+    /// Counts an allocation towards its user and its job.
     fn count_for_owner(&mut self, stored: &Stored, allocation: &Allocation, change: Change) {
         if !allocation.status.is_active() {
+            if let Some(origin) = allocation.replica()
+                && is_forerunner(stored, allocation, origin)
+            {
+                let status = &mut self.jobs[origin.job.index()].groups[origin.group.index()];
+                status.count_forerunner(origin.index, allocation.id, change);
+            }
             return;
         }
         let pool = stored.accounts[allocation.account.index()].pool;
@@ -337,17 +367,23 @@ impl Aggregates {
             self.nodes[allocation.node.index()].count_track(allocation, track, change);
             self.touch_node(allocation.node);
         }
-        if change == Add && !track.reading.stale {
-            self.oldest_reading = Time::earliest(self.oldest_reading, Some(track.reading.at));
+        self.count_reading(track, change);
+    }
+
+    fn count_reading(&mut self, Track { reading, .. }: &Track, change: Change) {
+        if reading.stale {
+            return;
+        }
+        let count = self.fresh_readings.entry(reading.at).or_default();
+        change.count(count);
+        if *count == 0 {
+            self.fresh_readings.remove(&reading.at);
         }
     }
 
-    pub(super) fn find_oldest_reading(&mut self, stored: &Stored) {
-        let readings = stored.usage.values().flatten().map(|track| track.reading);
-        self.oldest_reading = readings
-            .filter(|reading| !reading.stale)
-            .map(|fresh| fresh.at)
-            .min();
+    /// When the oldest reading that is still fresh was taken.
+    pub fn oldest_reading(&self) -> Option<Time> {
+        self.fresh_readings.keys().next().copied()
     }
 
     pub(super) fn ensure_fair_share_index(&mut self, stored: &Stored) {
@@ -388,6 +424,21 @@ fn admission_policies(stored: &Stored, pool: &str) -> Option<Arc<[AdmissionPolic
         .iter()
         .any(|policy| *policy != AdmissionPolicy::Reserved)
         .then_some(policies)
+}
+
+/// Whether an allocation is stopping, and must exit before its replica's next one starts.
+fn is_forerunner(stored: &Stored, allocation: &Allocation, origin: ReplicaOrigin) -> bool {
+    if allocation.status != Status::Stopping {
+        return false;
+    }
+    let job = &stored.job(origin.job).job;
+    let must_not_run_twice = match allocation.reason {
+        AllocationReason::Unhealthy | AllocationReason::Evicted => job.spec.kind.finishes(),
+        AllocationReason::BrokeRules | AllocationReason::GangBroken => job.spec.gang,
+        _ => false,
+    };
+    must_not_run_twice
+        || (job.live_revision(origin.group).is_some() && job.group_spec(origin.group).stop_first)
 }
 
 fn entry_for(stored: &Stored, allocation: &Allocation) -> Entry {

@@ -10,7 +10,7 @@ use crate::model::{
     AdmissionPolicy, AllocationId, Ask, CPU, Catalog, DISK, MEMORY, Name, Resource, SWAP, Totals,
     WHOLE_DEVICE,
 };
-use crate::state::{Allocation, Node, Status};
+use crate::state::{Allocation, Node, Rank, Status, SystemReservation};
 use crate::usage::{self, Track};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,10 +27,14 @@ pub struct NodeUsage {
     pub policies: Option<Arc<[AdmissionPolicy]>>,
     /// What backfill reservations keep from other work.
     pub reservation: Option<Box<Totals>>,
+    pub system_reservations: Option<Box<SystemReservations>>,
     pub devices: Vec<DeviceUsage>,
     /// By network and number.
     pub ports: BTreeMap<(Name, u16), Taken>,
 }
+
+/// The room that is kept for system jobs on one node, by the rank of each one's group.
+pub type SystemReservations = BTreeMap<Rank, Arc<SystemReservation>>;
 
 /// Which of a node's allocations to count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,6 +117,7 @@ impl NodeUsage {
             memory_burst: 0,
             policies,
             reservation: None,
+            system_reservations: None,
             devices: Vec::new(),
             ports: BTreeMap::new(),
         };
@@ -241,6 +246,20 @@ impl NodeUsage {
         if reserved.iter().next().is_none() {
             self.reservation = None;
         }
+    }
+
+    pub(super) fn count_system_reservation(
+        &mut self,
+        rank: Rank,
+        reservation: &Arc<SystemReservation>,
+        change: Change,
+    ) {
+        let all = self.system_reservations.get_or_insert_default();
+        match change {
+            Change::Add => all.insert(rank, reservation.clone()),
+            Change::Remove => all.remove(&rank),
+        };
+        self.system_reservations.take_if(|all| all.is_empty());
     }
 
     /// Counts an allocation that has not ended.

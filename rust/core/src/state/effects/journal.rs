@@ -102,6 +102,11 @@ impl State {
         }
     }
 
+    /// Whether any effect has been applied since, and not undone.
+    pub fn has_changed_since(&self, savepoint: Savepoint) -> bool {
+        self.journal.length() > savepoint.undo
+    }
+
     pub fn roll_back(&mut self, to: Savepoint) {
         while self.journal.length() > to.undo
             && let Some(inverse) = self.journal.pop()

@@ -12,7 +12,7 @@ pub use journal::Savepoint;
 use super::aggregates::Change::{Add, Remove};
 use super::{
     Account, Allocation, Clock, Deployment, Evaluation, Job, JobRecord, Node, Pool, Renumbering,
-    ReplicaState, Sequences, State, WeightedDemand, WorkloadProfile,
+    ReplicaState, Rollout, Sequences, State, WeightedDemand, WorkloadProfile,
 };
 use crate::model::{
     AccountId, AllocationId, Catalog, Config, DeploymentId, EvaluationId, JobId, Name, NodeId,
@@ -35,9 +35,10 @@ pub enum Effect {
     Node(NodeId, Option<Box<Node>>),
     Renumber(Box<Renumbering>),
     Pin(Box<RecordKey>, bool),
-    /// A job can be deleted only after its replicas, evaluations, deployments and allocations.
+    /// A job can be deleted only after all its other records.
     Job(JobId, Option<Arc<Job>>),
     GangBroken(JobId, bool),
+    Rollout(JobId, Option<Box<Rollout>>),
     Replica(ReplicaRef, Option<Box<ReplicaState>>),
     Evaluation(JobId, EvaluationId, Option<Box<Evaluation>>),
     Deployment(JobId, DeploymentId, Option<Box<Deployment>>),
@@ -105,6 +106,10 @@ impl State {
             Effect::GangBroken(id, is_broken) => {
                 aggregates.touch_job(id);
                 Effect::GangBroken(id, replace(&mut stored.job_mut(id).gang_broken, is_broken))
+            }
+            Effect::Rollout(id, new) => {
+                aggregates.touch_job(id);
+                Effect::Rollout(id, replace(&mut stored.job_mut(id).rollout, new))
             }
             Effect::Replica(replica, new) => {
                 Effect::Replica(replica, self.put_replica(replica, new))

@@ -109,9 +109,4 @@ impl State {
         }
         track.reading
     }
-
-    /// Tightens the bound on fresh readings, once the oldest have been marked stale.
-    pub fn find_oldest_reading(&mut self) {
-        self.aggregates.find_oldest_reading(&self.stored);
-    }
 }

@@ -23,6 +23,12 @@ pub struct Allocation {
     pub healthy: bool,
     /// Its job's rules changed, and it breaks the new ones.
     pub misplaced: bool,
+    /// Its job is moving to another value of a `same_property`, and it has yet to follow.
+    pub relocating: bool,
+    /// It took another's place, and is not yet known to be healthy.
+    pub health_wait: Option<HealthWait>,
+    /// The next round stops it for this reason, whatever its group's floor.
+    pub must_stop: Option<AllocationReason>,
     /// When it was placed or, if it had to wait for others to exit, started.
     pub started_at: Time,
     pub changed_at: Time,
@@ -31,6 +37,14 @@ pub struct Allocation {
 
 // A cluster may hold millions.
 const _: () = assert!(size_of::<Option<Allocation>>() <= 88);
+
+/// Why an allocation awaits health. All but an update's are assumed to be healthy after a while.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HealthWait {
+    Update,
+    Drain,
+    Restart,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Origin {
@@ -82,6 +96,8 @@ pub enum AllocationReason {
     NodeLost,
     GangBroken,
     Preempted,
+    Unhealthy,
+    Evicted,
 }
 
 /// What few allocations have.
@@ -149,6 +165,8 @@ impl AllocationReason {
             Self::NodeLost => "node lost",
             Self::GangBroken => "gang broken",
             Self::Preempted => "preempted",
+            Self::Unhealthy => "unhealthy",
+            Self::Evicted => "evicted",
         }
     }
 }
@@ -215,6 +233,18 @@ impl Details {
 impl Allocation {
     pub fn details(&self) -> &Details {
         Details::or_empty(self.details.as_deref())
+    }
+
+    /// Whether it counts towards its group's `min_available`.
+    pub fn is_available(&self) -> bool {
+        self.status == Status::Running && self.health_wait.is_none() && self.must_stop.is_none()
+    }
+
+    pub fn will_be_assumed_healthy(&self) -> bool {
+        matches!(
+            self.health_wait,
+            Some(HealthWait::Drain | HealthWait::Restart)
+        ) && self.status == Status::Running
     }
 
     pub fn details_mut(&mut self) -> &mut Details {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::ReplicaState;
+use super::{Allocation, Node, Promotion, ReplicaState, Rollout};
 use crate::model::{
     AccountId, Ask, CompiledGroup, DeploymentId, EvaluationId, GroupId, GroupSpec, JobSpec,
-    JobVersion, Name, NodeId, Payload, PortSpec, ReplicaIndex, Reschedule, RevisionId, Shared,
-    SubmitSeq, Time,
+    JobType, JobVersion, Name, NodeId, NodeMode, Payload, PortSpec, ReplicaIndex, Reschedule,
+    RevisionId, Shared, SubmitSeq, Time, Version,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,7 +23,18 @@ pub struct JobRecord {
     pub evaluations: Vec<Evaluation>,
     /// Oldest first. Only the last can be running.
     pub deployments: Vec<Deployment>,
+    pub rollout: Option<Box<Rollout>>,
 }
+
+static NO_ROLLOUT: Rollout = Rollout {
+    promotion: Promotion::NotNeeded,
+    has_begun: false,
+    progress_at: Time(0.0),
+    failure: None,
+    reverted_from: None,
+    scaled: Vec::new(),
+    blocked: Vec::new(),
+};
 
 /// One version of a job.
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +50,8 @@ pub struct Job {
     pub groups: Vec<GroupRecord>,
     /// In the order of `spec.groups`. Not stored: it is compiled again when the state is loaded.
     pub compiled: Box<[CompiledGroup]>,
+    /// While any group is being updated: the last version that was rolled out whole.
+    pub stable: Option<Arc<Job>>,
 }
 
 /// One group name across the versions of a job.
@@ -47,8 +60,18 @@ pub struct GroupRecord {
     pub name: Name,
     /// `None` once an update has dropped the group.
     pub current: Option<CurrentGroup>,
-    /// The current one, and older ones while allocations refer to them.
+    /// The current one, the stable one, and older ones while allocations refer to them.
     pub revisions: Vec<Arc<Revision>>,
+    /// Sorted. The indexes that `scale_down="worst"` gave up, below the highest that is wanted.
+    pub skipped: Box<[ReplicaIndex]>,
+    /// Present until all its replicas have moved on from the stable version.
+    pub update: Option<GroupUpdate>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct GroupUpdate {
+    /// The update also raises the count, and this is the count until it is promoted.
+    pub count_until_promoted: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -95,6 +118,7 @@ pub enum DeploymentStatus {
     Running,
     Successful,
     Cancelled,
+    Failed,
 }
 
 impl JobRecord {
@@ -105,7 +129,17 @@ impl JobRecord {
             replicas: BTreeMap::new(),
             evaluations: Vec::new(),
             deployments: Vec::new(),
+            rollout: None,
         }
+    }
+
+    pub fn rollout(&self) -> &Rollout {
+        self.rollout.as_deref().unwrap_or(&NO_ROLLOUT)
+    }
+
+    /// Whether a group's update may start only canaries.
+    pub fn awaits_promotion(&self, group: GroupId) -> bool {
+        self.rollout().promotion == Promotion::Awaited && self.job.has_canaries(group)
     }
 
     /// The replicas of a group that have a record, in order of index.
@@ -170,6 +204,63 @@ impl Job {
         &self.compiled[self.current(group).position]
     }
 
+    /// The stable version, if there is one and it has the group.
+    pub fn stable_with(&self, group: GroupId) -> Option<&Self> {
+        self.stable.as_deref().filter(|stable| {
+            let record = stable.groups.get(group.index());
+            record.is_some_and(|record| record.current.is_some())
+        })
+    }
+
+    #[inline]
+    pub fn at(&self, version: Version) -> &Self {
+        match version {
+            Version::Current => self,
+            Version::Stable => self
+                .stable
+                .as_deref()
+                .expect("only a group that falls back is placed as stable"),
+        }
+    }
+
+    /// Whether the group's old replicas return as the stable version.
+    #[inline]
+    pub fn falls_back(&self, group: GroupId) -> bool {
+        self.group(group).update.is_some() && self.gates_updates(group)
+    }
+
+    /// For a group that is being updated: whether more has changed than its rules.
+    pub fn has_new_revision(&self, group: GroupId) -> bool {
+        self.current(group).revision != self.at(Version::Stable).current(group).revision
+    }
+
+    /// Whether the group is being updated, and uses canaries for that.
+    pub fn has_canaries(&self, group: GroupId) -> bool {
+        self.group(group).update.is_some() && self.group_spec(group).canaries > 0
+    }
+
+    pub fn gates_updates(&self, group: GroupId) -> bool {
+        !self.spec.gang && self.group_spec(group).gates_updates()
+    }
+
+    pub fn uses_health_checks(&self, group: GroupId) -> bool {
+        !self.spec.kind.finishes() && !self.spec.gang && self.group_spec(group).uses_health_checks()
+    }
+
+    /// Whether an allocation of this job has another revision than it should, or breaks its rules.
+    pub fn is_outdated(&self, allocation: &Allocation) -> bool {
+        allocation.misplaced
+            || allocation
+                .replica()
+                .is_some_and(|origin| self.live_revision(origin.group) != Some(origin.revision))
+    }
+
+    /// Whether a drain moves an allocation of this job, which is on `node`.
+    pub fn must_migrate(&self, allocation: &Allocation, node: &Node) -> bool {
+        self.spec.kind == JobType::Service
+            && (node.mode == NodeMode::Draining || allocation.relocating)
+    }
+
     /// The revision that a group should run. `None` if it was dropped or the job is stopped.
     pub fn live_revision(&self, group: GroupId) -> Option<RevisionId> {
         let current = self.group(group).current.filter(|_| !self.stopped)?;
@@ -184,21 +275,25 @@ impl Job {
 
     /// How many replicas should run: in all or, for a system job, on each node.
     pub fn wanted(&self, group: GroupId) -> u32 {
-        match self.group(group).current {
-            Some(current) if !self.stopped && !self.spec.template => {
-                self.spec.groups[current.position].count as u32
-            }
+        let record = self.group(group);
+        match record.current {
+            Some(current) if !self.stopped && !self.spec.template => record
+                .update
+                .and_then(|update| update.count_until_promoted)
+                .unwrap_or(self.spec.groups[current.position].count as u32),
             _ => 0,
         }
     }
 
+    /// Any extra replica is wanted: its group's rollout decides when it has served its purpose.
+    #[inline]
     pub fn wants(&self, group: GroupId, index: ReplicaIndex) -> bool {
         let wanted = self.wanted(group);
-        if self.spec.kind.is_per_node() {
-            wanted > 0
-        } else {
-            index.0 < wanted
+        if self.spec.kind.is_per_node() || index.is_extra() {
+            return wanted > 0;
         }
+        let record = self.group(group);
+        index.0 < wanted + record.skipped.len() as u32 && !record.is_skipped(index)
     }
 
     /// The node that a system job's replica belongs to. `None` for other jobs.
@@ -213,6 +308,38 @@ impl Job {
 }
 
 impl GroupRecord {
+    pub fn new(name: Name) -> Self {
+        Self {
+            name,
+            current: None,
+            revisions: Vec::new(),
+            skipped: Box::default(),
+            update: None,
+        }
+    }
+
+    pub fn is_skipped(&self, index: ReplicaIndex) -> bool {
+        self.skipped.binary_search(&index).is_ok()
+    }
+
+    /// The indexes that are not skipped, without end. The first of them are the wanted ones.
+    pub fn indexes(&self) -> impl Iterator<Item = ReplicaIndex> {
+        (0..)
+            .map(ReplicaIndex)
+            .filter(|&index| !self.is_skipped(index))
+    }
+
+    /// Scaling up takes the lowest skipped indexes, and scaling down gives up the highest wanted.
+    pub fn rescale(&mut self, from: u32, to: u32) {
+        let refilled = to.saturating_sub(from) as usize;
+        let is_below_a_wanted_one = |(earlier, index): &(u32, ReplicaIndex)| index.0 - earlier < to;
+        self.skipped = (0..)
+            .zip(self.skipped.iter().copied().skip(refilled))
+            .take_while(is_below_a_wanted_one)
+            .map(|(_, index)| index)
+            .collect();
+    }
+
     pub fn revision(&self, number: RevisionId) -> Option<&Arc<Revision>> {
         self.revisions
             .iter()

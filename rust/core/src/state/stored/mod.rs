@@ -8,24 +8,27 @@ mod pool;
 mod profile;
 mod renumbering;
 mod replica;
+mod rollout;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
 pub use allocation::{
-    Allocation, AllocationReason, Assignment, BoundPort, Details, Eviction, Ground, Origin,
-    ReplicaOrigin, RowOrigin, Status,
+    Allocation, AllocationReason, Assignment, BoundPort, Details, Eviction, Ground, HealthWait,
+    Origin, ReplicaOrigin, RowOrigin, Status,
 };
 pub use allocation_table::AllocationTable;
 pub use job::{
-    CurrentGroup, Deployment, DeploymentStatus, Evaluation, GroupRecord, Job, JobRecord, Revision,
+    CurrentGroup, Deployment, DeploymentStatus, Evaluation, GroupRecord, GroupUpdate, Job,
+    JobRecord, Revision,
 };
 pub use node::Node;
 pub use pool::{Account, Blocked, Pool, Reservation};
 pub use profile::{WeightedDemand, WorkloadProfile};
 pub use renumbering::{Renumbering, Splice};
-pub use replica::{Phase, ReplicaState};
+pub use replica::{Phase, ReplicaState, SystemReservation};
+pub use rollout::{Failure, FailureKind, Promotion, Rollout};
 
 use crate::model::{
     AllocationId, Catalog, Config, JobId, Name, RecordKey, RowRules, RowRulesId, Shared, SubmitSeq,

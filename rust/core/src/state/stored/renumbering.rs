@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use super::{Account, Node, Origin, Stored};
+use super::{Account, Job, Node, Origin, Stored};
 use crate::model::{AccountId, NodeId, ReplicaIndex};
 
 /// The rest keep their order, so ties break as before. Nothing may refer to what is taken out.
@@ -72,10 +72,7 @@ impl Stored {
             }
         }
         for record in self.jobs.iter_mut().flatten() {
-            let account = new_account(record.job.account);
-            if account != record.job.account {
-                Arc::make_mut(&mut record.job).account = account;
-            }
+            renumber_account(&mut record.job, &new_account);
             for ((group, mut index), mut replica) in take(&mut record.replicas) {
                 for node in &mut replica.failed_on {
                     *node = new_node(*node);
@@ -97,5 +94,15 @@ impl Stored {
             }
         }
         Renumbering { nodes, accounts }
+    }
+}
+
+fn renumber_account(job: &mut Arc<Job>, new_account: &impl Fn(AccountId) -> AccountId) {
+    if new_account(job.account) != job.account || job.stable.is_some() {
+        let job = Arc::make_mut(job);
+        job.account = new_account(job.account);
+        if let Some(stable) = &mut job.stable {
+            renumber_account(stable, new_account);
+        }
     }
 }

@@ -1,22 +1,54 @@
 //! What is remembered of one replica, across the allocations that have run it.
 
-use crate::model::{AllocationId, NodeId, Reschedule, Seconds, Time};
+use std::sync::Arc;
+
+use crate::model::{
+    AllocationId, Name, NodeId, PortSpec, Reschedule, Seconds, Time, Totals, Version,
+};
 
 /// How many of the nodes that a replica has failed on it tries to avoid.
-const REMEMBERED_FAILURES: usize = 5;
+const REMEMBERED_FAILURES: usize = 32;
 
 /// A replica whose state is the default has no record.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReplicaState {
     pub phase: Phase,
-    /// Its allocation was replaced, and the new one has yet to be marked healthy.
+    /// An update started it, and none of its allocations has been marked healthy since.
     pub awaiting_health: bool,
+    /// If so, when the first of them started.
+    pub awaited_since: Time,
+    /// It had an allocation and has none now. Kept only if its group uses health checks.
+    pub restarts_as: Option<Version>,
     /// These lengthen the delay before the next attempt.
     pub consecutive_failures: u32,
     /// When recent attempts were granted.
     pub attempts: Vec<Time>,
     /// Latest first.
     pub failed_on: Vec<NodeId>,
+    /// It keeps failing, or was evicted, so those nodes are a last resort whatever their scores.
+    pub avoids_failed_nodes: bool,
+    pub reservation: Option<Arc<SystemReservation>>,
+}
+
+/// The room that is kept on its node for a system job's replica.
+#[derive(Debug, PartialEq)]
+pub struct SystemReservation {
+    pub amounts: Totals,
+    /// Static ports, by network and number.
+    pub ports: Vec<(Name, u16)>,
+    /// It is the room that the replica ran in until it exited.
+    pub is_for_restart: bool,
+}
+
+impl SystemReservation {
+    pub fn new(amounts: Totals, ports: &[PortSpec], is_for_restart: bool) -> Arc<Self> {
+        let static_port = |port: &PortSpec| Some((port.network.clone(), port.number?));
+        Arc::new(Self {
+            amounts,
+            ports: ports.iter().filter_map(static_port).collect(),
+            is_for_restart,
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,6 +80,81 @@ impl Phase {
 }
 
 impl ReplicaState {
+    pub fn await_health(&mut self, now: Time) {
+        self.awaiting_health = true;
+        self.awaited_since = now;
+    }
+
+    pub fn stop_awaiting_health(&mut self) {
+        self.awaiting_health = false;
+        self.awaited_since = Time::default();
+    }
+
+    /// Whether it counts against `max_parallel`. One that only lacks a place does not, so that it
+    /// cannot stall its update. One that has failed does, so that a bad version cannot spread.
+    pub fn is_updating(&self) -> bool {
+        let only_lacks_a_place = self.restarts_as.is_some()
+            && self.phase == Phase::Schedulable
+            && self.consecutive_failures == 0;
+        self.awaiting_health && !only_lacks_a_place
+    }
+
+    /// To be called just before it is given an allocation.
+    pub fn occupy(&mut self) {
+        self.phase = Phase::Schedulable;
+        self.restarts_as = None;
+        self.reservation = None;
+    }
+
+    /// Keeps only that it waits for an evicted allocation to exit.
+    pub fn forget_history(&mut self) {
+        let exiting = Some(self.phase).filter(|phase| matches!(phase, Phase::Exiting(_)));
+        *self = Self {
+            phase: exiting.unwrap_or_default(),
+            ..Self::default()
+        };
+    }
+
+    /// For a replica that is to run another revision.
+    pub fn forget_failures(&mut self) {
+        let former = self.clone();
+        self.forget_history();
+        self.awaiting_health = former.awaiting_health;
+        self.awaited_since = former.awaited_since;
+        self.restarts_as = former.restarts_as;
+        self.reservation = former.reservation;
+    }
+
+    /// The nodes to use only if no other has room, worst first.
+    pub fn avoided_nodes(&self) -> &[NodeId] {
+        if self.avoids_failed_nodes {
+            &self.failed_on
+        } else {
+            &[]
+        }
+    }
+
+    pub fn record_eviction(&mut self, node: NodeId) {
+        self.remember_node(node);
+        self.avoids_failed_nodes = true;
+    }
+
+    /// As a failure, but with no attempt spent and no back-off.
+    pub fn record_unhealthy(&mut self, policy: &Reschedule, node: NodeId, ran_for: Seconds) {
+        if ran_for > policy.max_delay {
+            self.consecutive_failures = 0;
+        }
+        self.avoids_failed_nodes = self.consecutive_failures > 0 || self.failed_on.contains(&node);
+        self.consecutive_failures = self.consecutive_failures.saturating_add(1);
+        self.remember_node(node);
+    }
+
+    fn remember_node(&mut self, node: NodeId) {
+        self.failed_on.retain(|&other| other != node);
+        self.failed_on.truncate(REMEMBERED_FAILURES - 1);
+        self.failed_on.insert(0, node);
+    }
+
     /// Spends an attempt and backs off, or gives up, after an allocation has failed.
     pub fn record_failure(
         &mut self,
@@ -56,10 +163,7 @@ impl ReplicaState {
         ran_for: Seconds,
         now: Time,
     ) {
-        self.failed_on.retain(|&other| other != node);
-        self.failed_on.truncate(REMEMBERED_FAILURES - 1);
-        self.failed_on.insert(0, node);
-
+        self.record_unhealthy(policy, node, ran_for);
         self.attempts.retain(|&then| now - then < policy.interval);
         if let Some(allowed) = policy.attempts {
             if self.attempts.len() >= allowed.into() {
@@ -68,10 +172,6 @@ impl ReplicaState {
             }
             self.attempts.push(now);
         }
-        if ran_for > policy.max_delay {
-            self.consecutive_failures = 0;
-        }
-        self.phase = Phase::BackingOff(now + policy.delay_after(self.consecutive_failures));
-        self.consecutive_failures = self.consecutive_failures.saturating_add(1);
+        self.phase = Phase::BackingOff(now + policy.delay_after(self.consecutive_failures - 1));
     }
 }

@@ -237,9 +237,10 @@ impl Record for Job {
             stopped,
             groups,
             compiled: _,
+            stable,
         } = self;
         write_array!(
-            out, spec, version, submit_seq, account, changed_at, stopped, groups
+            out, spec, version, submit_seq, account, changed_at, stopped, groups, stable
         )
     }
 
@@ -257,6 +258,7 @@ impl FromArray for Job {
             stopped: array.field()?,
             groups: array.field()?,
             compiled: Box::default(),
+            stable: array.field_since(2, || None)?,
         };
         // Format 1 went on with what the count rules count by.
         array.skip_until(2)?;

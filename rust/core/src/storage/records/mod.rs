@@ -11,14 +11,15 @@ use crate::model::{
     Demand, DeploymentId, DeviceSpec, EvaluationId, FairShare, GroupId, GroupSpec, JobId, JobSpec,
     JobType, JobVersion, NodeId, NodeMode, NodeSpec, NodeStatus, Payload, PoolId, PortSpec,
     Preemption, Quantity, RecordKey, ReplicaIndex, Reschedule, Resource, ResourceKind, Retention,
-    RevisionId, RowRules, RowRulesId, Seconds, Selector, SpreadSpec, Strategy, SubmitSeq, Text,
-    UserSpec,
+    RevisionId, RowRules, RowRulesId, ScaleDown, Seconds, Selector, SpreadSpec, Strategy,
+    SubmitSeq, Text, Time, UserSpec, Version,
 };
 use crate::state::{
     Account, Allocation, AllocationReason, Blocked, BoundPort, Clock, ClockSource, Deployment,
-    DeploymentStatus, Details, Evaluation, Eviction, Ground, GroupRecord, JobRecord, Node, Origin,
-    Phase, Pool, ReplicaOrigin, ReplicaState, Reservation, Revision, RowOrigin, Sequences, Status,
-    Stored, TerminalCounts, WeightedDemand, WorkloadProfile,
+    DeploymentStatus, Details, Evaluation, Eviction, Failure, FailureKind, Ground, GroupRecord,
+    GroupUpdate, HealthWait, JobRecord, Node, Origin, Phase, Pool, Promotion, ReplicaOrigin,
+    ReplicaState, Reservation, Revision, Rollout, RowOrigin, Sequences, Status, Stored,
+    SystemReservation, TerminalCounts, WeightedDemand, WorkloadProfile,
 };
 use crate::usage::{Reading, Rewind, Track};
 
@@ -84,6 +85,7 @@ record!(Config {
     pool_admission,
     stale_after,
     retention,
+    assume_healthy_after since 2 else Config::default().assume_healthy_after,
 });
 variants!(Strategy { "binpack" => Binpack, "spread" => Spread, "tight" => Tight });
 record!(FairShare {
@@ -213,7 +215,17 @@ record!(GroupSpec {
     reschedule,
     dedicated_cpu,
     avoid_swap,
+    max_surge since 2 else 0,
+    min_available since 2 else None,
+    stop_first since 2 else false,
+    scale_down since 2 else ScaleDown::HighestIndex,
+    canaries since 2 else 0,
+    health_deadline since 2 else None,
+    auto_revert since 2 else false,
+    auto_promote since 2 else false,
+    drain_parallel since 2 else None,
 });
+variants!(ScaleDown { "highest_index" => HighestIndex, "worst" => Worst });
 record!(ConstraintSpec {
     attribute,
     operator,
@@ -252,12 +264,34 @@ record!(JobRecord {
     gang_broken,
     replicas,
     evaluations,
-    deployments
+    deployments,
+    rollout since 2 else None,
+});
+record!(Rollout {
+    promotion,
+    has_begun,
+    progress_at,
+    failure,
+    reverted_from,
+    scaled,
+    blocked
+});
+variants!(Promotion { "NotNeeded" => NotNeeded, "Awaited" => Awaited, "Given" => Given });
+record!(Failure { group, kind });
+variants!(FailureKind {
+    "NotHealthyInTime" => NotHealthyInTime,
+    "NoProgress" => NoProgress,
+    "GaveUp" => GaveUp,
 });
 record!(GroupRecord {
     name,
     current,
-    revisions
+    revisions,
+    skipped since 2 else Box::default(),
+    update since 2 else None,
+});
+record!(GroupUpdate {
+    count_until_promoted
 });
 record!(Revision {
     number,
@@ -272,7 +306,17 @@ record!(ReplicaState {
     awaiting_health,
     consecutive_failures,
     attempts,
-    failed_on
+    failed_on,
+    awaited_since since 2 else Time::default(),
+    restarts_as since 2 else None,
+    avoids_failed_nodes since 2 else false,
+    reservation since 2 else None,
+});
+variants!(Version { "Current" => Current, "Stable" => Stable });
+record!(SystemReservation {
+    amounts,
+    ports,
+    is_for_restart
 });
 variants!(Phase {
     "Open" => Schedulable,
@@ -298,6 +342,7 @@ variants!(DeploymentStatus {
     "running" => Running,
     "successful" => Successful,
     "cancelled" => Cancelled,
+    "failed" => Failed,
 });
 
 // Allocations
@@ -315,7 +360,11 @@ record!(Allocation {
     started_at,
     changed_at,
     details,
+    relocating since 2 else false,
+    health_wait since 2 else None,
+    must_stop since 2 else None,
 });
+variants!(HealthWait { "Update" => Update, "Drain" => Drain, "Restart" => Restart });
 record!(Ask {
     amounts,
     memory_max,
@@ -357,6 +406,8 @@ variants!(AllocationReason {
     "NodeLost" => NodeLost,
     "GangBroken" => GangBroken,
     "Preempted" => Preempted,
+    "Unhealthy" => Unhealthy,
+    "Evicted" => Evicted,
 });
 record!(Details {
     devices,

@@ -1,0 +1,140 @@
+//! When the next round is due: the first time at which one would do anything, with no new input.
+
+use super::{Indexes, Outcome, Round, run};
+use crate::fair::{Claimant, Dru, Prices, next_price_change};
+use crate::model::{JobId, Progress, Result, Time};
+use crate::queue::{has_replicas_to_reconcile, health_deadline};
+use crate::state::State;
+
+/// What a round notices along the way that bears on the next one.
+#[derive(Default)]
+pub(super) struct Outlook {
+    next_event: Option<Time>,
+    /// The least DRU at flat prices of the claimants for which preemption found no room.
+    weakest_victim_needed: Option<Dru>,
+    /// The queue of some pool stopped at blocked work that nothing may overtake.
+    pub has_stopped_queue: bool,
+    /// How many allocations were placed in order of DRU. No other claimant could evict those.
+    pub placed_in_order: u64,
+    /// It left something undone only because this round had placed the allocation in question.
+    pub has_put_off: bool,
+}
+
+impl Outlook {
+    pub fn add_event(&mut self, time: Option<Time>) {
+        self.next_event = Time::earliest(self.next_event, time);
+    }
+
+    pub fn add_blocked(&mut self, claimant: &Claimant) {
+        let dru = Dru(claimant.flat_dru);
+        self.weakest_victim_needed = Some(
+            self.weakest_victim_needed
+                .map_or(dru, |least| least.min(dru)),
+        );
+    }
+}
+
+/// For the plan of the round that gave `outcome`. Where another round might act at once, one is run
+/// and undone to find out.
+pub fn exact_due(
+    state: &mut State,
+    indexes: &mut Indexes,
+    outcome: &Outcome,
+    progress: &mut Progress,
+) -> Result<Option<Time>> {
+    let due = |outcome: &Outcome| Time::earliest(outcome.next_event, outcome.next_review);
+    if !outcome.may_have_more {
+        return Ok(due(outcome));
+    }
+    state.with_rollback(|state| {
+        let start = state.savepoint();
+        let next = run(state, indexes, progress)?;
+        Ok(if state.has_changed_since(start) {
+            Some(state.now())
+        } else {
+            due(&next)
+        })
+    })
+}
+
+impl Round<'_, '_> {
+    /// Notes a job's health deadlines, and when a replica that holds it up will be assumed healthy.
+    pub(super) fn look_ahead(&mut self, job: JobId) {
+        let state = &*self.state;
+        for group in state.groups(job) {
+            let status = state.group_status(group);
+            if state.job(job).group(group.group).update.is_none()
+                && !has_replicas_to_reconcile(status)
+            {
+                continue;
+            }
+            self.outlook
+                .add_event(health_deadline(state, group).map(|(time, _)| time));
+            let unavailable = status.sets().unavailable.iter();
+            let times = unavailable.filter_map(|&index| {
+                state.assumed_healthy_at(state.allocation(status.allocation(index)?))
+            });
+            self.outlook.add_event(times.min());
+        }
+    }
+
+    pub(super) fn next_event(&self) -> Option<Time> {
+        let retries = &self.state.aggregates().retries;
+        let times = [
+            self.outlook.next_event,
+            retries.first().map(|&(time, _)| time),
+            self.preemptor
+                .as_ref()
+                .and_then(|preemptor| preemptor.retry_at),
+            self.next_drain_deadline(),
+        ];
+        times.into_iter().flatten().min()
+    }
+
+    pub(super) fn next_review(&self, waiting: u64) -> Option<Time> {
+        if waiting == 0 {
+            return None;
+        }
+        let stale_after = self.state.stored().config.stale_after;
+        let oldest_reading = self.state.aggregates().oldest_reading();
+        let times = [
+            self.next_reservation_renewal(),
+            // A reading is still fresh at exactly that age.
+            oldest_reading.map(|taken_at| Time((taken_at + stale_after).0.next_up())),
+            self.next_deciding_price_change(),
+        ];
+        times.into_iter().flatten().min()
+    }
+
+    /// Prices decide something only if they order a queue that has stopped, or spare a victim.
+    fn next_deciding_price_change(&self) -> Option<Time> {
+        let state = &*self.state;
+        let could_evict_at_other_prices = |needed: Dru| {
+            state.account_ids().any(|account| {
+                let (policy, active) = (&self.policies[account], state.active_total(account));
+                !policy.protects(active) && Dru(policy.dru(active, &Prices::FLAT)) > needed
+            })
+        };
+        let Outlook {
+            has_stopped_queue,
+            weakest_victim_needed,
+            ..
+        } = self.outlook;
+        let do_prices_decide = state.stored().accounts.len() > 1
+            && (has_stopped_queue
+                || weakest_victim_needed.is_some_and(could_evict_at_other_prices));
+        do_prices_decide
+            .then(|| next_price_change(state, |resource| self.queue.shapes.asks_for(resource)))
+            .flatten()
+    }
+
+    /// A round evicts nothing that it placed, has a budget of victims, and tries each entry once.
+    pub(super) fn may_have_more(&self, waiting: u64) -> bool {
+        let may_preempt_more = self.preemptor.as_ref().is_some_and(|preemptor| {
+            let has_new_victims =
+                preemptor.has_raised_drus || self.placed_count() > self.outlook.placed_in_order;
+            !preemptor.evicted.is_empty() || (has_new_victims && waiting > 0)
+        });
+        self.placed_count() > 0 && (may_preempt_more || self.outlook.has_put_off)
+    }
+}

@@ -1,0 +1,351 @@
+//! Rolling updates and migrations: which of a group's replicas are replaced next, at their pace and
+//! within their floor.
+
+use super::Round;
+use super::replace::{Replacement, Replacer};
+use crate::model::{AllocationId, GroupRef, JobId, NodeId, ReplicaIndex, Result, Scope, Version};
+use crate::queue::{Cause, Missing, Pace, has_replicas_to_reconcile};
+use crate::rules::{Topology, some_domain_fits_all};
+use crate::state::{AllocationReason, Phase, ReplicaSets};
+
+/// What came of trying to replace one allocation.
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    /// It was stopped, or an extra replica was started beside it.
+    Made,
+    NoPlace,
+    /// The floor forbids stopping it, and no extra replica could start.
+    NotAllowed,
+}
+
+impl Round<'_, '_> {
+    /// One replacement may make room for another, so those that fail are tried again. Returns
+    /// whether anything was placed or stopped.
+    pub(super) fn roll_out_all(&mut self, jobs: &[JobId], missing: Missing) -> Result<bool> {
+        let changes = |round: &Self| (round.placed_count(), round.stopped.len());
+        let at_start = changes(self);
+        let mut jobs = jobs.to_vec();
+        while !jobs.is_empty() {
+            let before = changes(self);
+            for &id in &jobs {
+                if self.state.job(id).spec.gang {
+                    self.replace_gang(id)?;
+                    continue;
+                }
+                for group in self.state.groups(id).collect::<Vec<_>>() {
+                    self.roll_out(group, missing)?;
+                }
+            }
+            self.needs_another_pass |= self.drain_system_jobs();
+            if changes(self) == before {
+                break;
+            }
+            jobs.retain(|&id| {
+                self.state
+                    .job_status(id)
+                    .groups
+                    .iter()
+                    .any(has_replicas_to_reconcile)
+            });
+        }
+        Ok(changes(self) != at_start)
+    }
+
+    /// Returns the nodes of the outdated allocations whose replacement had no place.
+    pub(super) fn roll_out(&mut self, group: GroupRef, missing: Missing) -> Result<Vec<NodeId>> {
+        let job = self.state.job(group.job);
+        let has_work = has_replicas_to_reconcile(self.state.group_status(group))
+            || job.falls_back(group.group);
+        if !has_work || job.wanted(group.group) == 0 {
+            return Ok(Vec::new());
+        }
+        let replacer = &mut self.replacer_for(group, missing);
+        self.replace_requested(replacer)?;
+        self.settle_extras(replacer);
+        self.scale_down(group);
+        self.restart_updated(replacer)?;
+        self.start_canaries(replacer)?;
+        self.migrate_all(replacer)?;
+        self.update_all(replacer)
+    }
+
+    /// Places the replicas that had the new version, and the extra ones, which the queue leaves alone.
+    fn restart_updated(&mut self, replacer: &mut Replacer) -> Result<()> {
+        let group = replacer.group();
+        let status = self.state.group_status(group);
+        let vacated: Vec<_> = if status.counts.left_to_update > 0 {
+            status.sets().vacated.iter().copied().collect()
+        } else {
+            status.sets().vacated_extras().collect()
+        };
+        for index in vacated {
+            let is_due = self
+                .state
+                .replica_state(group.replica(index))
+                .is_some_and(|replica| {
+                    replica.phase == Phase::Schedulable
+                        && (index.is_extra() || replica.restarts_as == Some(Version::Current))
+                });
+            if is_due {
+                self.restart(replacer, index, AllocationReason::Placed)?;
+            }
+        }
+        Ok(())
+    }
+
+    // Updates
+
+    /// Worst first: replicas that the update has already counted, missing ones, unavailable ones, and
+    /// then the rest by index.
+    fn update_all(&mut self, replacer: &mut Replacer) -> Result<Vec<NodeId>> {
+        let group = replacer.group();
+        let mut blocked = Vec::new();
+        if !replacer.pace(self.state).is_update_open() {
+            return Ok(blocked);
+        }
+        let awaited = self.sets(group).awaiting_health.clone();
+        for &index in &awaited {
+            self.update(replacer, index, &mut blocked)?;
+        }
+        self.update_vacated(replacer)?;
+        if self.state.group_status(group).counts.outdated == 0 {
+            return Ok(blocked);
+        }
+        let unavailable = self.sets(group).unavailable.clone();
+        for &index in unavailable.difference(&awaited) {
+            self.update(replacer, index, &mut blocked)?;
+        }
+        let mut from = ReplicaIndex::MIN;
+        while !replacer.pace(self.state).update_budget().is_zero()
+            && let Some(&index) = self.sets(group).to_replace.range(from..).next()
+        {
+            let is_untried = !awaited.contains(&index) && !unavailable.contains(&index);
+            if is_untried
+                && self.update(replacer, index, &mut blocked)? == Some(Progress::NotAllowed)
+            {
+                break;
+            }
+            from = index.next();
+        }
+        Ok(blocked)
+    }
+
+    fn update_vacated(&mut self, replacer: &mut Replacer) -> Result<()> {
+        let group = replacer.group();
+        let is_per_node = self.state.job(group.job).spec.kind.is_per_node();
+        let mut from = ReplicaIndex::MIN;
+        while !replacer.pace(self.state).update_budget().is_zero()
+            && let Some(&index) = self.sets(group).vacated.range(from..).next()
+        {
+            // Where one has no place, nor has the next, unless each has a node of its own.
+            if self.may_update_vacated(replacer, index)
+                && !self.place_as_update(replacer, index)?
+                && !is_per_node
+            {
+                break;
+            }
+            from = index.next();
+        }
+        Ok(())
+    }
+
+    /// `None` if the replica has no outdated allocation, or its turn has not come.
+    fn update(
+        &mut self,
+        replacer: &mut Replacer,
+        index: ReplicaIndex,
+        blocked: &mut Vec<NodeId>,
+    ) -> Result<Option<Progress>> {
+        let group = replacer.group();
+        let Some(old) = self.replaceable(group, index) else {
+            return Ok(None);
+        };
+        if !self.is_ready_for_update(replacer, index, old) {
+            return Ok(None);
+        }
+        let replacement = Replacement::for_update(self.state, group);
+        let progress = self.replace_within_floor(replacer, index, replacement, Cause::Update)?;
+        if progress == Progress::NoPlace {
+            blocked.push(self.state.allocation(old).node);
+        }
+        Ok(Some(progress))
+    }
+
+    // Drains
+
+    fn migrate_all(&mut self, replacer: &mut Replacer) -> Result<()> {
+        let group = replacer.group();
+        let sets = self.sets(group);
+        if sets.to_migrate.is_empty() {
+            return Ok(());
+        }
+        // These serve nobody, so they need not wait their turn.
+        let unavailable: Vec<_> = sets
+            .unavailable
+            .intersection(&sets.to_migrate)
+            .copied()
+            .collect();
+        for &index in &unavailable {
+            self.migrate(replacer, index)?;
+        }
+        let mut from = ReplicaIndex::MIN;
+        while !replacer.pace(self.state).drain_budget().is_zero()
+            && let Some(&index) = self.sets(group).to_migrate.range(from..).next()
+        {
+            if unavailable.binary_search(&index).is_err()
+                && self.migrate(replacer, index)? == Some(Progress::NotAllowed)
+            {
+                break;
+            }
+            from = index.next();
+        }
+        Ok(())
+    }
+
+    /// `None` if the replica is already being replaced.
+    fn migrate(
+        &mut self,
+        replacer: &mut Replacer,
+        index: ReplicaIndex,
+    ) -> Result<Option<Progress>> {
+        let group = replacer.group();
+        let Some(old) = self.replaceable(group, index) else {
+            return Ok(None);
+        };
+        let mut progress = self.replace_for_drain(replacer, index, old)?;
+        if progress != Progress::Made && !replacer.has_tried_relocating {
+            replacer.has_tried_relocating = true;
+            if self.relocate(group) {
+                progress = self.replace_for_drain(replacer, index, old)?;
+                self.needs_another_pass = true;
+            }
+        }
+        // The node is to be emptied even if its work has nowhere to go.
+        let allocation = self.state.allocation(old);
+        let pace = replacer.pace(self.state);
+        if progress == Progress::NoPlace
+            && self.state.aggregates().draining.contains(&allocation.node)
+            && pace.may_stop(allocation, Cause::Drain)
+            && (!allocation.is_available() || !pace.drain_budget().minus(pace.missing()).is_zero())
+        {
+            self.stop(old, AllocationReason::Drained);
+            progress = Progress::Made;
+        }
+        Ok(Some(progress))
+    }
+
+    /// An outdated replica that must move anyway is updated too, if the update is ready for it.
+    fn replace_for_drain(
+        &mut self,
+        replacer: &mut Replacer,
+        index: ReplicaIndex,
+        old: AllocationId,
+    ) -> Result<Progress> {
+        let group = replacer.group();
+        if self.is_ready_for_update(replacer, index, old) {
+            let replacement = Replacement::for_update(self.state, group);
+            let progress = self.replace_within_floor(replacer, index, replacement, Cause::Drain)?;
+            if progress == Progress::Made || !self.state.job(group.job).falls_back(group.group) {
+                return Ok(progress);
+            }
+        }
+        let replacement = Replacement::for_drain(self.state, old);
+        self.replace_within_floor(replacer, index, replacement, Cause::Drain)
+    }
+
+    /// Starts to move all the replicas that a `same_property` ties to a group's, if another value of
+    /// the property has room for them all. Until they have all moved, they span two values.
+    fn relocate(&mut self, group: GroupRef) -> bool {
+        let version = self.state.queued(group);
+        let Some(scope) = Topology::new(self.state, Some(version)).scope_of_fixed_domain() else {
+            return false;
+        };
+        let job = self.state.job_status(group.job);
+        if job.has_any(|counts| counts.leaving) {
+            return false;
+        }
+        let tied: Vec<_> = match scope {
+            Scope::Job => job.active_allocations().collect(),
+            Scope::Group => self
+                .state
+                .group_status(group)
+                .active_allocations()
+                .collect(),
+        };
+        let start = self.checkpoint();
+        for id in tied {
+            self.state
+                .edit_allocation(id, |allocation| allocation.relocating = true);
+        }
+        let fits = some_domain_fits_all(self.state, &mut self.placer.eligibility, version);
+        if !fits {
+            self.roll_back(start);
+        }
+        fits
+    }
+
+    // Either
+
+    /// Starts the replacement beside the old allocation if the group may surge, or else in its stead.
+    fn replace_within_floor(
+        &mut self,
+        replacer: &mut Replacer,
+        index: ReplicaIndex,
+        replacement: Replacement,
+        cause: Cause,
+    ) -> Result<Progress> {
+        self.check_interrupt()?;
+        let status = self.state.group_status(replacer.group());
+        let old = status.allocation(index).expect("the caller has looked");
+        let allocation = self.state.allocation(old);
+        let pace = replacer.pace(self.state);
+        let may_stop = pace.may_replace(allocation, cause);
+        let may_surge =
+            allocation.is_available() && pace.surge_budget() > 0 && !status.sets().has_extra(index);
+        // Evicting other work for an extra replica is the last resort.
+        Ok(
+            if may_surge && self.surge(replacer, index, replacement, !may_stop) {
+                Progress::Made
+            } else if !may_stop {
+                Progress::NotAllowed
+            } else if self.replace(replacer, old, replacement) {
+                Progress::Made
+            } else {
+                Progress::NoPlace
+            },
+        )
+    }
+
+    /// A replica's allocation, unless its replacement has already started beside it.
+    fn replaceable(&mut self, group: GroupRef, index: ReplicaIndex) -> Option<AllocationId> {
+        let status = self.state.group_status(group);
+        let id = status
+            .allocation(index)
+            .filter(|_| status.sets().to_replace.contains(&index))?;
+        // No plan both starts and stops an allocation.
+        if id >= self.first_new {
+            self.outlook.has_put_off = true;
+            return None;
+        }
+        let pace = Pace::new(self.state, group, Missing::Untried);
+        (!pace.is_surging(index)).then_some(id)
+    }
+
+    fn is_ready_for_update(
+        &self,
+        replacer: &Replacer,
+        index: ReplicaIndex,
+        old: AllocationId,
+    ) -> bool {
+        let group = replacer.group();
+        self.state
+            .job(group.job)
+            .is_outdated(self.state.allocation(old))
+            && !self.sets(group).has_extra(index)
+            && replacer.pace(self.state).may_update(index)
+    }
+
+    pub(super) fn sets(&self, group: GroupRef) -> &ReplicaSets {
+        self.state.group_status(group).sets()
+    }
+}

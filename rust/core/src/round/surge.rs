@@ -1,0 +1,168 @@
+//! Canaries and surge replicas: each runs beside a replica until it takes its place, or is dropped.
+
+use super::Round;
+use super::replace::{Replacement, Replacer};
+use crate::model::{AllocationId, GroupRef, ReplicaIndex, Result};
+use crate::queue::{Cause, Pace};
+use crate::state::{Allocation, AllocationReason, HealthWait, Origin, Phase, ReplicaState, State};
+
+/// What becomes of an extra replica's allocation.
+enum Fate {
+    Stays,
+    TakesOver,
+    Dropped(AllocationReason),
+}
+
+impl Round<'_, '_> {
+    pub(super) fn start_canaries(&mut self, replacer: &mut Replacer) -> Result<()> {
+        let group = replacer.group();
+        let pace = replacer.pace(self.state);
+        if pace.canaries_to_start() == 0 {
+            return Ok(());
+        }
+        let sets = self.sets(group);
+        let lacking: Vec<_> = pace
+            .canaries()
+            .filter(|&index| !sets.has_extra(index))
+            .collect();
+        for index in lacking {
+            self.check_interrupt()?;
+            if !self.surge(
+                replacer,
+                index,
+                Replacement::for_update(self.state, group),
+                true,
+            ) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn settle_extras(&mut self, replacer: &Replacer) {
+        let group = replacer.group();
+        for (index, id) in self.sets(group).extras.clone() {
+            let pace = replacer.pace(self.state);
+            match fate_of(self.state, pace, group, index, id) {
+                Fate::Stays => {}
+                // No plan both starts and stops an allocation.
+                _ if self.was_placed_now(group, index) => self.outlook.has_put_off = true,
+                Fate::TakesOver => self.take_over(group, index, id),
+                Fate::Dropped(reason) => {
+                    if pace.may_stop(self.state.allocation(id), Cause::Update) {
+                        self.stop(id, reason);
+                        self.offer_to_system_jobs(self.state.allocation(id).node);
+                    }
+                }
+            }
+        }
+        for index in self.sets(group).vacated_extras().collect::<Vec<_>>() {
+            if !is_worth_restarting(self.state, replacer.pace(self.state), group, index) {
+                self.state.edit_replica(group.replica(index), |replica| {
+                    *replica = ReplicaState::default()
+                });
+            }
+        }
+    }
+
+    /// Whether this round placed an extra replica, or the one beside it.
+    fn was_placed_now(&self, group: GroupRef, extra: ReplicaIndex) -> bool {
+        let status = self.state.group_status(group);
+        [extra, extra.base()]
+            .into_iter()
+            .any(|index| status.allocation(index) >= Some(self.first_new))
+    }
+
+    /// Makes an extra replica the regular one of its index, and stops the allocation that was.
+    fn take_over(&mut self, group: GroupRef, extra: ReplicaIndex, id: AllocationId) {
+        let index = extra.base();
+        let old = self.state.group_status(group).allocation(index);
+        if let Some(old) = old {
+            self.stop(old, self.why_replaced(old));
+        }
+        let mut record = ReplicaState::default();
+        self.state.edit_replica(group.replica(extra), |replica| {
+            record = std::mem::take(replica)
+        });
+        self.state
+            .edit_replica(group.replica(index), |replica| *replica = record);
+        self.state.edit_allocation(id, |allocation| {
+            if let Origin::Replica(origin) = &mut allocation.origin {
+                origin.index = index;
+            }
+        });
+        if let Some(old) = old {
+            self.offer_to_system_jobs(self.state.allocation(old).node);
+        }
+    }
+}
+
+fn fate_of(
+    state: &State,
+    pace: Pace,
+    group: GroupRef,
+    index: ReplicaIndex,
+    id: AllocationId,
+) -> Fate {
+    let job = state.job(group.job);
+    let must_migrate =
+        |allocation: &Allocation| job.must_migrate(allocation, state.node(allocation.node));
+    let extra = state.allocation(id);
+    let is_outdated = job.is_outdated(extra);
+    let is_on_update = extra.health_wait == Some(HealthWait::Update);
+    let unneeded = Fate::Dropped(if is_outdated {
+        AllocationReason::Updated
+    } else {
+        AllocationReason::ScaledDown
+    });
+    if must_migrate(extra) {
+        return Fate::Dropped(AllocationReason::Drained);
+    }
+    if pace.is_canary(index) && !is_outdated {
+        return Fate::Stays;
+    }
+    if job.spec.gang || !job.wants(group.group, index.base()) || (is_on_update && is_outdated) {
+        return unneeded;
+    }
+    let Some(regular) = state.group_status(group).allocation(index.base()) else {
+        // While a new version has yet to be healthy, the old one returns beside it.
+        let waits = is_on_update && job.falls_back(group.group);
+        return if waits { Fate::Stays } else { Fate::TakesOver };
+    };
+    let regular = state.allocation(regular);
+    let updates = job.is_outdated(regular) && !is_outdated;
+    let cause = if must_migrate(regular) {
+        Cause::Drain
+    } else {
+        Cause::Update
+    };
+    if !must_migrate(regular) && !updates {
+        return unneeded;
+    }
+    let is_held = cause == Cause::Update && !pace.is_update_open();
+    if extra.is_available() && !is_held && pace.may_replace(regular, cause) {
+        Fate::TakesOver
+    } else {
+        Fate::Stays
+    }
+}
+
+/// For an extra replica with no allocation. One that has not failed can as well be begun afresh.
+fn is_worth_restarting(state: &State, pace: Pace, group: GroupRef, index: ReplicaIndex) -> bool {
+    let Some(replica) = state.replica_state(group.replica(index)) else {
+        return false;
+    };
+    let job = state.job(group.job);
+    if matches!(replica.phase, Phase::Exiting(_))
+        || (pace.is_canary(index) && replica.awaiting_health)
+    {
+        return !job.spec.gang;
+    }
+    let status = state.group_status(group);
+    let has_purpose = status.sets().to_replace.contains(&index.base())
+        || (replica.awaiting_health && status.allocation(index.base()).is_none());
+    replica.consecutive_failures > 0
+        && has_purpose
+        && !job.spec.gang
+        && job.wants(group.group, index.base())
+}

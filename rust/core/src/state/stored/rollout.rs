@@ -1,0 +1,69 @@
+//! The progress of a job's latest update. Garbage collection leaves it for as long as the job.
+
+use serde::Serialize;
+
+use crate::model::{GroupId, JobVersion, Name, Time};
+
+/// A job whose rollout is the default has no record of one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rollout {
+    pub promotion: Promotion,
+    /// Whether a round has acted on it. Until then, added replicas start as the new version.
+    pub has_begun: bool,
+    /// When it was submitted or promoted, or one of its replicas was last marked healthy.
+    pub progress_at: Time,
+    /// Why it failed or, for a rollback, why the version that was reverted did.
+    pub failure: Option<Failure>,
+    pub reverted_from: Option<JobVersion>,
+    /// The groups that have been scaled since it was submitted. A revert keeps their counts.
+    pub scaled: Vec<GroupId>,
+    /// The groups for which the last round could not place a replica that was due.
+    pub blocked: Vec<GroupId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Promotion {
+    #[default]
+    NotNeeded,
+    Awaited,
+    Given,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub group: Name,
+    pub kind: FailureKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FailureKind {
+    NotHealthyInTime,
+    NoProgress,
+    GaveUp,
+}
+
+impl Rollout {
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some() && self.reverted_from.is_none()
+    }
+}
+
+impl Serialize for Failure {
+    /// As a clause that follows "because".
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let group = &self.group;
+        out.serialize_str(&match self.kind {
+            FailureKind::NotHealthyInTime => {
+                format!("a copy of {group:?} was not marked healthy within its health_deadline")
+            }
+            FailureKind::NoProgress => {
+                format!("no new copy of {group:?} could start within its health_deadline")
+            }
+            FailureKind::GaveUp => {
+                format!(
+                    "a copy of {group:?} used all its reschedule attempts and was never healthy"
+                )
+            }
+        })
+    }
+}
