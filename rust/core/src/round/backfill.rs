@@ -29,6 +29,7 @@ impl Round<'_, '_> {
         };
         let now = self.state.now();
         for (since, work) in self.overdue(pool, hold_after) {
+            let start = self.checkpoint();
             let keeps_reservation = self.has_valid_reservation(work.job, hold_after);
             if !keeps_reservation {
                 self.set_reservation(pool, None);
@@ -43,6 +44,11 @@ impl Round<'_, '_> {
             }
             if keeps_reservation || self.reserve_for(work) {
                 return Ok(false);
+            }
+            // It has no use for a reservation, so whoever had one keeps it.
+            self.roll_back(start);
+            if let Some(preemptor) = &mut self.preemptor {
+                preemptor.forget_failures();
             }
         }
         self.set_reservation(pool, None);
@@ -171,9 +177,6 @@ impl Round<'_, '_> {
         if reservation.is_none() && self.state.reservation(id).is_none() {
             return;
         }
-        // Replacements, and the pools that share its nodes, may have been tried while it stood.
-        let has_others = !self.queue.attention.is_empty() || self.state.stored().pools.len() > 1;
-        self.needs_another_pass |= has_others && self.state.reservation(id).is_some();
         let pool = Pool {
             reservation: reservation.map(Arc::new),
             ..self.state.pool(id).clone()

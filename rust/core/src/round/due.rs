@@ -16,7 +16,7 @@ pub(super) struct Outlook {
     pub has_stopped_queue: bool,
     /// How many allocations were placed in order of DRU. No other claimant could evict those.
     pub placed_in_order: u64,
-    /// It left something undone only because this round had placed the allocation in question.
+    /// It has left something that could be done now to the next round.
     pub has_put_off: bool,
 }
 
@@ -135,6 +135,7 @@ impl Round<'_, '_> {
                 preemptor.has_raised_drus || self.placed_count() > self.outlook.placed_in_order;
             !preemptor.evicted.is_empty() || (has_new_victims && waiting > 0)
         });
-        self.placed_count() > 0 && (may_preempt_more || self.outlook.has_put_off)
+        let has_plan = self.placed_count() > 0 || !self.stopped.is_empty();
+        has_plan && (may_preempt_more || self.outlook.has_put_off)
     }
 }

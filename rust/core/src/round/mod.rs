@@ -39,6 +39,10 @@ use crate::search::Tuning;
 use crate::state::{AllocationReason, DeploymentStatus, Phase, Savepoint, State};
 use due::Outlook;
 
+/// Each pass after the first follows a change that the one before made. A longer chain of those is
+/// left to the next round, which is then due at once.
+const MAX_PASSES: usize = 16;
+
 /// Everything that is derived from the state and lasts from round to round.
 pub struct Indexes {
     pub placer: Placer,
@@ -138,9 +142,12 @@ impl Round<'_, '_> {
         self.stop_requested_rows();
         self.enforce_drain_deadlines();
         self.enforce_health_deadlines()?;
-        while std::mem::take(&mut self.needs_another_pass) {
-            self.run_one_pass()?;
+        for _ in 0..MAX_PASSES {
+            if std::mem::take(&mut self.needs_another_pass) {
+                self.run_one_pass()?;
+            }
         }
+        self.outlook.has_put_off |= self.needs_another_pass;
         self.reprieve_victims();
         self.update_records();
         self.sync_queue();
@@ -173,7 +180,12 @@ impl Round<'_, '_> {
         let mut pools: Vec<_> = self.state.pool_ids().collect();
         pools.sort_by_key(|&pool| &self.state.pool(pool).name);
         for pool in pools {
+            let reservation = self.state.pool(pool).reservation.clone();
             self.serve(pool)?;
+            // Replacements, and the pools that share its nodes, may have been tried while it stood.
+            self.needs_another_pass |= reservation.is_some()
+                && reservation != self.state.pool(pool).reservation
+                && (!jobs.is_empty() || self.state.stored().pools.len() > 1);
         }
 
         self.needs_another_pass |= self.roll_out_all(&others, Missing::Unplaceable)?;
