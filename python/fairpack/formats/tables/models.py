@@ -46,6 +46,15 @@ _GROUP_COLUMNS: Columns = {
     "prefer": partial(Table.lists, read=values.text),
     "dedicated_cpu": Table.flags,
     "avoid_swap": Table.flags,
+    "max_surge": Table.wholes,
+    "min_available": Table.wholes,
+    "stop_first": Table.flags,
+    "scale_down": partial(Table.choices, options=get_args(Group.__annotations__["scale_down"])),
+    "canaries": Table.wholes,
+    "health_deadline": Table.durations,
+    "auto_revert": Table.flags,
+    "auto_promote": Table.flags,
+    "drain_parallel": Table.wholes,
 }
 # Alibaba's pod lists also say what became of each pod, which has no bearing on a plan.
 _POD_HISTORY = ("qos", "pod_phase", "creation_time", "deletion_time", "scheduled_time")
