@@ -2,7 +2,9 @@
 
 import logging
 import time
+from collections.abc import Container
 
+from health import has_check
 from task import Task
 
 import fairpack as fp
@@ -26,13 +28,17 @@ class Agent:
     def task(self, id: int) -> Task:
         return Task(self._directories.path(id))
 
-    def step(self) -> None:
+    def decide(self) -> None:
+        """Tell the cluster what has happened, and run a round."""
         pids = self._observe()
         if time.monotonic() >= self._next_sample:
             self._next_sample = time.monotonic() + self._sample_seconds
             self._measure(pids)
         self._cluster.schedule()
-        self._act()
+
+    def act(self, in_use: Container[int]) -> None:
+        """Start and stop processes, but signal none of the allocations `in_use`."""
+        self._start_and_stop(in_use)
         self._tidy()
 
     def _observe(self) -> dict[int, int]:
@@ -45,13 +51,14 @@ class Agent:
                 if state == "running":
                     if pid := task.pid():
                         pids[work.id] = pid
+                        if not has_check(work) and not work.healthy:
+                            cluster.mark_healthy(work.id)
                     continue
                 if work.status == "stopping":
                     state = "complete"  # even if the signal killed it, or it never began
                 if state != "new":
                     cluster.finish(work.id, state)
                     log.info("allocation %d of %r: %s", work.id, work.job, state)
-            cluster.mark_healthy(list(pids))
         return pids
 
     def _measure(self, pids: dict[int, int]) -> None:
@@ -60,7 +67,7 @@ class Agent:
         except fp.host.HostError as error:
             log.warning("cannot measure: %s", error)
 
-    def _act(self) -> None:
+    def _start_and_stop(self, in_use: Container[int]) -> None:
         for work in self._cluster.allocations(status=["running", "stopping"]):
             task = self.task(work.id)
             try:
@@ -68,7 +75,7 @@ class Agent:
                     case "running", "new":
                         self._directories.create(work.id)
                         task.start(work.payload["command"], environment(work))
-                    case "stopping", "running":
+                    case "stopping", "running" if work.id not in in_use:
                         task.stop()
             except (OSError, fp.host.HostError) as error:
                 log.warning("allocation %d: %s; will try again", work.id, error)

@@ -35,7 +35,9 @@ def application(cluster: fp.Cluster, agent: Agent, token: str) -> web.Applicatio
     async def submit(request: web.Request) -> web.Response:
         jobs = fp.formats.parse_jobs(await request.read(), "request")
         for job in jobs:
-            check_commands(job)
+            for group in job.groups:
+                check_command(job, group)
+                check_health(job, group)
         await asyncio.to_thread(cluster.submit, jobs)
         return answer({"jobs": [job.id for job in jobs]}, 202)
 
@@ -48,6 +50,21 @@ def application(cluster: fp.Cluster, agent: Agent, token: str) -> web.Applicatio
     @routes.delete("/jobs/{id}")
     async def stop(request: web.Request) -> web.Response:
         await asyncio.to_thread(cluster.stop, request.match_info["id"])
+        return answer({}, 202)
+
+    @routes.get("/jobs/{id}/deployment")
+    async def deployment(request: web.Request) -> web.Response:
+        found = cluster.deployment(request.match_info["id"])
+        return answer(msgspec.structs.asdict(found) | {"text": str(found)})
+
+    @routes.post("/jobs/{id}/promote")
+    async def promote(request: web.Request) -> web.Response:
+        await asyncio.to_thread(cluster.promote, request.match_info["id"])
+        return answer({}, 202)
+
+    @routes.post("/jobs/{id}/revert")
+    async def revert(request: web.Request) -> web.Response:
+        await asyncio.to_thread(cluster.revert, request.match_info["id"])
         return answer({}, 202)
 
     @routes.get("/allocations/{id:[0-9]{1,18}}/output")
@@ -70,12 +87,21 @@ def application(cluster: fp.Cluster, agent: Agent, token: str) -> web.Applicatio
     return app
 
 
-def check_commands(job: fp.Job) -> None:
-    for group in job.groups:
-        match group.payload:
-            case {"command": [_, *_] as words} if all(isinstance(word, str) for word in words):
-                continue
-        raise fp.InputError(f"job {job.id!r} needs a list of strings here", "payload.command")
+def check_command(job: fp.Job, group: fp.Group) -> None:
+    match group.payload:
+        case {"command": [_, *_] as words} if all(isinstance(word, str) for word in words):
+            return
+    raise fp.InputError(f"job {job.id!r} needs a list of strings here", "payload.command")
+
+
+def check_health(job: fp.Job, group: fp.Group) -> None:
+    if "health" not in group.payload:
+        return
+    path = group.payload["health"]
+    if not (isinstance(path, str) and path.startswith("/")):
+        raise fp.InputError(f'job {job.id!r} needs a path here, such as "/"', "payload.health")
+    if all(port.label != "http" for port in group.ports):
+        raise fp.InputError(f'job {job.id!r} needs one labelled "http" for its check', "ports")
 
 
 def answer(value: object, status: int = 200) -> web.Response:

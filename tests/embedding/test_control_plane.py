@@ -5,14 +5,18 @@ import json
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
+import threading
 import time
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "control_plane"
+SERVER = Path(__file__).parents[1] / "support" / "http_server.py"
 
 
 def until(condition):
@@ -23,10 +27,31 @@ def until(condition):
     return found
 
 
+def free_ports(count):
+    """The first and last of a run of free ports, below those that the system hands out."""
+    for first in random.sample(range(20_000, 32_000, count), 100):
+        try:
+            with ExitStack() as held:
+                for port in range(first, first + count):
+                    held.enter_context(socket.create_server(("127.0.0.1", port)))
+        except OSError:
+            continue
+        return [str(first), str(first + count - 1)]
+    raise AssertionError("no ports are free")
+
+
+def exchange(address, method, path, body=None, headers=()):
+    with closing(http.client.HTTPConnection(address, timeout=60)) as connection:
+        connection.request(method, path, body, dict(headers))
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
 class Plane:
     def __init__(self, folder):
         self.folder, self.home = folder, folder / "home"
         self.command = [sys.executable, EXAMPLE, self.home, "--cpu", "64000", "--sample", "0.1"]
+        self.command += ["--work-ports", *free_ports(16)]
         # Work waits on files in this folder, and gives up when this one goes.
         (folder / "alive").touch()
 
@@ -36,6 +61,7 @@ class Plane:
         self.process = subprocess.Popen(self.command)
         until(lambda: url.exists() or self.process.poll() is not None)
         self.address = url.read_text().removeprefix("http://")
+        self.proxy = (self.home / "proxy").read_text().removeprefix("http://")
         self.token = (self.home / "token").read_text()
 
     def kill(self):
@@ -45,13 +71,7 @@ class Plane:
     def send(self, method, path, body=None, headers=None):
         if headers is None:
             headers = {"Authorization": f"Bearer {self.token}"}
-        connection = http.client.HTTPConnection(self.address, timeout=60)
-        try:
-            connection.request(method, path, body, headers)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
-        finally:
-            connection.close()
+        return exchange(self.address, method, path, body, headers)
 
     def job(self, id, script, **fields):
         """`gate NAME` in the script waits for `open(NAME)`."""
@@ -63,6 +83,25 @@ class Plane:
     def submit(self, *arguments, **fields):
         status, text = self.send("POST", "/jobs", self.job(*arguments, **fields))
         assert status == 202, text
+
+    def serve(self, id, version, count, **fields):
+        """Submits a version of `support/http_server.py`, to be updated with no gap."""
+        command = [sys.executable, "-I", "-S", str(SERVER), str(self.folder), version]
+        payload = {"command": command, "health": "/health"}
+        fields |= {"type": "service", "cpu": 100, "ports": {"label": "http"}, "payload": payload}
+        self.submit(id, "", count=count, min_available=count, max_surge=2, max_parallel=2, **fields)
+
+    def deployment(self, job):
+        return json.loads(self.send("GET", f"/jobs/{job}/deployment")[1])
+
+    def runs(self, job, *versions):
+        """Whether the job's copies are of these versions, all healthy, and no others live."""
+        live = [a for a in self.allocations(job) if a["status"] not in ("complete", "failed")]
+        found = [(a["payload"]["command"][-1], a["status"], a["healthy"]) for a in live]
+        return sorted(found) == [(version, "running", True) for version in versions]
+
+    def ask(self, job):
+        return exchange(self.proxy, "GET", f"/{job}/")
 
     def open(self, gate):
         (self.folder / gate).touch()
@@ -138,6 +177,96 @@ def test_every_job_finishes_once_however_often_it_is_killed(own_plane):
     until(lambda: not list((plane.home / "allocations").glob("[0-9]*")))
 
 
+@contextmanager
+def steady_requests(plane, job):
+    """Clients that never retry. Gives a list for each, of the statuses and answers that it got."""
+    done = threading.Event()
+
+    def keep_asking(seconds, replies):
+        deadline = time.monotonic() + 600
+        while not done.wait(0.02) and time.monotonic() < deadline:
+            try:
+                replies.append(exchange(plane.proxy, "GET", f"/{job}/?seconds={seconds}"))
+            except (OSError, http.client.HTTPException) as error:
+                replies.append((None, repr(error)))
+
+    # Quick requests find any gap. Slow ones are still open when their copy is told to stop.
+    clients = [(seconds, []) for seconds in (0, 0, 0.6, 0.7, 0.8, 0.9)]
+    threads = [threading.Thread(target=keep_asking, args=client) for client in clients]
+    for thread in threads:
+        thread.start()
+    try:
+        yield [replies for _, replies in clients]
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_an_update_and_a_rollback_fail_no_request(plane, count):
+    job = f"shop{count}"
+
+    def everyone_gets(version):
+        seen = [len(replies) for replies in clients]
+        until(lambda: all(len(replies) > n for replies, n in zip(clients, seen, strict=True)))
+        return all(replies[-1] == (200, version) for replies in clients)
+
+    plane.serve(job, "v1", count)
+    until(lambda: plane.runs(job, *["v1"] * count) and plane.ask(job) == (200, "v1"))
+    with steady_requests(plane, job) as clients:
+        assert everyone_gets("v1")
+        plane.serve(job, "v2", count)
+        until(lambda: plane.runs(job, *["v2"] * count))
+
+        plane.serve(job, "broken", count, health_deadline="2s", auto_revert=True)
+        until(lambda: plane.deployment(job)["reverted_from"] == 2)
+        until(lambda: plane.runs(job, *["v2"] * count))
+        assert everyone_gets("v2")
+    assert {reply for replies in clients for reply in replies} == {(200, "v1"), (200, "v2")}
+    assert plane.deployment(job)["status"] == "complete"
+    assert any(a["payload"]["command"][-1] == "broken" for a in plane.allocations(job))
+    plane.send("DELETE", f"/jobs/{job}")
+
+
+def test_canaries_wait_for_promote_or_revert_across_a_crash(own_plane):
+    plane = own_plane
+    plane.serve("web", "v1", 2, canaries=1)
+    until(lambda: plane.runs("web", "v1", "v1"))
+    assert plane.send("POST", "/jobs/web/promote")[0] == 400
+    assert plane.send("POST", "/jobs/absent/revert")[0] == 404
+
+    plane.serve("web", "v2", 2, canaries=1)
+    until(lambda: plane.runs("web", "v1", "v1", "v2"))
+    plane.kill()
+    plane.start()
+    until(lambda: plane.ask("web") == (200, "v2"))
+    assert "waits for promote" in plane.deployment("web")["text"]
+    assert plane.send("POST", "/jobs/web/promote")[0] == 202
+    until(lambda: plane.runs("web", "v2", "v2"))
+
+    plane.serve("web", "v3", 2, canaries=1)
+    until(lambda: plane.runs("web", "v2", "v2", "v3"))
+    assert plane.send("POST", "/jobs/web/revert")[0] == 202
+    until(lambda: plane.runs("web", "v2", "v2"))
+    assert plane.metric("fairpack_allocations_created_total") == 5
+
+
+def test_a_copy_that_fails_its_check_is_replaced(plane):
+    plane.serve("frail", "v1", 1)
+    until(lambda: plane.runs("frail", "v1"))
+    plane.open(f"sick-{plane.allocations('frail')[0]['id']}")
+    until(lambda: plane.statuses("frail") == ["complete", "running"] and plane.runs("frail", "v1"))
+
+
+def test_the_proxy_passes_a_request_on_as_it_came(plane):
+    assert plane.ask("echo")[0] == 503
+    plane.serve("echo", "v1", 1)
+    until(lambda: plane.ask("echo") == (200, "v1"))
+    reply = exchange(plane.proxy, "POST", "/echo/a%2Fb/?c=%20", "body", {"X-Note": "note"})
+    assert reply == (201, "/a%2Fb/?c=%20 note body")
+
+
 def test_a_stopped_service_is_asked_to_exit(plane):
     script = 'trap "echo bye; exit" TERM; echo up > "$0/web"; gate never'
     plane.submit("web", script, type="service")
@@ -166,6 +295,7 @@ def test_nothing_is_served_without_the_token(plane):
         assert plane.send("GET", "/metrics", headers=headers)[0] == 401
     assert plane.send("GET", "/jobs/stray")[0] == 404
     assert plane.address.startswith("127.0.0.1:")
+    assert plane.proxy.startswith("127.0.0.1:")
     assert not (plane.home.stat().st_mode | (plane.home / "token").stat().st_mode) & 0o077
 
 
@@ -174,6 +304,8 @@ def test_bad_requests_are_explained(plane):
         ('{"id": "a",', "request:1"),
         ('{"id": "a", "cuont": 2}', "count"),
         ('{"id": "a", "payload": {"command": "ls -l"}}', "payload.command"),
+        ('{"id": "a", "payload": {"command": ["ls"], "health": "up"}}', "payload.health"),
+        ('{"id": "a", "payload": {"command": ["ls"], "health": "/"}}', "ports"),
         (plane.job("a", "true", priority=-1), "priority"),
     ]:
         status, text = plane.send("POST", "/jobs", body)
