@@ -189,6 +189,7 @@ def test_errors_in_definitions(load, tmp_path):
         ('volume "data" { type = "csi" }', 'CSI volume "data" is not modelled'),
         ("ephemeral_disk { sticky = true }", "sticky"),
         ("update { canary = 1 }", "canaries"),
+        ('reschedule { delay = "30000000000" }', "no unit; read as seconds"),
         ('network { mode = "cni/weave" }', "CNI"),
         ('constraint = { attribute = "${meta.a}", value = 1, is_set = true }', "ignores this key"),
         ('constraint = { attribute = "meta.rack", value = 1 }', "plain text"),

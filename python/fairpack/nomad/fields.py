@@ -101,7 +101,10 @@ class Fields:
         value = self.get(key)
         if isinstance(value, str):
             with self._reading(key):
-                return parse_seconds(value)
+                seconds = parse_seconds(value)
+            if seconds and value[-1].isdigit():
+                self.warn("Nomad refuses a duration in quotes with no unit; read as seconds", key)
+            return seconds
         return default if value is None else self.whole(key, most=2**63) / 1e9
 
     def _spelling(self, key: str) -> str:
@@ -131,6 +134,11 @@ class Fields:
             yield
         except InputError as error:
             raise self.error(error.cause, key) from None
+
+
+def first_to_set(key: str, *blocks: Fields) -> Fields:
+    """The first of the blocks that sets `key`: a group overrides its job field by field."""
+    return next((block for block in blocks if block.get(key) is not None), blocks[0])
 
 
 def _describe(value: object) -> str:

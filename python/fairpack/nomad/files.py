@@ -21,6 +21,7 @@ from fairpack.nomad.fields import Fields, Origin
 from fairpack.nomad.hcl import HclFile
 from fairpack.nomad.jobs import to_job
 from fairpack.nomad.jobspec import Jobspec
+from fairpack.nomad.schema import DEPLOYMENT_ARGUMENTS
 from fairpack.units import MIB
 
 MAX_FILE_BYTES = 16 * MIB
@@ -37,6 +38,7 @@ def load_job(
     var_files: Sequence[FilePath] | FilePath = (),
     mhz_per_core: float | None = None,
     keep_mhz: bool = False,
+    deployments: bool = False,
 ) -> Job:
     """Read a Nomad job file. Each group's `resources` is the sum of what its tasks ask for.
 
@@ -50,13 +52,15 @@ def load_job(
             stays in MHz.
         keep_mhz: Whether CPU stays in MHz, as an imported cluster needs. `mhz_per_core` then only
             converts `cores` to MHz.
+        deployments: Whether to read `canary`, `auto_promote`, `auto_revert` and the deadlines of
+            `update` blocks. An update may then wait for `Cluster.promote`, or fail.
 
     Raises:
         FileError: A file cannot be read, or is not valid.
     """
     name = os.fspath(path)
     text = read_text(name, MAX_FILE_BYTES)
-    return parse_job(name, text, variables, var_files, mhz_per_core, keep_mhz)
+    return parse_job(name, text, variables, var_files, mhz_per_core, keep_mhz, deployments)
 
 
 def parse_job(
@@ -66,6 +70,7 @@ def parse_job(
     var_files: Sequence[FilePath] | FilePath,
     mhz_per_core: float | None,
     keep_mhz: bool,
+    deployments: bool = False,
 ) -> Job:
     """As `load_job`, for a file that has been read already: a pipe can be read only once."""
     scale = _cpu_scale(mhz_per_core, keep_mhz)
@@ -77,8 +82,8 @@ def parse_job(
         fields = _from_json(name, text, notes)
     else:
         files = [var_files] if isinstance(var_files, str | os.PathLike) else var_files
-        fields = _from_hcl(HclFile(name, text, variables or {}, files), notes)
-    job = to_job(fields, scale)
+        fields = _from_hcl(HclFile(name, text, variables or {}, files), notes, deployments)
+    job = to_job(fields, scale, deployments)
     for message in dict.fromkeys(str(note()) for note in notes[:MAX_WARNINGS]):
         warnings.warn(message, FairpackWarning, stacklevel=3)
     return job
@@ -98,7 +103,7 @@ def _origin(error: Callable[[str, Steps], FileError], notes: Notes) -> Origin:
     return Origin(error, lambda cause, steps: notes.append(partial(error, cause, steps)))
 
 
-def _from_hcl(file: HclFile, notes: Notes) -> Fields:
+def _from_hcl(file: HclFile, notes: Notes, deployments: bool) -> Fields:
     unused = defaultdict(list)
     for name, position in file.undeclared:
         unused[position[0]].append((name, position))
@@ -106,7 +111,7 @@ def _from_hcl(file: HclFile, notes: Notes) -> Fields:
         names = first_few([name for name, _ in settings], 10)
         cause = f"variables are set that the job does not declare: {names}"
         notes.append(partial(file.error, cause, settings[0][1]))
-    spec = Jobspec(file, notes.append)
+    spec = Jobspec(file, notes.append, () if deployments else DEPLOYMENT_ARGUMENTS)
     return Fields(spec.data, _origin(spec.error, notes))
 
 

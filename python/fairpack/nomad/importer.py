@@ -37,7 +37,7 @@ class ClusterImporter:
         self._client = client
         self._subjects: dict[str, dict[str, None]] = defaultdict(dict)
 
-    def read(self, config: Config | None = None) -> ImportedCluster:
+    def read(self, config: Config | None = None, deployments: bool = False) -> ImportedCluster:
         # Allocations come first, so that the job and node of each are still there to be listed.
         query = {**_EVERYWHERE, "resources": "true", "task_states": "false"}
         allocations = self._list("allocation", "/v1/allocations", query)
@@ -53,7 +53,7 @@ class ClusterImporter:
         }
         scale = CpuScale(core=Fraction(median_low([*map(nodes.core_mhz, machines)] or [1000])))
         adopter = Adopter(hosts, allocations)
-        filled = [adopter.fill(to_job(job, scale), job) for job in jobs]
+        filled = [adopter.fill(to_job(job, scale, deployments), job) for job in jobs]
         return ImportedCluster(
             config or self._config(), models, filled, adopter.adoptions(), self._warnings()
         )

@@ -7,8 +7,9 @@ from fairpack.messages.suggestions import quote, suggest
 from fairpack.models import Group, Job, JobType, Reschedule
 from fairpack.nomad import asks, rules
 from fairpack.nomad.asks import CpuScale
-from fairpack.nomad.fields import Fields
+from fairpack.nomad.fields import Fields, first_to_set
 from fairpack.nomad.payload import job_digest, payload
+from fairpack.nomad.updates import Updates
 
 T = TypeVar("T", bound=str)
 
@@ -20,7 +21,7 @@ def job_id(namespace: str, name: str) -> str:
     return name if namespace == "default" else f"{namespace}/{name}"
 
 
-def to_job(job: Fields, scale: CpuScale) -> Job:
+def to_job(job: Fields, scale: CpuScale, deployments: bool) -> Job:
     name = job.text("ID") or job.text("Name")
     if not name:
         raise job.error("expected a Nomad job, with an ID")
@@ -30,10 +31,11 @@ def to_job(job: Fields, scale: CpuScale) -> Job:
         job.warn("multiregion is not modelled: the job is read as for one region", "Multiregion")
     groups: dict[str, Group] = {}
     digest = job_digest(job)
+    updates = Updates(job, kind, deployments)
     for group in job.children("TaskGroups"):
         if group.text("Name") in groups:
             raise group.error(f"there are two groups called {quote(group.text('Name'))}")
-        groups[group.text("Name")] = _group(job, group, kind, scale, digest)
+        groups[group.text("Name")] = _group(job, group, kind, scale, digest, updates)
     if not groups:
         job.warn("Nomad refuses a job without groups")
     return Job(
@@ -57,12 +59,14 @@ def _is_template(job: Fields) -> bool:
     return parameterized or job.child("Periodic").present
 
 
-def _group(job: Fields, group: Fields, kind: JobType, scale: CpuScale, digest: str) -> Group:
+def _group(
+    job: Fields, group: Fields, kind: JobType, scale: CpuScale, digest: str, updates: Updates
+) -> Group:
     tasks = group.children("Tasks")
     amounts, takes_cores = asks.amounts(group, scale)
     devices, device_rules = asks.devices(group)
     drivers = {task.text("Driver") for task in tasks} | {name for _, name in asks.proxies(group)}
-    _warn_of_unmodelled(job, group)
+    _warn_of_unmodelled(group)
     return Group(
         group.text("Name"),
         count=_count(group, kind),
@@ -77,10 +81,10 @@ def _group(job: Fields, group: Fields, kind: JobType, scale: CpuScale, digest: s
         spreads=rules.spreads(group),
         affinities=[rule for owner in (group, *tasks) for rule in rules.affinities(owner)],
         ports=asks.ports(group),
-        max_parallel=_max_parallel(job, group, kind),
         payload=payload(digest, group),
         reschedule=None if kind in SYSTEM_TYPES else _reschedule(job, group, kind),
         dedicated_cpu=takes_cores,
+        **updates.options(group),
     )
 
 
@@ -92,21 +96,9 @@ def _count(group: Fields, kind: JobType) -> int:
     return count
 
 
-def _setting(key: str, *blocks: Fields) -> Fields:
-    """The first of the blocks that sets `key`: a group overrides its job field by field."""
-    return next((block for block in blocks if block.get(key) is not None), blocks[0])
-
-
-def _max_parallel(job: Fields, group: Fields, kind: JobType) -> int:
-    if kind in ("batch", "sysbatch"):
-        return 0
-    update = _setting("MaxParallel", group.child("Update"), job.child("Update"))
-    return update.whole("MaxParallel", 1)
-
-
 def _reschedule(job: Fields, group: Fields, kind: JobType) -> Reschedule:
     def block(key: str) -> Fields:
-        return _setting(key, group.child("ReschedulePolicy"), job.child("Reschedule"))
+        return first_to_set(key, group.child("ReschedulePolicy"), job.child("Reschedule"))
 
     service = kind == "service"
     attempts = block("Attempts").whole("Attempts", 0 if service else 1)
@@ -123,13 +115,10 @@ def _reschedule(job: Fields, group: Fields, kind: JobType) -> Reschedule:
     )
 
 
-def _warn_of_unmodelled(job: Fields, group: Fields) -> None:
+def _warn_of_unmodelled(group: Fields) -> None:
     disk = group.child("EphemeralDisk")
     if disk.truth("Sticky") or disk.truth("Migrate"):
         disk.warn("a sticky ephemeral_disk is not modelled: a replacement may go to any node")
-    update = _setting("Canary", group.child("Update"), job.child("Update"))
-    if update.whole("Canary"):
-        update.warn("canaries are not modelled: an update takes no extra room", "Canary")
     if group.child("Disconnect").present:
         group.warn("disconnect is not modelled: a disconnected node keeps its work", "Disconnect")
 

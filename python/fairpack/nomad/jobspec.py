@@ -1,7 +1,7 @@
 """Turns the blocks of an HCL job file into data in the shape of Nomad's API."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from fairpack.errors import FileError, Steps
@@ -12,14 +12,23 @@ from fairpack.nomad.schema import IGNORED_SHORTHANDS, LOOSE_LISTS, SCHEMAS, SHOR
 Json = dict[str, Any]
 
 # A newer Nomad may add to these, so a name that resembles nothing known is only warned of.
-_OPEN_BLOCKS = ("job", "group", "task", "network", "update", "volume")
+_OPEN_BLOCKS = ("job", "group", "task", "migrate", "network", "update", "volume")
 _MAX_UNKNOWN = 100
 
 
 class Jobspec:
-    """`data` is the job. `error` finds the line and column that a part of it came from."""
+    """`data` is the job. `error` finds the line and column that a part of it came from.
 
-    def __init__(self, file: HclFile, warn: Callable[[Callable[[], FileError]], None]) -> None:
+    The arguments named in `skipped` are left out, so their expressions need not be valid.
+    """
+
+    def __init__(
+        self,
+        file: HclFile,
+        warn: Callable[[Callable[[], FileError]], None],
+        skipped: Container[str],
+    ) -> None:
+        self._skipped = skipped
         self._file = file
         self._warn = warn
         self._places: dict[Steps, tuple[Position, str]] = {}
@@ -54,7 +63,7 @@ class Jobspec:
             name = attribute.name
             if key := schema.arguments.get(name):
                 self._places[(*steps, key)] = (attribute.position, name)
-                if (value := self._value(attribute)) is not None:
+                if name not in self._skipped and (value := self._value(attribute)) is not None:
                     data[key] = value
             elif name in schema.one or name in schema.many:
                 inner[name] += self._as_blocks(attribute)

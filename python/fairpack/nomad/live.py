@@ -20,6 +20,7 @@ def load_cluster(
     token: str | None = None,
     config: Config | None = None,
     timeout: Duration = 30,
+    deployments: bool = False,
 ) -> Cluster:
     """Import a Nomad cluster's nodes, jobs and allocations, with GET requests alone.
 
@@ -31,6 +32,8 @@ def load_cluster(
         config: The new cluster's settings. None takes the strategy from Nomad's scheduler
             algorithm.
         timeout: The time allowed for each request, in seconds or as a duration.
+        deployments: Whether to read `canary`, `auto_promote`, `auto_revert` and the deadlines of
+            `update` blocks. An update may then wait for `Cluster.promote`, or fail.
 
     Raises:
         NomadError: Nomad cannot be reached, or refuses a request.
@@ -39,7 +42,7 @@ def load_cluster(
     if not 0 < seconds <= 86_400:
         raise InputError("must be above 0 and at most a day", "timeout")
     with Client(url, token, seconds) as client:
-        found = ClusterImporter(client).read(config)
+        found = ClusterImporter(client).read(config, deployments)
     cluster = Cluster(found.config)
     cluster.add_nodes(found.nodes)
     refused = _submit(cluster, found.jobs)

@@ -36,6 +36,9 @@ SHORTHANDS = {
 }
 IGNORED_SHORTHANDS = [*_SET_FORMS, "is_set", "is_not_set"]
 
+# Read only for a caller who asks for deployments. `canary` is always read, to warn of it.
+DEPLOYMENT_ARGUMENTS = _camel("auto_promote auto_revert healthy_deadline progress_deadline")
+
 _RULE = {"attribute": "LTarget", "operator": "Operand", "value": "RTarget"}
 _RULES = {"constraint": "Constraints", "affinity": "Affinities"}
 _PORT = BlockSchema(
@@ -48,19 +51,19 @@ SCHEMAS: dict[str, BlockSchema] = {
         arguments={"id": "ID", **_camel("namespace type priority datacenters node_pool")},
         one={
             "parameterized": "ParameterizedJob",
-            **_camel("multiregion periodic reschedule update"),
+            **_camel("migrate multiregion periodic reschedule update"),
         },
         many={**_RULES, "spread": "Spreads", "task": "TaskGroups", "group": "TaskGroups"},
         loose={"meta": "Meta"},
         unread="name region all_at_once consul_namespace consul_token vault_namespace vault_token "
-        "vault migrate ui secret",
+        "vault ui secret",
         label="ID",
     ),
     "group": BlockSchema(
         arguments=_camel("count"),
         one={
             "reschedule": "ReschedulePolicy",
-            **_camel("disconnect ephemeral_disk scaling update"),
+            **_camel("disconnect ephemeral_disk migrate scaling update"),
         },
         many={
             **_RULES,
@@ -71,7 +74,7 @@ SCHEMAS: dict[str, BlockSchema] = {
             "volume": "Volumes",
         },
         loose={"meta": "Meta"},
-        unread="consul max_client_disconnect migrate prevent_reschedule_on_lost restart secret "
+        unread="consul max_client_disconnect prevent_reschedule_on_lost restart secret "
         "shutdown_delay stop_after_client_disconnect vault",
         label="Name",
     ),
@@ -124,9 +127,11 @@ SCHEMAS: dict[str, BlockSchema] = {
     "reschedule": BlockSchema(_camel("attempts delay delay_function interval max_delay unlimited")),
     "scaling": BlockSchema(_camel("min"), unread=None),
     "update": BlockSchema(
-        _camel("canary max_parallel"),
-        unread="auto_promote auto_revert health_check healthy_deadline min_healthy_time "
-        "progress_deadline stagger",
+        {**_camel("canary max_parallel"), **DEPLOYMENT_ARGUMENTS},
+        unread="health_check min_healthy_time stagger",
+    ),
+    "migrate": BlockSchema(
+        _camel("max_parallel"), unread="health_check healthy_deadline min_healthy_time"
     ),
     "service": BlockSchema(one=_camel("connect"), loose=_camel("name"), unread=None),
     "connect": BlockSchema(one=_camel("gateway sidecar_service sidecar_task"), unread=None),
