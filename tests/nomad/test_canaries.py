@@ -99,6 +99,18 @@ UPDATES = {
     "then count lowered": one_group(group(5, 1), group(5, 1, image="v2"), group(3, 1, image="v2")),
 }
 
+# Where we differ: the (started, stopped) of the one group at the last two counts, Nomad's and ours.
+DIFFERENCES = {
+    # Nomad starts at most `count` canaries in one evaluation, and the rest in later ones.
+    "more canaries than copies": ([(4, 0), (7, 0)], [(7, 0), (7, 0)]),
+    "count lowered below the canaries": ([(7, 3), (8, 3)], [(8, 3), (8, 3)]),
+    # Nomad begins again at any change to the job. We keep canaries whose version is the same.
+    "then more canaries": ([(8, 1), (8, 1)], [(7, 0), (7, 0)]),
+    "then count lowered": ([(7, 3), (7, 3)], [(6, 2), (6, 2)]),
+    # We also start the added copies, as the stable version. In Nomad they wait for promotion.
+    "then count raised": ([(5, 1), (5, 1)], [(6, 0), (6, 0)]),
+}
+
 
 def job_file(name, groups):
     blocks = "".join(f'group "g{at}" {{{body}\n}}\n' for at, body in enumerate(groups))
@@ -178,6 +190,13 @@ def our_counts(name, folder):
     return counts
 
 
-@pytest.mark.parametrize("name", UPDATES)
+@pytest.mark.parametrize("name", [name for name in UPDATES if name not in DIFFERENCES])
 def test_starts_and_stops_before_promotion_are_nomads(nomads_counts, name, tmp_path):
     assert our_counts(name, tmp_path) == nomads_counts[name]
+
+
+@pytest.mark.parametrize("name", DIFFERENCES)
+def test_where_we_differ_from_nomad(nomads_counts, name, tmp_path):
+    theirs, ours = nomads_counts[name], our_counts(name, tmp_path)
+    assert ours[:-2] == theirs[:-2]
+    assert tuple([each["g0"] for each in side[-2:]] for side in (theirs, ours)) == DIFFERENCES[name]

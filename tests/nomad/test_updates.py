@@ -148,13 +148,13 @@ UPDATES = [
     "",
     EVERYTHING,
     update(canary=0),
-    update(canary=50, max_parallel=50),
+    update(canary=10_000_000, max_parallel=2**31 - 1),
     update(auto_promote=True),
     update(auto_revert=True, progress_deadline=0),
     update(max_parallel=0, canary=1, auto_promote=True, auto_revert=True),
     update(progress_deadline="2000000h"),
 ]
-REST = ["count = 0", "count = 1", migrate(max_parallel=0), migrate(max_parallel=9)]
+REST = [migrate(max_parallel=0) + "count = 0", migrate(max_parallel=2**31 - 1) + "count = 1"]
 
 
 @pytest.mark.filterwarnings("ignore::fairpack.errors.FairpackWarning")
