@@ -18,6 +18,7 @@ BENCHMARKS = [
     "admission.py speed",
     "durable.py",
     "soak.py",
+    "simulation.py",
     "files.py",
     "what_if.py",
     "sizing.py",

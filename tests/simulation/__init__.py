@@ -1,0 +1,1 @@
+"""A seeded simulation of a whole control plane. docs/contributing.md says how to add to it."""

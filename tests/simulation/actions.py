@@ -1,0 +1,214 @@
+"""What operators do to a cluster, and what goes wrong in it."""
+
+from msgspec.structs import replace
+
+from simulation.draw_cluster import DISKS, USERS, draw_node, draw_user
+from simulation.draw_jobs import JobDrawer
+from simulation.runner import pick_of
+
+# Each method of `Actions`, the feature that it needs, and how often it is chosen.
+WEIGHTS = (
+    ("submit", None, 5),
+    ("update", None, 12),
+    ("resubmit_earlier", None, 2),
+    ("stop", None, 1),
+    ("add_node", None, 1),
+    ("settle", None, 1),
+    ("promote", "canaries", 3),
+    ("revert", "reverts", 2),
+    ("fail_health_check", "health_checks", 2),
+    ("evict", "health_checks", 1.5),
+    ("crash", "crashes", 5),
+    ("flap", "node_faults", 3),
+    ("remove_node", "node_faults", 0.4),
+    ("change_node", "node_changes", 1),
+    ("spoil_node", "bad_nodes", 0.5),
+    ("drain", "drains", 3),
+    ("cordon", "drains", 0.5),
+    ("set_user", "users", 1),
+    ("place_rows", "rows", 2),
+    ("report_usage", "usage", 5),
+    ("collect", "collection", 1),
+)
+
+
+class Actions:
+    def __init__(self, plane):
+        self.plane, self.do, self.model = plane, plane.do, plane.model
+        self.random, self.pick, self.features = plane.random, plane.random.choice, plane.features
+        self.jobs = JobDrawer(self.random, self.features, scale=1 + plane.size // 8)
+        self.most_jobs = self.pick([1, 2, 4, 7])
+        self.submitted = []
+        self.nodes_made = 0
+        offered = [line for line in WEIGHTS if line[1] is None or line[1] in self.features]
+        self.choices = [getattr(self, name) for name, _, _ in offered]
+        self.weights = [weight for _, _, weight in offered]
+
+    def set_up(self):
+        self.do("add_nodes", [self._new_node() for _ in range(self.plane.size)])
+        for _ in range(2 * ("users" in self.features)):
+            self.set_user()
+        for _ in range(self.random.randint(1, self.most_jobs)):
+            self.submit()
+
+    def act(self):
+        self.random.choices(self.choices, self.weights)[0]()
+
+    def _new_node(self):
+        self.nodes_made += 1
+        return draw_node(self.random, self.features, f"n{self.nodes_made}")
+
+    def _some(self, things):
+        """One of them in a list, which is empty if there is none."""
+        things = list(things)
+        return [self.pick(things)] if things else []
+
+    def _some_node(self):
+        """Busy nodes are likelier, or a fault on a large cluster would seldom hit anything."""
+        busy = self._some(copy.node for copy in self.model.copies.values())
+        return (
+            busy if busy and self.random.random() < 0.6 else self._some(self.model.nodes.values())
+        )
+
+    def _some_copy(self, *statuses):
+        return self._some(pick_of(c) for c in self.model.copies.values() if c.status in statuses)
+
+    def _open_jobs(self):
+        return [
+            job
+            for job in self.model.jobs.values()
+            if not job.is_stopped and (not job.finishes or job.active())
+        ]
+
+    def _submit(self, job):
+        self.submitted.append(job)
+        self.do("submit", job)
+
+    # Jobs
+
+    def submit(self):
+        jobs = [job for job in self.model.jobs.values() if not job.is_stopped]
+        if len(self._open_jobs()) >= self.most_jobs and self.random.random() < 0.7:
+            return
+        if len(jobs) > self.most_jobs + 1:
+            self.do("stop", self.pick(jobs).id)
+        self._submit(self.jobs.job(list(self.model.nodes)))
+
+    def update(self):
+        for job in self._some(self._open_jobs()):
+            if not job.is_updating or self.random.random() < 0.5:
+                self._submit(self.jobs.changed(job.spec, list(self.model.nodes)))
+
+    def resubmit_earlier(self):
+        for job in self._some(self.model.jobs.values()):
+            earlier = [spec for spec in self.submitted if spec.id == job.id]
+            self._submit(self.pick(earlier[-3:]))
+
+    def stop(self):
+        for job in self._some(self.model.jobs):
+            self.do("stop", job)
+
+    def _updating_job(self):
+        jobs = self._open_jobs()
+        updating = [job for job in jobs if job.is_updating]
+        return self._some(updating if self.random.random() < 0.8 else jobs)
+
+    def promote(self):
+        for job in self._updating_job():
+            if not self.plane.is_released:
+                self.do("promote", job.id)
+
+    def revert(self):
+        for job in self._updating_job():
+            self.do("revert", job.id)
+
+    def settle(self):
+        self.plane.settle()
+
+    # Copies
+
+    def crash(self):
+        self.do("finish", self._some_copy("running"), self.pick(["failed"] * 4 + ["complete"]))
+
+    def fail_health_check(self):
+        picks = self._some_copy("running")
+        self.do("take_out", picks, "unhealthy")
+        if self.random.random() < 0.15:
+            self.do("mark_healthy", picks)
+
+    def evict(self):
+        self.do("take_out", self._some_copy("running", "pending"), "evicted")
+
+    def place_rows(self):
+        cpus = [self.pick([250, 1000, 2000]) for _ in range(self.pick([1, 3]) * self.jobs.scale)]
+        self.do("place", cpus, 500, self.pick(USERS) if "users" in self.features else "default")
+
+    def report_usage(self):
+        for node in self._some_node():
+            picks = [pick_of(copy) for copy in node.copies.values() if copy.status == "running"]
+            share = self.pick([0.1, 0.1, 0.5, 1, 3, 10])
+            for delay in self.pick([[0], [0, 70, 140]]):
+                self.plane.later(delay, self.do, "report_usage", picks, share)
+
+    # Nodes
+
+    def add_node(self):
+        if len(self.model.nodes) < self.plane.size + 2:
+            self.do("add_nodes", [self._new_node()])
+
+    def flap(self):
+        for node in self._some_node():
+            self.do("set_status", node.id, self.pick(["down", "down", "disconnected"]))
+            self.plane.later(self.pick([0, 10, 100, 1000]), self._bring_back, node.spec)
+
+    def _bring_back(self, spec):
+        if spec.id in self.model.nodes:
+            self.do("set_status", spec.id, "ready")
+        else:
+            self.do("add_nodes", [spec])
+
+    def remove_node(self):
+        for node in self._some_node():
+            self.do("remove_node", node.id)
+            self.plane.later(self.pick([0, 300]), self._bring_back, node.spec)
+
+    def change_node(self):
+        for node in self._some_node():
+            spec = node.spec
+            devices = [replace(entry, unhealthy=self.pick([[], [0]])) for entry in spec.devices]
+            changes = [
+                {"resources": spec.resources | {"cpu": self.pick([2000, 4000, 8000])}},
+                {"meta": spec.meta | {"disk": self.pick(DISKS)}},
+                {"devices": devices},
+            ]
+            self.do("update_node", replace(spec, **self.pick(changes)))
+
+    def spoil_node(self):
+        """Whatever starts on it fails, for a while."""
+        for node in self._some_node():
+            self.plane.bad_nodes.add(node.id)
+            self.plane.later(self.pick([200, 2000]), self.plane.bad_nodes.discard, node.id)
+
+    def drain(self):
+        for node in self._some_node():
+            names = [node.id]
+            if self.random.random() < 0.3:
+                rack = node.spec.meta.get("rack")
+                names = [n.id for n in self.model.nodes.values() if n.spec.meta.get("rack") == rack]
+            self.do("set_mode", names, "draining", self.pick([None, None, 0, 60, 600]))
+            self.plane.later(
+                self.pick([20, 300, 2000]), self.do, "set_mode", names, "eligible", None
+            )
+
+    def cordon(self):
+        for node in self._some_node():
+            self.do("set_mode", [node.id], "ineligible", None)
+            self.plane.later(self.pick([20, 300]), self.do, "set_mode", [node.id], "eligible", None)
+
+    # The rest
+
+    def set_user(self):
+        self.do("set_user", *draw_user(self.random, self.features, 4000 * self.plane.size))
+
+    def collect(self):
+        self.do("gc", self.random.random() < 0.5)

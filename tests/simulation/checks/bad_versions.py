@@ -1,0 +1,43 @@
+"""A bad version spreads no further than its trial."""
+
+from simulation.checks.floor import chosen_stops
+from simulation.checks.registry import after
+from simulation.model import FOR_UPDATE
+
+
+def _on_trial(group):
+    return [place for place, slot in group.slots.items() if slot.on_trial == group.spec.version]
+
+
+@after("round")
+def version_spreads_no_further_than_its_trial(run, played):
+    for group, change in played.changes.items():
+        spec = group.spec
+        begun = [copy for copy in change.placed if copy.begins_trial]
+        if not begun or not group.has_fallback or group.job.is_going_back:
+            continue
+        most = spec.canaries if group.awaits_promotion else max(spec.max_parallel, spec.canaries)
+        if (spec.max_parallel or group.awaits_promotion) and len(_on_trial(group)) > most:
+            yield f"{begun} start, so {_on_trial(group)} have never been healthy; {most} may"
+
+
+@after("round")
+def old_copies_wait_for_promotion(run, played):
+    for group, change in played.changes.items():
+        if not group.awaits_promotion:
+            continue
+        for copy in chosen_stops(run.model, group, change):
+            if copy.reason in FOR_UPDATE and copy.revision == group.stable.revision:
+                yield f"{copy} is stopped as {copy.reason!r} before promotion"
+        new = [copy for copy in group.active.values() if copy.revision == group.spec.revision]
+        if len(new) > group.spec.canaries and any(copy in new for copy in change.placed):
+            yield f"{new} run before promotion, with canaries={group.spec.canaries}"
+
+
+@after("round")
+def failed_update_replaces_no_more(run, played):
+    for group, change in played.changes.items():
+        if group.job.has_failed and group.has_fallback and not group.job.is_going_back:
+            for copy in change.placed:
+                if copy.begins_trial:
+                    yield f"{copy} starts after its update has failed"

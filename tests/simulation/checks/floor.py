@@ -1,0 +1,75 @@
+"""Services stay up: a stop that the scheduler chooses leaves `min_available` copies available."""
+
+from simulation.checks.registry import after
+from simulation.checks.stops import is_forced
+from simulation.model import FOR_UPDATE
+
+
+def chosen_stops(model, group, change):
+    """The stops of available copies for which the scheduler must answer."""
+    if not group.spec or not group.spec.keeps_up:
+        return []
+    return [
+        copy
+        for copy in change.stopped
+        if copy.was_available and not copy.eviction and not is_forced(model, copy)
+        if not group.job.is_per_node or (copy.reason == "updated" and model.wants(copy))
+    ]
+
+
+def _count_and_missing(model, group):
+    """At least how many should run, and at most how many have no place or have given up."""
+    places, spec = group.places(), group.spec
+    if group.job.is_per_node:
+        nodes = [node for node in model.nodes.values() if node.takes_work and spec.suits(node)]
+        wanted = {node.id for node in nodes} & places if spec.limits else {n.id for n in nodes}
+        count, present = len(wanted), len(wanted & places)
+    elif group.was_worst_first:
+        wanted, count, present = group.slots.keys(), spec.count, len(places)
+    else:
+        wanted = range(spec.count)
+        count, present = spec.count, sum(place in wanted for place in places)
+    backing_off = sum(
+        place in wanted and place not in places and group.surely_backs_off(slot, model.now)
+        for place, slot in group.slots.items()
+    )
+    missing = max(0, count - present - backing_off)
+    if group.job.is_per_node and spec.min_available is not None:
+        missing += sum(not node.takes_work or bool(spec.limits) for node in model.nodes.values())
+    return count, missing
+
+
+@after("round")
+def floor_holds(run, played):
+    model = run.model
+    for group, change in played.changes.items():
+        if not (stops := chosen_stops(model, group, change)):
+            continue
+        count, missing = _count_and_missing(model, group)
+        left = sum(copy.maybe_available(model.now) for copy in group.active.values())
+        # Preemption may come later in the round than the stops that are judged here.
+        left += sum(bool(copy.eviction) and copy.maybe_was_available for copy in change.stopped)
+        places = group.places()
+        unreplaced = [copy for copy in stops if copy.place not in places]
+        for judged, available, excused in (
+            (stops, left, missing),
+            (unreplaced, left + len(stops) - len(unreplaced), 0),
+        ):
+            floors = [group.spec.floor(count, copy.node.mode == "draining") for copy in judged]
+            floors += [group.spec.floor(count) for copy in judged if copy.reason != "drained"]
+            if judged and available < min(floors) - excused:
+                yield f"stopping {judged} leaves {left} available, and the floor is {min(floors)}"
+        floor = group.spec.floor(count)
+        model.note("stop that reaches the floor", floor > 0 and left == floor)
+        model.note(
+            "stop below the floor, for copies that have no place", left < floor and missing > 0
+        )
+
+
+@after("round")
+def update_stops_only_what_it_replaces(run, played):
+    for group, change in played.changes.items():
+        for copy in chosen_stops(run.model, group, change):
+            is_updated = copy.reason in FOR_UPDATE and copy.node.mode != "draining"
+            if is_updated and copy.place not in group.places() and not copy.is_extra:
+                yield f"{copy} is stopped as {copy.reason!r}, and nothing takes its place"

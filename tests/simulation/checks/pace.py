@@ -1,0 +1,46 @@
+"""The bounds that `max_surge`, `max_parallel`, `drain_parallel` and `stop_first` set."""
+
+from simulation.checks.floor import chosen_stops
+from simulation.checks.registry import after
+from simulation.model import FOR_UPDATE
+
+
+@after("round")
+def surge_is_bounded(run, played):
+    for group, change in played.changes.items():
+        if any(copy.is_extra for copy in change.placed):
+            extra = len(group.active) - len(group.places())
+            if extra > group.spec.max_surge + group.spec.canaries:
+                yield f"{group} has {extra} extra copies: {list(group.active.values())}"
+
+
+@after("round")
+def updates_and_drains_keep_their_pace(run, played):
+    model = run.model
+    for group, change in played.changes.items():
+        if not change.placed:
+            continue
+        reasons = {copy.place: copy.reason for copy in chosen_stops(model, group, change)}
+        for role, causes, pace in (
+            ("update", FOR_UPDATE, group.spec.max_parallel),
+            ("drain", ("drained",), group.spec.drain_pace),
+        ):
+            awaiting = [
+                copy
+                for copy in group.active.values()
+                if copy.role == role and not copy.maybe_available(model.now)
+                if not copy.maybe_outdated and not copy.was_forced and model.wants(copy)
+                if copy.node.mode != "draining" and not copy.is_extra
+            ]
+            begun = any(reasons.get(c.place) in causes for c in awaiting if c in change.placed)
+            if pace and begun and len(awaiting) > pace:
+                yield f"{awaiting} await health, and the {role}'s pace is {pace}"
+
+
+@after("start")
+def stop_first_never_runs_an_index_twice(run, started):
+    for copy in started:
+        if copy.placed_as.stop_first:
+            for other in (*copy.group.active.values(), *copy.group.stopping.values()):
+                if other.place == copy.place and other is not copy and other.status != "pending":
+                    yield f"{copy} starts while {other} is {other.status}"

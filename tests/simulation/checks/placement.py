@@ -1,0 +1,88 @@
+"""What is placed is wanted, and obeys the rules of its version."""
+
+from math import ceil
+
+from simulation.checks.registry import after
+from simulation.room import nodes_with_room
+from simulation.rules import value_of
+
+# A copy that has failed this often in a row on one node must be tried on another.
+MOST_FAILURES_ON_A_NODE = 4
+
+
+def _breach(copy, spec):
+    node = copy.node
+    if not spec.suits(node):
+        return "its node does not suit it"
+    if len(set(copy.devices) & set(spec.devices_on(node))) != ceil(spec.resources.get("gpu", 0)):
+        return f"it has the devices {copy.devices}"
+    for port in spec.ports:
+        low, high = (port.static, port.static) if port.static else node.spec.dynamic_ports
+        number = copy.ports[port.label]
+        if not low <= number <= high or number in node.spec.reserved_ports:
+            return f"it has the port {number}"
+    for limit in spec.limits:
+        value = value_of(node.spec, limit.attribute)
+        if limit.most is None:
+            strays = [
+                other
+                for other in copy.group.counted_with(limit)
+                if value_of(other.node.spec, limit.attribute) != value
+            ]
+            if strays and not any(map(_may_move, strays + copy.job.active())):
+                return f"it is apart from {strays}"
+        elif (total := copy.group.tally(limit)[value]) > limit.most:
+            return f"it makes {total} in {value}"
+    return None
+
+
+def _may_move(copy):
+    return copy.node.mode == "draining" or not copy.group.spec or copy.maybe_outdated
+
+
+@after("round")
+def placed_copy_is_wanted(run, played):
+    for copy in played.placed:
+        spec = copy.group.spec
+        if spec is None or not spec.count:
+            yield f"{copy} is of a group that wants none"
+        elif not (copy.job.is_per_node or spec.worst_first or copy.place < spec.count):
+            if not copy.group.was_worst_first:
+                yield f"{copy} is beyond the count of {spec.count}"
+        elif not copy.node.takes_work:
+            yield f"{copy} is on a node that is {copy.node.status} and {copy.node.mode}"
+        elif (copy.status == "pending") != bool(copy.after):
+            yield f"{copy} is {copy.status} after {copy.after}"
+
+
+@after("round")
+def rules_hold(run, played):
+    for copy in played.placed:
+        specs = [spec for spec in copy.group.specs if spec.revision == copy.revision]
+        breaches = [_breach(copy, spec) for spec in specs]
+        if all(breaches):
+            yield f"{copy}: {breaches[0] if specs else 'neither the new version nor the stable'}"
+
+
+@after("round")
+def gang_starts_whole(run, played):
+    for job in {copy.job: None for copy in played.placed if copy.job.spec.gang}:
+        for group in job.wanted():
+            ended = sum(slot.was_done or group.maybe_gave_up(slot) for slot in group.slots.values())
+            if len(group.active) + ended < group.spec.count:
+                yield f"{group} has {len(group.active)} of {group.spec.count}"
+
+
+@after("round")
+def failing_copy_is_tried_elsewhere(run, played):
+    model = run.model
+    for copy in played.placed:
+        group = copy.group
+        failed_on = group.slots[copy.place].failed_on
+        if failed_on[-MOST_FAILURES_ON_A_NODE:] != [copy.node.id] * MOST_FAILURES_ON_A_NODE:
+            continue
+        is_plain = len(group.specs) == 1 and not group.spec.limits and not copy.job.is_per_node
+        if is_plain and model.config.fair_share.hold_after is None:
+            nodes = nodes_with_room(model, group, group.spec)
+            if untried := [node.id for node in nodes if node.id not in failed_on]:
+                yield f"{copy} has failed on {failed_on}, and {untried} have room"

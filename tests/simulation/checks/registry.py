@@ -1,0 +1,25 @@
+"""Which checks run after which event.
+
+A check takes the runner and the event's subject, and yields a sentence for each breach.
+"""
+
+BY_EVENT = {
+    "answer": [],  # a round's raw answer and a dry run's or None, before the model has followed it
+    "round": [],  # a `Round`
+    "start": [],  # the copies that have just become running
+    "row": [],  # a row that `place` placed
+    "lost": [],  # a node, and the allocations that were returned as lost with it
+    "deployment": [],  # a `Report`
+    "refusal": [],  # "promote" or "revert", and the job for which it raised
+    "forecast": [],  # each job's explanation just before a round, and that `Round`
+    "inspection": [],  # a sample of rounds, for costly checks
+    "settled": [],  # the empty `Round` that ends a time without faults
+}
+
+
+def after(event):
+    def register(check):
+        BY_EVENT[event].append(check)
+        return check
+
+    return register

@@ -1,0 +1,59 @@
+"""Every stop has a cause, and what must stop does."""
+
+from simulation.checks.registry import after
+
+
+def is_forced(model, copy):
+    """Whether the stop was not the scheduler's choice."""
+    return bool(copy.taken_out) or copy.node.deadline <= model.now or not copy.group.spec
+
+
+def _has_cause(model, copy):
+    group, reason = copy.group, copy.reason
+    if copy.eviction or copy.taken_out or copy.node.deadline <= model.now:
+        return True
+    if not group:
+        return False
+    if not group.spec or reason == "gang broken":
+        return not group.spec or copy.job.spec.gang
+    if reason == "drained":
+        return copy.node.mode == "draining" and not copy.job.finishes
+    if reason == "scaled down":
+        is_beyond = not copy.job.is_per_node and copy.place >= group.spec.count
+        return is_beyond or group.was_worst_first or not group.spec.count or copy.is_extra
+    if reason in ("updated", "rules changed"):
+        return copy.maybe_outdated or copy.is_extra or bool(group.spec.limits)
+    return copy.is_extra or copy.was == "pending"
+
+
+@after("round")
+def stop_has_a_cause(run, played):
+    for copy in played.stopped:
+        if not _has_cause(run.model, copy):
+            yield f"{copy} is stopped as {copy.reason!r}"
+
+
+@after("round")
+def preemption_keeps_its_limits(run, played):
+    victims = [copy for copy in played.stopped if copy.eviction]
+    if not victims:
+        return
+    settings = run.model.config.preemption
+    if settings is None or len(victims) > (settings.max_victims or len(victims)):
+        yield f"{victims} are evicted under {settings}"
+        return
+    for copy in victims:
+        if copy.job and (not copy.job.spec.preemptible or copy.job.spec.type == "system"):
+            yield f"{copy} may not be a victim"
+        if copy.was == "running" and run.model.now < copy.started_at + settings.min_runtime:
+            yield f"{copy} has run only since {copy.started_at}"
+
+
+@after("round")
+def what_must_stop_does(run, played):
+    now = run.model.now
+    for copy in run.model.copies.values():
+        if copy.status != "stopping" and (
+            copy.taken_out or copy.node.deadline <= now or (copy.group and not copy.group.spec)
+        ):
+            yield f"{copy} runs on"

@@ -1,0 +1,390 @@
+"""What a caller knows, from its own calls and their answers. It asserts nothing: checks do."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from math import inf
+
+import fairpack as fp
+from simulation.records import Copy, GroupRecord, JobRecord, NodeRecord, Slot
+from simulation.rules import Spec, seconds
+
+FOR_UPDATE = ("updated", "rules changed")
+
+
+@dataclass
+class Change:
+    """What one plan did to one group."""
+
+    placed: list = field(default_factory=list)
+    stopped: list = field(default_factory=list)
+
+
+@dataclass
+class Round:
+    placed: list
+    stopped: list
+    changes: dict
+    waiting: int
+    due: float | None
+    is_extra: bool  # whether it came with no input, and before `due`
+
+
+class Model:
+    def __init__(self, config, situations=None):
+        self.config = config
+        self.situations = Counter() if situations is None else situations
+        self.stale_after = seconds(config.stale_after)
+        self.assumed_after = seconds(getattr(config, "assume_healthy_after", "5m"))
+        self.now, self.due, self.has_input = 0, None, False
+        self.nodes, self.jobs, self.copies = {}, {}, {}
+        self.users = defaultdict(dict)
+
+    def note(self, situation, times=1):
+        self.situations[situation] += times
+
+    def groups(self):
+        return [group for job in self.jobs.values() for group in job.groups.values() if group.spec]
+
+    # Nodes
+
+    def add_node(self, spec):
+        self.nodes[spec.id] = NodeRecord(spec)
+
+    def update_node(self, spec):
+        node = self.nodes[spec.id]
+        node.describe(spec)
+        node.was_changed = True
+        for copy in node.staying():
+            if copy.group and copy.group.spec and not copy.group.spec.suits(node):
+                copy.maybe_misfit = True
+
+    def set_mode(self, node, mode, deadline):
+        node.mode = mode
+        if mode != "draining":
+            node.deadline = inf
+        elif deadline is not None:
+            node.deadline = min(node.deadline, self.now + deadline)
+
+    def lose(self, node):
+        for copy in list(node.copies.values()):
+            self.end(copy, "lost")
+        for group in self.groups():
+            if node.id in group.slots:
+                group.slots[node.id].is_uncertain = True
+                group.slots[node.id].on_trial, group.slots[node.id].retry_from = None, -inf
+
+    def forget_node(self, name):
+        self.lose(self.nodes.pop(name))
+
+    # Jobs
+
+    def submit(self, spec):
+        if spec.id not in self.jobs:
+            self.jobs[spec.id] = JobRecord(spec)
+        job = self.jobs[spec.id]
+        if job.spec == spec and not job.is_stopped:
+            return
+        was_updating = job.is_updating and job.had_round
+        job.spec, job.is_stopped, job.changed_at = spec, False, self.now
+        specs = {group.name: Spec(spec, group) for group in spec.groups}
+        for name in specs:
+            job.groups.setdefault(name, GroupRecord(job, name))
+        before = {group.name: group.spec.version for group in job.wanted()}
+        if before != {name: new.version for name, new in specs.items()}:
+            job.began_at, job.had_round = self.now, False
+            stable = {g.name: g.stable.version for g in job.groups.values() if g.stable}
+            job.is_going_back = stable == {name: new.version for name, new in specs.items()}
+        for name, group in job.groups.items():
+            self._respecify(group, specs.get(name), was_updating)
+        for group in job.wanted():
+            self._find_misfits(group)
+        if job.stable is None and not job.active():
+            self.set_stable(job, spec)
+
+    def stop(self, job):
+        job.is_stopped = True
+        for group in job.groups.values():
+            self._respecify(group, None)
+        self.set_stable(job, None)
+
+    def set_stable(self, job, spec):
+        if spec is not job.stable:
+            job.stable = spec
+            parts = {group.name: group for group in spec.groups} if spec else {}
+            for name, group in job.groups.items():
+                group.stable = Spec(spec, parts[name]) if name in parts else None
+
+    def promote(self, job):
+        for group in job.groups.values():
+            group.awaits_promotion = False
+
+    def _respecify(self, group, new, was_updating=False):
+        old, group.spec = group.spec, new
+        group.was_worst_first |= bool(new and new.worst_first)
+        if new and new.group.reschedule.attempts is not None:
+            limits = (group.most_attempts, new.group.reschedule.attempts)
+            group.most_attempts = min(limit for limit in limits if limit is not None)
+        for slot in group.slots.values():
+            slot.retry_from, slot.failed_on = -inf, []
+        if not old or not new:
+            group.has_fallback = group.awaits_promotion = False
+            self._doubt(group)
+            return
+        if (old.checks_health, old.checks_updates) != (new.checks_health, new.checks_updates):
+            self._doubt(group)
+        if new.count < old.count:
+            for place, slot in group.slots.items():
+                if (
+                    new.worst_first
+                    or not new.count
+                    or isinstance(place, int)
+                    and place >= new.count
+                ):
+                    slot.is_uncertain, slot.on_trial = True, None
+        if new.version != old.version:
+            self._begin_update(group, old)
+            return
+        group.awaits_promotion &= (new.canaries, new.auto_promote) == (
+            old.canaries,
+            old.auto_promote,
+        )
+        if was_updating and group.job.had_round and not group.job.is_per_node:
+            for index in range(old.count, new.count):
+                if index not in group.slots and not new.worst_first:
+                    group.slots[index].is_late = True
+
+    def _doubt(self, group):
+        """The manual does not say what becomes of trials when a group's options change."""
+        for slot in group.slots.values():
+            slot.is_uncertain, slot.on_trial = True, None
+        for copy in group.active.values():
+            if copy.role != "first":
+                copy.least_trial, copy.most_trial, copy.role = 0, inf, "uncertain"
+
+    def _begin_update(self, group, old):
+        new, stable = group.spec, group.stable
+        serving = [copy for copy in group.active.values() if copy.surely_available(self.now)]
+        group.has_fallback = stable is not None and any(
+            copy.revision == stable.revision for copy in serving
+        )
+        group.awaits_promotion = (
+            new.canaries > 0
+            and group.has_fallback
+            and new.revision not in (old.revision, stable.revision)
+        )
+        for slot in group.slots.values():
+            slot.is_late = False
+
+    def _find_misfits(self, group):
+        spec = group.spec
+        is_crowded = any(
+            len(counts) > 1 if limit.most is None else max(counts.values(), default=0) > limit.most
+            for limit in spec.limits
+            for counts in [group.tally(limit)]
+        )
+        for copy in group.active.values():
+            copy.is_misfit = not spec.suits(copy.node)
+            has_bad_device = not set(copy.devices) <= set(spec.devices_on(copy.node))
+            copy.maybe_misfit |= copy.is_misfit or is_crowded or has_bad_device
+
+    def infer_stable(self, job):
+        """For a release that has no `deployment` to ask."""
+        if not job.is_stopped and job.stable is not job.spec and self.is_whole(job):
+            self.set_stable(job, job.spec)
+
+    def is_whole(self, job):
+        """Whether nothing is known to be left of the job's update."""
+        return not any(
+            copy.surely_outdated or (copy.role == "update" and not copy.is_marked)
+            for group in job.wanted()
+            for copy in group.active.values()
+            if self.wants(copy)
+        )
+
+    def wants(self, copy):
+        """Whether the copy surely has a place in its group's count."""
+        spec = copy.group.spec
+        if copy.job.is_per_node:
+            return spec.count > 0 and spec.suits(copy.node) and copy.node.takes_work
+        if spec.worst_first:
+            return len(copy.group.places()) <= spec.count
+        return copy.place < spec.count
+
+    # Copies
+
+    def mark_healthy(self, copy):
+        copy.is_marked = True
+        if copy.taken_out == "unhealthy":
+            copy.taken_out = None
+        group = copy.group
+        if not group or not group.spec:
+            return
+        slot = group.slots[copy.place]
+        if copy.revision == slot.last:
+            slot.on_trial = None
+            slot.maybe_on_trial &= copy.taken_out is not None
+        if group.spec.auto_promote and copy.revision == group.spec.revision:
+            healthy = sum(
+                c.is_marked and c.revision == copy.revision for c in group.active.values()
+            )
+            if healthy >= min(group.spec.canaries, group.spec.count, len(group.active) - healthy):
+                self.promote(group.job)
+
+    def take_out(self, copy, why):
+        if copy.taken_out != "evicted":
+            copy.taken_out = why
+
+    def report_usage(self, copy, share):
+        copy.reported_at = self.now
+        copy.has_burst |= share > 1
+
+    def start(self, copy):
+        copy.status, copy.started_at = "running", self.now
+        if copy.group:
+            slot = copy.group.slots[copy.place]
+            if slot.on_trial:
+                slot.on_trial_since = min(slot.on_trial_since, self.now)
+
+    def end(self, copy, status):
+        was, copy.status = copy.status, status
+        del self.copies[copy.id], copy.node.copies[copy.id]
+        group = copy.group
+        if not group:
+            return
+        del (group.stopping if was == "stopping" else group.active)[copy.id]
+        if was == "stopping" or not group.spec:
+            return
+        slot = group.slots[copy.place]
+        if copy.place in group.places():
+            # One of two copies that share an index is gone, and either may stand for it.
+            slot.is_uncertain = True
+            slot.on_trial = None if copy.role != "update" else slot.on_trial
+        slot.was_done |= status == "complete" and copy.job.finishes
+        if status == "failed":
+            policy = group.spec.group.reschedule
+            slot.failures += 1
+            slot.failed_on.append(copy.node.id)
+            slot.retry_by = self.now + seconds(policy.max_delay)
+            if not (copy.maybe_outdated or copy.taken_out or slot.is_uncertain):
+                slot.retry_from = self.now + seconds(policy.delay)
+
+    def add_row(self, number, node, devices, resources, user):
+        fields = (number, None, None, 0, node, user, "running", "placed", resources, list(devices))
+        return self._issue(fp.Allocation(*fields, started_at=self.now), None)
+
+    def _issue(self, allocation, group):
+        copy = Copy(allocation, self.nodes[allocation.node], group)
+        self.copies[copy.id] = copy.node.copies[copy.id] = copy
+        if group:
+            group.active[copy.id] = copy
+        return copy
+
+    # Rounds
+
+    def follow(self, placed, stopped, waiting, due):
+        is_extra = not self.has_input and (self.due is None or self.now < self.due)
+        self.due, self.has_input = due, False
+        changes = defaultdict(Change)
+        stopped = [self._stop(allocation) for allocation in stopped]
+        for copy in stopped:
+            if copy.group:
+                changes[copy.group].stopped.append(copy)
+        placed = [self._place(allocation) for allocation in placed]
+        for copy in placed:
+            changes[copy.group].placed.append(copy)
+        for job in self.jobs.values():
+            job.had_round = True
+        return Round(placed, stopped, dict(changes), waiting, due, is_extra)
+
+    def _stop(self, allocation):
+        copy = self.copies[allocation.id]
+        copy.reason, copy.eviction, copy.was = allocation.reason, allocation.eviction, copy.status
+        copy.was_available = copy.surely_available(self.now)
+        copy.maybe_was_available = copy.maybe_available(self.now)
+        copy.status = "stopping"
+        group = copy.group
+        if group:
+            group.stopping[copy.id] = group.active.pop(copy.id)
+            slot = group.slots[copy.place]
+            slot.left_for, slot.was_forced = copy.reason, copy.node.deadline <= self.now
+            if copy.taken_out == "unhealthy":
+                slot.failed_on.append(copy.node.id)
+            is_shared = copy.place in group.places()
+            if is_shared:
+                slot.left_for = None
+                slot.last = next(c.revision for c in group.active.values() if c.place == copy.place)
+                slot.is_uncertain |= not copy.is_marked and copy.role != "first"
+                if copy.role == "update" and not copy.is_marked:
+                    slot.on_trial = None
+            leaves_node = copy.job.is_per_node and copy.reason in ("drained", "rules changed")
+            if not is_shared and (copy.reason in ("scaled down", "job stopped") or leaves_node):
+                group.slots[copy.place] = Slot(
+                    is_uncertain=True, failures=slot.failures, was_done=slot.was_done
+                )
+        if allocation.status != "stopping":
+            self.end(copy, allocation.status)
+        return copy
+
+    def _place(self, allocation):
+        group = self.jobs[allocation.job].groups[allocation.group]
+        beside = list(group.active.values())
+        copy = self._issue(allocation, group)
+        slot = group.slots[copy.place]
+        beside = [other for other in beside if other.place == copy.place]
+        for each in (copy, *beside):
+            each.is_extra = bool(beside)
+        copy.was_forced = slot.was_forced
+        if group.spec:
+            self._judge(copy, slot, beside)
+        slot.last, slot.left_for = copy.revision, None
+        slot.is_uncertain = slot.is_late = slot.was_forced = False
+        slot.retry_from = slot.retry_by = -inf
+        if copy.status == "running":
+            self.start(copy)
+        return copy
+
+    def _judge(self, copy, slot, beside):
+        """Whose place the copy takes, and so how long it awaits health: see docs/services.md."""
+        group, spec, assumed = copy.group, copy.group.spec, self.assumed_after
+        is_updating = copy.job.is_updating or not copy.job.had_round
+        is_new = copy.revision == spec.revision and spec.suits(copy.node)
+        maybe_stable = len(group.specs) > 1 and (
+            copy.revision == group.stable.revision and (group.stable.suits(copy.node))
+        )
+        copy.is_misfit = not spec.suits(copy.node)
+        copy.maybe_misfit = copy.is_misfit or maybe_stable
+        replaces = slot.left_for in FOR_UPDATE or any(c.surely_outdated for c in beside)
+        differs = slot.last not in (None, copy.revision) and group.has_fallback
+        is_retry = slot.on_trial == spec.version
+        is_drain = slot.left_for == "drained" or any(c.node.mode == "draining" for c in beside)
+
+        if slot.is_uncertain and not (replaces and copy.revision != slot.last):
+            copy.role, trial = "uncertain", (0, inf)
+        elif is_new and not maybe_stable and (replaces or differs or is_retry or slot.is_late):
+            copy.role, trial = "update", (inf, inf)
+        elif slot.last is None:
+            copy.role, trial = ("uncertain", (0, inf)) if is_updating else ("first", (0, 0))
+        elif (
+            slot.maybe_on_trial
+            or replaces
+            or (is_new and is_updating and slot.last != spec.revision)
+        ):
+            copy.role, trial = "uncertain", (assumed, inf)
+        elif maybe_stable and is_new:
+            copy.role, trial = "uncertain", (assumed, inf)
+        else:
+            copy.role, trial = "drain" if is_drain else "restart", (assumed, assumed)
+
+        if not spec.keeps_up:
+            copy.role, trial = "uncertain", (0, inf)
+        elif not spec.checks_health:
+            copy.role, trial = "unchecked", (0, 0)
+        elif not spec.checks_updates and trial[1] == inf:
+            copy.role, trial = "uncertain", (0, inf)
+        copy.least_trial, copy.most_trial = trial
+        copy.begins_trial = copy.role == "update" and not is_retry
+        if copy.begins_trial:
+            slot.on_trial, slot.on_trial_since = spec.version, inf
+        elif copy.role != "update":
+            slot.on_trial = None
+        slot.maybe_on_trial = copy.role in ("update", "uncertain")

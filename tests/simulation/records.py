@@ -1,0 +1,179 @@
+"""What the model remembers of nodes, jobs, groups and copies.
+
+Where the manual leaves something open, a record holds bounds. A check then uses the bound that
+favours the engine, so `surely` and `maybe` come in pairs.
+"""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from itertools import count
+from math import inf
+
+from simulation.rules import FINISHING, PER_NODE, revision_of, value_of
+
+_descriptions = count()
+
+
+class NodeRecord:
+    def __init__(self, spec):
+        self.id, self.status, self.mode, self.deadline = spec.id, "ready", "eligible", inf
+        self.copies = {}
+        self.was_changed = False
+        self.describe(spec)
+
+    def describe(self, spec):
+        self.spec, self.description = spec, next(_descriptions)
+        self.usable = {name: n - spec.reserved.get(name, 0) for name, n in spec.resources.items()}
+        self.devices = [
+            (entry.model, at not in entry.unhealthy)
+            for entry in spec.devices
+            for at in range(entry.count)
+        ]
+
+    @property
+    def takes_work(self):
+        return self.status == "ready" and self.mode == "eligible"
+
+    def staying(self):
+        return [copy for copy in self.copies.values() if copy.status != "stopping"]
+
+
+@dataclass(slots=True)
+class Slot:
+    """The history of one index of a group or, for a per-node job, of one node."""
+
+    last: tuple | None = None  # the revision of its last copy
+    left_for: str | None = None  # why that copy was told to stop
+    was_forced: bool = False
+    is_uncertain: bool = False  # whether the engine may have forgotten this history
+    is_late: bool = False  # whether it was added after an update's first round
+    on_trial: tuple | None = None  # the version that an update started here, until it is healthy
+    on_trial_since: float = inf
+    maybe_on_trial: bool = False
+    failures: int = 0
+    failed_on: list = field(default_factory=list)
+    retry_from: float = -inf
+    retry_by: float = -inf
+    was_done: bool = False  # whether a batch copy has ever completed here
+
+
+class Copy:
+    """An allocation. A row is one without a group."""
+
+    def __init__(self, allocation, node, group):
+        self.id, self.node, self.group = allocation.id, node, group
+        self.status, self.user = allocation.status, allocation.user
+        self.resources, self.payload = allocation.resources, allocation.payload
+        self.devices, self.ports, self.after = (
+            allocation.devices,
+            allocation.ports,
+            allocation.after,
+        )
+        self.started_at = allocation.started_at
+        self.job = group and group.job
+        self.place = node.id if group is None or group.job.is_per_node else allocation.index
+        self.revision = revision_of(allocation, allocation.ports)
+        self.placed_as = group and group.spec
+        # How long it must run to be available without mark_healthy: at least, and at most.
+        self.least_trial = self.most_trial = 0
+        self.role = "first"
+        self.begins_trial = self.is_marked = False
+        self.is_extra = False  # whether it has shared its index with another copy
+        self.was_forced = False  # whether it replaces one that a drain's deadline stopped
+        self.taken_out = None  # "unhealthy" or "evicted"
+        self.is_misfit = self.maybe_misfit = False
+        self.reported_at, self.has_burst = -inf, False
+        self.reason = self.eviction = self.was = None  # why it was told to stop; its status then
+        self.was_available = self.maybe_was_available = False  # at that time
+
+    def surely_available(self, now):
+        if self.status != "running" or self.taken_out:
+            return False
+        return self.is_marked or self.started_at + self.most_trial <= now
+
+    def maybe_available(self, now):
+        if self.status != "running" or self.taken_out:
+            return False
+        return self.is_marked or self.started_at + self.least_trial <= now
+
+    @property
+    def surely_outdated(self):
+        spec = self.group.spec
+        return self.revision != spec.revision or (self.is_misfit and not spec.suits(self.node))
+
+    @property
+    def maybe_outdated(self):
+        return self.revision != self.group.spec.revision or self.maybe_misfit
+
+    def __repr__(self):
+        what = f"{self.group}[{self.place}] {self.payload!r}" if self.group else "row"
+        return f"#{self.id} {what} on {self.node.id}"
+
+
+class GroupRecord:
+    def __init__(self, job, name):
+        self.job, self.name = job, name
+        self.spec = None  # None once the group has been removed or its job stopped
+        self.stable = None  # its part in the job's stable version
+        self.active = {}  # running and pending copies
+        self.stopping = {}
+        self.slots = defaultdict(Slot)
+        self.has_fallback = False  # whether the stable version served when the update began
+        self.awaits_promotion = False
+        self.was_worst_first = False
+        self.most_attempts = None  # the least that any of its versions has allowed
+
+    @property
+    def specs(self):
+        """The versions as which a copy may be placed."""
+        if self.stable is None or self.stable.version == self.spec.version:
+            return (self.spec,)
+        return self.spec, self.stable
+
+    def places(self):
+        return {copy.place for copy in self.active.values()}
+
+    def maybe_gave_up(self, slot):
+        return self.most_attempts is not None and slot.failures > self.most_attempts
+
+    def surely_backs_off(self, slot, now):
+        return now < slot.retry_from and not self.maybe_gave_up(slot)
+
+    def counted_with(self, limit):
+        groups = self.job.groups.values() if limit.on_job else (self,)
+        return [copy for group in groups for copy in group.active.values()]
+
+    def tally(self, limit):
+        return Counter(value_of(c.node.spec, limit.attribute) for c in self.counted_with(limit))
+
+    def __repr__(self):
+        return f"{self.job.id}.{self.name}"
+
+
+class JobRecord:
+    def __init__(self, spec):
+        self.id, self.spec, self.is_stopped = spec.id, spec, True
+        self.is_per_node, self.finishes = spec.type in PER_NODE, spec.type in FINISHING
+        self.groups = {}
+        self.versions = {}  # by the number that `deployment` gives
+        self.deployment = None  # the last answer, or None from a release without deployments
+        self.stable = None
+        self.changed_at = self.began_at = -inf  # any submission; one of another version
+        self.had_round = True  # since `began_at`
+        self.is_going_back = False
+
+    def wanted(self):
+        return [group for group in self.groups.values() if group.spec]
+
+    def active(self):
+        return [copy for group in self.groups.values() for copy in group.active.values()]
+
+    @property
+    def is_updating(self):
+        if self.deployment is not None:
+            return self.deployment.status != "complete"
+        return self.stable is not self.spec
+
+    @property
+    def has_failed(self):
+        return self.deployment is not None and self.deployment.status == "failed"

@@ -1,0 +1,105 @@
+"""Whether there is surely room for a copy. Where the caller cannot be sure, the answer is no."""
+
+from collections import Counter
+from math import inf
+
+import fairpack as fp
+from simulation.rules import value_of
+
+
+def requested(works, resource):
+    return sum(work.resources.get(resource, 0) for work in works)
+
+
+def device_loads(copies):
+    loads = Counter()
+    for copy in copies:
+        for number in copy.devices:
+            loads[number] += min(copy.resources["gpu"], 1)
+    return loads
+
+
+def most_requested(model, node, resource):
+    """The bound that the admission policy sets on a node's requests."""
+    policy = model.config.admission.get(resource)
+    factor = 1 if policy is None or isinstance(policy, fp.Reserved) else policy.max_overcommit
+    return inf if factor is None else factor * node.usable[resource]
+
+
+def fits(spec, node, copies, rivals=()):
+    """Whether the requests fit beside `copies`, and beside a copy of each of `rivals`."""
+    for resource, usable in node.usable.items():
+        if requested((spec, *copies, *rivals), resource) > usable:
+            return False
+    if gpu := spec.resources.get("gpu"):
+        loads = device_loads(copies)
+        free = sum(loads[number] + min(gpu, 1) <= 1 for number in spec.devices_on(node))
+        if free < gpu or requested(rivals, "gpu"):
+            return False
+    if spec.ports:
+        taken = {port for copy in copies for port in copy.ports.values()}
+        taken.update(node.spec.reserved_ports)
+        low, high = node.spec.dynamic_ports
+        spare = high - low + 1 - sum(low <= port <= high for port in taken)
+        if any(port.static in taken for port in spec.ports) or any(r.ports for r in rivals):
+            return False
+        return sum(port.static is None for port in spec.ports) <= spare
+    return True
+
+
+def owned(model, user, pool):
+    """The work that counts towards a quota. Rows are in the default pool."""
+    return [
+        copy
+        for copy in model.copies.values()
+        if copy.user == user and copy.status != "stopping"
+        if (copy.job.spec.pool if copy.job else "default") == pool
+    ]
+
+
+def has_quota(model, user):
+    return bool(model.users[user].get("quota"))
+
+
+def system_claims(model, node, but=None):
+    """The asks of the system and sysbatch jobs for which room may be reserved on the node."""
+    present = {copy.group for copy in node.staying() if copy.group and not copy.maybe_outdated}
+    return [
+        spec
+        for job in model.jobs.values()
+        if job.is_per_node
+        for group in job.wanted()
+        if group is not but and group not in present
+        for spec in group.specs
+        if spec.suits(node)
+    ]
+
+
+def limits_allow(group, spec, node):
+    for limit in spec.limits:
+        value = value_of(node.spec, limit.attribute)
+        if limit.most is not None:
+            if group.tally(limit)[value] >= limit.most:
+                return False
+        elif any(
+            value_of(copy.node.spec, limit.attribute) != value and copy.node.mode != "draining"
+            for copy in group.counted_with(limit)
+        ):
+            return False
+    return True
+
+
+def nodes_with_room(model, group, spec):
+    """The nodes that would take one more copy at once, if nothing is held."""
+    user = spec.job.user
+    for resource, most in model.users[user].get("quota", {}).items():
+        if requested([spec, *owned(model, user, spec.job.pool)], resource) > most:
+            return []
+    fresh_since = model.now - model.stale_after
+    return [
+        node
+        for node in model.nodes.values()
+        if node.takes_work and spec.suits(node) and limits_allow(group, spec, node)
+        if not any(c.has_burst and c.reported_at >= fresh_since for c in node.copies.values())
+        if fits(spec, node, node.copies.values(), system_claims(model, node))
+    ]

@@ -1,0 +1,109 @@
+"""What the manual says that a job's description means. Nothing here has a state."""
+
+import re
+from fnmatch import fnmatchcase
+from math import inf
+from typing import NamedTuple
+
+PER_NODE = ("system", "sysbatch")
+FINISHING = ("batch", "sysbatch")
+COUNTING = ("distinct_hosts", "distinct_property", "same_property")
+
+_TESTS = {
+    "=": lambda found, value: found == value,
+    "!=": lambda found, value: (found or "") != value,
+    "regexp": lambda found, value: found is not None and bool(re.search(value, found)),
+    "is_set": lambda found, value: found is not None,
+    "set_contains_any": lambda found, value: found in value.split(","),
+}
+
+
+def seconds(duration):
+    """Drawn durations are numbers. Only defaults are text, such as "5m"."""
+    if isinstance(duration, str):
+        return int(duration[:-1]) * {"s": 1, "m": 60, "h": 3600}[duration[-1]]
+    return inf if duration is None else duration
+
+
+def value_of(node, attribute):
+    """A rule without an attribute, such as distinct_hosts, is about the node itself."""
+    return node.meta.get(attribute[len("${meta.") : -1]) if attribute else node.id
+
+
+def revision_of(work, labels):
+    """What cannot change under a running copy. `work` is a group or an allocation."""
+    return work.payload, frozenset(work.resources.items()), frozenset(labels)
+
+
+class Limit(NamedTuple):
+    attribute: str
+    most: int | None  # None under same_property
+    on_job: bool
+
+
+class Spec:
+    """One group of one submission of a job. Options that the release lacks have their defaults."""
+
+    def __init__(self, job, group):
+        self.job, self.group = job, group
+        self.count, self.resources, self.ports = group.count, group.resources, group.ports
+        self.max_parallel = group.max_parallel
+        self.max_surge = getattr(group, "max_surge", 0)
+        self.min_available = getattr(group, "min_available", None)
+        self.stop_first = getattr(group, "stop_first", False)
+        self.worst_first = getattr(group, "scale_down", None) == "worst"
+        self.canaries = getattr(group, "canaries", 0)
+        self.auto_promote = getattr(group, "auto_promote", False)
+        self.health_deadline = getattr(group, "health_deadline", None)
+        self.auto_revert = getattr(group, "auto_revert", False)
+        self.drain_parallel = getattr(group, "drain_parallel", None)
+        self.drain_pace = self.max_parallel if self.drain_parallel is None else self.drain_parallel
+
+        self.keeps_up = job.type not in FINISHING and not job.gang
+        options = (self.max_parallel, self.min_available, self.max_surge, self.canaries)
+        self.checks_updates = self.keeps_up and any((*options, self.health_deadline))
+        self.checks_health = self.checks_updates or (self.keeps_up and bool(self.drain_parallel))
+
+        rules = [(rule, True) for rule in job.constraints]
+        rules += [(rule, False) for rule in group.constraints]
+        self.limits = [
+            Limit(r.attribute, None if r.operator == "same_property" else int(r.value or 1), on_job)
+            for r, on_job in rules
+            if r.operator in COUNTING
+        ]
+        tests = [rule for rule, _ in rules if rule.operator not in COUNTING]
+        self.models = [rule.value for rule in tests if rule.attribute == "${device.model}"]
+        self.filters = [rule for rule in tests if rule.attribute != "${device.model}"]
+        self.revision = revision_of(group, (port.label for port in group.ports))
+        placement = frozenset(rules), job.pool, tuple(job.datacenters)
+        self.version = self.revision, placement
+        self._suits = {}
+
+    def floor(self, count, for_drain=False):
+        if self.min_available is not None:
+            return min(self.min_available, count)
+        pace = self.drain_pace if for_drain else self.max_parallel
+        return max(0, count - (pace or inf))
+
+    def suits(self, node):
+        """Whether the node's description satisfies the rules, whatever runs there."""
+        known = self._suits.get(node.description)
+        if known is None:
+            known = self._suits[node.description] = self._test(node.spec)
+        return known
+
+    def _test(self, node):
+        return (
+            self.job.pool in ("all", node.pool)
+            and any(fnmatchcase(node.datacenter, pattern) for pattern in self.job.datacenters)
+            and all(_TESTS[r.operator](value_of(node, r.attribute), r.value) for r in self.filters)
+            and all(value_of(node, limit.attribute) is not None for limit in self.limits)
+        )
+
+    def devices_on(self, node):
+        """The numbers of the devices that a new copy may be given."""
+        return [
+            number
+            for number, (model, is_healthy) in enumerate(node.devices)
+            if is_healthy and all(model == wanted for wanted in self.models)
+        ]

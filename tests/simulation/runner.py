@@ -1,0 +1,399 @@
+"""Carries out steps on a cluster and its twins, keeps the model in step, and runs the checks."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import fairpack as fp
+from simulation import checks
+from simulation.draw_jobs import floor_is_too_high
+from simulation.model import Model
+from simulation.script import Failure, Pick
+from simulation.twins import TWINS
+
+HAS_DEPLOYMENTS = hasattr(fp.Cluster, "deployment")
+MOST_ROUNDS_TO_SETTLE = 1000
+# Prices may ask for rounds for days. After this many empty ones, the clock jumps by a day.
+MOST_IDLE_ROUNDS = 12
+
+
+@dataclass
+class Report:
+    """A job's `deployment` before and after a call."""
+
+    job: Any
+    call: str
+    before: Any
+    after: Any
+    was_whole: bool
+    old_spec: Any
+    old_stable: Any
+    began_at: float
+
+
+class Runner:
+    """Each public method is a kind of `Step`."""
+
+    def __init__(self, config, twins=(), situations=None, transcript=None):
+        self.model = Model(config, situations)
+        self.collections = []
+        self.cluster = fp.Cluster(config, on_collect=self.collections.append)
+        self.twins = {name: TWINS[name](config) for name in twins}
+        self.transcript = transcript
+        self.calls = 0
+        self.started, self.stopped = [], []  # for the control plane to take
+        self._warnings = warnings.catch_warnings()
+
+    def __enter__(self):
+        self._warnings.__enter__()
+        warnings.filterwarnings("ignore", ".*guarantee", fp.FairpackWarning)
+        return self
+
+    def __exit__(self, *error):
+        self._warnings.__exit__(*error)
+        for twin in self.twins.values():
+            twin.close()
+
+    def run(self, step):
+        self.model.now = max(self.model.now, step.at)
+        try:
+            getattr(self, step.call)(*step.arguments)
+        except fp.FairpackError as error:
+            raise Failure(f"{step.call} raised {type(error).__name__}", error) from error
+        self._forget_collected()
+
+    def _check(self, event, subject):
+        for check in checks.BY_EVENT[event]:
+            for detail in check(self, subject):
+                raise Failure(check.__name__, detail)
+
+    def _call(self, method, *arguments, **keywords):
+        """One call on the main cluster, and the same on each twin."""
+        self.calls += 1
+        if self.transcript:
+            self.transcript.call(method, arguments, keywords)
+        answer = _comparable(getattr(self.cluster, method)(*arguments, **keywords))
+        if self.transcript:
+            self.transcript.answer(method, answer)
+        for name, twin in self.twins.items():
+            if method == "schedule" and twin.skips_round(self.model.now):
+                theirs = ([], [], *answer[2:])
+            else:
+                if self.transcript:
+                    self.transcript.repeat_on_twin()
+                theirs = _comparable(twin.call(method, arguments, keywords))
+            if method == "schedule" and not twin.compares_due:
+                theirs = (*theirs[:3], answer[3])
+            if theirs != answer:
+                raise Failure(f"the {name} twin differs", f"{method} gave it {theirs}")
+        self.model.has_input |= method not in ("schedule", "gc")
+        return answer
+
+    def _forget_collected(self):
+        for collection in self.collections:
+            self.model.note("records collected", len(collection))
+            for name in collection.jobs:
+                del self.model.jobs[name]
+            for name in collection.nodes:
+                self.model.forget_node(name)
+            for twin in self.twins.values():
+                twin.follow_collection(collection)
+        self.collections.clear()
+
+    def _picked(self, picks):
+        found = {}
+        for pick in picks:
+            if pick.job is None:
+                node = self.model.nodes.get(pick.place)
+                copies = [copy for copy in node.copies.values() if not copy.group] if node else ()
+            else:
+                job = self.model.jobs.get(pick.job)
+                group = job and job.groups.get(pick.group)
+                copies = (*group.active.values(), *group.stopping.values()) if group else ()
+            for copy in copies:
+                if (copy.status, copy.place) == (pick.status, pick.place) and (
+                    pick.payload in (None, copy.payload)
+                ):
+                    found[copy.id] = copy
+        return list(found.values())
+
+    # Settings and nodes
+
+    def set_user(self, user, settings):
+        self._call("set_user", user, pool="*", **settings)
+        self.model.users[user] |= settings
+
+    def add_nodes(self, nodes):
+        if nodes := [node for node in nodes if node.id not in self.model.nodes]:
+            self._call("add_nodes", nodes)
+            for node in nodes:
+                self.model.add_node(node)
+
+    def update_node(self, node):
+        if node.id in self.model.nodes:
+            self._call("update_nodes", node)
+            self.model.update_node(node)
+
+    def remove_node(self, name):
+        if node := self.model.nodes.get(name):
+            self._check("lost", (node, self._call("remove_nodes", name, now=self.model.now)))
+            self.model.forget_node(name)
+
+    def set_status(self, name, status):
+        if node := self.model.nodes.get(name):
+            lost = self._call("set_node_status", name, status, now=self.model.now)
+            node.status = status
+            if status == "down":
+                self._check("lost", (node, lost))
+                self.model.lose(node)
+
+    def set_mode(self, names, mode, deadline):
+        if names := [name for name in names if name in self.model.nodes]:
+            self._call("set_node_mode", names, mode, now=self.model.now, deadline=deadline)
+            for name in names:
+                self.model.set_mode(self.model.nodes[name], mode, deadline)
+
+    # Jobs
+
+    def submit(self, spec):
+        job = self.model.jobs.get(spec.id)
+        if job and job.finishes and not job.is_stopped and not job.active():
+            return  # Whether it runs again depends on whether it has been collected.
+        was_whole = bool(job) and self.model.is_whole(job)
+        old_spec = job.spec if job and not job.is_stopped else None
+        if job and HAS_DEPLOYMENTS:
+            self._ask(job, "query")
+        try:
+            self._call("submit", spec, now=self.model.now)
+        except fp.InputError:
+            if not any(map(floor_is_too_high, spec.groups)):
+                raise
+            if self.transcript:
+                self.transcript.drop_call()
+            return
+        if job and job.is_updating and spec != old_spec and not job.is_stopped:
+            self.model.note("submission during an update")
+        self.model.submit(spec)
+        self._ask(self.model.jobs[spec.id], "submit", was_whole, old_spec)
+
+    def stop(self, name):
+        job = self.model.jobs.get(name)
+        if job and not job.is_stopped:
+            self._call("stop", name, now=self.model.now)
+            self.model.stop(job)
+            job.deployment = None
+
+    def promote(self, name):
+        if job := self._steer("promote", name):
+            self.model.promote(job)
+            self._ask(job, "promote")
+
+    def revert(self, name):
+        if job := self._steer("revert", name):
+            self._ask(job, "revert")
+
+    def _steer(self, method, name):
+        job = self.model.jobs.get(name)
+        if not job or job.is_stopped or job.finishes:
+            return None
+        self._ask(job, "query")
+        try:
+            self._call(method, name, now=self.model.now)
+        except fp.InputError:
+            if self.transcript:
+                self.transcript.drop_call()
+            self._check("refusal", (method, job))
+            return None
+        return job
+
+    def _ask(self, job, call, was_whole=False, old_spec=None):
+        """Learns the job's stable version, and whether the engine has reverted to it."""
+        if job.is_stopped or job.finishes or not HAS_DEPLOYMENTS:
+            self.model.infer_stable(job)
+            return None
+        before, after = job.deployment, self.cluster.deployment(job.id)
+        old_spec = old_spec if call == "submit" else job.spec
+        report = Report(job, call, before, after, was_whole, old_spec, job.stable, job.began_at)
+        if call != "submit" and after.version != before.version:
+            self.model.submit(self.cluster.job(job.id))
+            job.is_going_back = True
+        job.deployment, job.versions[after.version] = after, job.spec
+        self.model.set_stable(job, job.versions.get(after.stable_version))
+        if call != "schedule":
+            self._check("deployment", report)
+        return report
+
+    # Allocations
+
+    def place(self, cpus, memory, user):
+        asks = {"cpu": cpus, "memory": memory}
+        for cpu, row in zip(
+            cpus, self._call("place", asks, user=user, now=self.model.now), strict=True
+        ):
+            if row[0] >= 0:
+                copy = self.model.add_row(*row, {"cpu": cpu, "memory": memory}, user)
+                self.started.append(copy)
+                self._check("row", copy)
+
+    def finish(self, picks, status):
+        if copies := self._picked(picks):
+            ready = self._call("finish", [copy.id for copy in copies], status, now=self.model.now)
+            for copy in copies:
+                self.model.end(copy, status)
+            ready = [self.model.copies[allocation.id] for allocation in ready]
+            for copy in ready:
+                self.model.start(copy)
+            self.started += ready
+            self._check("start", ready)
+
+    def mark_healthy(self, picks):
+        if copies := self._picked(picks):
+            self._call("mark_healthy", [copy.id for copy in copies], now=self.model.now)
+            for copy in copies:
+                self.model.mark_healthy(copy)
+
+    def take_out(self, picks, why):
+        if copies := self._picked(picks):
+            method = {"unhealthy": "mark_unhealthy", "evicted": "evict"}[why]
+            self._call(method, [copy.id for copy in copies], now=self.model.now)
+            for copy in copies:
+                self.model.take_out(copy, why)
+
+    def report_usage(self, picks, share):
+        if copies := self._picked(picks):
+            names = ("cpu", "memory")
+            used = {name: [int(copy.resources[name] * share) for copy in copies] for name in names}
+            self._call("report_usage", [copy.id for copy in copies], used, now=self.model.now)
+            for copy in copies:
+                self.model.report_usage(copy, share)
+
+    # Rounds and collection
+
+    def schedule(self, inspect=False):
+        """With `inspect`, the costly checks run too."""
+        model, forecast = self.model, None
+        if inspect and self.cluster.now == model.now:
+            forecast = {name: self.cluster.explain(name) for name in model.jobs}
+        dry = _comparable(self.cluster.schedule(model.now, dry_run=True)) if inspect else None
+        answer = self._call("schedule", now=model.now)
+        self._check("answer", (answer, dry))
+        # A revert is part of the round, and the plan is judged by the job as it is afterwards.
+        updating = [job for job in model.jobs.values() if job.is_updating]
+        reports = [self._ask_in_round(job) for job in updating if job.deployment]
+        played = model.follow(*answer)
+        self.started += [copy for copy in played.placed if copy.status == "running"]
+        self.stopped += [copy for copy in played.stopped if copy.status == "stopping"]
+        self._check("round", played)
+        self._check("start", [copy for copy in played.placed if copy.status == "running"])
+        for job in updating:
+            if not job.deployment:
+                model.infer_stable(job)
+        for report in reports:
+            report.job.deployment = report.after
+            model.set_stable(report.job, report.job.versions.get(report.after.stable_version))
+            self._check("deployment", report)
+        self._forget_collected()
+        if inspect:
+            self.cluster._engine.audit()
+            if forecast is not None:
+                self._check("forecast", (forecast, played))
+            for job in model.jobs.values():
+                self._ask(job, "query")
+            self._check("inspection", played)
+        return played
+
+    def _ask_in_round(self, job):
+        before, after = job.deployment, self.cluster.deployment(job.id)
+        report = Report(job, "schedule", before, after, False, job.spec, job.stable, job.began_at)
+        if after.version != before.version:
+            self.model.submit(self.cluster.job(job.id))
+            job.is_going_back, job.versions[after.version] = True, job.spec
+        return report
+
+    def gc(self, force):
+        self._call("gc", now=self.model.now, force=force)
+
+    def disturb(self, name):
+        if twin := self.twins.get(name):
+            twin.disturb(self.model.now)
+            if self.transcript:
+                self.transcript.lines.append(twin.source)
+
+    def settle(self, is_released_caller, ends_work):
+        """No more faults: what is told to stop exits, and every good copy is healthy."""
+        model, idle = self.model, 0
+        for _ in range(MOST_ROUNDS_TO_SETTLE):
+            played = self.schedule()
+            self._tend(is_released_caller, ends_work)
+            if played.placed or played.stopped or model.has_input:
+                idle = 0
+            elif model.due is None or idle > MOST_IDLE_ROUNDS:
+                self._check("settled", self.schedule(inspect=True))
+                return
+            else:
+                idle += 1
+                model.now = model.due if idle <= MOST_IDLE_ROUNDS else model.now + 86400
+        raise Failure("plans never become empty", f"after {MOST_ROUNDS_TO_SETTLE} rounds")
+
+    def _tend(self, is_released_caller, ends_work):
+        def those(test):
+            self._forget_collected()
+            return [pick_of(copy) for copy in self.model.copies.values() if test(copy)]
+
+        self.finish(those(lambda copy: copy.status == "stopping"), "complete")
+        self.mark_healthy(those(lambda copy: is_to_be_marked(copy, is_released_caller)))
+        if ends_work:
+            self.finish(those(lambda copy: copy.status == "running" and ends(copy)), "complete")
+        self._forget_collected()
+        for job in list(self.model.jobs.values()):
+            if (
+                not is_released_caller
+                and job.deployment
+                and job.deployment.waits_for == "promotion"
+            ):
+                self.promote(job.id)
+
+
+def pick_of(copy):
+    if not copy.group:
+        return Pick(copy.status, None, None, copy.place)
+    return Pick(copy.status, copy.job.id, copy.group.name, copy.place, copy.payload)
+
+
+def ends(copy):
+    return not copy.job or copy.job.finishes
+
+
+def is_to_be_marked(copy, is_released_caller):
+    if copy.status != "running" or copy.is_marked or not copy.job:
+        return False
+    if copy.payload.endswith(("sick", "crashes")):
+        return False
+    return not is_released_caller or copy.role in ("update", "uncertain")
+
+
+def _comparable(answer):
+    if isinstance(answer, fp.Plan):
+        placed, stopped = answer.placed, answer.stopped
+        return (
+            list(placed) if placed else [],
+            list(stopped) if stopped else [],
+            answer.waiting,
+            answer.due,
+        )
+    if isinstance(answer, fp.Allocations):
+        return list(answer) if answer else []
+    if isinstance(answer, fp.Rows):
+        return list(zip(answer.ids.tolist(), answer.nodes, answer.devices, strict=True))
+    return None
+
+
+def replay(script, transcript=None):
+    """The script's first failure and the number of steps up to it, or None."""
+    with Runner(script.config, script.twins, transcript=transcript) as runner:
+        for done, step in enumerate(script.steps, 1):
+            try:
+                runner.run(step)
+            except Failure as failure:
+                return failure, done
+    return None

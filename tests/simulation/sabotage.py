@@ -1,0 +1,105 @@
+"""Ways to make `Cluster` break a promise, so that tests can show that each check can fail.
+
+Each returns a patch. The engine is told something other than the model is, or its answer is changed.
+"""
+
+from unittest import mock
+
+from msgspec.structs import replace
+
+import fairpack as fp
+
+
+def _wrap(method, wrapper):
+    real = getattr(fp.Cluster, method)
+    return mock.patch.object(fp.Cluster, method, lambda *a, **k: wrapper(real, *a, **k))
+
+
+def given(method, change):
+    """Changes the method's first argument."""
+    return _wrap(method, lambda real, self, first, *a, **k: real(self, change(first), *a, **k))
+
+
+def answering(method, change):
+    return _wrap(method, lambda real, *a, **k: change(real(*a, **k)))
+
+
+def ignoring(method):
+    return _wrap(method, lambda *a, **k: None)
+
+
+def refusing(method):
+    def refuse(*a, **k):
+        raise fp.InputError("there is nothing to act on", "job")
+
+    return _wrap(method, refuse)
+
+
+def jobs_with(change):
+    return given("submit", change)
+
+
+def groups_with(**fields):
+    """Sets fields of every group, where that is valid. A function is given the group."""
+
+    def changed(group):
+        return replace(group, **{k: v(group) if callable(v) else v for k, v in fields.items()})
+
+    def submit(real, self, job, now):
+        try:
+            real(self, replace(job, groups=[changed(group) for group in job.groups]), now)
+        except fp.InputError:
+            real(self, job, now)
+
+    return _wrap("submit", submit)
+
+
+def nodes_with(**fields):
+    return given("add_nodes", lambda nodes: [replace(node, **fields) for node in nodes])
+
+
+def config_with(**fields):
+    return given("configure", lambda config: replace(config, **fields))
+
+
+def plans_with(**fields):
+    return answering("schedule", lambda plan: replace(plan, **fields))
+
+
+def plans_whose(part, **fields):
+    """Sets fields of each allocation in `placed` or `stopped`."""
+
+    def change(plan):
+        return replace(plan, **{part: [replace(a, **fields) for a in getattr(plan, part)]})
+
+    return answering("schedule", change)
+
+
+def deployments_with(**fields):
+    return answering("deployment", lambda deployment: replace(deployment, **fields))
+
+
+def deployments_whose_groups_have(**fields):
+    def change(deployment):
+        return replace(deployment, groups=[replace(line, **fields) for line in deployment.groups])
+
+    return answering("deployment", change)
+
+
+def doing_too(method, more):
+    """After each such call, `more` is given the cluster and the call's first argument."""
+
+    def both(real, self, first, *a, **k):
+        answer = real(self, first, *a, **k)
+        more(self, first)
+        return answer
+
+    return _wrap(method, both)
+
+
+def dry_runs_with(**fields):
+    def schedule(real, self, now, dry_run=False):
+        plan = real(self, now, dry_run)
+        return replace(plan, **fields) if dry_run else plan
+
+    return _wrap("schedule", schedule)

@@ -1,0 +1,157 @@
+"""Each check, run alone, notices a cluster that has been made to break its promise."""
+
+from collections import Counter
+from unittest import mock
+
+import pytest
+from msgspec.structs import replace
+
+import fairpack as fp
+from simulation import checks, twins
+from simulation import sabotage as s
+from simulation.control_plane import ControlPlane
+
+MOST_EPISODES = 300
+HUGE = {"cpu": 10**6, "memory": 10**6}
+NOWHERE = [fp.Constraint("${node.class}", "=", "none")]
+UNPACED = s.groups_with(max_parallel=0, min_available=None, drain_parallel=None)
+NO_CANARIES = s.groups_with(canaries=0, auto_promote=False)
+NO_DEADLINE = s.groups_with(health_deadline=None, auto_revert=False)
+BY_INDEX = s.groups_with(scale_down="highest_index")
+FULL_OF_BATCH = "system batch crashes"
+
+
+def later_versions_fit_nowhere(job):
+    """A version is hidden from the engine by giving it rules that no node satisfies."""
+    is_late = any(int(group.payload.split()[0]) % 2 for group in job.groups)
+    return replace(job, constraints=NOWHERE) if is_late else job
+
+
+def without_system_jobs(job):
+    return replace(job, constraints=NOWHERE) if job.type == "system" else job
+
+
+def mark_the_even_ids(cluster, _):
+    ids = cluster.allocations(status="running").ids
+    cluster.mark_healthy(ids[ids % 2 == 0], cluster.now)
+
+
+def rules_changed_without_replacement(plan):
+    stopped = [replace(a, reason="rules changed") for a in plan.stopped]
+    return replace(plan, stopped=stopped)
+
+
+def all_fit(explanation):
+    return replace(explanation, groups=[replace(g, verdict="fits") for g in explanation.groups])
+
+
+def failed_if_running(deployment):
+    return replace(deployment, status=deployment.status.replace("running", "failed"))
+
+
+def complete_after_one_round(deployment):
+    return replace(deployment, status="complete") if deployment.waits_for != "round" else deployment
+
+
+def stable_at_once(deployment):
+    return replace(deployment, stable_version=deployment.version)
+
+
+# The check, the features that it needs, and the sabotage.
+CASES = {
+    "plan_names_known_things": ("", s.plans_whose("stopped", status="failed")),
+    "dry_run_is_the_round": ("", s.dry_runs_with(waiting=-1)),
+    "node_loses_its_work": ("node_faults", s.answering("set_node_status", lambda lost: [])),
+    "copy_starts_after_its_exits": ("", s.plans_whose("placed", status="running")),
+    "listing_is_what_the_caller_knows": ("", s.answering("allocations", lambda all: all[1:])),
+    "promised_room_exists": ("batch", s.nodes_with(resources=HUGE)),
+    "processes_fit_their_node": ("ports", s.plans_whose("placed", ports={"p80": 80})),
+    "row_fits": ("rows", s.nodes_with(resources=HUGE)),
+    "quotas_hold": ("users quotas", s.ignoring("set_user")),
+    "placed_copy_is_wanted": ("drains", s.ignoring("set_node_mode")),
+    "rules_hold": ("count_limits", s.groups_with(constraints=[])),
+    "gang_starts_whole": ("gangs", s.jobs_with(lambda job: replace(job, gang=False))),
+    "failing_copy_is_tried_elsewhere": ("bad_nodes", s.plans_whose("placed", node="n1")),
+    "stop_has_a_cause": ("", s.plans_whose("stopped", reason="drained")),
+    "preemption_keeps_its_limits": ("users batch", s.config_with(preemption=fp.Preemption())),
+    "what_must_stop_does": ("health_checks", s.ignoring("evict")),
+    "floor_holds": ("", UNPACED),
+    "update_stops_only_what_it_replaces": (
+        "",
+        s.answering("schedule", rules_changed_without_replacement),
+    ),
+    "scale_down_takes_the_worst": ("worst_first crashes", BY_INDEX),
+    "scale_down_evens_the_spread": ("worst_first spreads", s.groups_with(spreads=[])),
+    "update_takes_the_worst": ("crashes", s.doing_too("submit", mark_the_even_ids)),
+    "version_spreads_no_further_than_its_trial": ("", UNPACED),
+    "old_copies_wait_for_promotion": ("canaries", NO_CANARIES),
+    "failed_update_replaces_no_more": ("", s.answering("deployment", failed_if_running)),
+    "surge_is_bounded": ("", s.groups_with(max_surge=2)),
+    "updates_and_drains_keep_their_pace": ("", UNPACED),
+    "stop_first_never_runs_an_index_twice": ("stop_first", s.groups_with(stop_first=False)),
+    "available_copies_are_counted": ("", s.deployments_whose_groups_have(available=0)),
+    "complete_update_is_whole": ("", s.answering("deployment", complete_after_one_round)),
+    "stable_version_was_rolled_out": ("", s.answering("deployment", stable_at_once)),
+    "revert_restores_the_stable_version": ("reverts", s.ignoring("revert")),
+    "overdue_update_fails": ("deadlines bad_versions", NO_DEADLINE),
+    "update_fails_only_for_a_cause": ("bad_versions", s.groups_with(health_deadline=1)),
+    "call_with_something_to_act_on_is_accepted": ("reverts", s.refusing("revert")),
+    "system_job_comes_first": ("system", s.jobs_with(without_system_jobs)),
+    "system_job_keeps_its_room": (FULL_OF_BATCH, s.nodes_with(resources=HUGE)),
+    "rows_leave_a_system_job_its_room": ("system rows crashes", s.nodes_with(resources=HUGE)),
+    "backlog_does_not_starve_a_system_job": (FULL_OF_BATCH, s.jobs_with(without_system_jobs)),
+    "round_before_due_does_nothing": ("crashes", s.plans_with(due=None)),
+    "empty_plan_asks_for_no_round_at_once": ("", s.plans_with(due=0)),
+    "due_covers_health_deadlines": ("deadlines", s.plans_with(due=None)),
+    "verdict_foretells_the_round": ("", s.answering("explain", all_fit)),
+    "waiting_agrees_with_explain": ("", s.plans_with(waiting=0)),
+    "nothing_stays_pending": ("", s.answering("finish", lambda started: [])),
+    "missing_copies_start_where_there_is_room": ("", s.groups_with(constraints=NOWHERE)),
+    "drains_finish_where_there_is_room": ("drains", s.ignoring("set_node_mode")),
+    "updates_finish_where_there_is_room": ("", s.jobs_with(later_versions_fit_nowhere)),
+    "scale_downs_finish": ("", s.groups_with(count=6)),
+    "update_waits_for_a_true_reason": (
+        "bad_versions",
+        s.deployments_whose_groups_have(waits_for="round"),
+    ),
+}
+
+
+def is_noticed(name, features):
+    for seed in range(MOST_EPISODES):
+        failure = ControlPlane(seed, frozenset(features.split()), Counter()).run()
+        if failure and failure.name == name:
+            return True
+    return False
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_check_notices(name):
+    features, sabotage = CASES[name]
+    alone = {
+        event: [check for check in listed if check.__name__ == name]
+        for event, listed in checks.BY_EVENT.items()
+    }
+    with sabotage, mock.patch.dict(checks.BY_EVENT, alone):
+        assert is_noticed(name, features)
+
+
+def test_every_check_has_a_case():
+    names = {
+        check.__name__
+        for listed in checks.BY_EVENT.values()
+        for check in listed
+        if check.__module__ != checks.situations.__name__
+    }
+    assert names == CASES.keys()
+
+
+@pytest.mark.parametrize("name", twins.TWINS)
+def test_twin_that_misses_a_call_is_noticed(name):
+    real = twins.Twin.call
+
+    def forgetful(self, method, arguments, keywords):
+        return None if method == "mark_healthy" else real(self, method, arguments, keywords)
+
+    with mock.patch.object(twins.Twin, "call", forgetful):
+        assert is_noticed(f"the {name} twin differs", "")

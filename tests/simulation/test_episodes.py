@@ -1,0 +1,60 @@
+"""A short run of the simulation. benches/simulation.py is the long one."""
+
+from collections import Counter
+
+import pytest
+
+from simulation import features
+from simulation.control_plane import ControlPlane
+from simulation.episodes import run_episodes
+from simulation.features import draw_features
+from simulation.runner import replay
+from simulation.shrinking import shrink
+from simulation.transcript import program
+
+EXPECTED = (
+    "placed: as a canary",
+    "placed: as surge",
+    "placed: as the stable version, during an update",
+    "placed: by a drain, on trial",
+    "placed: pending under stop_first",
+    "placed: row",
+    "placed: service gang",
+    "placed: system",
+    "placed: with devices",
+    "records collected",
+    "round with no input, before due",
+    "scale-down of the worst copies",
+    "settled",
+    "stop that reaches the floor",
+    "promote",
+    "revert",
+    "auto_revert",
+    "episode on over 96 nodes",
+)
+
+
+def assert_passed(outcome):
+    if outcome.examples:
+        seed, script, failure = next(iter(outcome.examples.values()))
+        pytest.fail(f"seed {seed}:\n{program(shrink(script, failure))}", pytrace=False)
+
+
+def test_promises_hold_and_the_situations_arise():
+    outcome = run_episodes(0, 50_000, features.ALL)
+    assert_passed(outcome)
+    assert [situation for situation in EXPECTED if not outcome.situations[situation]] == []
+
+
+def test_promises_hold_with_the_released_features():
+    assert_passed(run_episodes(0, 10_000, features.RELEASED))
+
+
+def test_a_seed_decides_the_episode():
+    def script(seed):
+        plane = ControlPlane(seed, draw_features(seed, features.ALL), Counter())
+        plane.run()
+        return plane.script
+
+    assert script(5) == script(5) != script(6)
+    assert replay(script(5)) is None
