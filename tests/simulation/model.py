@@ -137,8 +137,7 @@ class Model:
                 if (
                     new.worst_first
                     or not new.count
-                    or isinstance(place, int)
-                    and place >= new.count
+                    or (isinstance(place, int) and place >= new.count)
                 ):
                     slot.is_uncertain, slot.on_trial = True, None
         if new.version != old.version:
@@ -368,9 +367,7 @@ class Model:
             slot.maybe_on_trial
             or replaces
             or (is_new and is_updating and slot.last != spec.revision)
-        ):
-            copy.role, trial = "uncertain", (assumed, inf)
-        elif maybe_stable and is_new:
+        ) or (maybe_stable and is_new):
             copy.role, trial = "uncertain", (assumed, inf)
         else:
             copy.role, trial = "drain" if is_drain else "restart", (assumed, assumed)

@@ -381,7 +381,7 @@ def _comparable(answer):
             answer.waiting,
             answer.due,
         )
-    if isinstance(answer, fp.Allocations):
+    if isinstance(answer, fp.Allocations | list):
         return list(answer) if answer else []
     if isinstance(answer, fp.Rows):
         return list(zip(answer.ids.tolist(), answer.nodes, answer.devices, strict=True))

@@ -1,6 +1,6 @@
 """Ways to make `Cluster` break a promise, so that tests can show that each check can fail.
 
-Each returns a patch. The engine is told something other than the model is, or its answer is changed.
+Each returns a patch. It tells the engine one thing and the model another, or changes an answer.
 """
 
 from unittest import mock
@@ -11,7 +11,7 @@ import fairpack as fp
 
 
 def _wrap(method, wrapper):
-    real = getattr(fp.Cluster, method)
+    real = getattr(fp.Cluster, method, None)
     return mock.patch.object(fp.Cluster, method, lambda *a, **k: wrapper(real, *a, **k))
 
 
@@ -37,6 +37,14 @@ def refusing(method):
 
 def jobs_with(change):
     return given("submit", change)
+
+
+def ignoring_updates():
+    def submit(real, self, job, now):
+        if all(known.id != job.id for known in self.jobs()):
+            real(self, job, now)
+
+    return _wrap("submit", submit)
 
 
 def groups_with(**fields):

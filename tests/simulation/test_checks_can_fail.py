@@ -21,12 +21,6 @@ BY_INDEX = s.groups_with(scale_down="highest_index")
 FULL_OF_BATCH = "system batch crashes"
 
 
-def later_versions_fit_nowhere(job):
-    """A version is hidden from the engine by giving it rules that no node satisfies."""
-    is_late = any(int(group.payload.split()[0]) % 2 for group in job.groups)
-    return replace(job, constraints=NOWHERE) if is_late else job
-
-
 def without_system_jobs(job):
     return replace(job, constraints=NOWHERE) if job.type == "system" else job
 
@@ -108,7 +102,7 @@ CASES = {
     "nothing_stays_pending": ("", s.answering("finish", lambda started: [])),
     "missing_copies_start_where_there_is_room": ("", s.groups_with(constraints=NOWHERE)),
     "drains_finish_where_there_is_room": ("drains", s.ignoring("set_node_mode")),
-    "updates_finish_where_there_is_room": ("", s.jobs_with(later_versions_fit_nowhere)),
+    "updates_finish_where_there_is_room": ("", s.ignoring_updates()),
     "scale_downs_finish": ("", s.groups_with(count=6)),
     "update_waits_for_a_true_reason": (
         "bad_versions",

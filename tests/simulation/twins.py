@@ -5,6 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
+from msgspec.structs import replace
+
 import fairpack as fp
 from fairpack import _core
 
@@ -95,13 +97,17 @@ class Collected(Twin):
             self.disturb(None, but=collection.nodes)
 
 
-class Lazy(Twin):
-    """It runs a round only after input, or once its own `due` has come."""
+class Lazy(Collected):
+    """It runs a round only after input, or once its own `due` has come.
 
+    With fewer calls it would collect at other times, so it collects when the main cluster does.
+    """
+
+    rate = 0
     compares_due = False
 
     def __init__(self, config):
-        super().__init__(config)
+        super().__init__(replace(config, retention=replace(config.retention, interval=None)))
         self.has_input, self.due = False, None
 
     def call(self, method, arguments, keywords):

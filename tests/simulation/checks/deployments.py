@@ -32,9 +32,9 @@ def available_copies_are_counted(run, report):
 
 @after("deployment")
 def complete_update_is_whole(run, report):
-    if report.after.status == "complete" and report.call == "schedule":
-        if not run.model.is_whole(report.job):
-            yield f"{report.job.id} is complete with {report.job.active()}"
+    is_complete = report.after.status == "complete" and report.call == "schedule"
+    if is_complete and not run.model.is_whole(report.job):
+        yield f"{report.job.id} is complete with {report.job.active()}"
 
 
 @after("deployment")
@@ -53,9 +53,9 @@ def stable_version_was_rolled_out(run, report):
 def revert_restores_the_stable_version(run, report):
     job = report.job
     if not _is_reverted(report):
-        if report.call == "revert" and report.before.status != "complete" and not job.is_going_back:
-            if report.before.reverted_from is None:
-                yield f"revert left {job.id} as it was"
+        was_under_way = report.call == "revert" and report.before.status != "complete"
+        if was_under_way and not job.is_going_back and report.before.reverted_from is None:
+            yield f"revert left {job.id} as it was"
         return
     if report.old_stable is None or _versions(job.spec) != _versions(report.old_stable):
         yield f"{job.id} is reverted to {job.spec}"

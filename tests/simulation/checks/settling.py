@@ -60,9 +60,9 @@ def updates_finish_where_there_is_room(run, played):
         is_held_up = deployment and (
             group.job.has_failed or any(line.canaries for line in deployment.groups)
         )
-        if stuck and not is_held_up and _is_free_to_move(run.model, group):
-            if _has_room(run, group, [group.spec]):
-                yield f"{stuck} are not replaced, and there is room"
+        is_ready = stuck and not is_held_up and _is_free_to_move(run.model, group)
+        if is_ready and _has_room(run, group, [group.spec]):
+            yield f"{stuck} are not replaced, and there is room"
 
 
 @after("settled")
