@@ -100,7 +100,7 @@ class JobDrawer:
     def reschedule(self):
         attempts = self.pick([0, 1, 3]) if self.sometimes("giving_up", 0.4) else None
         backoff = self.pick(["constant", "exponential", "fibonacci"])
-        return fp.Reschedule(attempts, 86400, self.pick([0, 5, 30, 30]), backoff, 240)
+        return fp.Reschedule(attempts, 10**8, self.pick([0, 5, 30, 30]), backoff, 240)
 
     def options(self, job, count):
         """The options of docs/services.md that this kind of job takes, in a mix that is valid."""

@@ -37,6 +37,7 @@ class Model:
         self.assumed_after = seconds(getattr(config, "assume_healthy_after", "5m"))
         self.now, self.due, self.has_input = 0, None, False
         self.nodes, self.jobs, self.copies = {}, {}, {}
+        self.last_round = 0
         self.users = defaultdict(dict)
 
     def note(self, situation, times=1):
@@ -84,7 +85,7 @@ class Model:
         job = self.jobs[spec.id]
         if job.spec == spec and not job.is_stopped:
             return
-        was_updating = job.is_updating and job.had_round
+        was_updating = job.is_updating
         job.spec, job.is_stopped, job.changed_at = spec, False, self.now
         specs = {group.name: Spec(spec, group) for group in spec.groups}
         for name in specs:
@@ -126,6 +127,9 @@ class Model:
             group.most_attempts = min(limit for limit in limits if limit is not None)
         for slot in group.slots.values():
             slot.retry_from, slot.failed_on = -inf, []
+        if new:
+            earlier = group.least_count if was_updating else old.count if old else 0
+            group.least_count = min(earlier, new.count)
         if not old or not new:
             group.has_fallback = group.awaits_promotion = False
             self._doubt(group)
@@ -262,6 +266,7 @@ class Model:
         if status == "failed":
             policy = group.spec.group.reschedule
             slot.failures += 1
+            slot.trial_failures += 1
             slot.failed_on.append(copy.node.id)
             slot.retry_by = self.now + seconds(policy.max_delay)
             if not (copy.maybe_outdated or copy.taken_out or slot.is_uncertain):
@@ -293,6 +298,7 @@ class Model:
             changes[copy.group].placed.append(copy)
         for job in self.jobs.values():
             job.had_round = True
+        self.last_round = self.now
         return Round(placed, stopped, dict(changes), waiting, due, is_extra)
 
     def _stop(self, allocation):
@@ -309,8 +315,12 @@ class Model:
             if copy.taken_out == "unhealthy":
                 slot.failed_on.append(copy.node.id)
             is_shared = copy.place in group.places()
+            slot.was_shared = copy.is_extra
             if is_shared:
                 slot.left_for = None
+                for other in group.active.values():
+                    if other.place == copy.place and other.surely_available(self.now):
+                        other.is_extra = False
                 slot.last = next(c.revision for c in group.active.values() if c.place == copy.place)
                 slot.is_uncertain |= not copy.is_marked and copy.role != "first"
                 if copy.role == "update" and not copy.is_marked:
@@ -332,6 +342,9 @@ class Model:
         beside = [other for other in beside if other.place == copy.place]
         for each in (copy, *beside):
             each.is_extra = bool(beside)
+        if group.spec and group.spec.canaries and copy.job.is_updating:
+            # It may be a canary whose old copy is missing.
+            copy.is_extra |= copy.revision == group.spec.revision and group.maybe_unpromoted
         copy.was_forced = slot.was_forced
         if group.spec:
             self._judge(copy, slot, beside)
@@ -357,7 +370,7 @@ class Model:
         is_retry = slot.on_trial == spec.version
         is_drain = slot.left_for == "drained" or any(c.node.mode == "draining" for c in beside)
 
-        if slot.is_uncertain and not (replaces and copy.revision != slot.last):
+        if slot.is_uncertain and (slot.was_shared or not replaces or copy.revision == slot.last):
             copy.role, trial = "uncertain", (0, inf)
         elif is_new and not maybe_stable and (replaces or differs or is_retry or slot.is_late):
             copy.role, trial = "update", (inf, inf)
@@ -381,7 +394,7 @@ class Model:
         copy.least_trial, copy.most_trial = trial
         copy.begins_trial = copy.role == "update" and not is_retry
         if copy.begins_trial:
-            slot.on_trial, slot.on_trial_since = spec.version, inf
+            slot.on_trial, slot.on_trial_since, slot.trial_failures = spec.version, inf, 0
         elif copy.role != "update":
             slot.on_trial = None
         slot.maybe_on_trial = copy.role in ("update", "uncertain")

@@ -50,7 +50,9 @@ class Slot:
     on_trial: tuple | None = None  # the version that an update started here, until it is healthy
     on_trial_since: float = inf
     maybe_on_trial: bool = False
+    was_shared: bool = False
     failures: int = 0
+    trial_failures: int = 0
     failed_on: list = field(default_factory=list)
     retry_from: float = -inf
     retry_by: float = -inf
@@ -121,6 +123,7 @@ class GroupRecord:
         self.has_fallback = False  # whether the stable version served when the update began
         self.awaits_promotion = False
         self.was_worst_first = False
+        self.least_count = 0  # since its job was last up to date
         self.most_attempts = None  # the least that any of its versions has allowed
 
     @property
@@ -129,6 +132,11 @@ class GroupRecord:
         if self.stable is None or self.stable.version == self.spec.version:
             return (self.spec,)
         return self.spec, self.stable
+
+    @property
+    def maybe_unpromoted(self):
+        lines = self.job.deployment.groups if self.job.deployment else ()
+        return any(line.canaries for line in lines if line.group == self.name)
 
     def places(self):
         return {copy.place for copy in self.active.values()}

@@ -210,7 +210,7 @@ class Runner:
         """Learns the job's stable version, and whether the engine has reverted to it."""
         if job.is_stopped or job.finishes or not HAS_DEPLOYMENTS:
             self.model.infer_stable(job)
-            return None
+            return
         before, after = job.deployment, self.cluster.deployment(job.id)
         old_spec = old_spec if call == "submit" else job.spec
         report = Report(job, call, before, after, was_whole, old_spec, job.stable, job.began_at)
@@ -219,9 +219,7 @@ class Runner:
             job.is_going_back = True
         job.deployment, job.versions[after.version] = after, job.spec
         self.model.set_stable(job, job.versions.get(after.stable_version))
-        if call != "schedule":
-            self._check("deployment", report)
-        return report
+        self._check("deployment", report)
 
     # Allocations
 

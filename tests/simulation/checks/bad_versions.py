@@ -5,8 +5,17 @@ from simulation.checks.registry import after
 from simulation.model import FOR_UPDATE
 
 
-def _on_trial(group):
-    return [place for place, slot in group.slots.items() if slot.on_trial == group.spec.version]
+def _on_trial(group, now):
+    """The places where the version has never been healthy, but for those that have no room."""
+    places, attempts = group.places(), group.spec.group.reschedule.attempts
+    return [
+        place
+        for place, slot in group.slots.items()
+        if slot.on_trial == group.spec.version
+        if place in places
+        or now < slot.retry_from
+        or (attempts is not None and slot.trial_failures > attempts)
+    ]
 
 
 @after("round")
@@ -16,18 +25,21 @@ def version_spreads_no_further_than_its_trial(run, played):
         begun = [copy for copy in change.placed if copy.begins_trial]
         if not begun or not group.has_fallback or group.job.is_going_back:
             continue
+        on_trial = _on_trial(group, run.model.now)
         most = spec.canaries if group.awaits_promotion else max(spec.max_parallel, spec.canaries)
-        if (spec.max_parallel or group.awaits_promotion) and len(_on_trial(group)) > most:
-            yield f"{begun} start, so {_on_trial(group)} have never been healthy; {most} may"
+        if (spec.max_parallel or group.awaits_promotion) and len(on_trial) > most:
+            yield f"{begun} start, so {on_trial} have never been healthy; {most} may"
 
 
 @after("round")
 def old_copies_wait_for_promotion(run, played):
     for group, change in played.changes.items():
-        if not group.awaits_promotion:
+        if not group.awaits_promotion or not group.stable:
             continue
+        kept = {c.place for c in group.active.values() if c.revision == group.stable.revision}
         for copy in chosen_stops(run.model, group, change):
-            if copy.reason in FOR_UPDATE and copy.revision == group.stable.revision:
+            is_old = copy.revision == group.stable.revision and copy.place not in kept
+            if copy.reason in FOR_UPDATE and is_old:
                 yield f"{copy} is stopped as {copy.reason!r} before promotion"
         new = [copy for copy in group.active.values() if copy.revision == group.spec.revision]
         if len(new) > group.spec.canaries and any(copy in new for copy in change.placed):

@@ -23,7 +23,8 @@ def available_copies_are_counted(run, report):
         group = report.job.groups[line.group]
         if group.spec.keeps_up:
             least = sum(
-                c.surely_available(now) and run.model.wants(c) for c in group.active.values()
+                c.surely_available(run.model.last_round) and run.model.wants(c)
+                for c in group.active.values()
             )
             most = sum(copy.maybe_available(now) for copy in group.active.values())
             if not least <= line.available <= most:

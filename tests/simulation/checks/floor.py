@@ -29,6 +29,9 @@ def _count_and_missing(model, group):
     else:
         wanted = range(spec.count)
         count, present = spec.count, sum(place in wanted for place in places)
+    if group.maybe_unpromoted:
+        # The copies that the update's submission adds are not due before promotion.
+        count = min(count, group.least_count)
     backing_off = sum(
         place in wanted and place not in places and group.surely_backs_off(slot, model.now)
         for place, slot in group.slots.items()

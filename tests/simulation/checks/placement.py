@@ -23,15 +23,13 @@ def _breach(copy, spec):
             return f"it has the port {number}"
     for limit in spec.limits:
         value = value_of(node.spec, limit.attribute)
+        # A later copy of the same plan may be of the other version, with other limits.
+        earlier = [other for other in copy.group.counted_with(limit) if other.id <= copy.id]
+        values = [value_of(other.node.spec, limit.attribute) for other in earlier]
         if limit.most is None:
-            strays = [
-                other
-                for other in copy.group.counted_with(limit)
-                if value_of(other.node.spec, limit.attribute) != value
-            ]
-            if strays and not any(map(_may_move, strays + copy.job.active())):
-                return f"it is apart from {strays}"
-        elif (total := copy.group.tally(limit)[value]) > limit.most:
+            if len(set(values)) > 1 and not any(map(_may_move, copy.job.active())):
+                return f"its job is in {sorted(set(values), key=str)}"
+        elif (total := values.count(value)) > limit.most:
             return f"it makes {total} in {value}"
     return None
 
@@ -47,7 +45,7 @@ def placed_copy_is_wanted(run, played):
         if spec is None or not spec.count:
             yield f"{copy} is of a group that wants none"
         elif not (copy.job.is_per_node or spec.worst_first or copy.place < spec.count):
-            if not copy.group.was_worst_first:
+            if not copy.group.was_worst_first and copy.place >= spec.canaries:
                 yield f"{copy} is beyond the count of {spec.count}"
         elif not copy.node.takes_work:
             yield f"{copy} is on a node that is {copy.node.status} and {copy.node.mode}"
