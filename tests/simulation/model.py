@@ -92,7 +92,7 @@ class Model:
             job.groups.setdefault(name, GroupRecord(job, name))
         before = {group.name: group.spec.version for group in job.wanted()}
         if before != {name: new.version for name, new in specs.items()}:
-            job.began_at, job.had_round = self.now, False
+            job.had_round = False
             stable = {g.name: g.stable.version for g in job.groups.values() if g.stable}
             job.is_going_back = stable == {name: new.version for name, new in specs.items()}
         for name, group in job.groups.items():
@@ -114,6 +114,8 @@ class Model:
             parts = {group.name: group for group in spec.groups} if spec else {}
             for name, group in job.groups.items():
                 group.stable = Spec(spec, parts[name]) if name in parts else None
+                if not group.spec or len(group.specs) == 1:
+                    group.has_fallback = group.awaits_promotion = False
 
     def promote(self, job):
         for group in job.groups.values():
@@ -130,6 +132,9 @@ class Model:
         if new:
             earlier = group.least_count if was_updating else old.count if old else 0
             group.least_count = min(earlier, new.count)
+            group.most_extra = max(group.most_extra * was_updating, new.max_surge + new.canaries)
+            if not (was_updating and old and old.version == new.version):
+                group.began_at = self.now
         if not old or not new:
             group.has_fallback = group.awaits_promotion = False
             self._doubt(group)
@@ -224,7 +229,7 @@ class Model:
             return
         slot = group.slots[copy.place]
         if copy.revision == slot.last:
-            slot.on_trial = None
+            slot.on_trial = slot.tried = None
             slot.maybe_on_trial &= copy.taken_out is not None
         if group.spec.auto_promote and copy.revision == group.spec.revision:
             healthy = sum(
@@ -315,7 +320,7 @@ class Model:
             if copy.taken_out == "unhealthy":
                 slot.failed_on.append(copy.node.id)
             is_shared = copy.place in group.places()
-            slot.was_shared = copy.is_extra
+            slot.was_shared = copy.is_extra and not is_shared
             if is_shared:
                 slot.left_for = None
                 for other in group.active.values():
@@ -349,7 +354,7 @@ class Model:
         if group.spec:
             self._judge(copy, slot, beside)
         slot.last, slot.left_for = copy.revision, None
-        slot.is_uncertain = slot.is_late = slot.was_forced = False
+        slot.is_uncertain = slot.is_late = slot.was_forced = slot.was_shared = False
         slot.retry_from = slot.retry_by = -inf
         if copy.status == "running":
             self.start(copy)
@@ -370,17 +375,16 @@ class Model:
         is_retry = slot.on_trial == spec.version
         is_drain = slot.left_for == "drained" or any(c.node.mode == "draining" for c in beside)
 
-        if slot.is_uncertain and (slot.was_shared or not replaces or copy.revision == slot.last):
+        is_forgotten = slot.is_uncertain and (not replaces or copy.revision == slot.last)
+        if is_forgotten or slot.was_shared or (beside and not is_new and not is_drain):
             copy.role, trial = "uncertain", (0, inf)
         elif is_new and not maybe_stable and (replaces or differs or is_retry or slot.is_late):
             copy.role, trial = "update", (inf, inf)
         elif slot.last is None:
             copy.role, trial = ("uncertain", (0, inf)) if is_updating else ("first", (0, 0))
-        elif (
-            slot.maybe_on_trial
-            or replaces
-            or (is_new and is_updating and slot.last != spec.revision)
-        ) or (maybe_stable and is_new):
+        elif (slot.maybe_on_trial or replaces or (is_new and slot.last != spec.revision)) or (
+            maybe_stable and is_new
+        ):
             copy.role, trial = "uncertain", (assumed, inf)
         else:
             copy.role, trial = "drain" if is_drain else "restart", (assumed, assumed)
@@ -392,8 +396,9 @@ class Model:
         elif not spec.checks_updates and trial[1] == inf:
             copy.role, trial = "uncertain", (0, inf)
         copy.least_trial, copy.most_trial = trial
-        copy.begins_trial = copy.role == "update" and not is_retry
-        if copy.begins_trial:
+        copy.begins_trial = copy.role == "update" and not is_retry and slot.tried != spec.version
+        if copy.role == "update" and not is_retry:
+            slot.tried = spec.version
             slot.on_trial, slot.on_trial_since, slot.trial_failures = spec.version, inf, 0
         elif copy.role != "update":
             slot.on_trial = None

@@ -50,7 +50,8 @@ class Slot:
     on_trial: tuple | None = None  # the version that an update started here, until it is healthy
     on_trial_since: float = inf
     maybe_on_trial: bool = False
-    was_shared: bool = False
+    was_shared: bool = False  # whether its last copy was one of two with this index
+    tried: tuple | None = None  # as `on_trial`, but kept while another version stands in
     failures: int = 0
     trial_failures: int = 0
     failed_on: list = field(default_factory=list)
@@ -123,6 +124,8 @@ class GroupRecord:
         self.has_fallback = False  # whether the stable version served when the update began
         self.awaits_promotion = False
         self.was_worst_first = False
+        self.most_extra = 0  # the most surge copies and canaries that this update has allowed
+        self.began_at = -inf  # when its part in this update began
         self.least_count = 0  # since its job was last up to date
         self.most_attempts = None  # the least that any of its versions has allowed
 
@@ -166,8 +169,8 @@ class JobRecord:
         self.versions = {}  # by the number that `deployment` gives
         self.deployment = None  # the last answer, or None from a release without deployments
         self.stable = None
-        self.changed_at = self.began_at = -inf  # any submission; one of another version
-        self.had_round = True  # since `began_at`
+        self.changed_at = -inf
+        self.had_round = True  # since its version last changed
         self.is_going_back = False
 
     def wanted(self):

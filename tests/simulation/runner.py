@@ -28,7 +28,7 @@ class Report:
     was_whole: bool
     old_spec: Any
     old_stable: Any
-    began_at: float
+    began_at: float  # the earliest among its groups
 
 
 class Runner:
@@ -213,7 +213,7 @@ class Runner:
             return
         before, after = job.deployment, self.cluster.deployment(job.id)
         old_spec = old_spec if call == "submit" else job.spec
-        report = Report(job, call, before, after, was_whole, old_spec, job.stable, job.began_at)
+        report = Report(job, call, before, after, was_whole, old_spec, job.stable, _began_at(job))
         if call != "submit" and after.version != before.version:
             self.model.submit(self.cluster.job(job.id))
             job.is_going_back = True
@@ -302,7 +302,7 @@ class Runner:
 
     def _ask_in_round(self, job):
         before, after = job.deployment, self.cluster.deployment(job.id)
-        report = Report(job, "schedule", before, after, False, job.spec, job.stable, job.began_at)
+        report = Report(job, "schedule", before, after, False, job.spec, job.stable, _began_at(job))
         if after.version != before.version:
             self.model.submit(self.cluster.job(job.id))
             job.is_going_back, job.versions[after.version] = True, job.spec
@@ -350,6 +350,10 @@ class Runner:
                 and job.deployment.waits_for == "promotion"
             ):
                 self.promote(job.id)
+
+
+def _began_at(job):
+    return min(group.began_at for group in job.wanted())
 
 
 def pick_of(copy):

@@ -10,7 +10,7 @@ def surge_is_bounded(run, played):
     for group, change in played.changes.items():
         if any(copy.is_extra for copy in change.placed):
             extra = len(group.active) - len(group.places())
-            if extra > group.spec.max_surge + group.spec.canaries:
+            if extra > group.most_extra:
                 yield f"{group} has {extra} extra copies: {list(group.active.values())}"
 
 

@@ -17,7 +17,9 @@ def _has_cause(model, copy):
     if not group.spec or reason == "gang broken":
         return not group.spec or copy.job.spec.gang
     if reason == "drained":
-        return copy.node.mode == "draining" and not copy.job.finishes
+        # A move under same_property goes on after its drain is cancelled.
+        is_moving = any(limit.most is None for limit in group.spec.limits)
+        return (copy.node.mode == "draining" or is_moving) and not copy.job.finishes
     if reason == "scaled down":
         is_beyond = not copy.job.is_per_node and copy.place >= group.spec.count
         return is_beyond or group.was_worst_first or not group.spec.count or copy.is_extra
