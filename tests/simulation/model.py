@@ -55,16 +55,24 @@ class Model:
         node = self.nodes[spec.id]
         node.describe(spec)
         node.was_changed = True
+        self._doubt_vacancies(node)
         for copy in node.staying():
             if copy.group and copy.group.spec and not copy.group.spec.suits(node):
                 copy.maybe_misfit = True
 
     def set_mode(self, node, mode, deadline):
+        self._doubt_vacancies(node)
         node.mode = mode
         if mode != "draining":
             node.deadline = inf
         elif deadline is not None:
             node.deadline = min(node.deadline, self.now + deadline)
+
+    def _doubt_vacancies(self, node):
+        """A per-node job may forget a node that has had no use for a copy."""
+        for group in self.groups():
+            if node.id in group.slots and node.id not in group.places():
+                group.slots[node.id].is_uncertain = True
 
     def lose(self, node):
         for copy in list(node.copies.values()):
@@ -267,6 +275,8 @@ class Model:
             # One of two copies that share an index is gone, and either may stand for it.
             slot.is_uncertain = True
             slot.on_trial = None if copy.role != "update" else slot.on_trial
+        else:
+            slot.was_shared = copy.is_extra
         slot.was_done |= status == "complete" and copy.job.finishes
         if status == "failed":
             policy = group.spec.group.reschedule
@@ -397,6 +407,7 @@ class Model:
             copy.role, trial = "uncertain", (0, inf)
         copy.least_trial, copy.most_trial = trial
         copy.begins_trial = copy.role == "update" and not is_retry and slot.tried != spec.version
+        copy.follows_trial = slot.on_trial is not None
         if copy.role == "update" and not is_retry:
             slot.tried = spec.version
             slot.on_trial, slot.on_trial_since, slot.trial_failures = spec.version, inf, 0

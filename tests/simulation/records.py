@@ -81,6 +81,7 @@ class Copy:
         self.least_trial = self.most_trial = 0
         self.role = "first"
         self.begins_trial = self.is_marked = False
+        self.follows_trial = False  # whether it replaces a copy that was never healthy
         self.is_extra = False  # whether it has shared its index with another copy
         self.was_forced = False  # whether it replaces one that a drain's deadline stopped
         self.taken_out = None  # "unhealthy" or "evicted"

@@ -22,7 +22,7 @@ def _on_trial(group, now):
 def version_spreads_no_further_than_its_trial(run, played):
     for group, change in played.changes.items():
         spec = group.spec
-        begun = [copy for copy in change.placed if copy.begins_trial]
+        begun = [copy for copy in change.placed if copy.begins_trial and not copy.follows_trial]
         if not begun or not group.has_fallback or group.job.is_going_back:
             continue
         on_trial = _on_trial(group, run.model.now)

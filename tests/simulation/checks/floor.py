@@ -17,9 +17,12 @@ def chosen_stops(model, group, change):
     ]
 
 
-def _count_and_missing(model, group):
+def _count_and_missing(model, group, change):
     """At least how many should run, and at most how many have no place or have given up."""
-    places, spec = group.places(), group.spec
+    spec, stopped = group.spec, {copy.place for copy in change.stopped}
+    # A missing copy may have found its place only in room that this round has freed.
+    late = [c for c in change.placed if c.status == "pending" and c.place not in stopped]
+    places = {copy.place for copy in group.active.values() if copy not in late}
     if group.job.is_per_node:
         nodes = [node for node in model.nodes.values() if node.takes_work and spec.suits(node)]
         wanted = {node.id for node in nodes} & places if spec.limits else {n.id for n in nodes}
@@ -48,7 +51,7 @@ def floor_holds(run, played):
     for group, change in played.changes.items():
         if not (stops := chosen_stops(model, group, change)):
             continue
-        count, missing = _count_and_missing(model, group)
+        count, missing = _count_and_missing(model, group, change)
         left = sum(copy.maybe_available(model.now) for copy in group.active.values())
         # Preemption may come later in the round than the stops that are judged here.
         left += sum(bool(copy.eviction) and copy.maybe_was_available for copy in change.stopped)

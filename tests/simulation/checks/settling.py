@@ -71,7 +71,7 @@ def scale_downs_finish(run, played):
         copies, count = group.active.values(), group.spec.count
         sound = [c for c in copies if c.surely_available(run.model.now)]
         kept = {c.place for c in sound if group.spec.worst_first or c.place < count}
-        if len(kept) >= count and len(group.places()) > count:
+        if len(kept) >= count and len({c.place for c in copies if not c.is_extra}) > count:
             yield f"{group} should have {count}, and has {list(copies)}"
 
 
@@ -88,15 +88,17 @@ def update_waits_for_a_true_reason(run, played):
             group = job.groups[line.group]
             copies = group.active.values()
             is_short = len(group.places()) < line.count or line.min_available >= line.count
+            are_available = all(copy.surely_available(model.now) for copy in copies)
+            is_unproven = any(
+                slot.maybe_on_trial or slot.is_uncertain or group.maybe_gave_up(slot)
+                for slot in group.slots.values()
+            )
             is_true = {
                 None: not any(copy.surely_outdated and model.wants(copy) for copy in copies),
                 "round": False,
                 "promotion": any(other.spec.canaries for other in job.wanted()),
-                "health": any(
-                    slot.maybe_on_trial or slot.is_uncertain for slot in group.slots.values()
-                )
-                or not all(copy.surely_available(model.now) for copy in copies),
-                "availability": is_short or not all(c.surely_available(model.now) for c in copies),
+                "health": is_unproven or not are_available,
+                "availability": is_short or not are_available,
                 "room": job.is_per_node or job.spec.gang or not _has_room(run, group, group.specs),
             }
             if not is_true[line.waits_for]:
