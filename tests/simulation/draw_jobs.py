@@ -64,7 +64,7 @@ class JobDrawer:
         if self.sometimes("ports", 0.3):
             fields["ports"] = self.random.sample(PORTS, self.pick([1, 1, 2]))
         if job.type not in PER_NODE:
-            if self.sometimes("spreads", 0.4):
+            if self.sometimes("spreads", 0.6):
                 targets = self.pick([{}, {}, {}, {"a": 70}])
                 fields["spreads"] = [fp.Spread("${meta.zone}", self.pick([50, 100]), targets)]
             if self.sometimes("spreads", 0.15):

@@ -236,8 +236,10 @@ class Model:
         if not group or not group.spec:
             return
         slot = group.slots[copy.place]
+        if copy.role == "update":
+            slot.tried = None
         if copy.revision == slot.last:
-            slot.on_trial = slot.tried = None
+            slot.on_trial = None
             slot.maybe_on_trial &= copy.taken_out is not None
         if group.spec.auto_promote and copy.revision == group.spec.revision:
             healthy = sum(

@@ -10,8 +10,12 @@ import fairpack as fp
 from simulation import checks, twins
 from simulation import sabotage as s
 from simulation.control_plane import ControlPlane
+from simulation.runner import replay
+from simulation.script import Pick, Script, Step
 
 MOST_EPISODES = 300
+ASK = {"cpu": 500, "memory": 500}
+PLAIN = {"payload": "1 good", "reschedule": fp.Reschedule()}
 HUGE = {"cpu": 10**6, "memory": 10**6}
 NOWHERE = [fp.Constraint("${node.class}", "=", "none")]
 UNPACED = s.groups_with(max_parallel=0, min_available=None, drain_parallel=None)
@@ -75,7 +79,6 @@ CASES = {
         s.answering("schedule", rules_changed_without_replacement),
     ),
     "scale_down_takes_the_worst": ("worst_first crashes", BY_INDEX),
-    "scale_down_evens_the_spread": ("worst_first spreads", s.groups_with(spreads=[])),
     "update_takes_the_worst": ("crashes", s.doing_too("submit", mark_the_even_ids)),
     "version_spreads_no_further_than_its_trial": ("", UNPACED),
     "old_copies_wait_for_promotion": ("canaries", NO_CANARIES),
@@ -92,7 +95,6 @@ CASES = {
     "call_with_something_to_act_on_is_accepted": ("reverts", s.refusing("revert")),
     "system_job_comes_first": ("system", s.jobs_with(without_system_jobs)),
     "system_job_keeps_its_room": (FULL_OF_BATCH, s.nodes_with(resources=HUGE)),
-    "rows_leave_a_system_job_its_room": ("system rows crashes", s.nodes_with(resources=HUGE)),
     "backlog_does_not_starve_a_system_job": (FULL_OF_BATCH, s.jobs_with(without_system_jobs)),
     "round_before_due_does_nothing": ("crashes", s.plans_with(due=None)),
     "empty_plan_asks_for_no_round_at_once": ("", s.plans_with(due=0)),
@@ -109,6 +111,53 @@ CASES = {
         s.deployments_whose_groups_have(waits_for="round"),
     ),
 }
+
+
+def zoned(name):
+    return fp.Node(name, {"cpu": 2000, "memory": 2000}, meta={"zone": name})
+
+
+def spread_service(count):
+    spreads = [fp.Spread("${meta.zone}", 100)]
+    group = fp.Group("g", count, ASK, spreads=spreads, scale_down="worst", **PLAIN)
+    return fp.Job("web", [group])
+
+
+# Random episodes reach these too seldom for a quick test.
+SCRIPTED = {
+    "scale_down_evens_the_spread": (
+        BY_INDEX,
+        [
+            Step(0, "add_nodes", ([zoned("a")],)),
+            Step(0, "submit", (spread_service(2),)),
+            Step(0, "schedule"),
+            Step(1, "add_nodes", ([zoned("b")],)),
+            Step(1, "submit", (spread_service(4),)),
+            Step(1, "schedule"),
+            Step(2, "submit", (spread_service(2),)),
+            Step(2, "schedule"),
+        ],
+    ),
+    "rows_leave_a_system_job_its_room": (
+        s.nodes_with(resources={"cpu": 2500, "memory": 2500}),
+        [
+            Step(0, "add_nodes", ([zoned("a")],)),
+            Step(0, "submit", (fp.Job("agent", [fp.Group("g", 1, ASK, **PLAIN)], "system"),)),
+            Step(0, "schedule"),
+            Step(1, "finish", ([Pick("running", "agent", "g", "a")], "failed")),
+            Step(1, "place", ([2000], 500, "default")),
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SCRIPTED)
+def test_check_notices_in_a_script(name):
+    sabotage, steps = SCRIPTED[name]
+    script = Script(fp.Config(), (), steps)
+    assert replay(script) is None
+    with sabotage:
+        assert replay(script)[0].name == name
 
 
 def is_noticed(name, features):
@@ -137,7 +186,7 @@ def test_every_check_has_a_case():
         for check in listed
         if check.__module__ != checks.situations.__name__
     }
-    assert names == CASES.keys()
+    assert names == CASES.keys() | SCRIPTED.keys()
 
 
 @pytest.mark.parametrize("name", twins.TWINS)

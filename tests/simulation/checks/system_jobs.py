@@ -91,6 +91,7 @@ def _intruders(model, copies):
     copies = [copy for copy in copies if not (copy.job and copy.job.is_per_node)]
     nodes = {copy.node: None for copy in copies}
     for group, node, slot in _vacancies(model, nodes) if nodes else ():
+        model.note("placement on a node that a system job waits for")
         for copy in copies:
             if copy.node is node and _takes_room(model, copy, group):
                 yield copy, group, slot

@@ -55,6 +55,7 @@ def scale_down_evens_the_spread(run, played):
             for copy in gone + kept
         )
         if are_alike and kept and len(spreads) == 1 and not spreads[0].targets:
+            model.note("scale-down that must even the spread")
             left = Counter(value_of(copy.node.spec, spreads[0].attribute) for copy in kept)
             for copy in gone:
                 if left[value_of(copy.node.spec, spreads[0].attribute)] + 1 < max(left.values()):
