@@ -164,7 +164,10 @@ class Model:
             old.canaries,
             old.auto_promote,
         )
-        if was_updating and group.job.had_round and not group.job.is_per_node:
+        is_unproven = any(slot.on_trial for slot in group.slots.values())
+        is_under_way = is_unproven or any(c.surely_outdated for c in group.active.values())
+        job = group.job
+        if is_under_way and job.had_round and not job.is_going_back and not job.is_per_node:
             for index in range(old.count, new.count):
                 if index not in group.slots and not new.worst_first:
                     group.slots[index].is_late = True
@@ -409,7 +412,7 @@ class Model:
             copy.role, trial = "uncertain", (0, inf)
         copy.least_trial, copy.most_trial = trial
         copy.begins_trial = copy.role == "update" and not is_retry and slot.tried != spec.version
-        copy.follows_trial = slot.on_trial is not None
+        copy.follows_trial = slot.maybe_on_trial
         if copy.role == "update" and not is_retry:
             slot.tried = spec.version
             slot.on_trial, slot.on_trial_since, slot.trial_failures = spec.version, inf, 0

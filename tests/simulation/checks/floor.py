@@ -77,5 +77,6 @@ def update_stops_only_what_it_replaces(run, played):
     for group, change in played.changes.items():
         for copy in chosen_stops(run.model, group, change):
             is_updated = copy.reason in FOR_UPDATE and copy.node.mode != "draining"
+            is_updated &= run.model.wants(copy)
             if is_updated and copy.place not in group.places() and not copy.is_extra:
                 yield f"{copy} is stopped as {copy.reason!r}, and nothing takes its place"

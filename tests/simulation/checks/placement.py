@@ -27,7 +27,8 @@ def _breach(copy, spec):
         earlier = [other for other in copy.group.counted_with(limit) if other.id <= copy.id]
         values = [value_of(other.node.spec, limit.attribute) for other in earlier]
         if limit.most is None:
-            if len(set(values)) > 1 and not any(map(_may_move, copy.job.active())):
+            is_first_there = len(values) > 1 and values.count(value) == 1
+            if is_first_there and not any(map(_may_move, copy.job.active())):
                 return f"its job is in {sorted(set(values), key=str)}"
         elif (total := values.count(value)) > limit.most:
             return f"it makes {total} in {value}"

@@ -18,7 +18,7 @@ def _has_cause(model, copy):
         return not group.spec or copy.job.spec.gang
     if reason == "drained":
         # A move under same_property goes on after its drain is cancelled.
-        is_moving = any(limit.most is None for limit in group.spec.limits)
+        is_moving = any(limit.most is None for spec in group.specs for limit in spec.limits)
         return (copy.node.mode == "draining" or is_moving) and not copy.job.finishes
     if reason == "scaled down":
         is_beyond = not copy.job.is_per_node and copy.place >= group.spec.count
