@@ -104,10 +104,8 @@ def summary(deployment: Deployment) -> str:
     stable = deployment.stable_version
     versions = f"to version {version}" if stable is None else f"from version {stable} to {version}"
     if deployment.status == "failed":
-        return (
-            f"the update {versions} failed, because {deployment.failure}. "
-            "It waits for revert or a new submission."
-        )
+        remedy = "a new submission" if stable is None else "revert or a new submission"
+        return f"the update {versions} failed, because {deployment.failure}. It waits for {remedy}."
     return f"the update {versions} {_progress(deployment)}."
 
 

@@ -35,6 +35,8 @@ pub struct Preemptor<'a> {
     budget: Budget,
     /// When a victim that had to be passed over could be taken.
     pub retry_at: Option<Time>,
+    /// It may have been undone since.
+    pub has_evicted: bool,
     /// A placement has raised the DRU of work that was already running.
     pub has_raised_drus: bool,
     /// Searches that failed, and that a weaker claimant need not repeat.
@@ -73,6 +75,7 @@ impl<'a> Preemptor<'a> {
                 max_victim_dru: None,
             },
             retry_at: None,
+            has_evicted: false,
             has_raised_drus: false,
             failures: FxHashMap::default(),
             evicted: Vec::new(),
@@ -198,6 +201,7 @@ impl<'a> Preemptor<'a> {
                     .collect(),
             );
         }
+        self.has_evicted = true;
         self.failures.clear();
         Some(candidate)
     }

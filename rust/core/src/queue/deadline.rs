@@ -8,7 +8,11 @@ use crate::state::{FailureKind, Phase, State};
 pub fn health_deadline(state: &State, group: GroupRef) -> Option<(Time, FailureKind)> {
     let record = state.job_record(group.job);
     let length = record.job.group_spec(group.group).health_deadline?;
-    if !record.job.falls_back(group.group) || record.rollout().has_failed() {
+    let rollout = record.rollout();
+    if rollout.failure.is_some()
+        || rollout.reverted_from.is_some()
+        || record.job.wanted(group.group) == 0
+    {
         return None;
     }
     let awaited = &state.group_status(group).sets().awaiting_health;
@@ -23,12 +27,10 @@ pub fn health_deadline(state: &State, group: GroupRef) -> Option<(Time, FailureK
     if let Some(since) = replicas().map(|replica| replica.awaited_since).min() {
         return Some((since + length, FailureKind::NotHealthyInTime));
     }
+    let is_under_way =
+        record.job.falls_back(group.group) || state.group_status(group).counts.outdated > 0;
     let only_awaits_promotion = record.awaits_promotion(group.group)
         && Pace::new(state, group, Missing::Untried).canaries_to_start() == 0;
-    (!only_awaits_promotion).then(|| {
-        (
-            record.rollout().progress_at + length,
-            FailureKind::NoProgress,
-        )
-    })
+    (is_under_way && !only_awaits_promotion)
+        .then(|| (rollout.progress_at + length, FailureKind::NoProgress))
 }

@@ -119,6 +119,10 @@ pub fn needs_attention(state: &State, id: JobId) -> bool {
         || has_yet_to_run(state, id)
         || record.gang_broken
         || record.job.stable.is_some()
+        || status
+            .groups
+            .iter()
+            .any(|group| !group.sets().awaiting_health.is_empty())
         || !record.rollout().blocked.is_empty()
         || status.groups.iter().any(has_replicas_to_reconcile)
         || is_evaluation_open != has_waiting(state, id)

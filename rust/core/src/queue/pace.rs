@@ -109,8 +109,7 @@ impl<'a> Pace<'a> {
     /// Whether the update may replace old replicas: it has not failed, and needs no promotion.
     pub fn is_update_open(&self) -> bool {
         let record = self.state.job_record(self.group.job);
-        let has_failed = record.rollout().has_failed() && self.job.stable.is_some();
-        !has_failed && !record.awaits_promotion(self.group.group)
+        !record.rollout().has_failed() && !record.awaits_promotion(self.group.group)
     }
 
     /// How many more replicas `max_parallel` lets await an update's health check.
@@ -275,7 +274,12 @@ impl<'a> Pace<'a> {
                     .filter(|index| sets.to_migrate.contains(index)),
             );
         let unavailable = count(&mut sets.unavailable.intersection(&sets.to_migrate));
-        let drains = unavailable + self.drain_budget().cap(self.spare(Cause::Drain) + surge);
+        // Where missing replicas find no place, those of a drain will not either.
+        let drains = unavailable
+            + self
+                .drain_budget()
+                .minus(self.missing())
+                .cap(self.spare(Cause::Drain) + surge);
         (updates + drains.min(migrating)).min((sets.to_replace.len() - surged.len()) as u32)
     }
 

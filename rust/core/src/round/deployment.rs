@@ -18,7 +18,7 @@ impl Round<'_, '_> {
     /// To be called at the end of a pass.
     pub(super) fn advance_update(&mut self, id: JobId) -> Result<()> {
         if self.state.job(id).stable.is_none() || self.state.rollout(id).has_failed() {
-            return Ok(());
+            return self.fail_if_overdue(id, |_| true);
         }
         if is_ready_for_auto_promotion(self.state, id) {
             promote(self.state, id)?;
@@ -50,9 +50,6 @@ impl Round<'_, '_> {
 
     fn fail_if_overdue(&mut self, id: JobId, applies: fn(FailureKind) -> bool) -> Result<()> {
         let state = &*self.state;
-        if state.job(id).stable.is_none() {
-            return Ok(());
-        }
         let overdue = state.groups(id).find_map(|group| {
             let (time, kind) = health_deadline(state, group)?;
             (time <= state.now() && applies(kind)).then_some((group.group, kind))
@@ -61,7 +58,7 @@ impl Round<'_, '_> {
             return Ok(());
         };
         let spec = state.job(id).group_spec(group);
-        let auto_revert = spec.auto_revert;
+        let auto_revert = spec.auto_revert && state.job(id).stable.is_some();
         let group = spec.name.clone();
         fail_update(self.state, id, Failure { group, kind });
         if auto_revert {

@@ -2,7 +2,7 @@
 
 use super::{Indexes, Outcome, Round, run};
 use crate::fair::{Claimant, Dru, Prices, next_price_change};
-use crate::model::{JobId, Progress, Result, Time};
+use crate::model::{AccountId, JobId, Progress, Result, Time};
 use crate::queue::{has_replicas_to_reconcile, health_deadline};
 use crate::state::State;
 
@@ -10,9 +10,10 @@ use crate::state::State;
 #[derive(Default)]
 pub(super) struct Outlook {
     next_event: Option<Time>,
-    /// The least DRU at flat prices of the claimants for which preemption found no room.
-    weakest_victim_needed: Option<Dru>,
-    /// The queue of some pool stopped at blocked work that nothing may overtake.
+    /// Of the claimants for which preemption found no room: the least DRU at flat prices, and their
+    /// account if they all have the same.
+    blocked: Option<(Dru, Option<AccountId>)>,
+    /// The queue of some pool stopped at blocked work that other users may not overtake.
     pub has_stopped_queue: bool,
     /// How many allocations were placed in order of DRU. No other claimant could evict those.
     pub placed_in_order: u64,
@@ -27,10 +28,11 @@ impl Outlook {
 
     pub fn add_blocked(&mut self, claimant: &Claimant) {
         let dru = Dru(claimant.flat_dru);
-        self.weakest_victim_needed = Some(
-            self.weakest_victim_needed
-                .map_or(dru, |least| least.min(dru)),
-        );
+        let (least, only) = self.blocked.unwrap_or((dru, Some(claimant.account)));
+        self.blocked = Some((
+            least.min(dru),
+            only.filter(|&only| only == claimant.account),
+        ));
     }
 }
 
@@ -63,13 +65,13 @@ impl Round<'_, '_> {
         let state = &*self.state;
         for group in state.groups(job) {
             let status = state.group_status(group);
+            self.outlook
+                .add_event(health_deadline(state, group).map(|(time, _)| time));
             if state.job(job).group(group.group).update.is_none()
                 && !has_replicas_to_reconcile(status)
             {
                 continue;
             }
-            self.outlook
-                .add_event(health_deadline(state, group).map(|(time, _)| time));
             let unavailable = status.sets().unavailable.iter();
             let times = unavailable.filter_map(|&index| {
                 state.assumed_healthy_at(state.allocation(status.allocation(index)?))
@@ -109,20 +111,20 @@ impl Round<'_, '_> {
     /// Prices decide something only if they order a queue that has stopped, or spare a victim.
     fn next_deciding_price_change(&self) -> Option<Time> {
         let state = &*self.state;
-        let could_evict_at_other_prices = |needed: Dru| {
-            state.account_ids().any(|account| {
-                let (policy, active) = (&self.policies[account], state.active_total(account));
-                !policy.protects(active) && Dru(policy.dru(active, &Prices::FLAT)) > needed
-            })
+        let could_evict_at_other_prices = |(needed, only): (Dru, Option<AccountId>)| {
+            state
+                .account_ids()
+                .filter(|&account| Some(account) != only)
+                .any(|account| {
+                    let (policy, active) = (&self.policies[account], state.active_total(account));
+                    !policy.protects(active) && Dru(policy.dru(active, &Prices::FLAT)) > needed
+                })
         };
-        let Outlook {
-            has_stopped_queue,
-            weakest_victim_needed,
-            ..
-        } = self.outlook;
-        let do_prices_decide = state.stored().accounts.len() > 1
-            && (has_stopped_queue
-                || weakest_victim_needed.is_some_and(could_evict_at_other_prices));
+        let do_prices_decide = self.outlook.has_stopped_queue
+            || self
+                .outlook
+                .blocked
+                .is_some_and(could_evict_at_other_prices);
         do_prices_decide
             .then(|| next_price_change(state, |resource| self.queue.shapes.asks_for(resource)))
             .flatten()
@@ -133,7 +135,7 @@ impl Round<'_, '_> {
         let may_preempt_more = self.preemptor.as_ref().is_some_and(|preemptor| {
             let has_new_victims =
                 preemptor.has_raised_drus || self.placed_count() > self.outlook.placed_in_order;
-            !preemptor.evicted.is_empty() || (has_new_victims && waiting > 0)
+            preemptor.has_evicted || (has_new_victims && waiting > 0)
         });
         let has_plan = self.placed_count() > 0 || !self.stopped.is_empty();
         has_plan && (may_preempt_more || self.outlook.has_put_off)

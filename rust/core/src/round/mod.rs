@@ -239,7 +239,7 @@ impl Round<'_, '_> {
         for group in state.groups(id) {
             unqueued += u64::from(waiting_on_nodes(state, &mut self.placer.eligibility, group));
             let status = state.group_status(group);
-            if !has_replicas_to_reconcile(status) {
+            if !has_replicas_to_reconcile(status) && !state.job(id).falls_back(group.group) {
                 continue;
             }
             let due = Pace::new(state, group, Missing::Unplaceable).due();

@@ -2,8 +2,11 @@
 
 use super::Round;
 use crate::fair::{Claimant, Prices};
-use crate::model::{AccountId, GroupVersion, NodeId, ReplicaIndex, ReplicaRef, Time, Version};
+use crate::model::{
+    AccountId, GroupVersion, NodeId, ReplicaIndex, ReplicaRef, Seconds, Time, Version,
+};
 use crate::preemption::Context;
+use crate::queue::{Missing, Pace};
 use crate::rules::{Request, Topology};
 use crate::state::{AllocationReason, Assignment, DomainId, Eviction, HealthWait, Status};
 
@@ -64,7 +67,10 @@ impl Round<'_, '_> {
     ) -> bool {
         let GroupVersion { group, version } = options.group;
         // If only the rules are new, the old ones are a last resort.
-        if version == Version::Stable && !self.state.job(group.job).has_new_revision(group.group) {
+        if version == Version::Stable
+            && !self.state.job(group.job).has_new_revision(group.group)
+            && Pace::new(self.state, group, Missing::Untried).is_update_open()
+        {
             let under_new_rules = PlacementOptions {
                 group: group.current(),
                 claimant: None,
@@ -141,9 +147,12 @@ impl Round<'_, '_> {
         } else {
             reason
         };
+        let is_assumed_at_once =
+            self.state.stored().config.assume_healthy_after == Some(Seconds(0.0));
         allocation.health_wait = options
             .health_wait
-            .or_else(|| self.state.health_wait_for(options.group, record));
+            .or_else(|| self.state.health_wait_for(options.group, record))
+            .filter(|&wait| wait == HealthWait::Update || !is_assumed_at_once);
         if options.exempt_until.is_some() {
             allocation.details_mut().exempt_until = options.exempt_until;
         }

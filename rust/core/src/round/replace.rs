@@ -3,6 +3,7 @@
 use super::Round;
 use super::placement::PlacementOptions;
 use super::scale_down::index_of;
+use super::surge::has_purpose;
 use crate::fair::{Claimant, Prices};
 use crate::model::{AllocationId, GroupRef, GroupVersion, NodeId, ReplicaIndex, Result, Version};
 use crate::queue::{Missing, Pace};
@@ -105,7 +106,8 @@ impl Round<'_, '_> {
         self.place_replacement(replacer, index.extra(), replacement, None, may_preempt)
     }
 
-    /// Stops and replaces the allocations that the caller has marked unhealthy or evicted.
+    /// Stops and replaces the allocations that the caller has marked unhealthy or evicted. Those that a
+    /// superseded update left unhealthy stop only if their replacement has a place.
     pub(super) fn replace_requested(&mut self, replacer: &mut Replacer) -> Result<()> {
         let group = replacer.group();
         for index in self.sets(group).must_stop.clone() {
@@ -113,9 +115,17 @@ impl Round<'_, '_> {
             let Some(id) = self.state.group_status(group).allocation(index) else {
                 continue;
             };
+            let start = self.checkpoint();
+            let is_update = self.state.allocation(id).must_stop == Some(AllocationReason::Updated);
             self.stop_as_requested(id);
-            if self.state.job(group.job).wants(group.group, index) {
-                self.restart(replacer, index, AllocationReason::Replacement)?;
+            let is_needed = self.state.job(group.job).wants(group.group, index)
+                && (!index.is_extra()
+                    || has_purpose(self.state, replacer.pace(self.state), group, index));
+            let is_unreplaced =
+                is_needed && !self.restart(replacer, index, AllocationReason::Replacement)?;
+            if is_unreplaced && is_update {
+                self.roll_back(start);
+                continue;
             }
             self.offer_to_system_jobs(self.state.allocation(id).node);
         }

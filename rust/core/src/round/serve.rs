@@ -118,8 +118,16 @@ impl Round<'_, '_> {
                 self.outlook.add_blocked(&cursor.claimant);
             }
             if attempt == Attempt::Blocked && !self.state.stored().config.fair_share.overtake {
-                self.outlook.has_stopped_queue = true;
-                return Ok(PassEnd::Stopped);
+                // The replicas that it has just been given may have left it no hope of another.
+                self.sync_queue();
+                if self
+                    .queue
+                    .shape_at(cursor.work.job, cursor.work.rank)
+                    .is_some()
+                {
+                    self.outlook.has_stopped_queue |= self.queue.contenders(pool).nth(1).is_some();
+                    return Ok(PassEnd::Stopped);
+                }
             }
             if attempt != Attempt::Placed {
                 self.sync_queue();

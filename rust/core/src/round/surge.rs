@@ -2,7 +2,7 @@
 
 use super::Round;
 use super::replace::{Replacement, Replacer};
-use crate::model::{AllocationId, GroupRef, ReplicaIndex, Result};
+use crate::model::{AllocationId, GroupRef, ReplicaIndex, Result, Version};
 use crate::queue::{Cause, Pace};
 use crate::state::{Allocation, AllocationReason, HealthWait, Origin, Phase, ReplicaState, State};
 
@@ -149,20 +149,29 @@ fn fate_of(
 
 /// For an extra replica with no allocation. One that has not failed can as well be begun afresh.
 fn is_worth_restarting(state: &State, pace: Pace, group: GroupRef, index: ReplicaIndex) -> bool {
-    let Some(replica) = state.replica_state(group.replica(index)) else {
-        return false;
-    };
+    state
+        .replica_state(group.replica(index))
+        .is_some_and(|replica| {
+            let has_history = replica.consecutive_failures > 0 || pace.is_canary(index);
+            matches!(replica.phase, Phase::Exiting(_))
+                || (has_history && has_purpose(state, pace, group, index))
+        })
+}
+
+/// Whether an extra replica that has no allocation would be of any use if it had one again.
+pub(super) fn has_purpose(state: &State, pace: Pace, group: GroupRef, index: ReplicaIndex) -> bool {
     let job = state.job(group.job);
-    if matches!(replica.phase, Phase::Exiting(_))
-        || (pace.is_canary(index) && replica.awaiting_health)
-    {
-        return !job.spec.gang;
-    }
     let status = state.group_status(group);
-    let has_purpose = status.sets().to_replace.contains(&index.base())
-        || (replica.awaiting_health && status.allocation(index.base()).is_none());
-    replica.consecutive_failures > 0
-        && has_purpose
-        && !job.spec.gang
-        && job.wants(group.group, index.base())
+    let is_new = state.next_version(group.replica(index)) == Version::Current;
+    let is_awaited = state.is_awaiting_health(group.replica(index));
+    let improves = match status.allocation(index.base()) {
+        Some(regular) => {
+            status.sets().to_migrate.contains(&index.base())
+                || (is_new && job.is_outdated(state.allocation(regular)))
+        }
+        None => is_awaited,
+    };
+    !job.spec.gang
+        && ((pace.is_canary(index) && is_awaited)
+            || (improves && job.wants(group.group, index.base())))
 }

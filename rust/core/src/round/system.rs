@@ -65,15 +65,13 @@ impl Round<'_, '_> {
             .collect::<Vec<_>>()
         {
             let node = NodeId(index.0);
-            let record = self.state.node(node);
-            if !record.is_present()
-                || self.state.aggregates().draining.contains(&node)
-                || !self.is_eligible(group, node)
-            {
+            let is_suitable = self.state.node(node).is_present() && self.is_eligible(group, node);
+            if !is_suitable || self.state.aggregates().draining.contains(&node) {
                 self.state.edit_replica(group.replica(index), |replica| {
                     replica.stop_awaiting_health();
                     replica.restarts_as = None;
-                    replica.reservation = None;
+                    // A drain may yet be called off.
+                    replica.reservation.take_if(|_| !is_suitable);
                 });
             }
         }

@@ -16,9 +16,12 @@ impl State {
         self.edit_allocation(id, |allocation| {
             allocation.healthy = true;
             allocation.health_wait = None;
-            allocation
-                .must_stop
-                .take_if(|reason| *reason == AllocationReason::Unhealthy);
+            allocation.must_stop.take_if(|reason| {
+                matches!(
+                    reason,
+                    AllocationReason::Unhealthy | AllocationReason::Updated
+                )
+            });
         });
         let Some(replica) = origin.map(ReplicaOrigin::replica_ref) else {
             return;

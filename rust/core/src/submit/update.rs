@@ -58,7 +58,7 @@ impl Succession {
             .stable
             .clone()
             .or_else(|| is_rolled_out().then(|| former.clone()));
-        for group in former.current_groups() {
+        for group in former.group_ids() {
             let update = next
                 .stable_with(group)
                 .filter(|stable| next.wanted(group) > 0 && !is_same_version(stable, next, group))
@@ -87,7 +87,8 @@ impl Succession {
         }
         let count = former.wanted(group);
         (under_way.is_some() || has_worked(state, self.id.group(group))).then_some(GroupUpdate {
-            count_until_promoted: (spec.canaries > 0 && spec.count > count.into()).then_some(count),
+            count_until_promoted: (spec.canaries > 0 && count > 0 && spec.count > count.into())
+                .then_some(count),
         })
     }
 
@@ -105,6 +106,9 @@ impl Succession {
                 .allocation(index)
                 .is_some();
             let is_live = next.live_revision(group).is_some();
+            let has_new_deadline = has_same_revision
+                && self.former.group_spec(group).health_deadline.is_none()
+                && next.group_spec(group).health_deadline.is_some();
             // `scale_down="worst"` may yet keep one that runs.
             let is_kept = is_live && (has_allocation || next.wants(group, index));
             state.edit_replica(self.id.group(group).replica(index), |replica| {
@@ -117,7 +121,7 @@ impl Succession {
                 if !has_same_revision {
                     replica.forget_failures();
                 }
-                if replica.awaiting_health && (has_changed || was_failed) {
+                if replica.awaiting_health && (has_changed || was_failed || has_new_deadline) {
                     replica.await_health(now);
                 }
                 if has_changed && !replica.awaiting_health {
