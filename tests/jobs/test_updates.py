@@ -119,11 +119,14 @@ def test_one_replacement_makes_room_for_another_in_the_same_round():
     assert (len(plan.placed), plan.waiting) == (2, 0)
 
 
-def test_after_an_update_the_new_rules_hold_even_with_nowhere_to_go(cluster):
+def test_a_copy_that_breaks_new_rules_runs_on_until_its_replacement_has_a_place(cluster):
     run(cluster, job(count=4))
     rules = [fp.Constraint("${meta.rack}", "=", "b"), fp.Constraint(operator="distinct_hosts")]
     plan = run(cluster, job(count=4, constraints=rules))
-    assert (nodes_of(plan.stopped), plan.placed, plan.waiting) == (["a0", "a1"], [], 2)
+    assert (nodes_of(plan.stopped), plan.placed, plan.waiting) == ([], [], 2)
+    cluster.add_nodes(node("b2", meta={"rack": "b"}))
+    plan = cluster.schedule(now=1)
+    assert (nodes_of(plan.stopped), nodes_of(plan.placed), plan.waiting) == (["a0"], ["b2"], 1)
 
 
 def test_a_job_cannot_change_its_user_or_type(cluster):

@@ -99,17 +99,36 @@ FORMAT_1 = Format(
     },
 )
 FORMAT_2 = FORMAT_1._replace(
-    effects=f"{FORMAT_1.effects} RowRules",
+    effects=f"{FORMAT_1.effects} RowRules Rollout",
     # Compiled rules are no longer stored.
     variants={
         path: names
         for path, names in FORMAT_1.variants.items()
         if path not in ("9.*.0.6.*.1.3.*.1", "9.*.0.7.*.1")
+    }
+    | {
+        "9.*.0.0.1.*.16": "highest_index worst",
+        "9.*.2.*.6": "Current Stable",
+        "9.*.4.*.2": "running successful cancelled failed",
+        "9.*.5.0": "NotNeeded Awaited Given",
+        "9.*.5.3.1": "NotHealthyInTime NoProgress GaveUp",
+        "10.*.6": FORMAT_1.variants["10.*.6"] + " Unhealthy Evicted",
+        "10.*.13": "Update Drain Restart",
     },
     fields={
         **FORMAT_1.fields,
         "the rules of a row": "10.*.4.0.1",
         **{f"part {at} of the rules of rows": f"14.*.{at}" for at in range(4)},
+        **{f"option {at} of updates": f"9.*.0.0.1.*.{at}" for at in range(13, 22)},
+        "skipped indexes": "9.*.0.6.*.3",
+        "a count that waits for promotion": "9.*.0.6.*.4.0",
+        "a stable version": "9.*.0.7",
+        "since when health is awaited": "9.*.2.*.5",
+        "nodes that are avoided": "9.*.2.*.7",
+        **{f"part {at} of a system job's reservation": f"9.*.2.*.8.{at}" for at in range(3)},
+        **{f"part {at} of a rollout": f"9.*.5.{at}" for at in range(7)},
+        "a relocating allocation": "10.*.12",
+        "a requested stop": "10.*.14",
     },
 )
 FORMATS = {1: FORMAT_1, 2: FORMAT_2}

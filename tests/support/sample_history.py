@@ -30,6 +30,7 @@ class SampleHistory:
             self.usage,
             self.holds,
             self.updates,
+            self.services,
             self.failures,
             self.node_states,
             self.adoption,
@@ -83,6 +84,7 @@ class SampleHistory:
                 pool_admission={f"usage{n}": overcommit for n in range(1, self.number + 1)},
                 stale_after=700,
                 retention=fp.Retention(7100, 7200, 7300, 7400, 7500, 7600, interval=50_000),
+                assume_healthy_after=23_000,
             )
         )
         self.cluster.set_user(
@@ -221,6 +223,44 @@ class SampleHistory:
         self.start(self.job("stopped", 1, 150))
         self.call("stop", self.name("stopped"))
 
+    def services(self):
+        """Updates at each stage, and the records that health checks and system jobs leave."""
+        nodes = [self.add_node(f"n{at}", 30_000, meta={"rack": f"r{at // 2}"}) for at in range(4)]
+
+        def update(name, count=2, then=None, **options):
+            self.start(self.job(name, count, 100, {"payload": 1}))
+            return self.start(self.job(name, then or count, 100, options | {"payload": 2}))
+
+        every_option = {"max_surge": 2, "min_available": 1, "drain_parallel": 4, "canaries": 3}
+        every_option |= {"health_deadline": 40_000, "auto_revert": True, "auto_promote": True}
+        update("canaries", 4, 5, **every_option)
+        update("promoted", canaries=1)
+        self.call("promote", self.name("promoted"))
+        self.start(self.job("promoted", 3, 100, {"canaries": 1, "payload": 2}))
+        update("late", health_deadline=1)
+        update("reverted", health_deadline=1, auto_revert=True)
+        update("blocked", health_deadline=1, constraints=[fp.Constraint(RACK, "=", "typo")])
+        once = {"reschedule": fp.Reschedule(0), "max_parallel": 1, "health_deadline": 50_000}
+        self.call("finish", update("gave-up", **once), "failed")
+        self.call("finish", self.cluster.allocations(job=self.name("gave-up")).ids, "failed")
+
+        worst = {"scale_down": "worst", "stop_first": True, "max_parallel": 2}
+        first, *others = self.start(self.job("worst", 4, 100, worst))
+        self.call("finish", [first], "failed")
+        self.call("submit", self.job("worst", 3, 100, worst))
+        self.call("schedule")
+        self.call("mark_unhealthy", others[:1])
+        self.call("evict", others[1:2])
+
+        daemon = self.job("daemon", 1, 60, {"ports": [fp.Port("dns", 53)]}, type="system")
+        slow = replace(daemon.groups[0], reschedule=fp.Reschedule(delay=60_000))
+        self.call("finish", self.start(replace(daemon, groups=[slow]))[-1:], "failed")
+
+        together = {"max_parallel": 1, "constraints": [fp.Constraint(RACK, "same_property")]}
+        self.start(self.job("relocating", 2, 100, together | {"prefer": nodes[:2]}))
+        self.call("set_node_mode", nodes[:2], "draining", deadline=None)
+        self.call("schedule")
+
     def failures(self):
         self.add_node("n0")
         self.add_node("n1")
@@ -310,6 +350,7 @@ def present(cluster):
         "queue": cluster.queue(),
         "shares": list(cluster.shares().values()),
         "dru": cluster.dru(),
+        "deployments": [cluster.deployment(job.id) for job in cluster.jobs()],
         "counters": {name: metrics[name] for name in counters},
         "groups": [
             [job.id, group.group, group.copies, group.retry_at, group.charges]

@@ -6,11 +6,18 @@ use crate::queue::{Missing, Pace, has_waiting, health_deadline};
 use crate::state::{Failure, FailureKind, Promotion, State};
 use crate::submit::{fail_update, finish_updates, promote, revert};
 
+/// Whether this round has tried to place the update's replicas.
+#[derive(Clone, Copy, PartialEq)]
+enum Tried {
+    NotYet,
+    Yes,
+}
+
 impl Round<'_, '_> {
-    /// A lack of progress is judged later, once the round has tried to make some.
+    /// A lack of progress is judged later, unless the last round has already tried to make some.
     pub(super) fn enforce_health_deadlines(&mut self) -> Result<()> {
         for job in self.jobs_needing_attention() {
-            self.fail_if_overdue(job, |kind| kind != FailureKind::NoProgress)?;
+            self.fail_if_overdue(job, Tried::NotYet)?;
         }
         Ok(())
     }
@@ -18,7 +25,7 @@ impl Round<'_, '_> {
     /// To be called at the end of a pass.
     pub(super) fn advance_update(&mut self, id: JobId) -> Result<()> {
         if self.state.job(id).stable.is_none() || self.state.rollout(id).has_failed() {
-            return self.fail_if_overdue(id, |_| true);
+            return self.fail_if_overdue(id, Tried::Yes);
         }
         if is_ready_for_auto_promotion(self.state, id) {
             promote(self.state, id)?;
@@ -43,16 +50,19 @@ impl Round<'_, '_> {
             self.needs_another_pass |= has_missing || has_waiting(self.state, id);
         }
         if !self.needs_another_pass {
-            self.fail_if_overdue(id, |_| true)?;
+            self.fail_if_overdue(id, Tried::Yes)?;
         }
         Ok(())
     }
 
-    fn fail_if_overdue(&mut self, id: JobId, applies: fn(FailureKind) -> bool) -> Result<()> {
+    fn fail_if_overdue(&mut self, id: JobId, tried: Tried) -> Result<()> {
         let state = &*self.state;
         let overdue = state.groups(id).find_map(|group| {
             let (time, kind) = health_deadline(state, group)?;
-            (time <= state.now() && applies(kind)).then_some((group.group, kind))
+            let is_certain = kind != FailureKind::NoProgress
+                || tried == Tried::Yes
+                || state.rollout(id).blocked.contains(&group.group);
+            (time <= state.now() && is_certain).then_some((group.group, kind))
         });
         let Some((group, kind)) = overdue else {
             return Ok(());

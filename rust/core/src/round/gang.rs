@@ -1,6 +1,5 @@
 //! Gang scheduling: places all of a job's waiting replicas, or none.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::Round;
@@ -256,24 +255,29 @@ impl Round<'_, '_> {
 /// The nodes on which any of a gang's members has failed, and those of them that it avoids, worst
 /// first. A member's place is as good as another's, so they share what they have learned.
 fn failed_nodes(state: &State, job: JobId) -> (Vec<NodeId>, Vec<NodeId>) {
-    #[derive(Default)]
     struct Failures {
-        members: u32,
+        /// How many other nodes a member has failed on since it failed here, at the least.
+        age: usize,
         is_avoided: bool,
     }
     let mut by_node = BTreeMap::<NodeId, Failures>::new();
     for replica in state.job_record(job).replicas.values() {
-        for &node in &replica.failed_on {
-            let failures = by_node.entry(node).or_default();
-            failures.members += 1;
-            failures.is_avoided |= replica.avoids_failed_nodes || failures.members > 1;
+        for (age, &node) in replica.failed_on.iter().enumerate() {
+            let is_avoided = replica.avoids_failed_nodes;
+            by_node
+                .entry(node)
+                .and_modify(|failures| {
+                    failures.age = failures.age.min(age);
+                    failures.is_avoided = true;
+                })
+                .or_insert(Failures { age, is_avoided });
         }
     }
     let mut avoided: Vec<_> = by_node
         .iter()
         .filter(|(_, failures)| failures.is_avoided)
         .collect();
-    avoided.sort_by_key(|(_, failures)| Reverse(failures.members));
+    avoided.sort_by_key(|(_, failures)| failures.age);
     let avoided = avoided.into_iter().map(|(&node, _)| node).collect();
     (by_node.into_keys().collect(), avoided)
 }

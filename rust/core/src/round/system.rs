@@ -172,12 +172,15 @@ impl Round<'_, '_> {
                 budget = budget.minus(1);
             }
         }
+        // A sysbatch job is over once it has nothing to place on a node that takes work.
+        let waits_for_nodes = !self.state.job(group.job).spec.kind.finishes();
         for index in self.sets(group).reserved.clone() {
             let node = NodeId(index.0);
             let replica = self.state.replica_state(group.replica(index));
             let former = replica.and_then(|replica| replica.reservation.as_ref());
             let cannot_restart_yet = |replica: &ReplicaState| {
-                replica.phase != Phase::Schedulable || !self.state.usage(node).takes_work
+                replica.phase != Phase::Schedulable
+                    || (waits_for_nodes && !self.state.usage(node).takes_work)
             };
             let is_kept = former.is_some_and(|former| former.is_for_restart)
                 && replica.is_some_and(cannot_restart_yet);

@@ -236,11 +236,13 @@ impl State {
     /// A system job's replica keeps the room that `exited` had, if it is to run again.
     fn reserve_for_restart(&mut self, origin: ReplicaOrigin, exited: AllocationId) {
         let revision = self.job(origin.job).revision(origin.group, origin.revision);
+        let finishes = self.job(origin.job).spec.kind.finishes();
         let amounts = Totals::of(&self.allocation(exited).ask);
         let reservation = SystemReservation::new(amounts, &revision.ports, true);
         self.edit_replica(origin.replica_ref(), |state| {
-            let has_ended = matches!(state.phase, Phase::Done | Phase::GaveUp);
-            state.reservation = (!has_ended).then_some(reservation);
+            let will_restart =
+                state.phase.is_deferred() || (state.phase == Phase::Schedulable && !finishes);
+            state.reservation = will_restart.then_some(reservation);
         });
     }
 

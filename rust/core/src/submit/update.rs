@@ -50,9 +50,10 @@ impl Succession {
         let former = &self.former;
         // Without a stable version, replicas of several revisions say nothing of which is good.
         let is_rolled_out = || {
-            !state
-                .job_status(self.id)
-                .has_any(|counts| counts.outdated + counts.updating)
+            state.rollout(self.id).reverted_from.is_some()
+                || !state
+                    .job_status(self.id)
+                    .has_any(|counts| counts.outdated + counts.updating)
         };
         next.stable = former
             .stable
@@ -170,6 +171,15 @@ impl Succession {
             !has_changed(group) && job.group_spec(group).count != former.group_spec(group).count
         };
         let has_outdated = state.job_status(self.id).has_any(|counts| counts.outdated);
+        let is_unfinished = state
+            .job_status(self.id)
+            .has_any(|counts| counts.outdated + counts.updating);
+        let continues_rollback = state.rollout(self.id).reverted_from.is_some()
+            && is_unfinished
+            && !former.current_groups().any(has_changed);
+        if continues_rollback {
+            return;
+        }
         state.edit_rollout(self.id, |rollout| {
             if job.stable.is_none() {
                 *rollout = Rollout {
