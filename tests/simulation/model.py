@@ -192,7 +192,10 @@ class Model:
             and new.revision not in (old.revision, stable.revision)
         )
         for slot in group.slots.values():
-            slot.is_late = False
+            slot.is_late, slot.tried = False, None
+        if group.job.is_per_node:
+            for place in group.slots.keys() - group.places():
+                group.slots[place].is_uncertain = True
 
     def _find_misfits(self, group):
         spec = group.spec
@@ -239,8 +242,6 @@ class Model:
         if not group or not group.spec:
             return
         slot = group.slots[copy.place]
-        if copy.role == "update":
-            slot.tried = None
         if copy.revision == slot.last:
             slot.on_trial = None
             slot.maybe_on_trial &= copy.taken_out is not None
@@ -387,12 +388,15 @@ class Model:
         copy.maybe_misfit = copy.is_misfit or maybe_stable
         replaces = slot.left_for in FOR_UPDATE or any(c.surely_outdated for c in beside)
         differs = slot.last not in (None, copy.revision) and group.has_fallback
+        differs &= not copy.job.is_going_back
         is_retry = slot.on_trial == spec.version
         is_drain = slot.left_for == "drained" or any(c.node.mode == "draining" for c in beside)
 
         is_forgotten = slot.is_uncertain and (not replaces or copy.revision == slot.last)
         if is_forgotten or slot.was_shared or (beside and not is_new and not is_drain):
             copy.role, trial = "uncertain", (0, inf)
+        elif is_new and slot.tried == spec.version and not is_retry and is_updating:
+            copy.role, trial = "uncertain", (assumed, inf)
         elif is_new and not maybe_stable and (replaces or differs or is_retry or slot.is_late):
             copy.role, trial = "update", (inf, inf)
         elif slot.last is None:
@@ -411,9 +415,9 @@ class Model:
         elif not spec.checks_updates and trial[1] == inf:
             copy.role, trial = "uncertain", (0, inf)
         copy.least_trial, copy.most_trial = trial
-        copy.begins_trial = copy.role == "update" and not is_retry and slot.tried != spec.version
+        copy.begins_trial = copy.role == "update" and not is_retry
         copy.follows_trial = slot.maybe_on_trial
-        if copy.role == "update" and not is_retry:
+        if copy.begins_trial:
             slot.tried = spec.version
             slot.on_trial, slot.on_trial_since, slot.trial_failures = spec.version, inf, 0
         elif copy.role != "update":

@@ -51,7 +51,7 @@ class Slot:
     on_trial_since: float = inf
     maybe_on_trial: bool = False
     was_shared: bool = False  # whether its last copy was one of two with this index
-    tried: tuple | None = None  # as `on_trial`, but kept while another version stands in
+    tried: tuple | None = None  # as `on_trial`, but kept until the next update
     failures: int = 0
     trial_failures: int = 0
     failed_on: list = field(default_factory=list)

@@ -3,6 +3,7 @@
 from simulation.checks.registry import after
 from simulation.checks.stops import is_forced
 from simulation.model import FOR_UPDATE
+from simulation.room import has_quota
 
 
 def chosen_stops(model, group, change):
@@ -20,8 +21,9 @@ def chosen_stops(model, group, change):
 def _count_and_missing(model, group, change):
     """At least how many should run, and at most how many have no place or have given up."""
     spec, stopped = group.spec, {copy.place for copy in change.stopped}
-    # A missing copy may have found its place only in room that this round has freed.
-    late = [c for c in change.placed if c.status == "pending" and c.place not in stopped]
+    # A missing copy may have found its place only through this round's stops.
+    is_capped = spec.limits or has_quota(model, spec.job.user)
+    late = [c for c in change.placed if c.place not in stopped and (c.after or is_capped)]
     places = {copy.place for copy in group.active.values() if copy not in late}
     if group.job.is_per_node:
         nodes = [node for node in model.nodes.values() if node.takes_work and spec.suits(node)]
