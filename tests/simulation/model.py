@@ -392,8 +392,9 @@ class Model:
         is_retry = slot.on_trial == spec.version
         is_drain = slot.left_for == "drained" or any(c.node.mode == "draining" for c in beside)
 
+        is_odd_pair = not is_drain and (copy.job.is_going_back or not is_new)
         is_forgotten = slot.is_uncertain and (not replaces or copy.revision == slot.last)
-        if is_forgotten or slot.was_shared or (beside and not is_new and not is_drain):
+        if is_forgotten or slot.was_shared or (beside and is_odd_pair):
             copy.role, trial = "uncertain", (0, inf)
         elif is_new and slot.tried == spec.version and not is_retry and is_updating:
             copy.role, trial = "uncertain", (assumed, inf)

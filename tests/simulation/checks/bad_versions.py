@@ -5,15 +5,16 @@ from simulation.checks.registry import after
 from simulation.model import FOR_UPDATE
 
 
-def _on_trial(group, now):
+def _on_trial(model, group):
     """The places where the version has never been healthy, but for those that have no room."""
     places, attempts = group.places(), group.spec.group.reschedule.attempts
     return [
         place
         for place, slot in group.slots.items()
         if slot.on_trial == group.spec.version
+        if place not in model.nodes or model.nodes[place].takes_work or place in places
         if place in places
-        or now < slot.retry_from
+        or model.now < slot.retry_from
         or (attempts is not None and slot.trial_failures > attempts)
     ]
 
@@ -25,7 +26,7 @@ def version_spreads_no_further_than_its_trial(run, played):
         begun = [copy for copy in change.placed if copy.begins_trial and not copy.follows_trial]
         if not begun or not group.has_fallback or group.job.is_going_back:
             continue
-        on_trial = _on_trial(group, run.model.now)
+        on_trial = _on_trial(run.model, group)
         most = spec.canaries if group.awaits_promotion else max(spec.max_parallel, spec.canaries)
         if (spec.max_parallel or group.awaits_promotion) and len(on_trial) > most:
             yield f"{begun} start, so {on_trial} have never been healthy; {most} may"
@@ -42,6 +43,7 @@ def old_copies_wait_for_promotion(run, played):
             if copy.reason in FOR_UPDATE and is_old:
                 yield f"{copy} is stopped as {copy.reason!r} before promotion"
         new = [copy for copy in group.active.values() if copy.revision == group.spec.revision]
+        new = [copy for copy in new if copy.started_at >= group.began_at]
         if len(new) > group.spec.canaries and any(copy in new for copy in change.placed):
             yield f"{new} run before promotion, with canaries={group.spec.canaries}"
 

@@ -47,6 +47,10 @@ def _count_and_missing(model, group, change):
     return count, missing
 
 
+def _may_be_updated(copy):
+    return copy.reason != "drained" or copy.maybe_outdated
+
+
 @after("round")
 def floor_holds(run, played):
     model = run.model
@@ -64,7 +68,7 @@ def floor_holds(run, played):
             (unreplaced, left + len(stops) - len(unreplaced), 0),
         ):
             floors = [group.spec.floor(count, copy.node.mode == "draining") for copy in judged]
-            floors += [group.spec.floor(count) for copy in judged if copy.reason != "drained"]
+            floors += [group.spec.floor(count) for copy in judged if _may_be_updated(copy)]
             if judged and available < min(floors) - excused:
                 yield f"stopping {judged} leaves {left} available, and the floor is {min(floors)}"
         floor = group.spec.floor(count)
