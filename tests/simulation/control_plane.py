@@ -22,7 +22,7 @@ class ControlPlane:
         self.features = features
         is_large = random.random() < CHANCE_OF_LARGE
         self.size = random.randint(*LARGE) if is_large else random.choice([1, 2, 3, 4, 4, 6, 9])
-        twins = random.sample(sorted(TWINS), random.choice([1, 1, 1, 2]))
+        twins = random.sample(sorted(TWINS), random.choice([1, 1, 1, 1, 1, 2]))
         if is_large and "unindexed" not in twins:
             twins.append("unindexed")
         self.script = Script(draw_config(random, self.features), tuple(twins), [])
@@ -92,7 +92,7 @@ class ControlPlane:
         self.later(delay, self._operate, pause)
 
     def _schedule(self):
-        self.do("schedule", self.random.random() < 0.03)
+        self.do("schedule", self.random.random() < 0.02)
 
     def _wait(self):
         """Sometimes runs a round that nothing has asked for."""

@@ -32,6 +32,8 @@ def draw_config(random, features):
     if "collection" in features:
         ages = (pick([0, 60, 3600]) for _ in range(6))
         settings["retention"] = fp.Retention(*ages, interval=pick([None, 60, 300]))
+    else:
+        settings["retention"] = fp.Retention(interval=None)
     if "assumed_health" in features:
         settings["assume_healthy_after"] = pick([None, 0, 45, 300])
     return fp.Config(**settings)

@@ -375,19 +375,16 @@ def is_to_be_marked(copy, is_released_caller):
 
 
 def _comparable(answer):
-    if isinstance(answer, fp.Plan):
-        placed, stopped = answer.placed, answer.stopped
-        return (
-            list(placed) if placed else [],
-            list(stopped) if stopped else [],
-            answer.waiting,
-            answer.due,
-        )
-    if isinstance(answer, fp.Allocations | list):
-        return list(answer) if answer else []
-    if isinstance(answer, fp.Rows):
+    kind = type(answer)
+    if kind is fp.Plan:
+        return _listed(answer.placed), _listed(answer.stopped), answer.waiting, answer.due
+    if kind is fp.Rows:
         return list(zip(answer.ids.tolist(), answer.nodes, answer.devices, strict=True))
-    return None
+    return _listed(answer) if kind is fp.Allocations or kind is list else None
+
+
+def _listed(allocations):
+    return list(iter(allocations)) if allocations else []
 
 
 def replay(script, transcript=None):

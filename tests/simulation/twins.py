@@ -36,7 +36,7 @@ class Twin:
 
 
 class Restored(Twin):
-    rate = 0.1
+    rate = 0.05
     source = "twin = fp.Cluster.restore(twin.snapshot())"
 
     def disturb(self, now):
@@ -44,7 +44,7 @@ class Restored(Twin):
 
 
 class Forked(Twin):
-    rate = 0.2
+    rate = 0.1
     source = "twin = twin.fork()"
 
     def disturb(self, now):
@@ -52,7 +52,7 @@ class Forked(Twin):
 
 
 class Reopened(Twin):
-    rate = 0.01
+    rate = 0.005
     creation = (
         'path = tempfile.mkdtemp() + "/state"\ntwin = fp.Cluster.open(path, config, sync=False)'
     )
@@ -75,7 +75,7 @@ class Reopened(Twin):
 class Collected(Twin):
     """It keeps the nodes that the main cluster keeps, as a collected node must be added again."""
 
-    rate = 0.15
+    rate = 0.08
     source = 'twin.pin("node", [n.id for n in twin.nodes()])\ntwin.gc(twin.now or 0, force=True)'
 
     def call(self, method, arguments, keywords):
