@@ -21,6 +21,9 @@ def chosen_stops(model, group, change):
 def _count_and_missing(model, group, change):
     """At least how many should run, and at most how many have no place or have given up."""
     spec, stopped = group.spec, {copy.place for copy in change.stopped}
+    if any(limit.most is None for limit in spec.limits):
+        # The first replacement may move the job to another value, and so give the others a place.
+        stopped = {copy.place for copy in chosen_stops(model, group, change)}
     # A missing copy may have found its place only through this round's stops.
     is_capped = spec.limits or has_quota(model, spec.job.user)
     late = [c for c in change.placed if c.place not in stopped and (c.after or is_capped)]
