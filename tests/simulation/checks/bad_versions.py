@@ -7,7 +7,8 @@ from simulation.model import FOR_UPDATE
 
 def _on_trial(model, group):
     """The places where the version has never been healthy, but for those that have no room."""
-    places, attempts = group.places(), group.spec.group.reschedule.attempts
+    places = {c.place for c in group.active.values() if c.revision == group.spec.revision}
+    attempts = group.spec.group.reschedule.attempts
     return [
         place
         for place, slot in group.slots.items()
