@@ -341,7 +341,7 @@ class Model:
                 slot.left_for = None
                 for other in group.active.values():
                     if other.place == copy.place and other.surely_available(self.now):
-                        other.is_extra = False
+                        other.is_extra = bool(copy.eviction)
                 slot.last = next(c.revision for c in group.active.values() if c.place == copy.place)
                 slot.is_uncertain |= not copy.is_marked and copy.role != "first"
                 if copy.role == "update" and not copy.is_marked:
@@ -367,9 +367,11 @@ class Model:
             # It may be a canary whose old copy is missing.
             copy.is_extra |= copy.revision == group.spec.revision and group.maybe_unpromoted
         copy.was_forced = slot.was_forced
-        if group.spec:
-            self._judge(copy, slot, beside)
+        if not group.spec:
+            return copy
+        self._judge(copy, slot, beside)
         slot.last, slot.left_for = copy.revision, None
+        slot.last_version = None if copy.maybe_outdated else group.spec.version
         slot.is_uncertain = slot.is_late = slot.was_forced = slot.was_shared = False
         slot.retry_from = slot.retry_by = -inf
         if copy.status == "running":
@@ -379,7 +381,7 @@ class Model:
     def _judge(self, copy, slot, beside):
         """Whose place the copy takes, and so how long it awaits health: see docs/services.md."""
         group, spec, assumed = copy.group, copy.group.spec, self.assumed_after
-        is_updating = copy.job.is_updating or not copy.job.had_round
+        is_updating = copy.job.is_updating
         is_new = copy.revision == spec.revision and spec.suits(copy.node)
         maybe_stable = len(group.specs) > 1 and (
             copy.revision == group.stable.revision and (group.stable.suits(copy.node))
@@ -402,9 +404,9 @@ class Model:
             copy.role, trial = "update", (inf, inf)
         elif slot.last is None:
             copy.role, trial = ("uncertain", (0, inf)) if is_updating else ("first", (0, 0))
-        elif (slot.maybe_on_trial or replaces or (is_new and slot.last != spec.revision)) or (
-            maybe_stable and is_new
-        ):
+        elif (
+            slot.maybe_on_trial or replaces or (is_new and slot.last_version != spec.version)
+        ) or (maybe_stable and is_new):
             copy.role, trial = "uncertain", (assumed, inf)
         else:
             copy.role, trial = "drain" if is_drain else "restart", (assumed, assumed)

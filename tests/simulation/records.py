@@ -43,6 +43,7 @@ class Slot:
     """The history of one index of a group or, for a per-node job, of one node."""
 
     last: tuple | None = None  # the revision of its last copy
+    last_version: tuple | None = None  # and its version, if that is known
     left_for: str | None = None  # why that copy was told to stop
     was_forced: bool = False
     is_uncertain: bool = False  # whether the engine may have forgotten this history

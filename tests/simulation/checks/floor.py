@@ -66,9 +66,10 @@ def floor_holds(run, played):
         left += sum(bool(copy.eviction) and copy.maybe_was_available for copy in change.stopped)
         places = group.places()
         unreplaced = [copy for copy in stops if copy.place not in places]
+        replaced = sum(c.maybe_was_available and c.place in places for c in change.stopped)
         for judged, available, excused in (
             (stops, left, missing),
-            (unreplaced, left + len(stops) - len(unreplaced), 0),
+            (unreplaced, left + replaced, 0),
         ):
             floors = [group.spec.floor(count, copy.node.mode == "draining") for copy in judged]
             floors += [group.spec.floor(count) for copy in judged if _may_be_updated(copy)]

@@ -82,6 +82,9 @@ def failing_copy_is_tried_elsewhere(run, played):
             continue
         is_plain = len(group.specs) == 1 and not group.spec.limits and not copy.job.is_per_node
         if is_plain and model.config.fair_share.hold_after is None:
+            if copy.job.spec.gang:
+                slots = [slot for each in copy.job.wanted() for slot in each.slots.values()]
+                failed_on = [node for slot in slots for node in slot.failed_on]
             nodes = nodes_with_room(model, group, group.spec)
             if untried := [node.id for node in nodes if node.id not in failed_on]:
                 yield f"{copy} has failed on {failed_on}, and {untried} have room"

@@ -57,6 +57,7 @@ def updates_finish_where_there_is_room(run, played):
     for group in _services(run.model):
         deployment = group.job.deployment
         stuck = [copy for copy in group.active.values() if copy.surely_outdated]
+        stuck = [copy for copy in stuck if not group.maybe_gave_up(group.slots[copy.place])]
         is_held_up = deployment and (
             group.job.has_failed or any(line.canaries for line in deployment.groups)
         )
