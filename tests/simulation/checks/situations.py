@@ -23,6 +23,7 @@ def count_round(run, played):
             ("by an update, on trial", copy.role == "update"),
             ("by a drain, on trial", copy.role == "drain"),
             ("as the stable version, during an update", copy.surely_outdated),
+            ("with a trial that the model cannot tell", spec.keeps_up and copy.role == "uncertain"),
             ("as a canary", copy.is_extra and copy.group.awaits_promotion),
             ("as surge", copy.is_extra and not spec.canaries),
         ):
