@@ -113,7 +113,7 @@ FORMAT_2 = FORMAT_1._replace(
         "9.*.5.0": "NotNeeded Awaited Given",
         "9.*.5.3.1": "NotHealthyInTime NoProgress GaveUp",
         "10.*.6": FORMAT_1.variants["10.*.6"] + " Unhealthy Evicted",
-        "10.*.13": "Update Drain Restart",
+        "10.*.13": "Update Restart",
     },
     fields={
         **FORMAT_1.fields,

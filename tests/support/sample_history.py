@@ -240,6 +240,7 @@ class SampleHistory:
         update("late", health_deadline=1)
         update("reverted", health_deadline=1, auto_revert=True)
         update("blocked", health_deadline=1, constraints=[fp.Constraint(RACK, "=", "typo")])
+        update("no-room", constraints=[fp.Constraint(RACK, "=", "typo")])
         once = {"reschedule": fp.Reschedule(0), "max_parallel": 1, "health_deadline": 50_000}
         self.call("finish", update("gave-up", **once), "failed")
         self.call("finish", self.cluster.allocations(job=self.name("gave-up")).ids, "failed")

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::model::{GroupRef, JobId, JobVersion, Name, ReplicaIndex, Seconds, Time};
 use crate::queue::{Cause, Missing, Pace, health_deadline};
-use crate::state::{Failure, State};
+use crate::state::{Failure, ReplicaState, State};
 
 /// An update that has made no progress for this long is reported as stalled.
 const STALLED_AFTER: Seconds = Seconds(300.0);
@@ -119,15 +119,17 @@ pub fn deployment(state: &State, id: JobId) -> Deployment {
         Some(_) if rollout.has_failed() => Status::Failed,
         Some(_) => Status::Running,
     };
-    let is_slow = rollout.progress_at + STALLED_AFTER <= state.now();
+    let is_slow = |since: Time| since + STALLED_AFTER <= state.now();
+    let is_stuck =
+        |replica: &ReplicaState| replica.consecutive_failures > 0 || is_slow(replica.awaited_since);
     let stalled = status == Status::Failed
         || match wait {
             Some(Wait::Room) => true,
             Some(Wait::Availability | Wait::Health) => {
-                is_slow
+                rollout.waiting_since.is_some_and(is_slow)
                     || in_spec_order
                         .iter()
-                        .any(|&group| has_failed_new_replica(state, group))
+                        .any(|&group| state.awaited_replicas(group).any(is_stuck))
             }
             Some(Wait::Promotion | Wait::Round) | None => false,
         };
@@ -215,12 +217,4 @@ fn wait_of(state: &State, group: GroupRef, pace: Pace) -> Wait {
     } else {
         Wait::Room
     }
-}
-
-fn has_failed_new_replica(state: &State, group: GroupRef) -> bool {
-    let mut awaited = state.group_status(group).sets().awaiting_health.iter();
-    awaited.any(|&index| {
-        let replica = state.replica_state(group.replica(index));
-        replica.is_some_and(|replica| replica.consecutive_failures > 0)
-    })
 }

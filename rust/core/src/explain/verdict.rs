@@ -58,7 +58,7 @@ impl Copies {
             backing_off,
             exiting: status.counts.deferred.saturating_sub(backing_off),
             outdated: status.sets().to_replace.len() as u32,
-            gated: status.sets().awaiting_health.len() as u32 + status.counts.migrated,
+            gated: status.sets().awaiting_health.len() as u32 + status.counts.restarting,
         }
     }
 }

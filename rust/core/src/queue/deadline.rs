@@ -15,12 +15,7 @@ pub fn health_deadline(state: &State, group: GroupRef) -> Option<(Time, FailureK
     {
         return None;
     }
-    let awaited = &state.group_status(group).sets().awaiting_health;
-    let replicas = || {
-        awaited
-            .iter()
-            .filter_map(|&index| state.replica_state(group.replica(index)))
-    };
+    let replicas = || state.awaited_replicas(group);
     if replicas().any(|replica| replica.phase == Phase::GaveUp) {
         return Some((state.now(), FailureKind::GaveUp));
     }
@@ -31,6 +26,8 @@ pub fn health_deadline(state: &State, group: GroupRef) -> Option<(Time, FailureK
         record.job.falls_back(group.group) || state.group_status(group).counts.outdated > 0;
     let only_awaits_promotion = record.awaits_promotion(group.group)
         && Pace::new(state, group, Missing::Untried).canaries_to_start() == 0;
-    (is_under_way && !only_awaits_promotion)
-        .then(|| (rollout.progress_at + length, FailureKind::NoProgress))
+    let since = rollout
+        .waiting_since
+        .filter(|_| is_under_way && !only_awaits_promotion)?;
+    Some((since + length, FailureKind::NoProgress))
 }

@@ -96,12 +96,21 @@ impl<'a> Pace<'a> {
         let counts = self.status.counts;
         let unplaceable = match self.missing {
             Missing::Untried => 0,
-            Missing::Unplaceable => self.missing(),
+            Missing::Unplaceable => self.missing().saturating_sub(self.stood_in_for()),
         };
         let floor = self
             .floor(cause)
             .saturating_sub(counts.given_up + unplaceable);
         counts.available.saturating_sub(floor)
+    }
+
+    /// How many replicas have no allocation, but have an extra one that is to take their place.
+    fn stood_in_for(&self) -> u32 {
+        let indexes = self.status.sets().extras.keys().map(|extra| extra.base());
+        let is_missing = |&index: &_| {
+            self.job.wants(self.group.group, index) && self.status.allocation(index).is_none()
+        };
+        indexes.filter(is_missing).count() as u32
     }
 
     // Budgets
@@ -128,7 +137,14 @@ impl<'a> Pace<'a> {
 
     /// How many more replicas may move off draining nodes before one of them is healthy.
     pub fn drain_budget(&self) -> Allowance {
-        self.budget(self.spec.drain_pace(), self.status.counts.migrated)
+        let about_to_restart = match self.missing {
+            Missing::Untried => self.missing(),
+            Missing::Unplaceable => 0,
+        };
+        self.budget(
+            self.spec.drain_pace(),
+            self.status.counts.restarting + about_to_restart,
+        )
     }
 
     fn budget(&self, pace: u32, in_flight: u32) -> Allowance {

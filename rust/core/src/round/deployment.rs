@@ -3,66 +3,79 @@
 use super::Round;
 use crate::model::{GroupRef, JobId, Result};
 use crate::queue::{Missing, Pace, has_waiting, health_deadline};
-use crate::state::{Failure, FailureKind, Promotion, State};
-use crate::submit::{fail_update, finish_updates, promote, revert};
-
-/// Whether this round has tried to place the update's replicas.
-#[derive(Clone, Copy, PartialEq)]
-enum Tried {
-    NotYet,
-    Yes,
-}
+use crate::state::{Failure, Promotion, State};
+use crate::submit::{fail_update, finish_completed_updates, promote, revert};
 
 impl Round<'_, '_> {
-    /// A lack of progress is judged later, unless the last round has already tried to make some.
     pub(super) fn enforce_health_deadlines(&mut self) -> Result<()> {
         for job in self.jobs_needing_attention() {
-            self.fail_if_overdue(job, Tried::NotYet)?;
+            self.fail_if_overdue(job)?;
         }
         Ok(())
+    }
+
+    /// While old replicas are to return, the queue places all of a job's missing replicas as stable.
+    pub(super) fn fix_queued_version(&mut self, id: JobId) {
+        let mut groups = self.state.job_status(id).groups.iter();
+        if self.state.job(id).stable.is_some()
+            && groups.any(|group| !group.sets().vacated.is_empty())
+        {
+            self.state
+                .edit_rollout(id, |rollout| rollout.has_begun = true);
+        }
     }
 
     /// To be called at the end of a pass.
     pub(super) fn advance_update(&mut self, id: JobId) -> Result<()> {
-        if self.state.job(id).stable.is_none() || self.state.rollout(id).has_failed() {
-            return self.fail_if_overdue(id, Tried::Yes);
+        if self.state.rollout(id).has_failed() {
+            return Ok(());
         }
         if is_ready_for_auto_promotion(self.state, id) {
             promote(self.state, id)?;
-            self.after_job_change();
+            self.placer.reset_group_placers();
+            self.needs_another_pass = true;
             return Ok(());
         }
         // Each of these changes the version in which missing replicas are placed.
-        let has_missing = has_waiting(self.state, id) || self.state.job(id).spec.kind.is_per_node();
-        if !self.state.rollout(id).has_begun {
+        let mut has_changed =
+            self.state.job(id).stable.is_some() && !self.state.rollout(id).has_begun;
+        if has_changed {
             self.state
                 .edit_rollout(id, |rollout| rollout.has_begun = true);
-            self.needs_another_pass |= has_missing;
         }
-        let finished = self
-            .state
-            .groups(id)
-            .filter(|&group| is_updated(self.state, group));
-        let finished: Vec<_> = finished.map(|group| group.group).collect();
-        if !finished.is_empty() {
-            finish_updates(self.state, id, &finished);
+        if finish_completed_updates(self.state, id) {
             self.placer.reset_group_placers();
-            self.needs_another_pass |= has_missing || has_waiting(self.state, id);
+            has_changed = true;
         }
-        if !self.needs_another_pass {
-            self.fail_if_overdue(id, Tried::Yes)?;
-        }
+        self.needs_another_pass |= has_changed
+            && (has_waiting(self.state, id) || self.state.job(id).spec.kind.is_per_node());
+        self.time_lack_of_progress(id);
         Ok(())
     }
 
-    fn fail_if_overdue(&mut self, id: JobId, tried: Tried) -> Result<()> {
+    fn time_lack_of_progress(&mut self, id: JobId) {
+        let state = &*self.state;
+        let now = state.now();
+        let is_under_way = state.job(id).stable.is_some()
+            || state.job_status(id).has_any(|counts| counts.outdated);
+        // This round has lost a replica that was being tried, so the next is given its full time.
+        let is_overdue = |group| health_deadline(state, group).is_some_and(|(time, _)| time <= now);
+        let since = state
+            .rollout(id)
+            .waiting_since
+            .filter(|_| !state.groups(id).any(is_overdue));
+        let since = is_under_way.then(|| since.unwrap_or(now));
+        if since != state.rollout(id).waiting_since {
+            self.state
+                .edit_rollout(id, |rollout| rollout.waiting_since = since);
+        }
+    }
+
+    fn fail_if_overdue(&mut self, id: JobId) -> Result<()> {
         let state = &*self.state;
         let overdue = state.groups(id).find_map(|group| {
             let (time, kind) = health_deadline(state, group)?;
-            let is_certain = kind != FailureKind::NoProgress
-                || tried == Tried::Yes
-                || state.rollout(id).blocked.contains(&group.group);
-            (time <= state.now() && is_certain).then_some((group.group, kind))
+            (time <= state.now()).then_some((group.group, kind))
         });
         let Some((group, kind)) = overdue else {
             return Ok(());
@@ -74,13 +87,7 @@ impl Round<'_, '_> {
         if auto_revert {
             revert(self.state, &mut self.placer.eligibility, id)?;
         }
-        self.after_job_change();
         Ok(())
-    }
-
-    pub(super) fn after_job_change(&mut self) {
-        self.placer.reset_group_placers();
-        self.needs_another_pass = true;
     }
 }
 
@@ -96,15 +103,4 @@ fn is_ready_for_auto_promotion(state: &State, id: JobId) -> bool {
             .groups(id)
             .filter(|group| job.has_canaries(group.group))
             .all(is_ready)
-}
-
-/// Whether a group's update has nothing left to replace or to wait for, and its new version serves.
-fn is_updated(state: &State, group: GroupRef) -> bool {
-    let record = state.job_record(group.job);
-    let status = state.group_status(group);
-    record.job.group(group.group).update.is_some()
-        && !record.awaits_promotion(group.group)
-        && status.counts.outdated == 0
-        && status.counts.updating == 0
-        && status.counts.updated > 0
 }

@@ -177,6 +177,9 @@ impl Round<'_, '_> {
             groups.any(|group| Pace::new(self.state, group, Missing::Untried).missing() > 0)
         });
 
+        for &job in &jobs {
+            self.fix_queued_version(job);
+        }
         let mut pools: Vec<_> = self.state.pool_ids().collect();
         pools.sort_by_key(|&pool| &self.state.pool(pool).name);
         for pool in pools {

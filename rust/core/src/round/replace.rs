@@ -56,7 +56,7 @@ impl Replacement {
             && !state.is_awaiting_health(origin.replica_ref());
         Self {
             version: state.version_after(origin),
-            health_wait: is_gated.then_some(HealthWait::Drain),
+            health_wait: is_gated.then_some(HealthWait::Restart),
             reason: AllocationReason::Replacement,
         }
     }
@@ -169,7 +169,7 @@ impl Round<'_, '_> {
         &mut self,
         replacer: &mut Replacer,
         index: ReplicaIndex,
-        version: Version,
+        mut version: Version,
         reason: AllocationReason,
     ) -> Result<bool> {
         self.check_interrupt()?;
@@ -179,14 +179,21 @@ impl Round<'_, '_> {
         let group = replacer.group();
         let job = self.state.job(group.job);
         let replica = self.state.replica_state(group.replica(index));
-        // It gave up its turn in the update while it had no place.
+        // It gave up its turn in the update while it had no place, and another may have taken it.
         let needs_a_turn = replica
             .is_some_and(|replica| replica.awaiting_health && !replica.is_updating())
             && job.falls_back(group.group)
             && !job.spec.kind.is_per_node()
             && !replacer.pace(self.state).is_canary(index);
         if needs_a_turn && replacer.pace(self.state).update_budget().is_zero() {
-            return Ok(false);
+            if index.is_extra() {
+                return Ok(false);
+            }
+            version = Version::Stable;
+            self.state.edit_replica(group.replica(index), |replica| {
+                replica.stop_awaiting_health();
+                replica.restarts_as = Some(version);
+            });
         }
         let replacement = Replacement {
             version,

@@ -226,7 +226,10 @@ impl Round<'_, '_> {
         if progress == Progress::NoPlace
             && self.state.aggregates().draining.contains(&allocation.node)
             && pace.may_stop(allocation, Cause::Drain)
-            && (!allocation.is_available() || !pace.drain_budget().minus(pace.missing()).is_zero())
+            && (!allocation.is_available()
+                || !Pace::new(self.state, group, Missing::Untried)
+                    .drain_budget()
+                    .is_zero())
         {
             self.stop(old, AllocationReason::Drained);
             progress = Progress::Made;

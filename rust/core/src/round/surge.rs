@@ -172,6 +172,7 @@ pub(super) fn has_purpose(state: &State, pace: Pace, group: GroupRef, index: Rep
         None => is_awaited,
     };
     !job.spec.gang
+        && !job.group_spec(group.group).stop_first
         && ((pace.is_canary(index) && is_awaited)
             || (improves && job.wants(group.group, index.base())))
 }

@@ -27,9 +27,8 @@ impl State {
             return;
         };
         if self.is_awaiting_health(replica) {
-            let now = self.now();
             self.edit_replica(replica, ReplicaState::stop_awaiting_health);
-            self.edit_rollout(replica.job, |rollout| rollout.progress_at = now);
+            self.edit_rollout(replica.job, |rollout| rollout.waiting_since = None);
         }
     }
 
@@ -56,6 +55,12 @@ impl State {
     pub fn is_awaiting_health(&self, replica: ReplicaRef) -> bool {
         self.replica_state(replica)
             .is_some_and(|state| state.awaiting_health)
+    }
+
+    /// The records of all such replicas of a group.
+    pub fn awaited_replicas(&self, group: GroupRef) -> impl Iterator<Item = &ReplicaState> {
+        let indexes = self.group_status(group).sets().awaiting_health.iter();
+        indexes.filter_map(move |&index| self.replica_state(group.replica(index)))
     }
 
     /// When an allocation that awaits health will count as available without being marked.

@@ -157,7 +157,6 @@ impl Succession {
     fn restart_rollout(&self, state: &mut State) {
         let job = state.job(self.id).clone();
         let former = &self.former;
-        let now = state.now();
         let has_changed = |group: GroupId| self.has_changed[group.index()];
         let is_new_update = updating_groups(&job).any(has_changed);
         let has_new_canaries =
@@ -170,7 +169,6 @@ impl Succession {
         let is_scaled = |&group: &GroupId| {
             !has_changed(group) && job.group_spec(group).count != former.group_spec(group).count
         };
-        let has_outdated = state.job_status(self.id).has_any(|counts| counts.outdated);
         let is_unfinished = state
             .job_status(self.id)
             .has_any(|counts| counts.outdated + counts.updating);
@@ -183,11 +181,6 @@ impl Succession {
         state.edit_rollout(self.id, |rollout| {
             if job.stable.is_none() {
                 *rollout = Rollout {
-                    progress_at: if has_outdated {
-                        now
-                    } else {
-                        Default::default()
-                    },
                     reverted_from: is_rollback.then_some(former.version),
                     failure: rollout.failure.take().filter(|_| is_rollback),
                     ..Rollout::default()
@@ -198,7 +191,7 @@ impl Succession {
                 *rollout = Rollout::default();
             }
             if is_new_update || rollout.failure.take().is_some() {
-                rollout.progress_at = now;
+                rollout.waiting_since = None;
                 rollout.failure = None;
             }
             rollout.has_begun &= !is_new_update;
@@ -309,8 +302,30 @@ fn is_same_version(old: &Job, new: &Job, group: GroupId) -> bool {
         && old.spec.pool == new.spec.pool
 }
 
+/// Ends the update of each group that has nothing left to do. Returns whether there was one.
+pub fn finish_completed_updates(state: &mut State, id: JobId) -> bool {
+    if state.job(id).stable.is_none() || state.rollout(id).has_failed() {
+        return false;
+    }
+    let completed = state.groups(id).filter(|&group| is_updated(state, group));
+    let completed: Vec<_> = completed.map(|group| group.group).collect();
+    finish_updates(state, id, &completed);
+    !completed.is_empty()
+}
+
+/// Whether a group's update has nothing left to replace or to wait for, and its new version serves.
+fn is_updated(state: &State, group: GroupRef) -> bool {
+    let record = state.job_record(group.job);
+    let status = state.group_status(group);
+    record.job.group(group.group).update.is_some()
+        && !record.awaits_promotion(group.group)
+        && status.counts.outdated == 0
+        && status.counts.updating == 0
+        && status.counts.updated > 0
+}
+
 /// Ends the updates of these groups. Once none is left, the current version is the stable one.
-pub fn finish_updates(state: &mut State, id: JobId, groups: &[GroupId]) {
+fn finish_updates(state: &mut State, id: JobId, groups: &[GroupId]) {
     if groups.is_empty() {
         return;
     }
@@ -371,11 +386,10 @@ pub fn promote(state: &mut State, id: JobId) -> Result<()> {
         release_count(&mut job, group);
     }
     state.apply(Effect::Job(id, Some(Arc::new(job))));
-    let now = state.now();
     state.edit_rollout(id, |rollout| {
         rollout.promotion = Promotion::Given;
         rollout.has_begun = false;
-        rollout.progress_at = now;
+        rollout.waiting_since = None;
     });
     state.open_evaluation(id);
     Ok(())

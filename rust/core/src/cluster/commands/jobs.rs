@@ -6,7 +6,7 @@ use crate::model::{
     AllocationId, At, JobSpec, JobType, Name, Progress, RecordKey, Result, require,
 };
 use crate::state::{AllocationReason, Job, State, Status};
-use crate::submit::{promote, revert, stop_job};
+use crate::submit::{finish_completed_updates, promote, revert, stop_job};
 
 const PREFETCHED: usize = 64;
 
@@ -47,6 +47,10 @@ impl Cluster {
             }
         }
         check_floors(&spec, former.map(|id| &**self.state.job(id)))?;
+        // An update whose last replica has just turned healthy is the one to go back to.
+        if let Some(id) = former {
+            finish_completed_updates(&mut self.state, id);
+        }
         self.submitter.store_job(
             &mut self.state,
             &mut self.indexes.placer.eligibility,

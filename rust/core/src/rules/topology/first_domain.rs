@@ -19,13 +19,13 @@ impl<'a> Topology<'a> {
         if let Some(group) = request.group
             && topology.rules.iter().any(BoundRule::needs_first_domain)
         {
-            topology.choose_first_domains(state, eligibility, request, group, when);
+            topology.choose_first_domains(state, eligibility, request, group, when, to_come);
         }
         topology
     }
 
     /// Of several such rules, the one with the smallest domains is narrowed. Returns whether
-    /// the domains that it is narrowed to can take all that is to come.
+    /// the domains that it is narrowed to can take `replicas_of` each group.
     fn choose_first_domains(
         &mut self,
         state: &State,
@@ -33,6 +33,7 @@ impl<'a> Topology<'a> {
         request: &Request,
         group: GroupVersion,
         when: When,
+        replicas_of: fn(&State, GroupVersion) -> u32,
     ) -> bool {
         let finest = self
             .rules
@@ -49,7 +50,9 @@ impl<'a> Topology<'a> {
             when,
             includes_reserved,
         };
-        let groups: Vec<_> = groups_counted_by(state, group, rule.counter_id).collect();
+        let groups: Vec<_> = groups_counted_by(state, group, rule.counter_id)
+            .map(|group| (group, replicas_of(state, group)))
+            .collect();
         let fits = fit_by_domain(state, eligibility, &groups, &domains, view);
         let untried =
             DomainId::all(fits.len()).filter(|domain| !request.tried_domains.contains(domain));
@@ -61,13 +64,13 @@ impl<'a> Topology<'a> {
         );
         let all: u64 = groups
             .iter()
-            .map(|&group| u64::from(to_come(state, group)))
+            .map(|&(_, replicas)| u64::from(replicas))
             .sum();
         best.is_some_and(|best| best.replicas == all && best.covers_sum)
     }
 }
 
-/// For a group that no replica ties to a domain: whether one can take all that must go with it.
+/// For a group that no replica ties to a domain: whether one can take all that are leaving theirs.
 pub fn some_domain_fits_all(
     state: &State,
     eligibility: &mut EligibilityCache,
@@ -80,6 +83,7 @@ pub fn some_domain_fits_all(
         &request,
         group,
         When::AfterExits,
+        |state, version| state.group_status(version.group).counts.leaving,
     )
 }
 
@@ -136,14 +140,13 @@ fn groups_counted_by(
 fn fit_by_domain(
     state: &State,
     eligibility: &mut EligibilityCache,
-    groups: &[GroupVersion],
+    groups: &[(GroupVersion, u32)],
     domains: &[Vec<NodeId>],
     view: CapacityView,
 ) -> Vec<DomainFit> {
     let mut fits = vec![DomainFit::default(); domains.len()];
     let mut needed = Totals::default();
-    for &group in groups {
-        let to_come = to_come(state, group);
+    for &(group, to_come) in groups {
         let topology = Topology::new(state, Some(group));
         let query = Query::new(state, eligibility, state.demand(group));
         needed.add_ask(&query.demand.ask, to_come.into());

@@ -51,11 +51,11 @@ pub struct ReplicaCounts {
     /// Running and pending allocations, extra ones included.
     pub active: u32,
     /// Of those: the ones that the job no longer wants, the ones not marked healthy, the available
-    /// ones, and the ones that moved off a draining node and await health.
+    /// ones, and the ones that await health outside an update.
     pub surplus: u32,
     pub unhealthy: u32,
     pub available: u32,
-    pub migrated: u32,
+    pub restarting: u32,
     /// The replicas that count against `max_parallel`, extra ones included.
     pub updating: u32,
     /// The rest count wanted replicas only, and no extra ones. These are in [`GroupStatus::filled`].
@@ -310,8 +310,8 @@ impl GroupStatus {
         if allocation.is_available() {
             return change.count(&mut self.counts.available);
         }
-        let is_migrated = allocation.health_wait == Some(HealthWait::Drain);
-        change.count_if(is_migrated, &mut self.counts.migrated);
+        let is_restarting = allocation.health_wait == Some(HealthWait::Restart);
+        change.count_if(is_restarting, &mut self.counts.restarting);
         if !job.spec.kind.finishes() {
             change.update_set(&mut self.sets_mut().unavailable, index);
         }

@@ -38,11 +38,11 @@ pub struct Allocation {
 // A cluster may hold millions.
 const _: () = assert!(size_of::<Option<Allocation>>() <= 88);
 
-/// Why an allocation awaits health. All but an update's are assumed to be healthy after a while.
+/// Why an allocation awaits health.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HealthWait {
     Update,
-    Drain,
+    /// After a drain, a loss, an eviction or an exit. It is assumed to be healthy after a while.
     Restart,
 }
 
@@ -241,10 +241,7 @@ impl Allocation {
     }
 
     pub fn will_be_assumed_healthy(&self) -> bool {
-        matches!(
-            self.health_wait,
-            Some(HealthWait::Drain | HealthWait::Restart)
-        ) && self.status == Status::Running
+        self.health_wait == Some(HealthWait::Restart) && self.status == Status::Running
     }
 
     pub fn details_mut(&mut self) -> &mut Details {

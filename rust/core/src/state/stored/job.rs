@@ -29,7 +29,7 @@ pub struct JobRecord {
 static NO_ROLLOUT: Rollout = Rollout {
     promotion: Promotion::NotNeeded,
     has_begun: false,
-    progress_at: Time(0.0),
+    waiting_since: None,
     failure: None,
     reverted_from: None,
     scaled: Vec::new(),

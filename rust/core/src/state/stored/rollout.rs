@@ -10,8 +10,8 @@ pub struct Rollout {
     pub promotion: Promotion,
     /// Whether a round has acted on it. Until then, added replicas start as the new version.
     pub has_begun: bool,
-    /// When it was submitted or promoted, or one of its replicas was last marked healthy.
-    pub progress_at: Time,
+    /// The first round since it was submitted or promoted, or one of its replicas was marked healthy.
+    pub waiting_since: Option<Time>,
     /// Why it failed or, for a rollback, why the version that was reverted did.
     pub failure: Option<Failure>,
     pub reverted_from: Option<JobVersion>,

@@ -270,7 +270,7 @@ record!(JobRecord {
 record!(Rollout {
     promotion,
     has_begun,
-    progress_at,
+    waiting_since,
     failure,
     reverted_from,
     scaled,
@@ -364,7 +364,7 @@ record!(Allocation {
     health_wait since 2 else None,
     must_stop since 2 else None,
 });
-variants!(HealthWait { "Update" => Update, "Drain" => Drain, "Restart" => Restart });
+variants!(HealthWait { "Update" => Update, "Restart" => Restart });
 record!(Ask {
     amounts,
     memory_max,
