@@ -60,8 +60,8 @@ def draining_nodes(cluster: Cluster) -> list[str]:
     return nodes
 
 
-def awaited(cluster: Cluster) -> tuple[list[int], list[int]]:
-    """The allocations that have yet to exit, and those that an update needs marked healthy."""
+def awaited(cluster: Cluster) -> tuple[list[int], list[int], list[str]]:
+    """The allocations that have yet to exit, those that await health, and the jobs to promote."""
     return cluster._query(_core.awaited, cluster._engine)
 
 

@@ -29,7 +29,15 @@ from fairpack.cli import main
 MODULES = [fp, fp.formats, fp.host, fp.metrics, fp.nomad, fp.sim]
 # Exported for annotations. Only fairpack builds them, so their constructors are private.
 RESULTS = {
-    *(fp.Allocation, fp.Allocations, fp.Collection, fp.Explanation, fp.Finished, fp.Headroom),
+    *(
+        fp.Allocation,
+        fp.Allocations,
+        fp.Collection,
+        fp.Deployment,
+        fp.Explanation,
+        fp.Finished,
+        fp.Headroom,
+    ),
     *(fp.Packing, fp.Plan, fp.QueueEntry, fp.Rows, fp.host.Removal, fp.metrics.Series),
     *(fp.sim.Fleet, fp.sim.Loss, fp.sim.Move, fp.sim.Outcome, fp.sim.Purchase, fp.sim.Replay),
     *(fp.sim.Run, fp.sim.Stranded),

@@ -71,8 +71,8 @@ class Changes:
 class Converger:
     """Drives a cluster that is inside a trial, or is a fork. Its clock stands still.
 
-    What is told to stop exits at once, what is placed is healthy at once, and a drain's deadline
-    comes when nothing else can move.
+    What is told to stop exits at once, what is placed is healthy at once, canaries are promoted,
+    and a drain's deadline comes when nothing else can move.
     """
 
     def __init__(self, cluster: Cluster) -> None:
@@ -88,10 +88,7 @@ class Converger:
 
     def catch_up(self) -> Changes:
         """Completes the exits and updates that are under way, and converges."""
-        cluster = self.cluster
-        stopping, gated = internals.awaited(cluster)
-        cluster.finish(stopping, now=self.now)
-        cluster.mark_healthy(gated, now=self.now)
+        self._confirm_awaited()
         return self.converge()
 
     def lose(self, nodes: Sequence[str]) -> Changes:
@@ -120,19 +117,27 @@ class Converger:
     def _run_rounds(self, changes: Changes) -> Plan:
         cluster = self.cluster
         now = self.now
-        has_stopped = False
         while True:
             plan = cluster.schedule(now=now)
-            if not plan.placed and not plan.stopped:
-                return plan
-            changes.placed.append(plan.placed)
+            if plan.placed:
+                changes.placed.append(plan.placed)
             if plan.stopped:
                 changes.removed.append(plan.stopped)
                 cluster.finish(plan.stopped.ids, now=now)
-                has_stopped = True
-            # Health matters only to a rolling update, and that begins with a stop.
-            if has_stopped:
-                cluster.mark_healthy(plan.placed.ids, now=now)
+            if not (self._confirm_awaited() or plan.placed or plan.stopped):
+                return plan
+
+    def _confirm_awaited(self) -> bool:
+        """Reports the exits, health and promotions that the cluster waits for, if there are any."""
+        cluster = self.cluster
+        stopping, unconfirmed, unpromoted = internals.awaited(cluster)
+        if stopping:
+            cluster.finish(stopping, now=self.now)
+        if unconfirmed:
+            cluster.mark_healthy(unconfirmed, now=self.now)
+        for job in unpromoted:
+            cluster.promote(job, now=self.now)
+        return bool(stopping or unconfirmed or unpromoted)
 
     def _retry(self, rows: Allocations) -> Iterator[Retry]:
         """Asks for the same amounts again, for the same user and under the same rules.

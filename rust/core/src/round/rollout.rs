@@ -259,7 +259,14 @@ impl Round<'_, '_> {
     /// Starts to move all the replicas that a `same_property` ties to a group's, if another value of
     /// the property has room for them all. Until they have all moved, they span two values.
     fn relocate(&mut self, group: GroupRef) -> bool {
-        let version = self.state.queued(group);
+        let is_tied = |version: &_| {
+            Topology::new(self.state, Some(*version))
+                .scope_of_fixed_domain()
+                .is_some()
+        };
+        let version = Some(self.state.queued(group))
+            .filter(is_tied)
+            .unwrap_or(group.current());
         let Some(scope) = Topology::new(self.state, Some(version)).scope_of_fixed_domain() else {
             return false;
         };

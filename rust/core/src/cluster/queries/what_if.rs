@@ -7,7 +7,7 @@ use crate::cluster::{Cluster, Listing};
 use crate::explain::need;
 use crate::model::{AllocationId, Name, NameMap, Quantity, Result, RowRules, Target};
 use crate::rules::{CapacityView, Tentative, Topology};
-use crate::state::{Allocation, Status};
+use crate::state::{Allocation, Promotion, Rollout, Status};
 
 /// A group that does not run as it should.
 #[derive(Serialize)]
@@ -82,6 +82,17 @@ impl Cluster {
             ids.extend(allocations.filter(|&id| state.allocation(id).health_wait.is_some()));
         }
         ids
+    }
+
+    /// The jobs whose update waits for promotion, and has not failed.
+    pub fn awaiting_promotion(&self) -> Vec<String> {
+        let state = &self.state;
+        let is_awaited =
+            |rollout: &Rollout| rollout.promotion == Promotion::Awaited && !rollout.has_failed();
+        let jobs = state
+            .job_ids()
+            .filter(|&job| is_awaited(state.rollout(job)));
+        jobs.map(|job| state.job(job).spec.id.to_string()).collect()
     }
 
     /// Those in a listing of this cluster's that have no job behind them, and still have a record.

@@ -10,7 +10,8 @@ use slab::Slab;
 
 use super::{Change, ColumnId, DomainId, Properties};
 use crate::containers::Feed;
-use crate::model::{GroupRef, JobId, NodeId, id_type};
+use crate::model::{GroupRef, JobId, id_type};
+use crate::state::Allocation;
 
 id_type! {
     /// A slot in [`Counts`]. It is reused once no rule needs its counter.
@@ -30,7 +31,15 @@ pub(super) struct CounterKey {
     pub counted: Counted,
     /// `None` counts by node.
     pub column: Option<ColumnId>,
-    pub counts_misplaced: bool,
+    pub omitted: Omitted,
+}
+
+/// Which of the replicas that are about to move a counter leaves out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Omitted {
+    Nothing,
+    Relocating,
+    RelocatingOrMisplaced,
 }
 
 /// Whose active allocations a counter counts.
@@ -95,21 +104,26 @@ impl Counts {
         }
     }
 
-    /// Counts an allocation on `node`. `expected` replicas will probably be counted in all.
+    /// Counts an active allocation. `expected` replicas will probably be counted in all.
     pub(super) fn count(
         &mut self,
         id: CounterId,
         properties: &Properties,
-        (node, is_misplaced): (NodeId, bool),
+        allocation: &Allocation,
         expected: usize,
         change: Change,
     ) {
         let counter = &mut self.counters[id.index()];
-        if is_misplaced && !counter.key.counts_misplaced {
+        let is_omitted = match counter.key.omitted {
+            Omitted::Nothing => false,
+            Omitted::Relocating => allocation.relocating,
+            Omitted::RelocatingOrMisplaced => allocation.relocating || allocation.misplaced,
+        };
+        if is_omitted {
             return;
         }
         let column = counter.column().map(|column| &properties[column]);
-        let Some(domain) = DomainId::of(node, column) else {
+        let Some(domain) = DomainId::of(allocation.node, column) else {
             return;
         };
         if counter.by_domain.capacity() == 0 {

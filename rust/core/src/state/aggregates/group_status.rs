@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 
 use fixedbitset::FixedBitSet;
 
-use super::counts::{Counted, CounterKey};
+use super::counts::{Counted, CounterKey, Omitted};
 use super::{Change, CounterId, Counts, Properties};
 use crate::containers::IdSet;
 use crate::model::{AllocationId, CountRule, GroupId, GroupRef, ReplicaIndex, Scope, Version};
@@ -170,8 +170,12 @@ impl GroupStatus {
                         .property
                         .as_ref()
                         .map(|by| properties.column_for(by, &stored.nodes)),
-                    // Replicas are misplaced by the current rules, and not by the stable ones.
-                    counts_misplaced: rule.counts_misplaced || version == Version::Stable,
+                    omitted: match (rule.counts_misplaced, version) {
+                        (true, _) => Omitted::Nothing,
+                        (false, Version::Current) => Omitted::RelocatingOrMisplaced,
+                        // Replicas are misplaced by the current rules, and not by the stable ones.
+                        (false, Version::Stable) => Omitted::Relocating,
+                    },
                 });
                 let earlier = || counters.iter().filter(|earlier| earlier.id == id);
                 counters.push(RuleCounter {
@@ -294,8 +298,7 @@ impl GroupStatus {
             self.count_replacement(stored, job, allocation, index, change);
         }
         for counter in self.counters.iter().filter(|counter| counter.is_first_use) {
-            let placement = (allocation.node, is_leaving);
-            counts.count(counter.id, properties, placement, expected, change);
+            counts.count(counter.id, properties, allocation, expected, change);
         }
     }
 

@@ -1,0 +1,62 @@
+"""`plan.due` is the first time at which a round would do anything."""
+
+import fairpack as fp
+from support.builders import changed, cluster_of, job, node, run
+
+
+def first_action(cluster, plan):
+    """Runs rounds only at `due`. Returns the first plan that is not empty, and its time."""
+    for _ in range(5000):
+        now = plan.due
+        plan = cluster.schedule(now=now)
+        if plan.placed or plan.stopped:
+            return plan, now
+        assert plan.due > now
+    raise AssertionError("nothing happens")
+
+
+def test_a_gang_that_needs_too_many_victims_does_not_ask_for_rounds_at_once():
+    cluster = cluster_of(node("a", 2000), node("b", 2000), preemption=fp.Preemption(max_victims=3))
+    cluster.set_user("ben", guarantee={"cpu": 4000})
+    run(cluster, job("small", count=4, user="ana"))
+    plan = run(cluster, job("gang", 2000, count=2, gang=True, user="ben"), now=1)
+    assert (plan.stopped, plan.due) == ([], 1801)
+
+
+def test_a_spent_budget_of_victims_asks_for_another_round_only_if_that_will_use_it():
+    cluster = cluster_of(node("a", 4000), preemption=fp.Preemption(max_victims=1))
+    run(cluster, job("small", count=4, user="ana"))
+    assert run(cluster, job(count=4, user="ben"), now=1).due == 1
+    assert cluster.schedule(now=1).due > 1
+
+
+def test_room_that_a_hold_gives_up_is_used_in_the_same_round():
+    cluster = cluster_of(node("n", 4000))
+    web = job(cpu=100)
+    run(cluster, web, job("batch", 3000, type="batch"), job("big", 3900, type="batch", user="ml"))
+    cluster.schedule(now=1800)
+    assert not run(cluster, changed(web, resources={"cpu": 200}), now=1900).placed
+    cluster.stop("big", now=2000)
+    assert [a.job for a in cluster.schedule(now=2000).placed] == ["web"]
+
+
+def test_it_covers_a_usage_report_that_goes_stale():
+    cluster = cluster_of(node("n", 4000))
+    cluster.report_usage(cluster.place({"cpu": 1000}, now=0).ids, {"cpu": 5000}, now=10)
+    plan, now = first_action(cluster, run(cluster, job(), now=20))
+    assert (len(plan.placed), round(now)) == (1, 3610)
+
+
+def test_it_covers_prices_that_stop_sparing_a_victim():
+    def spared():
+        cluster = cluster_of(node("n", 1000, 1000), preemption=fp.Preemption())
+        bulk = cluster.place({"cpu": 990}, user="bulk", now=0).ids
+        cluster.finish(bulk, now=200_000)
+        run(cluster, job("victim", 1, {"memory": 900}, user="ana"), now=200_000)
+        return cluster, run(cluster, job("claimant", 500, {"memory": 200}, user="ben"), now=200_000)
+
+    cluster, plan = spared()
+    assert not plan.stopped
+    _, now = first_action(cluster, plan)
+    busy, _ = spared()
+    assert next(t for t in range(200_001, 300_000) if busy.schedule(now=t).stopped) == now
