@@ -1,5 +1,7 @@
 """Random calls through the public interface, checked after each against a plain model.
 
+The model knows where a copy may go. Services that wait for health are left to `tests/simulation`.
+
 Hypothesis cuts a failure down to a short script. FAIRPACK_SEEDS=500 runs that many seeds on small
 clusters, and a third as many on large ones.
 """
@@ -15,7 +17,7 @@ from msgspec.structs import replace
 
 import fairpack as fp
 from support.draws import ONE_RANDOM_CASE, draw_script, made_by
-from support.job_model import PER_NODE, Model, devices_of
+from support.job_model import FINISHING, PER_NODE, Model, devices_of
 from support.job_steps import MOST_NODES_WITHOUT_INDEXES, Scale, draw_setting, draw_step
 
 SEEDS = int(os.environ.get("FAIRPACK_SEEDS", "9"))
@@ -159,6 +161,8 @@ class Machine:
             first = replace(first, **{key: getattr(job.groups[0], key) for key in group_fields})
             changes = {"groups": [first, *others]} | {key: getattr(job, key) for key in job_fields}
             job = replace(known.spec, **changes)
+        if kind not in FINISHING:
+            job = replace(job, groups=[replace(group, max_parallel=0) for group in job.groups])
         self.call("submit", job)
         self.model.submit(job)
 

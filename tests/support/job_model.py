@@ -237,7 +237,7 @@ class Model:
         for a in plan.stopped:
             assert self._may_stop(self.live[a.id], a.reason), a
         for a in plan.stopped:
-            self._stop(a)
+            self._stop(a, is_replaced=any(new.job == a.job for new in plan.placed))
         for work in self.jobs.values():
             assert not (work.broken and self.active(work)), "a broken gang runs on"
             work.broken = False
@@ -259,7 +259,8 @@ class Model:
         if reason == "drained":
             is_late = self.deadlines.get(a.node, 1e18) <= self.now
             may_finish = work is None or work.spec.type in FINISHING
-            return node.mode == "draining" and (is_late or not may_finish)
+            follows_its_job = not may_finish and self._keeps_together(work)
+            return follows_its_job or (node.mode == "draining" and (is_late or not may_finish))
         if reason.startswith("preempted"):
             return self.preempts
         return {
@@ -270,6 +271,11 @@ class Model:
             "gang broken": lambda: work.broken or (work.spec.gang and self._must_move(work)),
         }[reason]()
 
+    @staticmethod
+    def _keeps_together(work):
+        owners = (work.spec, *work.spec.groups)
+        return any(rule.operator == "same_property" for o in owners for rule in o.constraints)
+
     def _must_move(self, work):
         members = self.active(work)
         return any(self.nodes[a.node].mode == "draining" or a.id in self.suspects for a in members)
@@ -278,13 +284,16 @@ class Model:
         """Copies that have, at some time, been party to a breach of their job's rules."""
         self.suspects.update(a.id for job in jobs for a in self._breaches(self.jobs[job]))
 
-    def _stop(self, a):
+    def _stop(self, a, is_replaced):
         was = self.live.pop(a.id)
         assert a.status == ("stopping" if was.status == "running" else "complete")
         if a.status == "stopping":
             self.live[a.id] = a
         work = self.jobs.get(a.job)
-        if work and a.status == "stopping" and a.reason.startswith(("preempted", "gang")):
+        awaits_exit = a.reason.startswith("preempted") or (
+            a.reason == "gang broken" and not is_replaced
+        )
+        if work and a.status == "stopping" and awaits_exit:
             work.seats[work.seat_of(a)].exiting = a.id
         elif work and work.spec.type in PER_NODE and a.reason in ("drained", "rules changed"):
             work.seats[work.seat_of(a)] = Seat()
@@ -327,8 +336,8 @@ class Model:
         seats = [work.seat_of(a) for a in active]
         assert len(set(seats)) == len(seats), f"{spec.id} has two copies in a seat"
         assert all(work.wants(a) for a in active), spec.id
-        if not work.excused and (spec.gang or not any(g.max_parallel for g in spec.groups)):
-            assert not self._breaches(work), f"{spec.id} breaks its rules"
+        if not (work.excused or any(g.max_parallel for g in spec.groups)):
+            assert plan.waiting or not self._breaches(work), f"{spec.id} breaks its rules"
         for a in active:
             assert self.deadlines.get(a.node, 1e18) > self.now, a
             if spec.type == "service" and not work.group(a.group).max_parallel:
@@ -338,11 +347,7 @@ class Model:
             assert not self._vacancies(work), f"only part of gang {spec.id} was placed"
             assert len({tuple(a.after) for a in new}) == 1
         for group in () if spec.gang else spec.groups:
-            own = [
-                [a for a in listed if (a.job, a.group) == (spec.id, group.name)]
-                for listed in (new, plan.stopped)
-            ]
-            self._check_pace(work, group, *own)
+            self._check_pace(work, group, [a for a in new if a.group == group.name])
         has_ended = any(seat.done or seat.gave_up for seat in work.seats.values())
         has_ended |= bool(work.ended_on_removed_node)
         may_be_over = spec.type == "sysbatch" and has_ended and not active
@@ -353,16 +358,33 @@ class Model:
         for group, vacancies in groupby(self._vacancies(work), lambda vacancy: vacancy[0]):
             if places := [at for _, at, seat in vacancies if self.is_open(seat)]:
                 names = places if work.spec.type in PER_NODE else self.nodes
+                names = set(names) - self._awaited_by_system_jobs(
+                    besides=(work.spec.id, group.name)
+                )
                 limits = self._limits(work, group)
                 missed = [n for n in names if self._would_take(work, group, self.nodes[n], limits)]
                 assert not missed, f"{work.spec.id} waits, but fits {missed}"
 
-    def _check_pace(self, work, group, new, stopped):
+    def _awaited_by_system_jobs(self, besides):
+        """The nodes on which room may be reserved."""
+        nodes = set()
+        for work in (work for work in self.jobs.values() if work.spec.type in PER_NODE):
+            for group, name, _ in self._vacancies(work):
+                if (work.spec.id, group.name) != besides and self.suits(
+                    work, group, self.nodes[name]
+                ):
+                    nodes.add(name)
+            nodes |= {a.node for a in self.active(work) if self._needs_replacing(a)}
+        return nodes
+
+    def _needs_replacing(self, a):
+        return self.is_outdated(a) or a.id in self.suspects
+
+    def _check_pace(self, work, group, new):
         """No seat goes on trial while `max_parallel` others are."""
         rolled = [work.seats[work.seat_of(a)] for a in new if a.reason == "replacement"]
         is_growing = not all(seat.on_trial for seat in rolled)
-        drained = [a for a in stopped if a.reason == "drained" and work.spec.type == "service"]
-        for seat in rolled + [work.seats[work.seat_of(a)] for a in drained]:
+        for seat in rolled:
             seat.on_trial |= group.max_parallel > 0
         if group.max_parallel and is_growing:
             own = [a for a in self.active(work) if a.group == group.name]
@@ -376,7 +398,7 @@ class Model:
             is_over = work.spec.gang and self._has_given_up(work)
             vacancies = 0 if is_over else len(self._vacancies(work))
             least += 0 if work.spec.type in PER_NODE else vacancies
-            most += vacancies + sum(map(self.is_outdated, self.active(work)))
+            most += vacancies + sum(map(self._needs_replacing, self.active(work)))
         assert least <= plan.waiting <= most
 
     def _check_due(self, plan):
@@ -388,7 +410,7 @@ class Model:
         ]
         for name, deadline in self.deadlines.items():
             times += [deadline for a in self.on(name) if a.status != "stopping"]
-        assert plan.due is None or plan.due > self.now
+        assert plan.due is None or plan.due > self.now or plan.placed or plan.stopped
         assert not times or plan.due <= min(times)
 
     # What follows from the state

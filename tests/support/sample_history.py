@@ -240,7 +240,10 @@ class SampleHistory:
         update("late", health_deadline=1)
         update("reverted", health_deadline=1, auto_revert=True)
         update("blocked", health_deadline=1, constraints=[fp.Constraint(RACK, "=", "typo")])
-        update("no-room", constraints=[fp.Constraint(RACK, "=", "typo")])
+        idle = fp.Group("idle", 0)
+        for constraints in ([], [fp.Constraint(RACK, "=", "typo")]):
+            job = self.job("no-room", 1, 100, {"constraints": constraints})
+            self.start(replace(job, groups=[idle, *job.groups]))
         once = {"reschedule": fp.Reschedule(0), "max_parallel": 1, "health_deadline": 50_000}
         self.call("finish", update("gave-up", **once), "failed")
         self.call("finish", self.cluster.allocations(job=self.name("gave-up")).ids, "failed")

@@ -2,7 +2,8 @@
 //!
 //! Order all work by (outside its guarantee, DRU at prices of 1, its owner's rank). Only input
 //! changes that order, and these rules put every victim behind its claimant in it. So with no new
-//! input, preemption comes to an end. A system job is never a victim, so it may claim out of order.
+//! input, preemption comes to an end. A system job may claim out of that order, since only a
+//! system job of a higher priority can evict it.
 
 use crate::fair::{AccountPolicies, Claimant, Dru, Prices};
 use crate::model::{AccountId, AllocationId, Preemption, Time, Totals};
@@ -86,16 +87,18 @@ impl EvictionPolicy<'_> {
         let pool_of = |account| state.account(account).pool;
         let job = allocation.job().map(|job| &state.job(job).spec);
         let claimant = self.context.claimant;
-        // Only priorities can be compared between pools.
-        let is_comparable = pool_of(allocation.account) == pool_of(claimant.account)
-            || (claimant.is_system
-                && Rank::of_allocation(state.stored(), allocation).priority
-                    > claimant.rank.priority);
-        // A system job's replica can go nowhere else, so it would only claim its node back.
+        let outranks = || {
+            claimant.is_system
+                && Rank::of_allocation(state.stored(), allocation).priority > claimant.rank.priority
+        };
+        // A system job's replica can go nowhere else, so it would only claim its node back. And DRUs
+        // cannot be compared between pools.
+        let is_peer = pool_of(allocation.account) == pool_of(claimant.account)
+            && job.is_none_or(|job| !job.kind.is_per_node());
         allocation.status.is_active()
             && allocation.id < self.first_new
-            && is_comparable
-            && job.is_none_or(|job| job.preemptible && !job.kind.is_per_node())
+            && job.is_none_or(|job| job.preemptible)
+            && (is_peer || outranks())
     }
 
     pub fn exemption(&self, allocation: &Allocation, ground: Ground) -> Exemption {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Round;
 use super::placement::PlacementOptions;
 use crate::forecast::largest_first;
-use crate::model::{AllocationId, JobId, NodeId, ReplicaIndex, Result};
+use crate::model::{AllocationId, GroupRef, JobId, NodeId, ReplicaIndex, Result};
 use crate::preemption::Preemptor;
 use crate::queue::{Missing, placeable};
 use crate::rules::{CapacityView, Topology, count_replicas};
@@ -48,8 +48,13 @@ impl Round<'_, '_> {
             }
             count /= 2;
         }
-        Ok(self.place_gang_in_some_domain(without_preemption, reason)?
-            || (self.may_preempt(&options) && self.place_gang_in_some_domain(options, reason)?))
+        let job = options.group.group.job;
+        let is_placed = self.place_gang_in_some_domain(without_preemption, reason)?
+            || (self.may_preempt(&options) && self.place_gang_in_some_domain(options, reason)?);
+        if !is_placed && depends_on_order(self.state, job) {
+            self.blocked_gang_at.get_or_insert(self.placed_count());
+        }
+        Ok(is_placed)
     }
 
     /// Stops all of a gang's members if one has gone, or must go.
@@ -250,6 +255,14 @@ impl Round<'_, '_> {
         Topology::new(self.state, Some(member.replica()?.group_ref().current()))
             .fixed_domain(member.node)
     }
+}
+
+/// Whether a gang's first members may take nodes that the others needed. It may then fit once other
+/// work has taken room, and so sent those members elsewhere.
+fn depends_on_order(state: &State, job: JobId) -> bool {
+    let is_limited =
+        |group: GroupRef| !Topology::new(state, Some(group.current())).is_order_independent();
+    state.job(job).spec.groups.len() > 1 || state.groups(job).any(is_limited)
 }
 
 /// The nodes on which any of a gang's members has failed, and those of them that it avoids, worst

@@ -95,6 +95,8 @@ struct Round<'a, 'p> {
     unqueued: u64,
     /// The system jobs' groups that found no room on each node, in order of rank.
     blocked_system_groups: FxHashMap<NodeId, Vec<GroupRef>>,
+    /// How many allocations had been placed when this pass first failed to arrange a gang.
+    blocked_gang_at: Option<u64>,
     /// Something has changed that may unblock what this pass has already tried.
     needs_another_pass: bool,
     outlook: Outlook,
@@ -127,6 +129,7 @@ pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) ->
         stopped: Vec::new(),
         unqueued: 0,
         blocked_system_groups: FxHashMap::default(),
+        blocked_gang_at: None,
         needs_another_pass: true,
         outlook: Outlook::default(),
     };
@@ -185,13 +188,20 @@ impl Round<'_, '_> {
         for pool in pools {
             let reservation = self.state.pool(pool).reservation.clone();
             self.serve(pool)?;
-            // Replacements, and the pools that share its nodes, may have been tried while it stood.
-            self.needs_another_pass |= reservation.is_some()
-                && reservation != self.state.pool(pool).reservation
-                && (!jobs.is_empty() || self.state.stored().pools.len() > 1);
+            if reservation != self.state.pool(pool).reservation {
+                // Replacements, and the pools that share its nodes, may have been tried under the old one.
+                let has_others = !jobs.is_empty() || self.state.stored().pools.len() > 1;
+                self.needs_another_pass |=
+                    (reservation.is_some() && has_others) || self.blocked_gang_at.is_some();
+            }
         }
 
         self.needs_another_pass |= self.roll_out_all(&others, Missing::Unplaceable)?;
+        let placed = self.placed_count();
+        self.needs_another_pass |= self
+            .blocked_gang_at
+            .take()
+            .is_some_and(|then| then < placed);
         for job in jobs {
             self.advance_update(job)?;
         }

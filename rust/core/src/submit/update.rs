@@ -97,7 +97,8 @@ impl Succession {
     /// each submission would put `max_parallel` more at risk. To be called before `next` is stored.
     pub fn reset_replicas(&self, state: &mut State, next: &Job) {
         let now = state.now();
-        let was_failed = state.rollout(self.id).has_failed();
+        let rollout = state.rollout(self.id);
+        let restarts_deadlines = rollout.failure.is_some() || rollout.reverted_from.is_some();
         let keys: Vec<_> = state.job_record(self.id).replicas.keys().copied().collect();
         for (group, index) in keys {
             let has_changed = self.has_changed[group.index()];
@@ -122,7 +123,9 @@ impl Succession {
                 if !has_same_revision {
                     replica.forget_failures();
                 }
-                if replica.awaiting_health && (has_changed || was_failed || has_new_deadline) {
+                if replica.awaiting_health
+                    && (has_changed || restarts_deadlines || has_new_deadline)
+                {
                     replica.await_health(now);
                 }
                 if has_changed && !replica.awaiting_health {
