@@ -242,7 +242,7 @@ class SampleHistory:
         update("blocked", health_deadline=1, constraints=[fp.Constraint(RACK, "=", "typo")])
         idle = fp.Group("idle", 0)
         for constraints in ([], [fp.Constraint(RACK, "=", "typo")]):
-            job = self.job("no-room", 1, 100, {"constraints": constraints})
+            job = self.job("no-room", 1, 100, {"constraints": constraints, "prefer": nodes[3:]})
             self.start(replace(job, groups=[idle, *job.groups]))
         once = {"reschedule": fp.Reschedule(0), "max_parallel": 1, "health_deadline": 50_000}
         self.call("finish", update("gave-up", **once), "failed")
