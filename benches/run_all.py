@@ -12,6 +12,7 @@ BENCHMARKS = [
     "yardstick.py nomad",
     "growth.py",
     "fair_share.py",
+    "rolling_update.py",
     "price_flip.py",
     "admission.py hosts",
     "admission.py memory",

@@ -179,7 +179,7 @@ class Machine:
         assert plan == dry_run
         self.model.follow(plan)
         self.count(plan)
-        if not self.model.preempts:
+        if plan.due != self.model.now:
             again = self.cluster.schedule(self.model.now, dry_run=True)
             assert (again.placed, again.stopped, again.waiting) == ([], [], plan.waiting)
 

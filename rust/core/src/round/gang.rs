@@ -122,8 +122,8 @@ impl Round<'_, '_> {
             ..PlacementOptions::new(first_group)
         };
         if self.place_gang(&options, AllocationReason::Replacement)? {
-            for id in self.stopped[start.stopped..].to_vec() {
-                self.offer_to_system_jobs(self.state.allocation(id).node);
+            for position in start.stopped..self.stopped.len() {
+                self.offer_to_system_jobs(self.state.allocation(self.stopped[position]).node);
             }
         } else {
             self.roll_back(start);

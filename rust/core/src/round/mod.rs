@@ -14,6 +14,7 @@ mod deployment;
 mod drain;
 mod due;
 mod gang;
+mod migrate;
 mod placement;
 mod replace;
 mod reprieve;

@@ -1,16 +1,15 @@
-//! Rolling updates and migrations: which of a group's replicas are replaced next, at their pace and
+//! Rolling updates: which of a group's replicas are replaced next, at their pace and
 //! within their floor.
 
 use super::Round;
 use super::replace::{Replacement, Replacer};
-use crate::model::{AllocationId, GroupRef, JobId, NodeId, ReplicaIndex, Result, Scope, Version};
+use crate::model::{AllocationId, GroupRef, JobId, NodeId, ReplicaIndex, Result, Version};
 use crate::queue::{Cause, Missing, Pace, has_replicas_to_reconcile};
-use crate::rules::{Topology, some_domain_fits_all};
 use crate::state::{AllocationReason, Phase, ReplicaSets};
 
 /// What came of trying to replace one allocation.
 #[derive(Clone, Copy, PartialEq)]
-enum Progress {
+pub(super) enum Step {
     /// It was stopped, or an extra replica was started beside it.
     Made,
     NoPlace,
@@ -93,8 +92,6 @@ impl Round<'_, '_> {
         Ok(())
     }
 
-    // Updates
-
     /// Worst first: replicas that the update has already counted, missing ones, unavailable ones, and
     /// then the rest by index.
     fn update_all(&mut self, replacer: &mut Replacer) -> Result<Vec<NodeId>> {
@@ -120,9 +117,7 @@ impl Round<'_, '_> {
             && let Some(&index) = self.sets(group).to_replace.range(from..).next()
         {
             let is_untried = !awaited.contains(&index) && !unavailable.contains(&index);
-            if is_untried
-                && self.update(replacer, index, &mut blocked)? == Some(Progress::NotAllowed)
-            {
+            if is_untried && self.update(replacer, index, &mut blocked)? == Some(Step::NotAllowed) {
                 break;
             }
             from = index.next();
@@ -155,7 +150,7 @@ impl Round<'_, '_> {
         replacer: &mut Replacer,
         index: ReplicaIndex,
         blocked: &mut Vec<NodeId>,
-    ) -> Result<Option<Progress>> {
+    ) -> Result<Option<Step>> {
         let group = replacer.group();
         let Some(old) = self.replaceable(group, index) else {
             return Ok(None);
@@ -164,146 +159,21 @@ impl Round<'_, '_> {
             return Ok(None);
         }
         let replacement = Replacement::for_update(self.state, group);
-        let progress = self.replace_within_floor(replacer, index, replacement, Cause::Update)?;
-        if progress == Progress::NoPlace {
+        let step = self.replace_within_floor(replacer, index, replacement, Cause::Update)?;
+        if step == Step::NoPlace {
             blocked.push(self.state.allocation(old).node);
         }
-        Ok(Some(progress))
+        Ok(Some(step))
     }
-
-    // Drains
-
-    fn migrate_all(&mut self, replacer: &mut Replacer) -> Result<()> {
-        let group = replacer.group();
-        let sets = self.sets(group);
-        if sets.to_migrate.is_empty() {
-            return Ok(());
-        }
-        // These serve nobody, so they need not wait their turn.
-        let unavailable: Vec<_> = sets
-            .unavailable
-            .intersection(&sets.to_migrate)
-            .copied()
-            .collect();
-        for &index in &unavailable {
-            self.migrate(replacer, index)?;
-        }
-        let mut from = ReplicaIndex::MIN;
-        while !replacer.pace(self.state).drain_budget().is_zero()
-            && let Some(&index) = self.sets(group).to_migrate.range(from..).next()
-        {
-            if unavailable.binary_search(&index).is_err()
-                && self.migrate(replacer, index)? == Some(Progress::NotAllowed)
-            {
-                break;
-            }
-            from = index.next();
-        }
-        Ok(())
-    }
-
-    /// `None` if the replica is already being replaced.
-    fn migrate(
-        &mut self,
-        replacer: &mut Replacer,
-        index: ReplicaIndex,
-    ) -> Result<Option<Progress>> {
-        let group = replacer.group();
-        let Some(old) = self.replaceable(group, index) else {
-            return Ok(None);
-        };
-        let mut progress = self.replace_for_drain(replacer, index, old)?;
-        if progress != Progress::Made && !replacer.has_tried_relocating {
-            replacer.has_tried_relocating = true;
-            if self.relocate(group) {
-                progress = self.replace_for_drain(replacer, index, old)?;
-                self.needs_another_pass = true;
-            }
-        }
-        // The node is to be emptied even if its work has nowhere to go.
-        let allocation = self.state.allocation(old);
-        let pace = replacer.pace(self.state);
-        if progress == Progress::NoPlace
-            && self.state.aggregates().draining.contains(&allocation.node)
-            && pace.may_stop(allocation, Cause::Drain)
-            && (!allocation.is_available()
-                || !Pace::new(self.state, group, Missing::Untried)
-                    .drain_budget()
-                    .is_zero())
-        {
-            self.stop(old, AllocationReason::Drained);
-            progress = Progress::Made;
-        }
-        Ok(Some(progress))
-    }
-
-    /// An outdated replica that must move anyway is updated too, if the update is ready for it.
-    fn replace_for_drain(
-        &mut self,
-        replacer: &mut Replacer,
-        index: ReplicaIndex,
-        old: AllocationId,
-    ) -> Result<Progress> {
-        let group = replacer.group();
-        if self.is_ready_for_update(replacer, index, old) {
-            let replacement = Replacement::for_update(self.state, group);
-            let progress = self.replace_within_floor(replacer, index, replacement, Cause::Drain)?;
-            if progress == Progress::Made || !self.state.job(group.job).falls_back(group.group) {
-                return Ok(progress);
-            }
-        }
-        let replacement = Replacement::for_drain(self.state, old);
-        self.replace_within_floor(replacer, index, replacement, Cause::Drain)
-    }
-
-    /// Starts to move all the replicas that a `same_property` ties to a group's, if another value of
-    /// the property has room for them all. Until they have all moved, they span two values.
-    fn relocate(&mut self, group: GroupRef) -> bool {
-        let is_tied = |version: &_| {
-            Topology::new(self.state, Some(*version))
-                .scope_of_fixed_domain()
-                .is_some()
-        };
-        let version = Some(self.state.queued(group))
-            .filter(is_tied)
-            .unwrap_or(group.current());
-        let Some(scope) = Topology::new(self.state, Some(version)).scope_of_fixed_domain() else {
-            return false;
-        };
-        let job = self.state.job_status(group.job);
-        if job.has_any(|counts| counts.leaving) {
-            return false;
-        }
-        let tied: Vec<_> = match scope {
-            Scope::Job => job.active_allocations().collect(),
-            Scope::Group => self
-                .state
-                .group_status(group)
-                .active_allocations()
-                .collect(),
-        };
-        let start = self.checkpoint();
-        for id in tied {
-            self.state
-                .edit_allocation(id, |allocation| allocation.relocating = true);
-        }
-        let fits = some_domain_fits_all(self.state, &mut self.placer.eligibility, version);
-        if !fits {
-            self.roll_back(start);
-        }
-        fits
-    }
-
-    // Either
 
     /// Starts the replacement beside the old allocation if the group may surge, or else in its stead.
-    fn replace_within_floor(
+    pub(super) fn replace_within_floor(
         &mut self,
         replacer: &mut Replacer,
         index: ReplicaIndex,
         replacement: Replacement,
         cause: Cause,
-    ) -> Result<Progress> {
+    ) -> Result<Step> {
         self.check_interrupt()?;
         let status = self.state.group_status(replacer.group());
         let old = status.allocation(index).expect("the caller has looked");
@@ -315,19 +185,23 @@ impl Round<'_, '_> {
         // Evicting other work for an extra replica is the last resort.
         Ok(
             if may_surge && self.surge(replacer, index, replacement, !may_stop) {
-                Progress::Made
+                Step::Made
             } else if !may_stop {
-                Progress::NotAllowed
+                Step::NotAllowed
             } else if self.replace(replacer, old, replacement) {
-                Progress::Made
+                Step::Made
             } else {
-                Progress::NoPlace
+                Step::NoPlace
             },
         )
     }
 
     /// A replica's allocation, unless its replacement has already started beside it.
-    fn replaceable(&mut self, group: GroupRef, index: ReplicaIndex) -> Option<AllocationId> {
+    pub(super) fn replaceable(
+        &mut self,
+        group: GroupRef,
+        index: ReplicaIndex,
+    ) -> Option<AllocationId> {
         let status = self.state.group_status(group);
         let id = status
             .allocation(index)
@@ -341,7 +215,7 @@ impl Round<'_, '_> {
         (!pace.is_surging(index)).then_some(id)
     }
 
-    fn is_ready_for_update(
+    pub(super) fn is_ready_for_update(
         &self,
         replacer: &Replacer,
         index: ReplicaIndex,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Submitter;
-use super::update::Succession;
+use super::succession::Succession;
 use crate::model::{
     Ask, At, CompiledGroup, GroupId, GroupSpec, JobId, JobSpec, JobType, JobVersion, MAX_GROUPS,
     Name, Result, RevisionId, SWAP, Shared, Warning, require,

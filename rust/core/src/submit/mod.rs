@@ -4,6 +4,7 @@
 mod ask;
 mod job;
 mod node;
+mod succession;
 mod update;
 
 pub use ask::{AskBuilder, AskField};

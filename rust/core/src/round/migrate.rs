@@ -1,0 +1,128 @@
+//! Moves a service's replicas off draining nodes, at the drain's pace and within their floor.
+
+use super::Round;
+use super::replace::{Replacement, Replacer};
+use super::rollout::Step;
+use crate::model::{AllocationId, GroupRef, ReplicaIndex, Result, Scope};
+use crate::queue::{Cause, Missing, Pace};
+use crate::rules::{Topology, some_domain_fits_all};
+use crate::state::AllocationReason;
+
+impl Round<'_, '_> {
+    pub(super) fn migrate_all(&mut self, replacer: &mut Replacer) -> Result<()> {
+        let group = replacer.group();
+        let sets = self.sets(group);
+        if sets.to_migrate.is_empty() {
+            return Ok(());
+        }
+        // These serve nobody, so they need not wait their turn.
+        let unavailable: Vec<_> = sets
+            .unavailable
+            .intersection(&sets.to_migrate)
+            .copied()
+            .collect();
+        for &index in &unavailable {
+            self.migrate(replacer, index)?;
+        }
+        let mut from = ReplicaIndex::MIN;
+        while !replacer.pace(self.state).drain_budget().is_zero()
+            && let Some(&index) = self.sets(group).to_migrate.range(from..).next()
+        {
+            if unavailable.binary_search(&index).is_err()
+                && self.migrate(replacer, index)? == Some(Step::NotAllowed)
+            {
+                break;
+            }
+            from = index.next();
+        }
+        Ok(())
+    }
+
+    /// `None` if the replica is already being replaced.
+    fn migrate(&mut self, replacer: &mut Replacer, index: ReplicaIndex) -> Result<Option<Step>> {
+        let group = replacer.group();
+        let Some(old) = self.replaceable(group, index) else {
+            return Ok(None);
+        };
+        let mut step = self.replace_for_drain(replacer, index, old)?;
+        if step != Step::Made && !replacer.has_tried_relocating {
+            replacer.has_tried_relocating = true;
+            if self.relocate(group) {
+                step = self.replace_for_drain(replacer, index, old)?;
+                self.needs_another_pass = true;
+            }
+        }
+        // The node is to be emptied even if its work has nowhere to go.
+        let allocation = self.state.allocation(old);
+        let pace = replacer.pace(self.state);
+        if step == Step::NoPlace
+            && self.state.aggregates().draining.contains(&allocation.node)
+            && pace.may_stop(allocation, Cause::Drain)
+            && (!allocation.is_available()
+                || !Pace::new(self.state, group, Missing::Untried)
+                    .drain_budget()
+                    .is_zero())
+        {
+            self.stop(old, AllocationReason::Drained);
+            step = Step::Made;
+        }
+        Ok(Some(step))
+    }
+
+    /// An outdated replica that must move anyway is updated too, if the update is ready for it.
+    fn replace_for_drain(
+        &mut self,
+        replacer: &mut Replacer,
+        index: ReplicaIndex,
+        old: AllocationId,
+    ) -> Result<Step> {
+        let group = replacer.group();
+        if self.is_ready_for_update(replacer, index, old) {
+            let replacement = Replacement::for_update(self.state, group);
+            let step = self.replace_within_floor(replacer, index, replacement, Cause::Drain)?;
+            if step == Step::Made || !self.state.job(group.job).falls_back(group.group) {
+                return Ok(step);
+            }
+        }
+        let replacement = Replacement::for_drain(self.state, old);
+        self.replace_within_floor(replacer, index, replacement, Cause::Drain)
+    }
+
+    /// Starts to move all the replicas that a `same_property` ties to a group's, if another value of
+    /// the property has room for them all. Until they have all moved, they span two values.
+    fn relocate(&mut self, group: GroupRef) -> bool {
+        let is_tied = |version: &_| {
+            Topology::new(self.state, Some(*version))
+                .scope_of_fixed_domain()
+                .is_some()
+        };
+        let version = Some(self.state.queued(group))
+            .filter(is_tied)
+            .unwrap_or(group.current());
+        let Some(scope) = Topology::new(self.state, Some(version)).scope_of_fixed_domain() else {
+            return false;
+        };
+        let job = self.state.job_status(group.job);
+        if job.has_any(|counts| counts.leaving) {
+            return false;
+        }
+        let tied: Vec<_> = match scope {
+            Scope::Job => job.active_allocations().collect(),
+            Scope::Group => self
+                .state
+                .group_status(group)
+                .active_allocations()
+                .collect(),
+        };
+        let start = self.checkpoint();
+        for id in tied {
+            self.state
+                .edit_allocation(id, |allocation| allocation.relocating = true);
+        }
+        let fits = some_domain_fits_all(self.state, &mut self.placer.eligibility, version);
+        if !fits {
+            self.roll_back(start);
+        }
+        fits
+    }
+}
