@@ -7,8 +7,7 @@ from math import inf
 import fairpack as fp
 from simulation.records import Copy, GroupRecord, JobRecord, NodeRecord, Slot
 from simulation.rules import Spec, seconds
-
-FOR_UPDATE = ("updated", "rules changed")
+from simulation.trials import judge
 
 
 @dataclass
@@ -369,7 +368,7 @@ class Model:
         copy.was_forced = slot.was_forced
         if not group.spec:
             return copy
-        self._judge(copy, slot, beside)
+        judge(copy, slot, beside, self.assumed_after)
         slot.last, slot.left_for = copy.revision, None
         slot.last_version = None if copy.maybe_outdated else group.spec.version
         slot.is_uncertain = slot.is_late = slot.was_forced = slot.was_shared = False
@@ -377,52 +376,3 @@ class Model:
         if copy.status == "running":
             self.start(copy)
         return copy
-
-    def _judge(self, copy, slot, beside):
-        """Whose place the copy takes, and so how long it awaits health: see docs/services.md."""
-        group, spec, assumed = copy.group, copy.group.spec, self.assumed_after
-        is_updating = copy.job.is_updating
-        is_new = copy.revision == spec.revision and spec.suits(copy.node)
-        maybe_stable = len(group.specs) > 1 and (
-            copy.revision == group.stable.revision and (group.stable.suits(copy.node))
-        )
-        copy.is_misfit = not spec.suits(copy.node)
-        copy.maybe_misfit = copy.is_misfit or maybe_stable
-        replaces = slot.left_for in FOR_UPDATE or any(c.surely_outdated for c in beside)
-        differs = slot.last not in (None, copy.revision) and group.has_fallback
-        differs &= not copy.job.is_going_back
-        is_retry = slot.on_trial == spec.version
-        is_drain = slot.left_for == "drained" or any(c.node.mode == "draining" for c in beside)
-
-        is_odd_pair = not is_drain and (copy.job.is_going_back or not is_new)
-        is_forgotten = slot.is_uncertain and (not replaces or copy.revision == slot.last)
-        if is_forgotten or slot.was_shared or (beside and is_odd_pair):
-            copy.role, trial = "uncertain", (0, inf)
-        elif is_new and slot.tried == spec.version and not is_retry and is_updating:
-            copy.role, trial = "uncertain", (assumed, inf)
-        elif is_new and not maybe_stable and (replaces or differs or is_retry or slot.is_late):
-            copy.role, trial = "update", (inf, inf)
-        elif slot.last is None:
-            copy.role, trial = ("uncertain", (0, inf)) if is_updating else ("first", (0, 0))
-        elif (
-            slot.maybe_on_trial or replaces or (is_new and slot.last_version != spec.version)
-        ) or (maybe_stable and is_new):
-            copy.role, trial = "uncertain", (assumed, inf)
-        else:
-            copy.role, trial = "drain" if is_drain else "restart", (assumed, assumed)
-
-        if not spec.keeps_up:
-            copy.role, trial = "uncertain", (0, inf)
-        elif not spec.checks_health:
-            copy.role, trial = "unchecked", (0, 0)
-        elif not spec.checks_updates and trial[1] == inf:
-            copy.role, trial = "uncertain", (0, inf)
-        copy.least_trial, copy.most_trial = trial
-        copy.begins_trial = copy.role == "update" and not is_retry
-        copy.follows_trial = slot.maybe_on_trial
-        if copy.begins_trial:
-            slot.tried = spec.version
-            slot.on_trial, slot.on_trial_since, slot.trial_failures = spec.version, inf, 0
-        elif copy.role != "update":
-            slot.on_trial = None
-        slot.maybe_on_trial = copy.role in ("update", "uncertain")

@@ -2,7 +2,7 @@
 
 from simulation.checks.floor import chosen_stops
 from simulation.checks.registry import after
-from simulation.model import FOR_UPDATE
+from simulation.trials import FOR_UPDATE
 
 
 def _on_trial(model, group):

@@ -2,8 +2,8 @@
 
 from simulation.checks.registry import after
 from simulation.checks.stops import is_forced
-from simulation.model import FOR_UPDATE
 from simulation.room import has_quota
+from simulation.trials import FOR_UPDATE
 
 
 def chosen_stops(model, group, change):
