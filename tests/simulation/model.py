@@ -163,10 +163,8 @@ class Model:
             old.canaries,
             old.auto_promote,
         )
-        is_unproven = any(slot.on_trial for slot in group.slots.values())
-        is_under_way = is_unproven or any(c.surely_outdated for c in group.active.values())
         job = group.job
-        if is_under_way and job.had_round and not job.is_going_back and not job.is_per_node:
+        if group.is_under_way() and job.had_round and not job.is_going_back and not job.is_per_node:
             for index in range(old.count, new.count):
                 if index not in group.slots and not new.worst_first:
                     group.slots[index].is_late = True
@@ -192,9 +190,9 @@ class Model:
         )
         for slot in group.slots.values():
             slot.is_late, slot.tried = False, None
-        if group.job.is_per_node:
-            for place in group.slots.keys() - group.places():
-                group.slots[place].is_uncertain = True
+        for place in group.slots.keys() - group.places():
+            group.slots[place].on_trial = None
+            group.slots[place].is_uncertain |= group.job.is_per_node
 
     def _find_misfits(self, group):
         spec = group.spec
@@ -340,7 +338,7 @@ class Model:
                 slot.left_for = None
                 for other in group.active.values():
                     if other.place == copy.place and other.surely_available(self.now):
-                        other.is_extra = bool(copy.eviction)
+                        other.is_extra = bool(copy.eviction) or copy.reason == "scaled down"
                 slot.last = next(c.revision for c in group.active.values() if c.place == copy.place)
                 slot.is_uncertain |= not copy.is_marked and copy.role != "first"
                 if copy.role == "update" and not copy.is_marked:

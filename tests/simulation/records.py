@@ -143,6 +143,12 @@ class GroupRecord:
         lines = self.job.deployment.groups if self.job.deployment else ()
         return any(line.canaries for line in lines if line.group == self.name)
 
+    def is_under_way(self):
+        """Whether the update surely has something left to do in this group."""
+        return any(slot.on_trial for slot in self.slots.values()) or any(
+            copy.surely_outdated for copy in self.active.values()
+        )
+
     def places(self):
         return {copy.place for copy in self.active.values()}
 

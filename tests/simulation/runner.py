@@ -217,6 +217,7 @@ class Runner:
         if call != "submit" and after.version != before.version:
             self.model.submit(self.cluster.job(job.id))
             job.is_going_back = True
+        job.is_going_back |= after.status == "running" and after.stable_version == after.version
         job.deployment, job.versions[after.version] = after, job.spec
         self.model.set_stable(job, job.versions.get(after.stable_version))
         self._check("deployment", report)

@@ -50,7 +50,10 @@ def _role(copy, slot, beside, is_new, maybe_stable):
     if is_new and job.is_updating and slot.tried == version and not is_retry:
         return "restart or update"
     follows_old_copy = (
-        slot.last not in (None, copy.revision) and group.has_fallback and not job.is_going_back
+        slot.last not in (None, copy.revision)
+        and group.has_fallback
+        and not job.is_going_back
+        and group.is_under_way()
     )
     if is_new and not maybe_stable and (replaces or follows_old_copy or is_retry or slot.is_late):
         return "update"

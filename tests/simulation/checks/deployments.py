@@ -12,6 +12,17 @@ def _deadlines(job):
     return [group for group in job.wanted() if group.spec.health_deadline]
 
 
+def _is_rollback(report):
+    """Whether each group is as in the stable version, or unchanged, or has no earlier version."""
+    stable, last = _versions(report.old_stable), _versions(report.old_spec or report.old_stable)
+    new = _versions(report.job.spec)
+    goes_back = any(new.get(name) == stable[name] != last.get(name) for name in stable)
+    return goes_back and all(
+        name not in stable or version in (stable[name], last.get(name))
+        for name, version in new.items()
+    )
+
+
 def _is_reverted(report):
     return report.call != "submit" and report.after.version != report.before.version
 
@@ -42,6 +53,8 @@ def complete_update_is_whole(run, report):
 def stable_version_was_rolled_out(run, report):
     job, after = report.job, report.after
     if after.status == "complete" or after.stable_version is None or not report.old_stable:
+        return
+    if after.stable_version == after.version and _is_rollback(report):
         return
     allowed = [report.old_stable] + [report.old_spec] * report.was_whole
     if job.stable is None or (

@@ -30,7 +30,7 @@ def updates_and_drains_keep_their_pace(run, played):
                 for copy in group.active.values()
                 if copy.role == role and not copy.maybe_available(model.now)
                 if not copy.maybe_outdated and not copy.was_forced and model.wants(copy)
-                if copy.node.mode != "draining" and not copy.is_extra
+                if copy.node.mode != "draining" and not copy.is_extra and copy.least_trial
             ]
             begun = any(reasons.get(c.place) in causes for c in awaiting if c in change.placed)
             if pace and begun and len(awaiting) > pace:
