@@ -295,6 +295,9 @@ class Runner:
         if inspect:
             self.cluster._engine.audit()
             if forecast is not None:
+                for report in reports:
+                    if report.after.version != report.before.version:
+                        del forecast[report.job.id]  # It explained the version that was reverted.
                 self._check("forecast", (forecast, played))
             for job in model.jobs.values():
                 self._ask(job, "query")

@@ -49,13 +49,9 @@ def _role(copy, slot, beside, is_new, maybe_stable):
         return "uncertain"
     if is_new and job.is_updating and slot.tried == version and not is_retry:
         return "restart or update"
-    follows_old_copy = (
-        slot.last not in (None, copy.revision)
-        and group.has_fallback
-        and not job.is_going_back
-        and group.is_under_way()
-    )
-    if is_new and not maybe_stable and (replaces or follows_old_copy or is_retry or slot.is_late):
+    follows_old_copy = slot.last not in (None, copy.revision) and group.has_fallback
+    spreads = (follows_old_copy or slot.is_late) and not job.is_going_back and group.is_under_way()
+    if is_new and not maybe_stable and (replaces or spreads or is_retry):
         return "update"
     if slot.last is None:
         return "uncertain" if job.is_updating else "first"

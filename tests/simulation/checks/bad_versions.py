@@ -41,7 +41,7 @@ def old_copies_wait_for_promotion(run, played):
         kept = {c.place for c in group.active.values() if c.revision == group.stable.revision}
         for copy in chosen_stops(run.model, group, change):
             is_old = copy.revision == group.stable.revision and copy.place not in kept
-            if copy.reason in FOR_UPDATE and is_old:
+            if copy.reason in FOR_UPDATE and is_old and run.model.wants(copy):
                 yield f"{copy} is stopped as {copy.reason!r} before promotion"
         new = [copy for copy in group.active.values() if copy.revision == group.spec.revision]
         new = [copy for copy in new if copy.started_at >= group.began_at]

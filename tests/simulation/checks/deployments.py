@@ -17,6 +17,8 @@ def _is_rollback(report):
     stable, last = _versions(report.old_stable), _versions(report.old_spec or report.old_stable)
     new = _versions(report.job.spec)
     goes_back = any(new.get(name) == stable[name] != last.get(name) for name in stable)
+    goes_back |= report.before.stable_version == report.before.version and stable == last
+    goes_back &= report.before.status != "complete"
     return goes_back and all(
         name not in stable or version in (stable[name], last.get(name))
         for name, version in new.items()

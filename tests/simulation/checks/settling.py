@@ -57,7 +57,10 @@ def updates_finish_where_there_is_room(run, played):
     for group in _services(run.model):
         deployment = group.job.deployment
         stuck = [copy for copy in group.active.values() if copy.surely_outdated]
-        stuck = [copy for copy in stuck if not group.maybe_gave_up(group.slots[copy.place])]
+        if any(
+            s.tried == group.spec.version and group.maybe_gave_up(s) for s in group.slots.values()
+        ):
+            continue  # A new copy that has given up still counts against max_parallel.
         is_held_up = deployment and (
             group.job.has_failed or any(line.canaries for line in deployment.groups)
         )
@@ -94,13 +97,14 @@ def update_waits_for_a_true_reason(run, played):
                 slot.maybe_on_trial or slot.is_uncertain or group.maybe_gave_up(slot)
                 for slot in group.slots.values()
             )
+            may_be_behind = job.is_per_node or job.spec.gang or not model.config.fair_share.overtake
             is_true = {
                 None: not any(copy.surely_outdated and model.wants(copy) for copy in copies),
                 "round": False,
                 "promotion": any(other.spec.canaries for other in job.wanted()),
                 "health": is_unproven or not are_available,
                 "availability": is_short or not are_available,
-                "room": job.is_per_node or job.spec.gang or not _has_room(run, group, group.specs),
+                "room": may_be_behind or not _has_room(run, group, group.specs),
             }
             if not is_true[line.waits_for]:
                 yield f"{group} waits for {line.waits_for}: {list(copies)}"
