@@ -98,7 +98,7 @@ class SampleHistory:
         )
 
     def garbage(self):
-        """Deletes a record of each kind, and renumbers the nodes and accounts that follow."""
+        """Deletes a record of each kind, and renumbers the nodes and owners that follow."""
         gone, lost = self.add_node("gone"), self.add_node("down")
         self.add_node("stays", 500)
         job = self.job("old", 2, group={"max_parallel": 1}, user=self.name("leaver"))

@@ -65,7 +65,7 @@ impl ListedAllocation {
         Self {
             id: allocation.id,
             node: state.node(allocation.node).spec.id.clone(),
-            user: state.account(allocation.account).user.clone(),
+            user: state.owner(allocation.owner).user.clone(),
             revision,
             index,
             ask: allocation.ask.clone(),

@@ -269,7 +269,7 @@ fn quota_headroom(
     indexes: &mut Indexes,
     group: GroupVersion,
 ) -> Option<(Allowance, Resource)> {
-    let account = state.job(group.group.job).account;
-    indexes.policies.refresh(state)[account]
-        .quota_headroom(state.active_total(account), &state.demand(group).ask)
+    let owner = state.job(group.group.job).owner;
+    indexes.policies.refresh(state)[owner]
+        .quota_headroom(state.active_total(owner), &state.demand(group).ask)
 }

@@ -171,9 +171,9 @@ fn waiters(state: &State, indexes: &Indexes, only: Option<JobId>) -> Vec<Waiter>
 /// One for each entry of the queue.
 fn in_queue_order(state: &State, indexes: &Indexes) -> Vec<Waiter> {
     let mut ranked = Vec::new();
-    for account in state.account_ids() {
-        let prices = Prices::of(state, state.account(account).pool);
-        for (work, is_placeable) in indexes.queue.entries(account) {
+    for owner in state.owner_ids() {
+        let prices = Prices::of(state, state.owner(owner).pool);
+        for (work, is_placeable) in indexes.queue.entries(owner) {
             ranked.push((
                 waiter_for(state, indexes, work, is_placeable, &prices),
                 work.rank,
@@ -238,7 +238,7 @@ fn waiter_for(
             work.job,
             work.rank,
             &cumulative,
-            &policies[state.job(work.job).account],
+            &policies[state.job(work.job).owner],
             prices,
         )
     });
@@ -275,7 +275,7 @@ fn describe(
             )
         });
     let blocked = state
-        .account(job.account)
+        .owner(job.owner)
         .blocked
         .filter(|blocked| blocked.submit_seq == job.submit_seq);
     let is_replacement =
@@ -309,7 +309,7 @@ fn excess(
     is_replacement: bool,
 ) -> Option<Excess> {
     let job = state.job(group.job);
-    let mut running = state.active_total(job.account).clone();
+    let mut running = state.active_total(job.owner).clone();
     let mut asked = Totals::default();
     let mut add = |group: GroupRef, new: u32, replaced: usize| {
         for id in state
@@ -335,7 +335,7 @@ fn excess(
         add(group, 1, usize::from(is_replacement && stops.is_some()));
     }
     let (resource, quota) =
-        indexes.policies[job.account].exceeded_quota(&running, |resource| asked.get(resource))?;
+        indexes.policies[job.owner].exceeded_quota(&running, |resource| asked.get(resource))?;
     let catalog = &state.stored().catalog;
     Some(Excess {
         resource: catalog.name(resource).clone(),

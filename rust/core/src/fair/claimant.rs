@@ -2,8 +2,8 @@
 
 use std::cmp::Ordering;
 
-use super::{AccountPolicy, Prices};
-use crate::model::{AccountId, JobId, JobType, Totals};
+use super::{OwnerPolicy, Prices};
+use crate::model::{JobId, JobType, OwnerId, Totals};
 use crate::state::{Rank, State};
 
 /// Dominant resource usage, as a sort key. It is never negative and never NaN.
@@ -29,7 +29,7 @@ impl PartialOrd for Dru {
 #[derive(Clone, Copy, Debug)]
 pub struct Claimant {
     pub job: JobId,
-    pub account: AccountId,
+    pub owner: OwnerId,
     pub rank: Rank,
     pub is_gang: bool,
     /// A system job outranks work of a lower priority, whoever owns it.
@@ -47,13 +47,13 @@ impl Claimant {
         id: JobId,
         rank: Rank,
         cumulative: &Totals,
-        policy: &AccountPolicy,
+        policy: &OwnerPolicy,
         prices: &Prices,
     ) -> Self {
         let job = state.job(id);
         Self {
             job: id,
-            account: job.account,
+            owner: job.owner,
             rank,
             is_gang: job.spec.gang,
             is_system: job.spec.kind == JobType::System,
@@ -65,7 +65,7 @@ impl Claimant {
 
     /// Whether its owner runs anything of a lower priority.
     pub fn outranks_own_work(&self, state: &State) -> bool {
-        let last = state.active_work(self.account).last();
+        let last = state.active_work(self.owner).last();
         last.is_some_and(|entry| entry.rank.priority > self.rank.priority)
     }
 }

@@ -1,7 +1,7 @@
 //! The DRU of running work, computed from the fair-share index when it is asked for.
 
-use super::{AccountPolicies, Prices};
-use crate::model::{AccountId, AllocationId, Totals};
+use super::{OwnerPolicies, Prices};
+use crate::model::{AllocationId, OwnerId, Totals};
 use crate::state::{Entry, Rank, State};
 
 /// How many leaves are fetched at once.
@@ -43,7 +43,7 @@ impl DruLayout {
 /// NumPy's own.
 pub struct DruColumns<'a> {
     pub ids: &'a mut [i64],
-    /// Each account's position, counted from 1. Must come zeroed, which marks the rows not yet set.
+    /// Each owner's position, counted from 1. Must come zeroed, which marks the rows not yet set.
     pub owners: &'a mut [u32],
     pub drus: &'a mut [f64],
     /// Must come as `false`.
@@ -53,14 +53,14 @@ pub struct DruColumns<'a> {
 #[derive(Clone, Copy)]
 struct AllocationDru {
     id: AllocationId,
-    account: AccountId,
+    owner: OwnerId,
     dru: f64,
     is_protected: bool,
 }
 
 impl DruColumns<'_> {
     fn set(&mut self, position: usize, row: AllocationDru) {
-        self.owners[position] = row.account.next().0;
+        self.owners[position] = row.owner.next().0;
         self.drus[position] = row.dru;
         // A write costs a cache miss, and most work is not protected.
         if row.is_protected {
@@ -90,7 +90,7 @@ impl DruColumns<'_> {
 /// Returns how many rows it filled. The fair-share index must be built.
 pub fn fill_dru_columns(
     state: &State,
-    policies: &AccountPolicies,
+    policies: &OwnerPolicies,
     layout: DruLayout,
     mut columns: DruColumns,
 ) -> usize {
@@ -112,7 +112,7 @@ pub fn fill_dru_columns(
 
 fn for_each_allocation(
     state: &State,
-    policies: &AccountPolicies,
+    policies: &OwnerPolicies,
     mut visit: impl FnMut(AllocationDru),
 ) {
     let prices: Vec<_> = state
@@ -120,35 +120,35 @@ fn for_each_allocation(
         .map(|pool| Prices::of(state, pool))
         .collect();
     let protected_before: Vec<_> = state
-        .account_ids()
+        .owner_ids()
         .map(|id| policies[id].protected_before(state.active_work(id)))
         .collect();
     let leaves: Vec<_> = state
-        .account_ids()
+        .owner_ids()
         .flat_map(|id| state.active_work(id).leaves().map(move |leaf| (id, leaf)))
         .collect();
     // Leaves of the same age are close in memory, as is their output. Going user by user is far slower.
     let mut by_age: Vec<_> = leaves
         .iter()
-        .map(|(account, leaf)| (leaf.from.allocation, *account, leaf))
+        .map(|(owner, leaf)| (leaf.from.allocation, *owner, leaf))
         .collect();
     by_age.sort_unstable_by_key(|&(age, ..)| age);
     for batch in by_age.chunks(PREFETCHED) {
         Entry::prefetch(batch.iter().map(|(.., leaf)| leaf.entries));
-        for &(_, account, leaf) in batch {
-            let policy = &policies[account];
-            let prices = &prices[state.account(account).pool.index()];
+        for &(_, owner, leaf) in batch {
+            let policy = &policies[owner];
+            let prices = &prices[state.owner(owner).pool.index()];
             let mut drus = policy.drus(leaf, prices);
             level_gangs(leaf.entries, &mut drus, |end| {
                 let mut sum = Totals::default();
-                state.active_work(account).add_before(end, &mut sum);
+                state.active_work(owner).add_before(end, &mut sum);
                 policy.dru(&sum, prices)
             });
-            let protected_before = protected_before[account.index()];
+            let protected_before = protected_before[owner.index()];
             for (entry, &dru) in leaf.entries.iter().zip(&drus) {
                 visit(AllocationDru {
                     id: entry.rank.allocation,
-                    account,
+                    owner,
                     dru,
                     is_protected: entry.rank < protected_before,
                 });

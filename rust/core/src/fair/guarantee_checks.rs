@@ -1,6 +1,6 @@
 //! Warns of users' settings that a pool cannot honour.
 
-use super::{AccountPolicy, settings_of};
+use super::{OwnerPolicy, settings_of};
 use crate::model::{ANY, Name, PoolId, Warning};
 use crate::state::State;
 
@@ -8,7 +8,7 @@ use crate::state::State;
 #[derive(Default)]
 pub struct GuaranteeChecks {
     overcommitted: Vec<PoolId>,
-    /// The settings' epoch and the number of accounts, at the last check.
+    /// The settings' epoch and the number of owners, at the last check.
     checked_at: (u64, usize),
 }
 
@@ -23,7 +23,7 @@ impl GuaranteeChecks {
     pub fn new_warnings(&mut self, state: &State) -> Vec<Warning> {
         let stored = state.stored();
         let mut warnings = Vec::new();
-        let version = (state.aggregates().settings_epoch, stored.accounts.len());
+        let version = (state.aggregates().settings_epoch, stored.owners.len());
         if self.checked_at == version {
             return warnings;
         }
@@ -92,7 +92,7 @@ fn check_guarantees(state: &State, pool: PoolId) -> Option<Warning> {
         for resource in names.filter_map(|(name, _)| catalog.find(name)) {
             is_named[resource.index()] = true;
         }
-        let guarantee = AccountPolicy::new(&settings, catalog, &capacity).guarantee;
+        let guarantee = OwnerPolicy::new(&settings, catalog, &capacity).guarantee;
         for (sum, amount) in guaranteed.iter_mut().zip(guarantee.iter().flatten()) {
             *sum += amount;
         }
@@ -118,9 +118,7 @@ pub fn users_of(state: &State, pool: PoolId) -> Vec<&Name> {
         .keys()
         .filter(|(user, in_pool)| &**user != ANY && [name, ANY].contains(&&**in_pool))
         .map(|(user, _)| user);
-    let with_work = state
-        .accounts_in(pool)
-        .map(|account| &state.account(account).user);
+    let with_work = state.owners_in(pool).map(|owner| &state.owner(owner).user);
     let mut users: Vec<_> = with_settings.chain(with_work).collect();
     users.sort_unstable();
     users.dedup();

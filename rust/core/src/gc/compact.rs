@@ -1,4 +1,4 @@
-//! After garbage collection, drops the removed nodes, idle accounts and row rules that are unused.
+//! After garbage collection, drops the removed nodes, idle owners and row rules that are unused.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,7 @@ const WORTH_A_PASS: usize = 32;
 /// table to be unused.
 pub(super) fn compact_ids(state: &mut State, thorough: bool) {
     let is_worthwhile = |unused: &Unused| {
-        [&unused.nodes, &unused.accounts].into_iter().any(|table| {
+        [&unused.nodes, &unused.owners].into_iter().any(|table| {
             let enough = if thorough {
                 1
             } else {
@@ -37,28 +37,28 @@ pub(super) fn compact_ids(state: &mut State, thorough: bool) {
     let positions = |table: &FixedBitSet| table.ones().map(|position| position as u32).collect();
     state.apply(Effect::Renumber(Box::new(Renumbering {
         nodes: Splice::Remove(positions(&unused.nodes)),
-        accounts: Splice::Remove(positions(&unused.accounts)),
+        owners: Splice::Remove(positions(&unused.owners)),
     })));
 }
 
 struct Unused {
     nodes: FixedBitSet,
-    accounts: FixedBitSet,
+    owners: FixedBitSet,
     /// Those of system jobs on removed nodes.
     replicas: Vec<ReplicaRef>,
 }
 
 impl Unused {
-    /// Every removed node, and every account.
+    /// Every removed node, and every owner.
     fn at_most(state: &State) -> Self {
         let stored = state.stored();
         let mut nodes = FixedBitSet::with_capacity(stored.nodes.len());
         nodes.extend((0..stored.nodes.len()).filter(|&index| stored.nodes[index].removed));
-        let mut accounts = FixedBitSet::with_capacity(stored.accounts.len());
-        accounts.insert_range(..);
+        let mut owners = FixedBitSet::with_capacity(stored.owners.len());
+        owners.insert_range(..);
         Self {
             nodes,
-            accounts,
+            owners,
             replicas: Vec::new(),
         }
     }
@@ -66,7 +66,7 @@ impl Unused {
     fn remove_those_in_use(&mut self, state: &State) {
         for allocation in state.stored().allocations.iter() {
             self.nodes.remove(allocation.node.index());
-            self.accounts.remove(allocation.account.index());
+            self.owners.remove(allocation.owner.index());
         }
         for node in state.reserved_nodes() {
             self.nodes.remove(node.index());
@@ -77,7 +77,7 @@ impl Unused {
                 .into_iter()
                 .flatten()
             {
-                self.accounts.remove(version.account.index());
+                self.owners.remove(version.owner.index());
             }
             for (&(group, index), replica) in &record.replicas {
                 let own_node = record.job.node_of(index);

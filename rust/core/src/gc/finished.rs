@@ -58,7 +58,7 @@ impl FinishedRecord {
 
 fn allocation_record(state: &State, allocation: &Allocation) -> FinishedRecord {
     FinishedRecord {
-        user: Some(state.account(allocation.account).user.clone()),
+        user: Some(state.owner(allocation.owner).user.clone()),
         node: Some(state.node(allocation.node).spec.id.clone()),
         ..FinishedRecord::new(
             RecordKey::Allocation(allocation.id),

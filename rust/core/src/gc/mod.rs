@@ -64,7 +64,7 @@ impl KeepReason {
 /// Deletes what is past its deadline, and then what nothing refers to any more.
 ///
 /// `records` must be those of the state as it is, with an `expiry` for each. Unless it is
-/// `thorough`, a few unused nodes, accounts and rules may be left for a later pass.
+/// `thorough`, a few unused nodes, owners and rules may be left for a later pass.
 pub fn collect(
     state: &mut State,
     records: &[FinishedRecord],

@@ -92,7 +92,7 @@ id_type! {
 }
 id_type! {
     /// One user in one pool.
-    AccountId(u32)
+    OwnerId(u32)
 }
 id_type!(PoolId(u32));
 id_type! {

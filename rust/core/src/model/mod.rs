@@ -26,12 +26,12 @@ pub use config::{Config, UserSpec};
 pub(crate) use demand::{CompiledGroup, CountRule, CountRuleKind, Demand, Scope, Selector};
 pub(crate) use error::require;
 pub use error::{At, Error, InputError, Path, Problem, Result, Step, StorageError};
-pub(crate) use ids::{
-    AccountId, GroupId, GroupRef, GroupVersion, JobId, JobVersion, NodeId, PoolId, ReplicaIndex,
-    ReplicaRef, RevisionId, RowRulesId, SubmitSeq, Version, id_type,
-};
 pub use ids::{
     AllocationId, ClusterId, CommitNumber, DeploymentId, EvaluationId, RecordKey, Resource,
+};
+pub(crate) use ids::{
+    GroupId, GroupRef, GroupVersion, JobId, JobVersion, NodeId, OwnerId, PoolId, ReplicaIndex,
+    ReplicaRef, RevisionId, RowRulesId, SubmitSeq, Version, id_type,
 };
 pub(crate) use job::{
     AffinitySpec, Backoff, ConstraintSpec, DEFAULT_PRIORITY, GroupSpec, MAX_COUNT, MAX_GROUPS,

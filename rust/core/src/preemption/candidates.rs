@@ -28,10 +28,10 @@ pub(super) fn best_candidate(
 ) -> Option<Candidate> {
     let state = selector.query.state;
     let policy = selector.policy;
-    let pool = state.account(policy.context.claimant.account).pool;
+    let pool = state.owner(policy.context.claimant.owner).pool;
     let mut cursors: Vec<_> = state
-        .accounts_in(pool)
-        .filter_map(|account| UserCursor::new(state, policy, account))
+        .owners_in(pool)
+        .filter_map(|owner| UserCursor::new(state, policy, owner))
         .collect();
     put_highest_first(&mut cursors)?;
     let mut search = CandidateSearch {

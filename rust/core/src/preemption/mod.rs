@@ -16,8 +16,8 @@ pub use freeable::FreeAfterExits;
 pub use policy::Context;
 pub use victims::Candidate;
 
-use crate::fair::{AccountPolicies, Claimant, Prices};
-use crate::model::{AccountId, AllocationId, Allowance, Demand, NodeId, PoolId, Preemption, Time};
+use crate::fair::{Claimant, OwnerPolicies, Prices};
+use crate::model::{AllocationId, Allowance, Demand, NodeId, OwnerId, PoolId, Preemption, Time};
 use crate::place::Placer;
 use crate::rules::{Request, Topology, has_limits};
 use crate::state::{Allocation, Rank, State, When};
@@ -28,7 +28,7 @@ use victims::VictimSelector;
 pub struct Preemptor<'a> {
     settings: Preemption,
     free_after_exits: &'a mut FreeAfterExits,
-    /// By account, once the round has changed it: what ranks before this was protected at the start.
+    /// By owner, once the round has changed it: what ranks before this was protected at the start.
     protected_before: Vec<Option<Rank>>,
     /// What the round itself places is not evicted by it.
     first_new: AllocationId,
@@ -68,7 +68,7 @@ impl<'a> Preemptor<'a> {
         (!victims.is_zero()).then(|| Self {
             settings,
             free_after_exits,
-            protected_before: vec![None; state.stored().accounts.len()],
+            protected_before: vec![None; state.stored().owners.len()],
             first_new: state.next_allocation_id(),
             budget: Budget {
                 victims,
@@ -83,11 +83,11 @@ impl<'a> Preemptor<'a> {
     }
 
     /// To be called before a pool's queue is served.
-    pub fn begin_pool(&mut self, state: &State, policies: &AccountPolicies, pool: PoolId) {
+    pub fn begin_pool(&mut self, state: &State, policies: &OwnerPolicies, pool: PoolId) {
         let prices = Prices::of(state, pool);
         self.budget.max_victim_dru = state
-            .accounts_in(pool)
-            .map(|account| (&policies[account], state.active_total(account)))
+            .owners_in(pool)
+            .map(|owner| (&policies[owner], state.active_total(owner)))
             .filter(|(policy, active)| !policy.protects(active))
             .map(|(policy, active)| policy.dru(active, &prices))
             .reduce(f64::max);
@@ -102,24 +102,24 @@ impl<'a> Preemptor<'a> {
         self.budget = to;
     }
 
-    /// To be called before the round starts or stops any of an account's work.
-    pub fn before_change(&mut self, state: &State, policies: &AccountPolicies, account: AccountId) {
-        self.protected_before[account.index()]
-            .get_or_insert_with(|| policies[account].protected_before(state.active_work(account)));
+    /// To be called before the round starts or stops any of an owner's work.
+    pub fn before_change(&mut self, state: &State, policies: &OwnerPolicies, owner: OwnerId) {
+        self.protected_before[owner.index()]
+            .get_or_insert_with(|| policies[owner].protected_before(state.active_work(owner)));
     }
 
     /// New work raises the DRU of what its owner ranks behind it, which may make new victims.
-    pub fn after_placement(&mut self, state: &State, policies: &AccountPolicies, id: AllocationId) {
+    pub fn after_placement(&mut self, state: &State, policies: &OwnerPolicies, id: AllocationId) {
         let allocation = state.allocation(id);
-        let account = allocation.account;
+        let owner = allocation.owner;
         let rank = Rank::of_allocation(state.stored(), allocation);
         if state
-            .active_work(account)
+            .active_work(owner)
             .last()
             .is_some_and(|last| last.rank > rank)
         {
-            let prices = Prices::of(state, state.account(account).pool);
-            let dru = policies[account].dru(state.active_total(account), &prices);
+            let prices = Prices::of(state, state.owner(owner).pool);
+            let dru = policies[owner].dru(state.active_total(owner), &prices);
             self.budget.max_victim_dru =
                 Some(self.budget.max_victim_dru.map_or(dru, |max| max.max(dru)));
             self.has_raised_drus = true;

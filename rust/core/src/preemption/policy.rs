@@ -5,8 +5,8 @@
 //! input, preemption comes to an end. A system job may claim out of that order, since only a
 //! system job of a higher priority can evict it.
 
-use crate::fair::{AccountPolicies, Claimant, Dru, Prices};
-use crate::model::{AccountId, AllocationId, Preemption, Time, Totals};
+use crate::fair::{Claimant, Dru, OwnerPolicies, Prices};
+use crate::model::{AllocationId, OwnerId, Preemption, Time, Totals};
 use crate::state::{Allocation, Ground, Rank, State};
 
 /// One DRU must exceed another by this factor, so that two that differ only by rounding are equal.
@@ -30,7 +30,7 @@ pub(super) enum Exemption {
 /// What a search for victims looks at and does not change.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
-    pub policies: &'a AccountPolicies,
+    pub policies: &'a OwnerPolicies,
     pub prices: &'a Prices,
     pub claimant: &'a Claimant,
 }
@@ -50,7 +50,7 @@ impl EvictionPolicy<'_> {
     #[inline(always)]
     pub fn ground_for(
         &self,
-        account: AccountId,
+        owner: OwnerId,
         rank: Rank,
         cumulative: &Totals,
     ) -> Option<(Ground, f64)> {
@@ -59,13 +59,13 @@ impl EvictionPolicy<'_> {
             prices,
             claimant,
         } = self.context;
-        let policy = &policies[account];
+        let policy = &policies[owner];
         let dru = policy.dru(cumulative, prices);
         let has_lower_priority = rank.priority > claimant.rank.priority;
-        if account == claimant.account {
+        if owner == claimant.owner {
             return has_lower_priority.then_some((Ground::Priority, dru));
         }
-        let was_protected = self.protected_before[account.index()].is_some_and(|end| rank < end);
+        let was_protected = self.protected_before[owner.index()].is_some_and(|end| rank < end);
         if was_protected || policy.protects(cumulative) {
             return None;
         }
@@ -84,7 +84,7 @@ impl EvictionPolicy<'_> {
 
     /// Whether an allocation could be this claimant's victim at some DRU and at some time.
     pub fn is_evictable(&self, state: &State, allocation: &Allocation) -> bool {
-        let pool_of = |account| state.account(account).pool;
+        let pool_of = |owner| state.owner(owner).pool;
         let job = allocation.job().map(|job| &state.job(job).spec);
         let claimant = self.context.claimant;
         let outranks = || {
@@ -93,7 +93,7 @@ impl EvictionPolicy<'_> {
         };
         // A system job's replica can go nowhere else, so it would only claim its node back. And DRUs
         // cannot be compared between pools.
-        let is_peer = pool_of(allocation.account) == pool_of(claimant.account)
+        let is_peer = pool_of(allocation.owner) == pool_of(claimant.owner)
             && job.is_none_or(|job| !job.kind.is_per_node());
         allocation.status.is_active()
             && allocation.id < self.first_new
@@ -119,17 +119,10 @@ impl EvictionPolicy<'_> {
             || (!claimant.is_guaranteed
                 && claimant.dru >= failed.dru
                 && claimant.flat_dru >= failed.flat_dru);
-        let could_evict_its_owner = state
-            .active_work(failed.account)
-            .last()
-            .is_some_and(|last| {
-                self.ground_for(
-                    failed.account,
-                    last.rank,
-                    state.active_total(failed.account),
-                )
+        let could_evict_its_owner = state.active_work(failed.owner).last().is_some_and(|last| {
+            self.ground_for(failed.owner, last.rank, state.active_total(failed.owner))
                 .is_some()
-            });
+        });
         is_weaker && !could_evict_its_owner && !claimant.outranks_own_work(state)
     }
 }

@@ -2,11 +2,11 @@
 
 use super::policy::{EvictionPolicy, VictimKey};
 use crate::fair::Dru;
-use crate::model::{AccountId, Totals};
+use crate::model::{OwnerId, Totals};
 use crate::state::{Entry, PrefixSumTree, Rank, State};
 
 pub(super) struct UserCursor<'a> {
-    account: AccountId,
+    owner: OwnerId,
     work: &'a PrefixSumTree,
     /// The entries still to come in the current leaf of `work`; empty before the first look.
     leaf: &'a [Entry],
@@ -20,12 +20,12 @@ pub(super) struct UserCursor<'a> {
 
 impl<'a> UserCursor<'a> {
     /// Most users are never reached, so this does not look into their work.
-    pub fn new(state: &'a State, policy: &EvictionPolicy, account: AccountId) -> Option<Self> {
-        let active = state.active_total(account);
-        let (_, dru) = policy.ground_for(account, Rank::LAST, active)?;
-        let work = state.active_work(account);
+    pub fn new(state: &'a State, policy: &EvictionPolicy, owner: OwnerId) -> Option<Self> {
+        let active = state.active_total(owner);
+        let (_, dru) = policy.ground_for(owner, Rank::LAST, active)?;
+        let work = state.active_work(owner);
         Some(Self {
-            account,
+            owner,
             work,
             leaf: &[],
             cumulative: active.clone(),
@@ -166,7 +166,7 @@ impl<'a> UserCursor<'a> {
         let ground = self
             .leaf
             .last()
-            .and_then(|next| policy.ground_for(self.account, next.rank, &self.cumulative));
+            .and_then(|next| policy.ground_for(self.owner, next.rank, &self.cumulative));
         self.dru = ground.map(|(_, dru)| dru);
     }
 }

@@ -185,11 +185,11 @@ impl<'a> VictimSelector<'a> {
             None => (rank, Totals::of(&allocation.ask)),
         };
         state
-            .active_work(allocation.account)
+            .active_work(allocation.owner)
             .add_before(rank, &mut cumulative);
         let (ground, dru) = self
             .policy
-            .ground_for(allocation.account, rank, &cumulative)?;
+            .ground_for(allocation.owner, rank, &cumulative)?;
         let gang_size = |gang| {
             state
                 .job_status(gang)

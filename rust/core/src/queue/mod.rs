@@ -25,18 +25,18 @@ pub use pace::{Cause, Missing, Pace};
 pub use shape::{ShapeId, Shapes};
 
 use crate::containers::Cursor;
-use crate::fair::AccountPolicies;
-use crate::model::{AccountId, GroupId, GroupRef, GroupVersion, JobId, PoolId, Resource, Totals};
+use crate::fair::OwnerPolicies;
+use crate::model::{GroupId, GroupRef, GroupVersion, JobId, OwnerId, PoolId, Resource, Totals};
 use crate::rules::EligibilityCache;
 use crate::state::{Entry, PrefixSumTree, Rank, State};
 
 #[derive(Default)]
 pub struct Queue {
     pub shapes: Shapes,
-    /// By account.
-    accounts: Vec<AccountQueue>,
-    /// The accounts that have a head.
-    contenders: BTreeSet<(PoolId, AccountId)>,
+    /// By owner.
+    owners: Vec<OwnerQueue>,
+    /// The owners that have a head.
+    contenders: BTreeSet<(PoolId, OwnerId)>,
     /// By job.
     jobs: Vec<Option<QueuedJob>>,
     /// Jobs that a round must look at, besides placing their waiting replicas.
@@ -50,7 +50,7 @@ pub struct Queue {
 
 /// One user's waiting work in one pool.
 #[derive(Default)]
-struct AccountQueue {
+struct OwnerQueue {
     /// What counts towards DRU: all but work that is over the quota by itself, or could never fit.
     work: PrefixSumTree,
     entries: BTreeMap<EntryKey, JobId>,
@@ -84,7 +84,7 @@ impl QueuedWork {
 
 /// What was added to the queue for a job, so that it can be taken out again.
 struct QueuedJob {
-    owner: (PoolId, AccountId),
+    contender: (PoolId, OwnerId),
     /// In order of rank.
     entries: SmallVec<[EntryKey; 1]>,
     in_work: SmallVec<[Rank; 1]>,
@@ -98,7 +98,7 @@ impl Queue {
         &mut self,
         state: &State,
         eligibility: &mut EligibilityCache,
-        policies: &AccountPolicies,
+        policies: &OwnerPolicies,
     ) {
         let aggregates = state.aggregates();
         let mut stale = match aggregates.changed_jobs.follow(&mut self.jobs_cursor) {
@@ -118,9 +118,9 @@ impl Queue {
         let removed = stale.len();
         if aggregates.updated_nodes.follow(&mut self.nodes_cursor) != Some(&[]) {
             for shape in self.shapes.recheck(state, eligibility) {
-                for account in &self.accounts {
+                for owner in &self.owners {
                     stale.extend(
-                        account
+                        owner
                             .entries
                             .range(EntryKey::all_of(shape))
                             .map(|(_, &job)| job),
@@ -139,40 +139,36 @@ impl Queue {
         }
     }
 
-    /// Adds the jobs of each account whose quota has changed to `stale`.
-    fn update_quotas(&mut self, state: &State, policies: &AccountPolicies, stale: &mut Vec<JobId>) {
+    /// Adds the jobs of each owner whose quota has changed to `stale`.
+    fn update_quotas(&mut self, state: &State, policies: &OwnerPolicies, stale: &mut Vec<JobId>) {
         let epoch = state.aggregates().settings_epoch;
         let up_to_date = if self.settings_epoch == epoch {
-            self.accounts.len()
+            self.owners.len()
         } else {
             0
         };
         self.settings_epoch = epoch;
-        self.accounts
-            .resize_with(state.stored().accounts.len(), AccountQueue::default);
-        for (index, account) in self.accounts.iter_mut().enumerate().skip(up_to_date) {
-            let quota = &policies[AccountId::at(index)].quota;
-            if account.quota != *quota {
-                account.quota.clone_from(quota);
-                stale.extend(account.entries.values());
+        self.owners
+            .resize_with(state.stored().owners.len(), OwnerQueue::default);
+        for (index, owner) in self.owners.iter_mut().enumerate().skip(up_to_date) {
+            let quota = &policies[OwnerId::at(index)].quota;
+            if owner.quota != *quota {
+                owner.quota.clone_from(quota);
+                stale.extend(owner.entries.values());
             }
         }
     }
 
-    /// The accounts that have something to place in a pool.
-    pub fn contenders(&self, pool: PoolId) -> impl Iterator<Item = AccountId> {
-        let range = (pool, AccountId::MIN)..=(pool, AccountId::MAX);
-        self.contenders.range(range).map(|&(_, account)| account)
+    /// The owners that have something to place in a pool.
+    pub fn contenders(&self, pool: PoolId) -> impl Iterator<Item = OwnerId> {
+        let range = (pool, OwnerId::MIN)..=(pool, OwnerId::MAX);
+        self.contenders.range(range).map(|&(_, owner)| owner)
     }
 
-    /// An account's heads in order, from the first or from just behind `after`.
-    pub fn heads(
-        &self,
-        account: AccountId,
-        after: Option<Rank>,
-    ) -> impl Iterator<Item = QueuedWork> {
+    /// An owner's heads in order, from the first or from just behind `after`.
+    pub fn heads(&self, owner: OwnerId, after: Option<Rank>) -> impl Iterator<Item = QueuedWork> {
         let from = after.map_or(Bound::Unbounded, Bound::Excluded);
-        let heads = self.accounts[account.index()]
+        let heads = self.owners[owner.index()]
             .heads
             .range((from, Bound::Unbounded));
         heads.map(|(&rank, &(shape, job))| QueuedWork { rank, job, shape })
@@ -187,9 +183,9 @@ impl Queue {
         entry.is_placeable.then_some(entry.shape)
     }
 
-    /// Every entry of an account in no particular order, and whether a round would try it.
-    pub fn entries(&self, account: AccountId) -> impl Iterator<Item = (QueuedWork, bool)> {
-        let entries = self.accounts[account.index()].entries.iter();
+    /// Every entry of an owner in no particular order, and whether a round would try it.
+    pub fn entries(&self, owner: OwnerId) -> impl Iterator<Item = (QueuedWork, bool)> {
+        let entries = self.owners[owner.index()].entries.iter();
         entries.map(|(key, &job)| {
             (
                 QueuedWork {
@@ -203,30 +199,21 @@ impl Queue {
     }
 
     /// Whether an entry's next replica, or its whole gang, would pass its owner's quota.
-    pub fn is_over_quota(
-        &self,
-        state: &State,
-        policies: &AccountPolicies,
-        work: QueuedWork,
-    ) -> bool {
-        let account = state.job(work.job).account;
+    pub fn is_over_quota(&self, state: &State, policies: &OwnerPolicies, work: QueuedWork) -> bool {
+        let owner = state.job(work.job).owner;
         let request = &self.shapes[work.shape].request;
-        policies[account]
-            .exceeded_quota(state.active_total(account), |resource| {
-                request.get(resource)
-            })
+        policies[owner]
+            .exceeded_quota(state.active_total(owner), |resource| request.get(resource))
             .is_some()
     }
 
-    /// The sum of an account's work, running and waiting, that ranks before `rank`.
+    /// The sum of an owner's work, running and waiting, that ranks before `rank`.
     ///
     /// What runs is left out while there is no fair-share index, since it then decides nothing.
-    pub fn sum_before(&self, state: &State, account: AccountId, rank: Rank) -> Totals {
+    pub fn sum_before(&self, state: &State, owner: OwnerId, rank: Rank) -> Totals {
         let mut sum = Totals::default();
-        state.active_work(account).add_before(rank, &mut sum);
-        self.accounts[account.index()]
-            .work
-            .add_before(rank, &mut sum);
+        state.active_work(owner).add_before(rank, &mut sum);
+        self.owners[owner.index()].work.add_before(rank, &mut sum);
         sum
     }
 
@@ -236,9 +223,9 @@ impl Queue {
         let job = state.job(group.job);
         let rank = Rank::of_waiting(job, group.group);
         if job.spec.gang {
-            return self.sum_before(state, job.account, rank.end_of_job());
+            return self.sum_before(state, job.owner, rank.end_of_job());
         }
-        let mut sum = self.sum_before(state, job.account, rank);
+        let mut sum = self.sum_before(state, job.owner, rank);
         // Replicas that have yet to exit, or that back off, keep their place ahead of it.
         let ahead = state.group_status(group).counts.deferred;
         sum.add_ask(&state.demand(version).ask, i64::from(ahead) + 1);
@@ -253,17 +240,17 @@ impl Queue {
             self.attention.remove(&rank);
         }
         self.waiting -= queued.waiting;
-        let (_, account) = queued.owner;
-        let account = &mut self.accounts[account.index()];
+        let (_, owner) = queued.contender;
+        let owner = &mut self.owners[owner.index()];
         for rank in queued.in_work {
-            account.work.remove(rank);
+            owner.work.remove(rank);
         }
         for entry in queued.entries {
-            account.remove(entry, &mut self.shapes);
+            owner.remove(entry, &mut self.shapes);
             self.shapes.release(entry.shape);
         }
-        if account.heads.is_empty() {
-            self.contenders.remove(&queued.owner);
+        if owner.heads.is_empty() {
+            self.contenders.remove(&queued.contender);
         }
     }
 
@@ -271,18 +258,18 @@ impl Queue {
         &mut self,
         state: &State,
         eligibility: &mut EligibilityCache,
-        policies: &AccountPolicies,
+        policies: &OwnerPolicies,
         id: JobId,
     ) {
         let job = state.job(id);
         let mut queued = QueuedJob {
-            owner: (state.pool_of(id), job.account),
+            contender: (state.pool_of(id), job.owner),
             entries: SmallVec::new(),
             in_work: SmallVec::new(),
             attention: needs_attention(state, id).then(|| Rank::of_waiting(job, GroupId::MIN)),
             waiting: 0,
         };
-        let account = &mut self.accounts[job.account.index()];
+        let owner = &mut self.owners[job.owner.index()];
         let groups: SmallVec<[_; 4]> = state
             .groups(id)
             .filter(|&group| waiting(state, group) > 0)
@@ -297,7 +284,7 @@ impl Queue {
             let shape = &self.shapes[shape_id];
             let request = |resource| shape.request.get(resource);
             let could_run = shape.could_fit
-                && policies[job.account]
+                && policies[job.owner]
                     .exceeded_quota(&Totals::default(), request)
                     .is_none();
             for &group in groups {
@@ -305,7 +292,7 @@ impl Queue {
                 queued.waiting += u64::from(entry.replicas);
                 if could_run {
                     queued.in_work.push(entry.rank);
-                    account.work.insert(entry);
+                    owner.work.insert(entry);
                 }
             }
             let entry = EntryKey {
@@ -313,8 +300,8 @@ impl Queue {
                 is_placeable: could_run && groups.iter().all(|&group| placeable(state, group) > 0),
                 rank: Rank::of_waiting(job, groups[0].group),
             };
-            if account.insert(entry, id, &mut self.shapes) {
-                self.contenders.insert(queued.owner);
+            if owner.insert(entry, id, &mut self.shapes) {
+                self.contenders.insert(queued.contender);
             }
             queued.entries.push(entry);
         }
@@ -366,7 +353,7 @@ impl EntryKey {
     }
 }
 
-impl AccountQueue {
+impl OwnerQueue {
     /// Returns whether the entry became a head.
     fn insert(&mut self, entry: EntryKey, job: JobId, shapes: &mut Shapes) -> bool {
         let old_head = self.first_of(entry.shape).map(|(rank, _)| rank);

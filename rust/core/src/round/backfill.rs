@@ -1,6 +1,6 @@
 //! EASY backfill (Lifka, 1995): a reservation keeps small jobs from starving a large one.
 //!
-//! Each account records since when its first blocked job has been blocked. In each pool, the one
+//! Each owner records since when its first blocked job has been blocked. In each pool, the one
 //! that has been blocked longest, and for at least `hold_after`, gets a reservation. Other work may
 //! use the reserved capacity only as backfill, by ending before the reservation starts, or if it is
 //! within its guarantee. The settings and the manual call a reservation a hold.
@@ -11,9 +11,9 @@ use super::Round;
 use super::serve::Attempt;
 use crate::fair::{Claimant, Prices};
 use crate::forecast::{Forecast, forecast};
-use crate::model::{AccountId, JobId, PoolId, Result, Seconds, SubmitSeq, Time};
+use crate::model::{JobId, OwnerId, PoolId, Result, Seconds, SubmitSeq, Time};
 use crate::queue::QueuedWork;
-use crate::state::{Account, Blocked, Effect, Pool, Reservation};
+use crate::state::{Blocked, Effect, Owner, Pool, Reservation};
 
 /// A reservation's nodes are chosen again after `hold_after`, but no sooner than this.
 const MIN_RESERVATION_AGE: Seconds = Seconds(60.0);
@@ -57,12 +57,12 @@ impl Round<'_, '_> {
 
     /// The work that has been blocked for `hold_after`, with since when, longest first.
     fn overdue(&self, pool: PoolId, hold_after: Seconds) -> Vec<(Time, QueuedWork)> {
-        let overdue_work = |account| {
-            let blocked = self.state.account(account).blocked?;
+        let overdue_work = |owner| {
+            let blocked = self.state.owner(owner).blocked?;
             if self.state.now() < blocked.since + hold_after {
                 return None;
             }
-            let work = self.first_blocked(account)?;
+            let work = self.first_blocked(owner)?;
             (work.rank.submit_seq == blocked.submit_seq).then_some((blocked.since, work))
         };
         let mut overdue: Vec<_> = self
@@ -119,7 +119,7 @@ impl Round<'_, '_> {
     }
 
     pub(super) fn may_use_reservation(&self, claimant: &Claimant) -> bool {
-        let pool = self.state.account(claimant.account).pool;
+        let pool = self.state.owner(claimant.owner).pool;
         self.state.reservation(pool).is_some_and(|reservation| {
             reservation.admits(
                 self.state.job(claimant.job),
@@ -141,9 +141,9 @@ impl Round<'_, '_> {
             blocked.is_some_and(|blocked| blocked.since + hold_after <= now)
         };
         let mut has_changed = false;
-        for account in self.queue.contenders(pool).collect::<Vec<_>>() {
-            let old = self.state.account(account).blocked;
-            let new = self.first_blocked(account).map(|work| match old {
+        for owner in self.queue.contenders(pool).collect::<Vec<_>>() {
+            let old = self.state.owner(owner).blocked;
+            let new = self.first_blocked(owner).map(|work| match old {
                 Some(old) if old.submit_seq == work.rank.submit_seq => old,
                 _ => Blocked {
                     submit_seq: work.rank.submit_seq,
@@ -151,7 +151,7 @@ impl Round<'_, '_> {
                 },
             });
             if new != old {
-                self.set_blocked(account, new);
+                self.set_blocked(owner, new);
                 has_changed |= is_overdue(old) || is_overdue(new);
             }
             let overdue_at = new.map(|blocked| blocked.since + hold_after);
@@ -162,14 +162,14 @@ impl Round<'_, '_> {
     }
 
     /// A job that has just been given a replica is not starving.
-    pub(super) fn clear_blocked(&mut self, account: AccountId, job: SubmitSeq) {
+    pub(super) fn clear_blocked(&mut self, owner: OwnerId, job: SubmitSeq) {
         if self
             .state
-            .account(account)
+            .owner(owner)
             .blocked
             .is_some_and(|blocked| blocked.submit_seq == job)
         {
-            self.set_blocked(account, None);
+            self.set_blocked(owner, None);
         }
     }
 
@@ -187,19 +187,18 @@ impl Round<'_, '_> {
         }
     }
 
-    fn first_blocked(&self, account: AccountId) -> Option<QueuedWork> {
+    fn first_blocked(&self, owner: OwnerId) -> Option<QueuedWork> {
         self.queue
-            .heads(account, None)
+            .heads(owner, None)
             .find(|&work| !self.is_over_quota(work))
     }
 
-    fn set_blocked(&mut self, id: AccountId, blocked: Option<Blocked>) {
-        let account = Account {
+    fn set_blocked(&mut self, id: OwnerId, blocked: Option<Blocked>) {
+        let owner = Owner {
             blocked,
-            ..self.state.account(id).clone()
+            ..self.state.owner(id).clone()
         };
-        self.state
-            .apply(Effect::Account(id, Some(Box::new(account))));
+        self.state.apply(Effect::Owner(id, Some(Box::new(owner))));
     }
 }
 

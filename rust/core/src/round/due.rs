@@ -2,7 +2,7 @@
 
 use super::{Indexes, Outcome, Round, run};
 use crate::fair::{Claimant, Dru, Prices, next_price_change};
-use crate::model::{AccountId, JobId, Progress, Result, Time};
+use crate::model::{JobId, OwnerId, Progress, Result, Time};
 use crate::queue::{has_replicas_to_reconcile, health_deadline};
 use crate::state::State;
 
@@ -11,8 +11,8 @@ use crate::state::State;
 pub(super) struct Outlook {
     next_event: Option<Time>,
     /// Of the claimants for which preemption found no room: the least DRU at flat prices, and their
-    /// account if they all have the same.
-    blocked: Option<(Dru, Option<AccountId>)>,
+    /// owner if they all have the same.
+    blocked: Option<(Dru, Option<OwnerId>)>,
     /// The queue of some pool stopped at blocked work that other users may not overtake.
     pub has_stopped_queue: bool,
     /// How many allocations were placed in order of DRU. No other claimant could evict those.
@@ -28,11 +28,8 @@ impl Outlook {
 
     pub fn add_blocked(&mut self, claimant: &Claimant) {
         let dru = Dru(claimant.flat_dru);
-        let (least, only) = self.blocked.unwrap_or((dru, Some(claimant.account)));
-        self.blocked = Some((
-            least.min(dru),
-            only.filter(|&only| only == claimant.account),
-        ));
+        let (least, only) = self.blocked.unwrap_or((dru, Some(claimant.owner)));
+        self.blocked = Some((least.min(dru), only.filter(|&only| only == claimant.owner)));
     }
 }
 
@@ -111,12 +108,12 @@ impl Round<'_, '_> {
     /// Prices decide something only if they order a queue that has stopped, or spare a victim.
     fn next_deciding_price_change(&self) -> Option<Time> {
         let state = &*self.state;
-        let could_evict_at_other_prices = |(needed, only): (Dru, Option<AccountId>)| {
+        let could_evict_at_other_prices = |(needed, only): (Dru, Option<OwnerId>)| {
             state
-                .account_ids()
-                .filter(|&account| Some(account) != only)
-                .any(|account| {
-                    let (policy, active) = (&self.policies[account], state.active_total(account));
+                .owner_ids()
+                .filter(|&owner| Some(owner) != only)
+                .any(|owner| {
+                    let (policy, active) = (&self.policies[owner], state.active_total(owner));
                     !policy.protects(active) && Dru(policy.dru(active, &Prices::FLAT)) > needed
                 })
         };

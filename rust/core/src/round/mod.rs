@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 
 pub use due::exact_due;
 
-use crate::fair::AccountPolicies;
+use crate::fair::OwnerPolicies;
 use crate::model::{AllocationId, GroupRef, JobId, NodeId, Progress, Result, Time};
 use crate::place::Placer;
 use crate::preemption::{FreeAfterExits, Preemptor};
@@ -47,7 +47,7 @@ const MAX_PASSES: usize = 16;
 /// Everything that is derived from the state and lasts from round to round.
 pub struct Indexes {
     pub placer: Placer,
-    pub policies: AccountPolicies,
+    pub policies: OwnerPolicies,
     pub queue: Queue,
     free_after_exits: FreeAfterExits,
 }
@@ -56,7 +56,7 @@ impl Indexes {
     pub fn new(tuning: Tuning) -> Self {
         Self {
             placer: Placer::new(tuning),
-            policies: AccountPolicies::default(),
+            policies: OwnerPolicies::default(),
             queue: Queue::default(),
             free_after_exits: FreeAfterExits::default(),
         }
@@ -85,7 +85,7 @@ pub struct Outcome {
 struct Round<'a, 'p> {
     state: &'a mut State,
     placer: &'a mut Placer,
-    policies: &'a AccountPolicies,
+    policies: &'a OwnerPolicies,
     queue: &'a mut Queue,
     progress: &'a mut Progress<'p>,
     preemptor: Option<Preemptor<'a>>,
@@ -269,7 +269,7 @@ impl Round<'_, '_> {
     }
 
     fn stop(&mut self, id: AllocationId, reason: AllocationReason) {
-        self.before_change(self.state.allocation(id).account);
+        self.before_change(self.state.allocation(id).owner);
         self.state.stop(id, reason);
         self.stopped.push(id);
     }

@@ -3,7 +3,7 @@
 use super::Round;
 use crate::fair::{Claimant, Prices};
 use crate::model::{
-    AccountId, GroupVersion, NodeId, ReplicaIndex, ReplicaRef, Seconds, Time, Version,
+    GroupVersion, NodeId, OwnerId, ReplicaIndex, ReplicaRef, Seconds, Time, Version,
 };
 use crate::preemption::Context;
 use crate::queue::{Missing, Pace};
@@ -97,8 +97,8 @@ impl Round<'_, '_> {
         // A handle of its own, since preemption changes the state.
         let job = self.state.job(replica.job).clone();
         let demand = &job.at(options.group.version).compiled(replica.group).demand;
-        if !self.policies[job.account]
-            .is_within_quota(self.state.active_total(job.account), &demand.ask)
+        if !self.policies[job.owner]
+            .is_within_quota(self.state.active_total(job.owner), &demand.ask)
         {
             return None;
         }
@@ -174,7 +174,7 @@ impl Round<'_, '_> {
             });
         }
         let id = allocation.id;
-        self.before_change(allocation.account);
+        self.before_change(allocation.owner);
         self.state.issue(allocation);
         if let Some(preemptor) = &mut self.preemptor {
             preemptor.after_placement(self.state, self.policies, id);
@@ -188,10 +188,10 @@ impl Round<'_, '_> {
             && Topology::new(self.state, Some(group)).allows(assignment.node)
     }
 
-    /// To be called before any of an account's work is started or stopped.
-    pub(super) fn before_change(&mut self, account: AccountId) {
+    /// To be called before any of an owner's work is started or stopped.
+    pub(super) fn before_change(&mut self, owner: OwnerId) {
         if let Some(preemptor) = &mut self.preemptor {
-            preemptor.before_change(self.state, self.policies, account);
+            preemptor.before_change(self.state, self.policies, owner);
         }
     }
 

@@ -299,7 +299,7 @@ impl Round<'_, '_> {
         let rank = Rank::of_waiting(job, group.group.group);
         let prices = Prices::of(self.state, self.state.pool_of(id));
         let cumulative = self.queue.cumulative_request(self.state, group);
-        let policy = &self.policies[job.account];
+        let policy = &self.policies[job.owner];
         let claimant = Claimant::new(self.state, id, rank, &cumulative, policy, &prices);
         Some((claimant, prices))
     }

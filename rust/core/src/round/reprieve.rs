@@ -42,8 +42,8 @@ impl Round<'_, '_> {
             && current.reason == AllocationReason::Preempted
             && origin.is_none_or(is_awaited)
             && can_keep_its_place(self.state, former)
-            && self.policies[former.account]
-                .is_within_quota(self.state.active_total(former.account), &former.ask)
+            && self.policies[former.owner]
+                .is_within_quota(self.state.active_total(former.owner), &former.ask)
             && Topology::new(self.state, group).allows(former.node)
     }
 

@@ -7,7 +7,7 @@ use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use super::Round;
 use super::placement::PlacementOptions;
 use crate::fair::{Claimant, Prices};
-use crate::model::{AccountId, PoolId, ReplicaIndex, Result, Time, Totals};
+use crate::model::{OwnerId, PoolId, ReplicaIndex, Result, Time, Totals};
 use crate::queue::{QueueOrder, QueuedWork};
 use crate::state::{AllocationReason, Rank};
 
@@ -88,8 +88,8 @@ impl Round<'_, '_> {
         let mut cursors: Vec<_> = self
             .queue
             .contenders(pool)
-            .filter(|&account| pass == Pass::All || self.policies[account].guarantee.is_some())
-            .filter_map(|account| self.next_cursor(account, None, prices, self.preemptor.is_some()))
+            .filter(|&owner| pass == Pass::All || self.policies[owner].guarantee.is_some())
+            .filter_map(|owner| self.next_cursor(owner, None, prices, self.preemptor.is_some()))
             .collect();
         let heap_entry = |cursor: &QueueCursor, position: usize| {
             Reverse((QueueOrder::of(&cursor.claimant), position))
@@ -131,9 +131,9 @@ impl Round<'_, '_> {
             }
             if attempt != Attempt::Placed {
                 self.sync_queue();
-                let account = cursor.claimant.account;
+                let owner = cursor.claimant.owner;
                 let Some(next) =
-                    self.next_cursor(account, Some(cursor.work.rank), prices, cursor.may_preempt)
+                    self.next_cursor(owner, Some(cursor.work.rank), prices, cursor.may_preempt)
                 else {
                     PeekMut::pop(first);
                     continue;
@@ -145,19 +145,19 @@ impl Round<'_, '_> {
         Ok(PassEnd::Completed)
     }
 
-    /// At an account's first head behind `after` that is worth trying.
+    /// At an owner's first head behind `after` that is worth trying.
     fn next_cursor<'c>(
         &self,
-        account: AccountId,
+        owner: OwnerId,
         after: Option<Rank>,
         prices: &Prices,
         may_preempt: bool,
     ) -> Option<QueueCursor<'c>> {
         let shapes = &self.queue.shapes;
-        if !may_preempt && shapes.are_all_blocked(self.state.account(account).pool) {
+        if !may_preempt && shapes.are_all_blocked(self.state.owner(owner).pool) {
             return None;
         }
-        let work = self.queue.heads(account, after).find(|&work| {
+        let work = self.queue.heads(owner, after).find(|&work| {
             let may_fit = may_preempt || !shapes.is_blocked(work.shape);
             // Only an eviction could bring its owner back under the quota.
             may_fit && (self.preemptor.is_some() || !self.is_over_quota(work))
@@ -172,7 +172,7 @@ impl Round<'_, '_> {
         let cumulative = self
             .queue
             .cumulative_request(self.state, self.state.queued(work.group()));
-        let policy = &self.policies[self.state.job(work.job).account];
+        let policy = &self.policies[self.state.job(work.job).owner];
         QueueCursor {
             work,
             claimant: Claimant::new(self.state, work.job, work.rank, &cumulative, policy, prices),
@@ -239,7 +239,7 @@ impl Round<'_, '_> {
         if !is_placed {
             return Ok(Attempt::Blocked);
         }
-        self.clear_blocked(claimant.account, claimant.rank.submit_seq);
+        self.clear_blocked(claimant.owner, claimant.rank.submit_seq);
         Ok(self.advance(cursor, 1, prices))
     }
 
@@ -282,7 +282,7 @@ impl Round<'_, '_> {
         let Claimant {
             job: id,
             rank,
-            account,
+            owner,
             is_gang,
             ..
         } = cursor.claimant;
@@ -306,7 +306,7 @@ impl Round<'_, '_> {
             id,
             rank,
             &cursor.cumulative,
-            &self.policies[account],
+            &self.policies[owner],
             prices,
         );
         Attempt::Placed

@@ -216,11 +216,9 @@ impl Round<'_, '_> {
             let has = own.map_or(0, |own| state.allocation(own).ask.get(resource));
             amounts.add(resource, (asked - has).max(0).into());
         }
-        let account = state.job(group.job).account;
-        let exceeded = self.policies[account]
-            .exceeded_quota(state.active_total(account), |resource| {
-                amounts.get(resource)
-            });
+        let owner = state.job(group.job).owner;
+        let exceeded = self.policies[owner]
+            .exceeded_quota(state.active_total(owner), |resource| amounts.get(resource));
         let query = self.placer.query(state, demand).for_group(Some(version));
         let will_fit = exceeded.is_none()
             && query.eligible.contains(node)

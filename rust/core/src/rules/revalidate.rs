@@ -51,25 +51,22 @@ pub fn revalidate(state: &mut State, eligibility: &mut EligibilityCache, job: Jo
             placement.may_stay = tentative.place(&topology, placement.node, 1) == 1;
         }
     }
-    let job_account = state.job(job).account;
+    let job_owner = state.job(job).owner;
     for Placement { id, may_stay, .. } in groups.into_iter().flat_map(|placements| placements.each)
     {
         let allocation = state.allocation(id);
         // A job that moves to another pool takes along the allocations that may stay.
-        let account = if may_stay {
-            job_account
+        let owner = if may_stay {
+            job_owner
         } else {
-            allocation.account
+            allocation.owner
         };
         // The domain that most replicas are in has just been chosen, so a relocation is over.
-        if allocation.misplaced == may_stay
-            || allocation.account != account
-            || allocation.relocating
-        {
+        if allocation.misplaced == may_stay || allocation.owner != owner || allocation.relocating {
             state.edit_allocation(id, |allocation| {
                 allocation.misplaced = !may_stay;
                 allocation.relocating = false;
-                allocation.account = account;
+                allocation.owner = owner;
             });
         }
     }

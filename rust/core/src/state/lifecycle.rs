@@ -13,7 +13,7 @@ use super::{
     SystemReservation,
 };
 use crate::model::{
-    AccountId, AllocationId, Ask, DeploymentId, EvaluationId, JobId, NodeId, NodeSpec, RecordKey,
+    AllocationId, Ask, DeploymentId, EvaluationId, JobId, NodeId, NodeSpec, OwnerId, RecordKey,
     ReplicaRef, Shared, SubmitSeq, Time, Totals, Version,
 };
 
@@ -22,7 +22,7 @@ impl State {
     #[inline]
     pub fn new_allocation(
         &self,
-        account: AccountId,
+        owner: OwnerId,
         ask: Shared<Ask>,
         origin: Origin,
         assignment: Assignment,
@@ -37,7 +37,7 @@ impl State {
         Allocation {
             id: self.next_allocation_id(),
             node,
-            account,
+            owner,
             ask,
             origin,
             status: if after.is_empty() {
@@ -72,7 +72,7 @@ impl State {
         assignment: Assignment,
     ) -> Allocation {
         let evaluation = self.open_evaluation(replica.job);
-        let account = self.job(replica.job).account;
+        let owner = self.job(replica.job).owner;
         let job = self.job(replica.job).at(version);
         let current = job.current(replica.group);
         let origin = Origin::Replica(ReplicaOrigin {
@@ -83,7 +83,7 @@ impl State {
             evaluation,
         });
         let ask = job.compiled[current.position].demand.ask.clone();
-        self.new_allocation(account, ask, origin, assignment)
+        self.new_allocation(owner, ask, origin, assignment)
     }
 
     pub fn edit_allocation(&mut self, id: AllocationId, edit: impl FnOnce(&mut Allocation)) {

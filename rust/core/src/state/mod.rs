@@ -21,16 +21,16 @@ pub use aggregates::{
 pub use effects::{Effect, Savepoint};
 pub use rank::Rank;
 pub use stored::{
-    Account, Allocation, AllocationReason, AllocationTable, Assignment, Blocked, BoundPort, Clock,
+    Allocation, AllocationReason, AllocationTable, Assignment, Blocked, BoundPort, Clock,
     ClockSource, CurrentGroup, Deployment, DeploymentStatus, Details, Evaluation, Eviction,
     Failure, FailureKind, Ground, GroupRecord, GroupUpdate, HealthWait, Job, JobRecord, Node,
-    Origin, Phase, Pool, Promotion, Renumbering, ReplicaOrigin, ReplicaState, Reservation,
+    Origin, Owner, Phase, Pool, Promotion, Renumbering, ReplicaOrigin, ReplicaState, Reservation,
     Revision, Rollout, RowOrigin, Sequences, Splice, Status, Stored, SystemReservation,
     TerminalCounts, WeightedDemand, WorkloadProfile,
 };
 
 use crate::model::{
-    AccountId, AllocationId, CompiledGroup, Demand, GroupRef, GroupVersion, JobId, Name, NodeId,
+    AllocationId, CompiledGroup, Demand, GroupRef, GroupVersion, JobId, Name, NodeId, OwnerId,
     PoolId, Problem, RecordKey, ReplicaRef, Result, Time, Totals,
 };
 use effects::Journal;
@@ -212,7 +212,7 @@ impl State {
         black_box(digest);
     }
 
-    // Pools and accounts
+    // Pools and owners
 
     pub fn pool(&self, id: PoolId) -> &Pool {
         &self.stored.pools[id.index()]
@@ -223,7 +223,7 @@ impl State {
     }
 
     pub fn pool_of(&self, job: JobId) -> PoolId {
-        self.account(self.job(job).account).pool
+        self.owner(self.job(job).owner).pool
     }
 
     pub fn capacity(&self, pool: PoolId) -> Totals {
@@ -239,45 +239,45 @@ impl State {
         self.stored.reservations().flat_map(Reservation::nodes)
     }
 
-    pub fn account(&self, id: AccountId) -> &Account {
-        &self.stored.accounts[id.index()]
+    pub fn owner(&self, id: OwnerId) -> &Owner {
+        &self.stored.owners[id.index()]
     }
 
-    pub fn account_ids(&self) -> impl Iterator<Item = AccountId> + use<> {
-        AccountId::all(self.stored.accounts.len())
+    pub fn owner_ids(&self) -> impl Iterator<Item = OwnerId> + use<> {
+        OwnerId::all(self.stored.owners.len())
     }
 
-    pub fn accounts_in(&self, pool: PoolId) -> impl Iterator<Item = AccountId> {
-        self.account_ids()
-            .filter(move |&id| self.account(id).pool == pool)
+    pub fn owners_in(&self, pool: PoolId) -> impl Iterator<Item = OwnerId> {
+        self.owner_ids()
+            .filter(move |&id| self.owner(id).pool == pool)
     }
 
-    /// The sum of what an account's running and pending allocations request.
-    pub fn active_total(&self, account: AccountId) -> &Totals {
-        &self.aggregates.accounts[account.index()].active
+    /// The sum of what an owner's running and pending allocations request.
+    pub fn active_total(&self, owner: OwnerId) -> &Totals {
+        &self.aggregates.owners[owner.index()].active
     }
 
     /// Those allocations in their owner's order. Empty until the fair-share index is built.
-    pub fn active_work(&self, account: AccountId) -> &PrefixSumTree {
-        &self.aggregates.accounts[account.index()].work
+    pub fn active_work(&self, owner: OwnerId) -> &PrefixSumTree {
+        &self.aggregates.owners[owner.index()].work
     }
 
     // Upkeep of the aggregates
 
-    /// Starts to keep each account's work in order, which nothing does until it is needed.
+    /// Starts to keep each owner's work in order, which nothing does until it is needed.
     pub fn ensure_fair_share_index(&mut self) {
         self.aggregates.ensure_fair_share_index(&self.stored);
     }
 
-    /// No decision needs that order with one account, no user settings and no preemption.
+    /// No decision needs that order with one owner, no user settings and no preemption.
     pub fn ensure_fair_share_index_if_shared(&mut self) {
         let Stored {
-            accounts,
+            owners,
             users,
             config,
             ..
         } = &self.stored;
-        if accounts.len() > 1 || !users.is_empty() || config.preemption.is_some() {
+        if owners.len() > 1 || !users.is_empty() || config.preemption.is_some() {
             self.ensure_fair_share_index();
         }
     }

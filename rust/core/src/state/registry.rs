@@ -1,8 +1,8 @@
 //! Gives names their ids, and adds the record when a name is new.
 
-use super::{Account, Effect, Pool, State};
+use super::{Effect, Owner, Pool, State};
 use crate::model::{
-    AccountId, MAX_RESOURCES, Name, PoolId, Resource, ResourceKind, Result, RowRules, RowRulesId,
+    MAX_RESOURCES, Name, OwnerId, PoolId, Resource, ResourceKind, Result, RowRules, RowRulesId,
     Shared, check_name, require,
 };
 
@@ -43,18 +43,18 @@ impl State {
         id
     }
 
-    pub fn register_account(&mut self, user: &Name, pool: &Name) -> AccountId {
+    pub fn register_owner(&mut self, user: &Name, pool: &Name) -> OwnerId {
         let pool = self.register_pool(pool);
-        if let Some(&known) = self.aggregates.account_ids.get(&(user.clone(), pool)) {
+        if let Some(&known) = self.aggregates.owner_ids.get(&(user.clone(), pool)) {
             return known;
         }
-        let id = AccountId::at(self.stored.accounts.len());
-        let account = Account {
+        let id = OwnerId::at(self.stored.owners.len());
+        let owner = Owner {
             user: user.clone(),
             pool,
             blocked: None,
         };
-        self.apply(Effect::Account(id, Some(Box::new(account))));
+        self.apply(Effect::Owner(id, Some(Box::new(owner))));
         id
     }
 

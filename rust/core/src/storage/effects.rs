@@ -2,7 +2,7 @@
 
 use super::codec::{record, variants};
 use crate::model::ReplicaRef;
-use crate::state::{Account, Effect, Node, Renumbering, Splice};
+use crate::state::{Effect, Node, Owner, Renumbering, Splice};
 
 variants!(Effect {
     "Clock" => Clock(clock),
@@ -11,7 +11,7 @@ variants!(Effect {
     "Catalog" => Catalog(catalog),
     "User" => User(key, user),
     "Pool" => Pool(id, pool),
-    "Account" => Account(id, account),
+    "Account" => Owner(id, owner),
     "Node" => Node(id, node),
     "Renumber" => Renumber(renumbering),
     "Pin" => Pin(key, is_pinned),
@@ -33,6 +33,6 @@ variants!(Effect {
     "Mix" => Profile(profile),
 });
 
-record!(Renumbering { nodes, accounts });
+record!(Renumbering { nodes, owners });
 variants!(Splice<Node> { "Out" => Remove(positions), "In" => Insert(nodes) });
-variants!(Splice<Account> { "Out" => Remove(positions), "In" => Insert(accounts) });
+variants!(Splice<Owner> { "Out" => Remove(positions), "In" => Insert(owners) });

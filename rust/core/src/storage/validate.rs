@@ -54,11 +54,11 @@ pub fn validate(stored: &Stored, position: Option<LogPosition>) -> Result<(), St
             .all(|node| has_node(stored, node)),
     )?;
     check(
-        "an account",
+        "a user",
         stored
-            .accounts
+            .owners
             .iter()
-            .all(|account| account.pool.index() < stored.pools.len()),
+            .all(|owner| owner.pool.index() < stored.pools.len()),
     )?;
     check(
         "a job",
@@ -120,12 +120,12 @@ fn is_valid_node(stored: &Stored, node: &Node) -> bool {
 fn is_valid_job(stored: &Stored, record: &JobRecord) -> bool {
     let job = &*record.job;
     let mut revisions = job.groups.iter().flat_map(|group| &group.revisions);
-    let has_account = |job: &Job| job.account.index() < stored.accounts.len();
-    has_account(job)
+    let has_owner = |job: &Job| job.owner.index() < stored.owners.len();
+    has_owner(job)
         && job
             .stable
             .as_deref()
-            .is_none_or(|stable| has_account(stable) && stable.stable.is_none())
+            .is_none_or(|stable| has_owner(stable) && stable.stable.is_none())
         && job
             .spec
             .groups
@@ -160,7 +160,7 @@ fn is_valid_allocation(stored: &Stored, allocation: &Allocation) -> bool {
     is_valid_origin(stored, allocation.origin)
         && (1..=stored.allocations.last_id().0).contains(&allocation.id.0)
         && has_node(stored, allocation.node)
-        && allocation.account.index() < stored.accounts.len()
+        && allocation.owner.index() < stored.owners.len()
         && is_valid_ask(&allocation.ask, &stored.catalog)
 }
 

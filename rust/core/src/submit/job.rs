@@ -84,7 +84,7 @@ impl Submitter {
                 Some(former) if !former.stopped => former.submit_seq,
                 _ => state.next_submit_seq(),
             },
-            account: state.register_account(&spec.user, &spec.pool),
+            owner: state.register_owner(&spec.user, &spec.pool),
             changed_at: state.now(),
             stopped: false,
             groups: records.finish(),

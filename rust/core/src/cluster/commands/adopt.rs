@@ -130,9 +130,9 @@ impl Cluster {
             None => {
                 check_name(&spec.user, "user")?;
                 let pool = state.node(node).spec.pool.clone();
-                let account = state.register_account(&spec.user, &pool);
+                let owner = state.register_owner(&spec.user, &pool);
                 state.new_allocation(
-                    account,
+                    owner,
                     ask.clone(),
                     Origin::Row(RowOrigin {
                         submit_seq,

@@ -152,13 +152,13 @@ impl Cluster {
             submitter,
             ..
         } = self;
-        let account = state.register_account(&compiled.user, &compiled.rules.pool);
+        let owner = state.register_owner(&compiled.user, &compiled.rules.pool);
         let origin = Origin::Row(RowOrigin {
             submit_seq: state.next_submit_seq(),
             rules: Some(state.register_row_rules(&compiled.rules)),
         });
         state.ensure_fair_share_index_if_shared();
-        let policy = &indexes.policies.refresh(state)[account];
+        let policy = &indexes.policies.refresh(state)[owner];
         let prefer = state.find_nodes(&compiled.rules.prefer);
         let first_id = state.next_allocation_id();
         let mut nodes = Vec::with_capacity(count);
@@ -185,7 +185,7 @@ impl Cluster {
                 selector,
             };
             profile::observe(state, &demand, 1);
-            let assignment = if policy.is_within_quota(state.active_total(account), ask) {
+            let assignment = if policy.is_within_quota(state.active_total(owner), ask) {
                 indexes.placer.choose(
                     state,
                     &Request {
@@ -202,7 +202,7 @@ impl Cluster {
                 if !assignment.devices.is_empty() {
                     devices.push((row, assignment.devices.clone()));
                 }
-                state.issue(state.new_allocation(account, demand.ask, origin, assignment));
+                state.issue(state.new_allocation(owner, demand.ask, origin, assignment));
             }
             selector = demand.selector;
         }

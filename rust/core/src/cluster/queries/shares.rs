@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::cluster::Cluster;
 use crate::fair::{
-    AccountPolicy, DruColumns, DruLayout, Prices, fill_dru_columns, settings_of, users_of,
+    DruColumns, DruLayout, OwnerPolicy, Prices, fill_dru_columns, settings_of, users_of,
     warnings_for,
 };
 use crate::model::{Name, NameMap, PoolId, Quantity, Resource, Totals, Warning};
@@ -40,16 +40,16 @@ impl Cluster {
         DruLayout::of(&self.state)
     }
 
-    /// Returns how many rows it filled, and each account's user.
+    /// Returns how many rows it filled, and each owner's user.
     pub fn dru(&mut self, layout: DruLayout, columns: DruColumns) -> (usize, Vec<Name>) {
         self.state.ensure_fair_share_index();
         let policies = self.indexes.policies.refresh(&self.state);
         let users = self
             .state
             .stored()
-            .accounts
+            .owners
             .iter()
-            .map(|account| account.user.clone());
+            .map(|owner| owner.user.clone());
         (
             fill_dru_columns(&self.state, policies, layout, columns),
             users.collect(),
@@ -99,16 +99,16 @@ fn user_share(
     prices: &Prices,
 ) -> UserShare {
     let catalog = &state.stored().catalog;
-    let policy = AccountPolicy::new(
+    let policy = OwnerPolicy::new(
         &settings_of(state.stored(), user, &state.pool(pool).name),
         catalog,
         capacity,
     );
     let mut running = Totals::default();
     let mut safe = Totals::default();
-    if let Some(&account) = state.aggregates().account_ids.get(&(user.clone(), pool)) {
-        running.clone_from(state.active_total(account));
-        let work = state.active_work(account);
+    if let Some(&owner) = state.aggregates().owner_ids.get(&(user.clone(), pool)) {
+        running.clone_from(state.active_total(owner));
+        let work = state.active_work(owner);
         work.add_before(policy.protected_before(work), &mut safe);
     }
     let mut at_risk = running.clone();

@@ -19,13 +19,9 @@ impl Aggregates {
         let same_jobs = JobId::all(stored.jobs.len())
             .filter(|&id| stored.has_job(id))
             .all(|id| self.has_same_job(&fresh, id));
-        let same_accounts = self
-            .accounts
-            .iter()
-            .zip(&fresh.accounts)
-            .all(|(ours, theirs)| {
-                ours.active == theirs.active && ours.work.iter().eq(theirs.work.iter())
-            });
+        let same_owners = self.owners.iter().zip(&fresh.owners).all(|(ours, theirs)| {
+            ours.active == theirs.active && ours.work.iter().eq(theirs.work.iter())
+        });
         let same_pools =
             self.pools.iter().zip(&fresh.pools).all(|(ours, theirs)| {
                 ours.capacity == theirs.capacity && ours.active == theirs.active
@@ -37,14 +33,14 @@ impl Aggregates {
                 "the number of counters",
                 self.counts.len() == fresh.counts.len(),
             ),
-            ("account usage", same_accounts),
+            ("owner usage", same_owners),
             ("pool usage", same_pools),
             ("node ids", self.node_ids == fresh.node_ids),
             (
                 "job ids",
                 self.job_ids == fresh.job_ids && self.vacant_jobs == fresh.vacant_jobs,
             ),
-            ("account ids", self.account_ids == fresh.account_ids),
+            ("owner ids", self.owner_ids == fresh.owner_ids),
             ("pool ids", self.pool_ids == fresh.pool_ids),
             ("row rules", self.row_rules_ids == fresh.row_rules_ids),
             ("draining nodes", self.draining == fresh.draining),

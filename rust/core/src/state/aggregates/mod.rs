@@ -23,7 +23,7 @@ pub use properties::{Column, ColumnId, DomainId, Properties, bits_of};
 use super::{Allocation, AllocationReason, Rank, ReplicaOrigin, ReplicaState, Status, Stored};
 use crate::containers::Feed;
 use crate::model::{
-    ALL_POOLS, AccountId, AdmissionPolicy, AllocationId, JobId, Name, NodeId, NodeMode, PoolId,
+    ALL_POOLS, AdmissionPolicy, AllocationId, JobId, Name, NodeId, NodeMode, OwnerId, PoolId,
     ReplicaRef, RowRules, RowRulesId, Shared, Time, Totals,
 };
 use crate::usage::Track;
@@ -33,7 +33,7 @@ use Change::{Add, Remove};
 pub struct Aggregates {
     pub nodes: Vec<NodeUsage>,
     pub jobs: Vec<JobStatus>,
-    pub accounts: Vec<AccountUsage>,
+    pub owners: Vec<OwnerUsage>,
     pub pools: Vec<PoolUsage>,
     /// The node properties that replicas are counted by.
     pub properties: Properties,
@@ -41,7 +41,7 @@ pub struct Aggregates {
 
     pub node_ids: FxHashMap<Name, NodeId>,
     pub job_ids: FxHashMap<Name, JobId>,
-    pub account_ids: FxHashMap<(Name, PoolId), AccountId>,
+    pub owner_ids: FxHashMap<(Name, PoolId), OwnerId>,
     pub pool_ids: FxHashMap<Name, PoolId>,
     pub row_rules_ids: FxHashMap<Shared<RowRules>, RowRulesId>,
     pub vacant_jobs: BTreeSet<JobId>,
@@ -73,7 +73,7 @@ pub struct Aggregates {
 }
 
 #[derive(Clone, Default)]
-pub struct AccountUsage {
+pub struct OwnerUsage {
     /// Requested by running and pending work.
     pub active: Totals,
     /// That work in its owner's order: the fair-share index.
@@ -103,8 +103,8 @@ impl Aggregates {
         for pool in PoolId::all(stored.pools.len()) {
             new.count_pool(stored, pool, Add);
         }
-        for account in AccountId::all(stored.accounts.len()) {
-            new.count_account(stored, account, Add);
+        for owner in OwnerId::all(stored.owners.len()) {
+            new.count_owner(stored, owner, Add);
         }
         for node in NodeId::all(stored.nodes.len()) {
             new.count_node(stored, node, Add);
@@ -169,17 +169,17 @@ impl Aggregates {
         }
     }
 
-    pub(super) fn count_account(&mut self, stored: &Stored, id: AccountId, change: Change) {
-        let account = &stored.accounts[id.index()];
-        let key = (account.user.clone(), account.pool);
+    pub(super) fn count_owner(&mut self, stored: &Stored, id: OwnerId, change: Change) {
+        let owner = &stored.owners[id.index()];
+        let key = (owner.user.clone(), owner.pool);
         match change {
             Add => {
-                self.account_ids.insert(key, id);
-                self.accounts.push(AccountUsage::default());
+                self.owner_ids.insert(key, id);
+                self.owners.push(OwnerUsage::default());
             }
             Remove => {
-                self.account_ids.remove(&key);
-                self.accounts.pop();
+                self.owner_ids.remove(&key);
+                self.owners.pop();
                 self.settings_epoch += 1;
             }
         }
@@ -336,16 +336,16 @@ impl Aggregates {
             }
             return;
         }
-        let pool = stored.accounts[allocation.account.index()].pool;
+        let pool = stored.owners[allocation.owner.index()].pool;
         self.pools[pool.index()]
             .active
             .add_ask(&allocation.ask, change.sign());
-        let account = &mut self.accounts[allocation.account.index()];
-        account.active.add_ask(&allocation.ask, change.sign());
+        let owner = &mut self.owners[allocation.owner.index()];
+        owner.active.add_ask(&allocation.ask, change.sign());
         if self.has_fair_share_index {
             match change {
-                Add => account.work.insert(entry_for(stored, allocation)),
-                Remove => account.work.remove(Rank::of_allocation(stored, allocation)),
+                Add => owner.work.insert(entry_for(stored, allocation)),
+                Remove => owner.work.remove(Rank::of_allocation(stored, allocation)),
             }
         }
         if let Some(origin) = allocation.replica() {
@@ -393,7 +393,7 @@ impl Aggregates {
         self.has_fair_share_index = true;
         for allocation in stored.allocations.iter() {
             if allocation.status.is_active() {
-                self.accounts[allocation.account.index()]
+                self.owners[allocation.owner.index()]
                     .work
                     .insert(entry_for(stored, allocation));
             }

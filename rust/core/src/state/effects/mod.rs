@@ -11,16 +11,16 @@ pub use journal::Savepoint;
 
 use super::aggregates::Change::{Add, Remove};
 use super::{
-    Account, Allocation, Clock, Deployment, Evaluation, Job, JobRecord, Node, Pool, Renumbering,
+    Allocation, Clock, Deployment, Evaluation, Job, JobRecord, Node, Owner, Pool, Renumbering,
     ReplicaState, Rollout, Sequences, State, WeightedDemand, WorkloadProfile,
 };
 use crate::model::{
-    AccountId, AllocationId, Catalog, Config, DeploymentId, EvaluationId, JobId, Name, NodeId,
+    AllocationId, Catalog, Config, DeploymentId, EvaluationId, JobId, Name, NodeId, OwnerId,
     PoolId, RecordKey, ReplicaRef, Resource, RowRules, RowRulesId, Shared, UserSpec,
 };
 use crate::usage::{Reading, Rewind, Track};
 
-/// Most set one record, and `None` deletes it. Nodes, pools and accounts come and go at the end of
+/// Most set one record, and `None` deletes it. Nodes, pools and owners come and go at the end of
 /// their tables, unless renumbered. Large values are boxed: a call may hold millions of effects.
 #[derive(Clone, Debug)]
 pub enum Effect {
@@ -31,7 +31,7 @@ pub enum Effect {
     /// By user and pool.
     User(Box<(Name, Name)>, Option<Box<UserSpec>>),
     Pool(PoolId, Option<Box<Pool>>),
-    Account(AccountId, Option<Box<Account>>),
+    Owner(OwnerId, Option<Box<Owner>>),
     Node(NodeId, Option<Box<Node>>),
     Renumber(Box<Renumbering>),
     Pin(Box<RecordKey>, bool),
@@ -88,7 +88,7 @@ impl State {
                 Effect::User(key, old.map(Box::new))
             }
             Effect::Pool(id, pool) => Effect::Pool(id, self.put_pool(id, pool)),
-            Effect::Account(id, account) => Effect::Account(id, self.put_account(id, account)),
+            Effect::Owner(id, owner) => Effect::Owner(id, self.put_owner(id, owner)),
             Effect::Node(id, node) => Effect::Node(id, self.put_node(id, node)),
             Effect::Renumber(change) => {
                 let inverse = stored.renumber(*change);
@@ -177,16 +177,16 @@ impl State {
         }
     }
 
-    fn put_account(&mut self, id: AccountId, new: Option<Box<Account>>) -> Option<Box<Account>> {
+    fn put_owner(&mut self, id: OwnerId, new: Option<Box<Owner>>) -> Option<Box<Owner>> {
         let Self {
             stored, aggregates, ..
         } = self;
         if new.is_none() {
-            aggregates.count_account(stored, id, Remove);
+            aggregates.count_owner(stored, id, Remove);
         }
-        let old = put_last(&mut stored.accounts, id.index(), new);
+        let old = put_last(&mut stored.owners, id.index(), new);
         if old.is_none() {
-            aggregates.count_account(stored, id, Add);
+            aggregates.count_owner(stored, id, Add);
         }
         old
     }

@@ -7,15 +7,15 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    AccountId, AllocationId, Ask, EvaluationId, GroupId, GroupRef, JobId, Name, NodeId,
-    ReplicaIndex, ReplicaRef, RevisionId, RowRulesId, Shared, SubmitSeq, Time,
+    AllocationId, Ask, EvaluationId, GroupId, GroupRef, JobId, Name, NodeId, OwnerId, ReplicaIndex,
+    ReplicaRef, RevisionId, RowRulesId, Shared, SubmitSeq, Time,
 };
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Allocation {
     pub id: AllocationId,
     pub node: NodeId,
-    pub account: AccountId,
+    pub owner: OwnerId,
     pub ask: Shared<Ask>,
     pub origin: Origin,
     pub status: Status,

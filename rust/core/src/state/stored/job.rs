@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Allocation, Node, Promotion, ReplicaState, Rollout};
 use crate::model::{
-    AccountId, Ask, CompiledGroup, DeploymentId, EvaluationId, GroupId, GroupSpec, JobSpec,
-    JobType, JobVersion, Name, NodeId, NodeMode, Payload, PortSpec, ReplicaIndex, Reschedule,
+    Ask, CompiledGroup, DeploymentId, EvaluationId, GroupId, GroupSpec, JobSpec, JobType,
+    JobVersion, Name, NodeId, NodeMode, OwnerId, Payload, PortSpec, ReplicaIndex, Reschedule,
     RevisionId, Shared, SubmitSeq, Time, Version,
 };
 
@@ -42,7 +42,7 @@ pub struct Job {
     pub spec: JobSpec,
     pub version: JobVersion,
     pub submit_seq: SubmitSeq,
-    pub account: AccountId,
+    pub owner: OwnerId,
     /// When it was last submitted or stopped.
     pub changed_at: Time,
     pub stopped: bool,

@@ -24,7 +24,7 @@ pub use job::{
     JobRecord, Revision,
 };
 pub use node::Node;
-pub use pool::{Account, Blocked, Pool, Reservation};
+pub use pool::{Blocked, Owner, Pool, Reservation};
 pub use profile::{WeightedDemand, WorkloadProfile};
 pub use renumbering::{Renumbering, Splice};
 pub use replica::{Phase, ReplicaState, SystemReservation};
@@ -45,7 +45,7 @@ pub struct Stored {
     /// In order of addition.
     pub nodes: Vec<Node>,
     pub pools: Vec<Pool>,
-    pub accounts: Vec<Account>,
+    pub owners: Vec<Owner>,
     /// By user and pool.
     pub users: BTreeMap<(Name, Name), UserSpec>,
     /// The records that garbage collection must leave.

@@ -1,4 +1,4 @@
-//! A pool of nodes, its users' accounts, and its backfill reservation.
+//! A pool of nodes, the owners of its work, and its backfill reservation.
 
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ impl Reservation {
 
 /// One user in one pool.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Account {
+pub struct Owner {
     pub user: Name,
     pub pool: PoolId,
     pub blocked: Option<Blocked>,

@@ -1,16 +1,16 @@
-//! Takes nodes and accounts out of the middle of their tables, or puts them back.
+//! Takes nodes and owners out of the middle of their tables, or puts them back.
 
 use std::mem::take;
 use std::sync::Arc;
 
-use super::{Account, Job, Node, Origin, Stored};
-use crate::model::{AccountId, NodeId, ReplicaIndex};
+use super::{Job, Node, Origin, Owner, Stored};
+use crate::model::{NodeId, OwnerId, ReplicaIndex};
 
 /// The rest keep their order, so ties break as before. Nothing may refer to what is taken out.
 #[derive(Clone, Debug)]
 pub struct Renumbering {
     pub nodes: Splice<Node>,
-    pub accounts: Splice<Account>,
+    pub owners: Splice<Owner>,
 }
 
 /// Positions are those of the longer table, in ascending order.
@@ -62,9 +62,9 @@ impl Stored {
     /// Returns the inverse.
     pub(in crate::state) fn renumber(&mut self, change: Renumbering) -> Renumbering {
         let (node_positions, nodes) = change.nodes.apply(&mut self.nodes);
-        let (account_positions, accounts) = change.accounts.apply(&mut self.accounts);
+        let (owner_positions, owners) = change.owners.apply(&mut self.owners);
         let new_node = |old: NodeId| NodeId(node_positions[old.index()]);
-        let new_account = |old: AccountId| AccountId(account_positions[old.index()]);
+        let new_owner = |old: OwnerId| OwnerId(owner_positions[old.index()]);
 
         for reservation in self.pools.iter_mut().flat_map(|pool| &mut pool.reservation) {
             for (node, _) in &mut Arc::make_mut(reservation).amounts {
@@ -72,7 +72,7 @@ impl Stored {
             }
         }
         for record in self.jobs.iter_mut().flatten() {
-            renumber_account(&mut record.job, &new_account);
+            renumber_owner(&mut record.job, &new_owner);
             for ((group, mut index), mut replica) in take(&mut record.replicas) {
                 for node in &mut replica.failed_on {
                     *node = new_node(*node);
@@ -85,7 +85,7 @@ impl Stored {
         }
         for allocation in self.allocations.iter_mut() {
             allocation.node = new_node(allocation.node);
-            allocation.account = new_account(allocation.account);
+            allocation.owner = new_owner(allocation.owner);
             if let Origin::Replica(replica) = &mut allocation.origin
                 && let Some(record) = &self.jobs[replica.job.index()]
                 && let Some(node) = record.job.node_of(replica.index)
@@ -93,16 +93,16 @@ impl Stored {
                 replica.index = ReplicaIndex::on_node(new_node(node));
             }
         }
-        Renumbering { nodes, accounts }
+        Renumbering { nodes, owners }
     }
 }
 
-fn renumber_account(job: &mut Arc<Job>, new_account: &impl Fn(AccountId) -> AccountId) {
-    if new_account(job.account) != job.account || job.stable.is_some() {
+fn renumber_owner(job: &mut Arc<Job>, new_owner: &impl Fn(OwnerId) -> OwnerId) {
+    if new_owner(job.owner) != job.owner || job.stable.is_some() {
         let job = Arc::make_mut(job);
-        job.account = new_account(job.account);
+        job.owner = new_owner(job.owner);
         if let Some(stable) = &mut job.stable {
-            renumber_account(stable, new_account);
+            renumber_owner(stable, new_owner);
         }
     }
 }

@@ -232,7 +232,7 @@ impl Record for Job {
             spec,
             version,
             submit_seq,
-            account,
+            owner,
             changed_at,
             stopped,
             groups,
@@ -240,7 +240,7 @@ impl Record for Job {
             stable,
         } = self;
         write_array!(
-            out, spec, version, submit_seq, account, changed_at, stopped, groups, stable
+            out, spec, version, submit_seq, owner, changed_at, stopped, groups, stable
         )
     }
 
@@ -253,7 +253,7 @@ impl FromArray for Job {
             spec: array.field()?,
             version: array.field()?,
             submit_seq: array.field()?,
-            account: array.field()?,
+            owner: array.field()?,
             changed_at: array.field()?,
             stopped: array.field()?,
             groups: array.field()?,

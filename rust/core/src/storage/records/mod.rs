@@ -7,17 +7,17 @@ use std::collections::BTreeMap;
 use super::LogPosition;
 use super::codec::{as_declared, record, variants};
 use crate::model::{
-    AccountId, AffinitySpec, AllocationId, Ask, Backoff, CommitNumber, Config, ConstraintSpec,
-    Demand, DeploymentId, DeviceSpec, EvaluationId, FairShare, GroupId, GroupSpec, JobId, JobSpec,
-    JobType, JobVersion, NodeId, NodeMode, NodeSpec, NodeStatus, Payload, PoolId, PortSpec,
+    AffinitySpec, AllocationId, Ask, Backoff, CommitNumber, Config, ConstraintSpec, Demand,
+    DeploymentId, DeviceSpec, EvaluationId, FairShare, GroupId, GroupSpec, JobId, JobSpec, JobType,
+    JobVersion, NodeId, NodeMode, NodeSpec, NodeStatus, OwnerId, Payload, PoolId, PortSpec,
     Preemption, Quantity, RecordKey, ReplicaIndex, Reschedule, Resource, ResourceKind, Retention,
     RevisionId, RowRules, RowRulesId, ScaleDown, Seconds, Selector, SpreadSpec, Strategy,
     SubmitSeq, Text, Time, UserSpec, Version,
 };
 use crate::state::{
-    Account, Allocation, AllocationReason, Blocked, BoundPort, Clock, ClockSource, Deployment,
+    Allocation, AllocationReason, Blocked, BoundPort, Clock, ClockSource, Deployment,
     DeploymentStatus, Details, Evaluation, Eviction, Failure, FailureKind, Ground, GroupRecord,
-    GroupUpdate, HealthWait, JobRecord, Node, Origin, Phase, Pool, Promotion, ReplicaOrigin,
+    GroupUpdate, HealthWait, JobRecord, Node, Origin, Owner, Phase, Pool, Promotion, ReplicaOrigin,
     ReplicaState, Reservation, Revision, Rollout, RowOrigin, Sequences, Status, Stored,
     SystemReservation, TerminalCounts, WeightedDemand, WorkloadProfile,
 };
@@ -27,7 +27,7 @@ as_declared!(
     bool, u16, u32, u64, usize, i32, i64, f64, Text, Quantity, Seconds, Payload
 );
 as_declared!(
-    AccountId,
+    OwnerId,
     AllocationId,
     CommitNumber,
     DeploymentId,
@@ -52,7 +52,7 @@ as_declared!(Track, Reading, Rewind);
 record!(LogPosition { cluster, commit });
 // The catalog must come before the jobs.
 record!(Stored {
-    config, clock, sequences, catalog, nodes, pools, accounts, users, pins, jobs, allocations, usage,
+    config, clock, sequences, catalog, nodes, pools, owners, users, pins, jobs, allocations, usage,
     profile, terminal_counts,
     row_rules since 2 else BTreeMap::new(),
 });
@@ -118,7 +118,7 @@ record!(UserSpec {
     share
 });
 
-// Nodes, pools and accounts
+// Nodes, pools and owners
 
 record!(Node {
     spec,
@@ -170,7 +170,7 @@ record!(Reservation {
     start,
     amounts
 });
-record!(Account {
+record!(Owner {
     user,
     pool,
     blocked
@@ -350,7 +350,7 @@ variants!(DeploymentStatus {
 record!(Allocation {
     id,
     node,
-    account,
+    owner,
     ask,
     origin,
     status,

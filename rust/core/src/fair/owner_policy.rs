@@ -6,13 +6,13 @@ use smallvec::SmallVec;
 
 use super::Prices;
 use crate::model::{
-    ANY, AccountId, Allowance, Ask, Catalog, MAX_TOTAL, Name, NameMap, Quantity, Resource,
-    Rounding, Totals, UserSpec,
+    ANY, Allowance, Ask, Catalog, MAX_TOTAL, Name, NameMap, OwnerId, Quantity, Resource, Rounding,
+    Totals, UserSpec,
 };
 use crate::state::{Leaf, PrefixSumTree, Rank, State, Stored};
 
 #[derive(Clone, Debug)]
-pub struct AccountPolicy {
+pub struct OwnerPolicy {
     pub weight: f64,
     pub safe_threshold: f64,
     /// By resource, with those that it omits filled in.
@@ -50,7 +50,7 @@ fn amounts(catalog: &Catalog, named: &NameMap<Quantity>) -> Vec<(Resource, i64)>
     known.collect()
 }
 
-impl AccountPolicy {
+impl OwnerPolicy {
     pub fn new(settings: &UserSpec, catalog: &Catalog, capacity: &Totals) -> Self {
         let given = |named: &Option<NameMap<Quantity>>| {
             named
@@ -206,36 +206,36 @@ fn quota_allows(left: i64, asked: i64) -> Allowance {
     }
 }
 
-/// Every account's policy.
+/// Every owner's policy.
 #[derive(Default)]
-pub struct AccountPolicies {
-    by_account: Vec<AccountPolicy>,
+pub struct OwnerPolicies {
+    by_owner: Vec<OwnerPolicy>,
     settings_epoch: u64,
 }
 
-impl AccountPolicies {
+impl OwnerPolicies {
     pub fn refresh(&mut self, state: &State) -> &Self {
         let stored = state.stored();
         if self.settings_epoch != state.aggregates().settings_epoch {
             self.settings_epoch = state.aggregates().settings_epoch;
-            self.by_account.clear();
+            self.by_owner.clear();
         }
-        for account in &stored.accounts[self.by_account.len()..] {
-            let settings = settings_of(stored, &account.user, &state.pool(account.pool).name);
-            self.by_account.push(AccountPolicy::new(
+        for owner in &stored.owners[self.by_owner.len()..] {
+            let settings = settings_of(stored, &owner.user, &state.pool(owner.pool).name);
+            self.by_owner.push(OwnerPolicy::new(
                 &settings,
                 &stored.catalog,
-                &state.capacity(account.pool),
+                &state.capacity(owner.pool),
             ));
         }
         self
     }
 }
 
-impl Index<AccountId> for AccountPolicies {
-    type Output = AccountPolicy;
+impl Index<OwnerId> for OwnerPolicies {
+    type Output = OwnerPolicy;
 
-    fn index(&self, account: AccountId) -> &AccountPolicy {
-        &self.by_account[account.index()]
+    fn index(&self, owner: OwnerId) -> &OwnerPolicy {
+        &self.by_owner[owner.index()]
     }
 }
