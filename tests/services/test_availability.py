@@ -24,7 +24,7 @@ def summary(allocations):
     return [(a.index, a.payload) for a in allocations]
 
 
-@pytest.mark.parametrize(("updates", "drains", "shrinks", "crashes"), product([0, 1], repeat=4))
+@pytest.mark.parametrize(("updates", "drains", "shrinks", "crashes"), [*product([0, 1], repeat=4)])
 def test_one_floor_holds_however_many_causes_coincide(updates, drains, shrinks, crashes):
     cluster, web = serving(5, max_parallel=2, min_available=3)
     cluster.finish([1, 2][: 2 * crashes], "failed", now=1)
@@ -183,3 +183,42 @@ def test_options_that_cannot_be_met_are_refused(options, field):
 def test_a_service_may_be_scaled_below_its_floor():
     cluster, web = serving(4, min_available=3)
     assert len(run(cluster, changed(web, count=1), now=1).stopped) == 3
+
+
+def test_a_copy_is_not_stopped_with_nowhere_to_go_if_an_update_makes_room_for_it():
+    cluster = cluster_of(node("a", 2000), node("b", 1000))
+    web = job(count=3, min_available=2)
+    run(cluster, web)
+    cluster.set_node_mode("b", "draining", now=1, deadline=None)
+    plan = run(cluster, changed(web, resources={"cpu": 500}), now=1)
+    assert [a.reason for a in plan.stopped] == ["updated"]
+    settle(cluster, now=2)
+    assert [a.node for a in cluster.allocations()] == ["a"] * 3
+
+
+def test_stop_first_waits_for_a_canary_that_an_earlier_update_left():
+    cluster, web = serving(1, canaries=1)
+    (canary,) = run(cluster, changed(web, payload="v2"), now=1).placed
+    cluster.mark_unhealthy([1], now=2)
+    plan = run(cluster, changed(web, payload="v3", canaries=0, stop_first=True), now=2)
+    assert [(a.payload, a.after) for a in plan.placed] == [("v3", [1, canary.id])]
+
+
+def test_a_drain_does_not_move_a_job_for_a_same_property_that_its_update_has_dropped():
+    cluster = cluster_of(*racks(2000, a=1))
+    web = job(count=2, max_parallel=2, constraints=[fp.Constraint("${meta.rack}", "same_property")])
+    run(cluster, web)
+    cluster.add_nodes([*racks(3000, b=1, c=1), node("d0", 2000, meta={"rack": "d"})])
+    first, second = run(cluster, changed(web, resources={"cpu": 3000}, constraints=[])).placed
+    cluster.finish([1, 2], now=1)
+    cluster.set_node_mode(first.node, "draining", now=1, deadline=None)
+    assert cluster.schedule(now=1).stopped.ids.tolist() == [first.id]
+    assert [a.id for a in cluster.allocations(status="running")] == [second.id]
+
+
+def test_an_update_that_fits_nowhere_else_goes_on_where_an_old_copy_leaves_room():
+    cluster = cluster_of(node("a", 1000), node("b", 1000), node("c", 1500))
+    web = job(count=3, max_parallel=1)
+    run(cluster, web)
+    plan = run(cluster, changed(web, resources={"cpu": 1500}), now=1)
+    assert [a.node for a in plan.stopped] == [a.node for a in plan.placed] == ["c"]

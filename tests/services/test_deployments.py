@@ -5,7 +5,7 @@ import json
 import pytest
 
 import fairpack as fp
-from support.builders import changed, cluster_of, job, node, run, settle
+from support.builders import changed, cluster_of, group, job, node, run, settle
 from support.commands import fairpack
 
 
@@ -164,3 +164,84 @@ def test_what_if_carries_an_update_through_its_canaries():
     run(cluster, web)
     assert fp.sim.what_if(cluster, submit=[changed(web, payload="v2")]).ok
     assert not fp.sim.what_if(cluster, submit=[changed(web, resources={"cpu": 1900}, count=3)]).ok
+
+
+def test_an_update_that_ends_without_a_lost_copy_does_not_fail_for_it_later():
+    cluster, _, first = updating(2, max_parallel=2, health_deadline=60)
+    kept, lost = first.placed
+    cluster.mark_healthy([kept.id], now=20)
+    cluster.set_node_mode([each.id for each in cluster.nodes()], "ineligible", now=20)
+    cluster.set_node_status(lost.node, "down", now=20)
+    cluster.schedule(now=20)
+    cluster.schedule(now=1000)
+    deployment = cluster.deployment("web")
+    assert (deployment.status, deployment.deadline, deployment.failure) == ("complete", None, None)
+
+
+def test_a_revert_takes_back_the_stop_that_a_superseded_update_asked_for():
+    cluster, new, _ = updating(1)
+    cluster.revert("web", now=20)
+    (back,) = cluster.schedule(now=20).placed
+    cluster.submit(changed(new, payload="newer", canaries=1), now=30)
+    cluster.revert("web", now=30)
+    assert not cluster.schedule(now=30).stopped
+    assert cluster.deployment("web").waits_for == "health"
+    cluster.mark_healthy([back.id], now=40)
+    assert cluster.deployment("web").status == "complete"
+
+
+def test_a_copy_that_was_never_healthy_returns_as_stable_while_canaries_try_new_rules():
+    cluster, new, first = updating()
+    elsewhere = [fp.Constraint("${node.unique.id}", "!=", first.placed[0].node)]
+    run(cluster, changed(new, constraints=elsewhere, canaries=1), now=20)
+    assert payloads(cluster) == ["new"] + ["old"] * 3
+
+
+def test_fewer_canaries_stop_those_that_are_too_many_and_restart_none_of_them():
+    cluster, new, first = updating(canaries=3)
+    cluster.finish(first.placed.ids[-1:], "failed", now=20)
+    assert not run(cluster, changed(new, canaries=1), now=100).placed
+    assert payloads(cluster) == ["new"] + ["old"] * 3
+
+
+def test_a_submission_that_takes_one_group_back_and_changes_another_is_no_rollback():
+    def web(first, second):
+        payloads = {"first": first, "second": second}
+        return fp.Job("web", [group(k, payload=v, max_parallel=1) for k, v in payloads.items()])
+
+    cluster = cluster_of(node("n"))
+    run(cluster, web("old", "crashes"))
+    for now in (0, 100):
+        cluster.schedule(now=now)
+        crashing = [a.id for a in cluster.allocations() if a.group == "second"]
+        cluster.finish(crashing, "failed", now=now)
+    run(cluster, web("new", "crashes"), now=101)
+    cluster.submit(web("old", "fix"), now=102)
+    deployment = cluster.deployment("web")
+    assert (deployment.reverted_from, deployment.stable_version) == (None, None)
+
+
+def test_a_rollback_that_keeps_a_canary_for_the_floor_waits_for_availability():
+    cluster, _, first = updating(canaries=1)
+    cluster.mark_healthy(first.placed.ids, now=20)
+    cluster.finish([2, 3], "failed", now=20)
+    cluster.revert("web", now=20)
+    assert not cluster.schedule(now=20).stopped
+    assert cluster.deployment("web").waits_for == "availability"
+
+
+def test_a_copy_on_a_draining_node_waits_for_the_health_of_its_surge_copy_and_not_for_room():
+    cluster, _, _ = updating(1, max_parallel=0, max_surge=2, min_available=1)
+    cluster.set_node_mode("n0", "draining", now=20, deadline=None)
+    assert cluster.schedule(now=20).waiting == 0
+    assert cluster.deployment("web").waits_for == "health"
+
+
+def test_copies_with_no_place_do_not_keep_an_old_canary_in_the_way_of_an_update():
+    cluster = cluster_of(node("a", 1000), node("b", 1000))
+    web = job(count=1, max_parallel=1, canaries=1)
+    run(cluster, web)
+    cluster.mark_healthy(run(cluster, changed(web, payload="dropped")).placed.ids, now=0)
+    run(cluster, changed(web, payload="new", count=5, canaries=0), now=1)
+    settle(cluster, now=2)
+    assert payloads(cluster) == ["new"] * 2

@@ -60,3 +60,14 @@ def test_it_covers_prices_that_stop_sparing_a_victim():
     _, now = first_action(cluster, plan)
     busy, _ = spared()
     assert next(t for t in range(200_001, 300_000) if busy.schedule(now=t).stopped) == now
+
+
+def test_a_hold_that_is_made_beside_another_pools_leaves_nothing_to_the_next_round():
+    fair_share = fp.FairShare(hold_after=0)
+    cluster = cluster_of(node("n", 2000), fair_share=fair_share)
+    web = job(count=2, pool="all", reschedule=fp.Reschedule(delay=5))
+    run(cluster, web)
+    run(cluster, job("large", 2000))
+    cluster.finish([1], "failed", now=1)
+    cluster.schedule(now=10)
+    assert not cluster.schedule(now=10).placed

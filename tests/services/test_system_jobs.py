@@ -97,3 +97,43 @@ def test_the_plan_and_explain_count_its_waiting_copies_alike_under_a_limit():
     limit = [fp.Constraint("${meta.zone}", "distinct_property", "3")]
     plan = run(cluster, job(resources={"gpu": 1}, type="sysbatch", constraints=limit))
     assert plan.waiting == cluster.explain("web").waiting == 3
+
+
+def test_a_copy_that_gave_up_on_a_node_that_is_down_does_not_lower_the_floor():
+    cluster = cluster_of(node("a"), node("b"), node("c"))
+    agent = job("agent", type="system", max_parallel=1, reschedule=fp.Reschedule(0))
+    run(cluster, agent)
+    first = run(cluster, changed(agent, payload="new"), now=1).placed
+    cluster.mark_healthy(first.ids, now=2)
+    second = cluster.schedule(now=2).placed
+    cluster.mark_healthy(second.ids, now=3)
+    cluster.finish(first.ids, "failed", now=3)
+    cluster.finish(second.ids, "complete", now=3)
+    cluster.set_node_status("a", "down", now=3)
+    assert not cluster.schedule(now=3).stopped
+
+
+def test_a_blocked_job_takes_each_node_as_it_comes_free_whatever_dry_runs_have_seen():
+    cluster = cluster_of(*(node(f"n{at}", 1000) for at in range(4)))
+    tasks = run(cluster, job("tasks", count=4, type="batch")).placed
+    assert run(cluster, job("agent", type="system")).waiting == 4
+    for task in tasks:
+        with cluster.trial():
+            cluster.finish(tasks.ids, now=1)
+            cluster.schedule(now=1)
+        assert not cluster.schedule(now=1).placed
+        cluster.finish([task.id], now=1)
+        assert [a.node for a in cluster.schedule(now=1, dry_run=True).placed] == [task.node]
+        assert [a.node for a in cluster.schedule(now=1).placed] == [task.node]
+
+
+def test_one_that_backs_off_does_not_keep_another_off_the_device_that_they_share():
+    cluster = cluster_of(node("n", devices=[fp.Device()]))
+    quick, slow = (
+        job(name, resources={"gpu": 0.25}, type="system", reschedule=fp.Reschedule(delay=delay))
+        for name, delay in (("quick", 5), ("slow", 100))
+    )
+    cluster.finish(run(cluster, quick, slow).placed.ids, "failed", now=0)
+    assert [a.job for a in cluster.schedule(now=5).placed] == ["quick"]
+    assert not run(cluster, job(resources={"gpu": 0.75}), now=6).placed
+    assert [a.job for a in cluster.schedule(now=100).placed] == ["slow"]

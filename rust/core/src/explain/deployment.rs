@@ -177,13 +177,7 @@ fn describe(state: &State, group: GroupRef) -> GroupDeployment {
 }
 
 fn is_updating(state: &State, group: GroupRef) -> bool {
-    let job = state.job(group.job);
-    let status = state.group_status(group);
-    let is_outdated = |&id: &_| job.is_outdated(state.allocation(id));
-    job.wanted(group.group) > 0
-        && (job.group(group.group).update.is_some()
-            || status.counts.outdated + status.counts.updating > 0
-            || status.sets().extras.values().any(is_outdated))
+    Pace::new(state, group, Missing::Untried).is_updating()
 }
 
 fn wait_of(state: &State, group: GroupRef, pace: Pace) -> Wait {
@@ -191,6 +185,13 @@ fn wait_of(state: &State, group: GroupRef, pace: Pace) -> Wait {
     let status = state.group_status(group);
     let counts = status.counts;
     let is_due = pace.due() > 0;
+    let is_kept_for_the_floor = |(index, &id): (&ReplicaIndex, &_)| {
+        let extra = state.allocation(id);
+        record.job.is_outdated(extra)
+            && !pace.may_drop(*index, extra)
+            && (status.allocation(index.base()).is_some()
+                || !record.job.wants(group.group, index.base()))
+    };
     if is_due && record.rollout().blocked.contains(&group.group) {
         Wait::Room
     } else if is_due {
@@ -203,6 +204,7 @@ fn wait_of(state: &State, group: GroupRef, pace: Pace) -> Wait {
         let is_ready = |(&index, &id): (&ReplicaIndex, &_)| {
             let old = status.allocation(index.base());
             state.allocation(id).is_available()
+                && !is_kept_for_the_floor((&index, &id))
                 && old.is_none_or(|old| pace.may_replace(state.allocation(old), Cause::Update))
         };
         if status.sets().extras.iter().any(is_ready) {
@@ -210,6 +212,8 @@ fn wait_of(state: &State, group: GroupRef, pace: Pace) -> Wait {
         } else {
             Wait::Availability
         }
+    } else if status.sets().extras.iter().any(is_kept_for_the_floor) {
+        Wait::Availability
     } else if counts.updated > 0 || !record.rollout().has_begun {
         Wait::Round
     } else if counts.active + counts.deferred + counts.given_up > 0 {

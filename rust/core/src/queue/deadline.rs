@@ -2,7 +2,7 @@
 
 use super::{Missing, Pace};
 use crate::model::{GroupRef, Time};
-use crate::state::{FailureKind, Phase, State};
+use crate::state::{FailureKind, State};
 
 /// When a group's update fails if nothing changes, and why. `None` if it cannot fail.
 pub fn health_deadline(state: &State, group: GroupRef) -> Option<(Time, FailureKind)> {
@@ -11,19 +11,18 @@ pub fn health_deadline(state: &State, group: GroupRef) -> Option<(Time, FailureK
     let rollout = record.rollout();
     if rollout.failure.is_some()
         || rollout.reverted_from.is_some()
-        || record.job.wanted(group.group) == 0
+        || !Pace::new(state, group, Missing::Untried).is_updating()
     {
         return None;
     }
-    let replicas = || state.awaited_replicas(group);
-    if replicas().any(|replica| replica.phase == Phase::GaveUp) {
+    let status = state.group_status(group);
+    if status.counts.given_up_updating > 0 {
         return Some((state.now(), FailureKind::GaveUp));
     }
-    if let Some(since) = replicas().map(|replica| replica.awaited_since).min() {
+    if let Some(&(since, _)) = status.sets().awaited_since.first() {
         return Some((since + length, FailureKind::NotHealthyInTime));
     }
-    let is_under_way =
-        record.job.falls_back(group.group) || state.group_status(group).counts.outdated > 0;
+    let is_under_way = record.job.falls_back(group.group) || status.counts.outdated > 0;
     let only_awaits_promotion = record.awaits_promotion(group.group)
         && Pace::new(state, group, Missing::Untried).canaries_to_start() == 0;
     let since = rollout

@@ -1,7 +1,9 @@
 //! What a job needs of a round, read from the status of its groups.
 
+use fixedbitset::FixedBitSet;
+
 use crate::model::{GroupRef, JobId, JobType, NodeId};
-use crate::rules::{EligibilityCache, Query, Tentative, Topology};
+use crate::rules::{EligibilityCache, Query, Tentative, Topology, has_limits};
 use crate::state::{GroupStatus, State};
 
 /// Replicas that should run and do not, whether or not they can be placed yet.
@@ -36,7 +38,7 @@ pub fn waiting_on_nodes(state: &State, eligibility: &mut EligibilityCache, group
         .take(state.group_status(group).counts.deferred as usize)
         .filter_map(|(index, _)| job.node_of(index))
         .filter(|&node| state.usage(node).takes_work);
-    (deferred.count() + unfilled_nodes(state, eligibility, group).len()) as u32
+    (deferred.count() + unfilled_nodes(state, eligibility, group).count_ones(..)) as u32
 }
 
 /// The nodes that should be given a system job's replica now, as far as its count limits allow.
@@ -44,15 +46,19 @@ pub fn unfilled_nodes(
     state: &State,
     eligibility: &mut EligibilityCache,
     group: GroupRef,
-) -> Vec<NodeId> {
+) -> FixedBitSet {
     let eligible = Query::new(state, eligibility, state.demand(group.current())).eligible;
     let topology = Topology::new(state, Some(group.current()));
+    let mut nodes = eligible.nodes.clone();
+    nodes.difference_with(&state.group_status(group).filled);
+    nodes.intersect_with(&state.aggregates().open_nodes);
+    if !has_limits(state, group.current()) {
+        return nodes;
+    }
     let mut tentative = Tentative::default();
-    eligible
-        .nodes
-        .difference(&state.group_status(group).filled)
-        .map(NodeId::at)
-        .filter(|&node| state.usage(node).takes_work && tentative.place(&topology, node, 1) == 1)
+    nodes
+        .ones()
+        .filter(|&node| tentative.place(&topology, NodeId::at(node), 1) == 1)
         .collect()
 }
 

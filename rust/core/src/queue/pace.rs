@@ -2,6 +2,8 @@
 //!
 //! Rounds act by it, and `explain` and `deployment` report by it.
 
+use std::collections::BTreeSet;
+
 use crate::model::{AllocationId, Allowance, GroupRef, GroupSpec, JobType, ReplicaIndex};
 use crate::state::{Allocation, GroupStatus, Job, Phase, State};
 
@@ -62,6 +64,17 @@ impl<'a> Pace<'a> {
         self.count().saturating_sub(counts.filled) + counts.left_to_update
     }
 
+    /// Whether the group has an update that is not complete.
+    pub fn is_updating(&self) -> bool {
+        let counts = self.status.counts;
+        let is_outdated = |&id: &_| self.job.is_outdated(self.state.allocation(id));
+        self.job.wanted(self.group.group) > 0
+            && (self.job.group(self.group.group).update.is_some()
+                || counts.outdated + counts.updating > 0
+                || (counts.updated == 0 && !self.status.sets().awaiting_health.is_empty())
+                || self.status.sets().extras.values().any(is_outdated))
+    }
+
     // The floor
 
     pub fn floor(&self, cause: Cause) -> u32 {
@@ -82,7 +95,11 @@ impl<'a> Pace<'a> {
 
     /// Whether an allocation may be stopped with nothing to take its place.
     pub fn may_stop(&self, allocation: &Allocation, cause: Cause) -> bool {
-        !allocation.is_available() || self.status.counts.available > self.floor(cause)
+        !allocation.is_available() || self.is_above_floor(cause)
+    }
+
+    pub fn is_above_floor(&self, cause: Cause) -> bool {
+        self.status.counts.available > self.floor(cause)
     }
 
     /// Whether it may be stopped if its replacement has a place.
@@ -90,17 +107,34 @@ impl<'a> Pace<'a> {
         !allocation.is_available() || self.spare(cause) > 0
     }
 
+    /// Whether an extra replica that is no longer needed may be stopped. An available one beside it is
+    /// as good as a replacement.
+    pub fn may_drop(&self, index: ReplicaIndex, extra: &Allocation) -> bool {
+        let regular = self.status.allocation(index.base());
+        if regular.is_some_and(|id| self.state.allocation(id).is_available()) {
+            self.may_replace(extra, Cause::Update)
+        } else {
+            self.may_stop(extra, Cause::Update)
+        }
+    }
+
     /// How many available allocations may be replaced. Replicas that have no place, or have given up,
     /// lower the floor, or they would stall the others for ever.
     fn spare(&self, cause: Cause) -> u32 {
         let counts = self.status.counts;
         let unplaceable = match self.missing {
-            Missing::Untried => 0,
-            Missing::Unplaceable => self.missing().saturating_sub(self.stood_in_for()),
+            Missing::Unplaceable if self.missing() > 0 => {
+                self.missing().saturating_sub(self.stood_in_for())
+            }
+            Missing::Untried | Missing::Unplaceable => 0,
         };
-        let floor = self
-            .floor(cause)
-            .saturating_sub(counts.given_up + unplaceable);
+        // A system job's count leaves out the nodes that it has left.
+        let given_up = if self.job.spec.kind.is_per_node() {
+            counts.given_up_vacated
+        } else {
+            counts.given_up
+        };
+        let floor = self.floor(cause).saturating_sub(given_up + unplaceable);
         counts.available.saturating_sub(floor)
     }
 
@@ -206,6 +240,45 @@ impl<'a> Pace<'a> {
             && index.0 - (skipped_before as u32) < self.spec.canaries
     }
 
+    /// While promotion is awaited: the extra replicas with an allocation that are not canaries.
+    fn other_extras(&self) -> impl Iterator<Item = ReplicaIndex> {
+        let first_skipped = self.job.group(self.group.group).skipped.first();
+        let beyond = ReplicaIndex(self.spec.canaries);
+        let from = first_skipped.map_or(beyond, |&skipped| skipped.min(beyond));
+        let extras = self.status.sets().extras.range(from.extra()..);
+        extras
+            .map(|(&index, _)| index)
+            .filter(|&index| !self.is_canary(index))
+    }
+
+    /// The extra replicas with an allocation, but for those that surely only wait: for their health
+    /// or, as canaries, for promotion.
+    pub fn extras_to_settle(&self) -> BTreeSet<ReplicaIndex> {
+        let sets = self.status.sets();
+        if self.job.spec.gang || self.spec.stop_first {
+            sets.extras.keys().copied().collect()
+        } else if self
+            .state
+            .job_record(self.group.job)
+            .awaits_promotion(self.group.group)
+        {
+            let to_replace = sets.extras_to_replace.iter().copied();
+            self.other_extras().chain(to_replace).collect()
+        } else {
+            sets.unsettled_extras.clone()
+        }
+    }
+
+    pub fn are_canaries_healthy(&self) -> bool {
+        let mut unavailable = self
+            .status
+            .sets()
+            .unavailable
+            .range(ReplicaIndex::MIN.extra()..);
+        !unavailable.any(|&index| self.is_canary(index))
+            && self.healthy_canaries() == self.spec.canaries
+    }
+
     pub fn healthy_canaries(&self) -> u32 {
         let is_healthy = |allocation: &Allocation| {
             allocation.healthy && allocation.is_available() && !self.job.is_outdated(allocation)
@@ -237,14 +310,26 @@ impl<'a> Pace<'a> {
             return 0;
         }
         let sets = self.status.sets();
-        let extras = sets.extras.keys().copied().chain(sets.vacated_extras());
-        self.spec.canaries - extras.filter(|&index| self.is_canary(index)).count() as u32
+        let active = sets.extras.len() - self.other_extras().count();
+        let vacated = sets.vacated_extras().filter(|&index| self.is_canary(index));
+        self.spec.canaries - (active + vacated.count()) as u32
     }
 
     /// Those of [`Self::due`] that would take the place of an active allocation.
     pub fn due_replacements(&self) -> u32 {
         let sets = self.status.sets();
-        if sets.to_replace.is_empty() {
+        let has_turn = |budget: Allowance, cause| {
+            !budget.is_zero() && self.spare(cause) + self.surge_budget() > 0
+        };
+        let may_have_any = !sets.unavailable_to_replace.is_empty()
+            || (self.job.spec.kind.finishes()
+                && !sets.to_replace.is_empty()
+                && !self.update_budget().is_zero())
+            || (!sets.to_replace.is_empty()
+                && self.is_update_open()
+                && has_turn(self.update_budget(), Cause::Update))
+            || (!sets.to_migrate.is_empty() && has_turn(self.drain_budget(), Cause::Drain));
+        if !may_have_any {
             return 0;
         }
         let is_outdated = |index: &ReplicaIndex| {
@@ -252,27 +337,33 @@ impl<'a> Pace<'a> {
             id.is_some_and(|id| self.job.is_outdated(self.state.allocation(id)))
         };
         let extras = sets.extras.keys().copied().chain(sets.vacated_extras());
-        let surged: Vec<_> = extras
+        // A drain may yet replace the others, but neither an update nor another extra replica may.
+        let (surged, others): (Vec<_>, Vec<_>) = extras
             .map(ReplicaIndex::base)
-            .filter(|&index| self.is_surging(index) && sets.to_replace.contains(&index))
-            .collect();
+            .filter(|index| sets.to_replace.contains(index))
+            .partition(|&index| self.is_surging(index));
         let count = |indexes: &mut dyn Iterator<Item = &ReplicaIndex>| indexes.count() as u32;
         let surge = self.surge_budget();
 
         let mut updates = 0;
         if self.is_update_open() {
             let outdated = self.status.counts.outdated
-                - count(&mut surged.iter().filter(|index| is_outdated(index)));
+                - count(
+                    &mut surged
+                        .iter()
+                        .chain(&others)
+                        .filter(|index| is_outdated(index)),
+                );
             let again = count(
                 &mut sets
-                    .awaiting_health
-                    .iter()
-                    .filter(|index| !index.is_extra() && is_outdated(index)),
+                    .unavailable_to_replace
+                    .intersection(&sets.awaiting_health)
+                    .filter(|index| is_outdated(index)),
             );
             let unavailable = count(
                 &mut sets
-                    .unavailable
-                    .intersection(&sets.to_replace)
+                    .unavailable_to_replace
+                    .iter()
                     .filter(|index| is_outdated(index)),
             );
             let within_floor = if self.job.spec.kind.finishes() {
@@ -289,13 +380,13 @@ impl<'a> Pace<'a> {
                     .iter()
                     .filter(|index| sets.to_migrate.contains(index)),
             );
-        let unavailable = count(&mut sets.unavailable.intersection(&sets.to_migrate));
+        let unavailable = sets.unavailable_to_migrate().count() as u32;
         // Where missing replicas find no place, those of a drain will not either.
         let drains = unavailable
             + self
                 .drain_budget()
                 .minus(self.missing())
-                .cap(self.spare(Cause::Drain) + surge);
+                .cap(self.spare(Cause::Drain) + surge.min(migrating - others.len() as u32));
         (updates + drains.min(migrating)).min((sets.to_replace.len() - surged.len()) as u32)
     }
 
@@ -308,7 +399,10 @@ impl<'a> Pace<'a> {
         } else {
             (&sets.to_migrate, Cause::Drain)
         };
-        let mut worst_first = sets.unavailable.intersection(indexes).chain(indexes);
+        let mut worst_first = sets
+            .unavailable_to_replace
+            .intersection(indexes)
+            .chain(indexes);
         let id = self
             .status
             .allocation(*worst_first.find(|&&index| !self.is_surging(index))?)?;

@@ -3,7 +3,7 @@
 use super::Round;
 use crate::model::{GroupRef, JobId, Result};
 use crate::queue::{Missing, Pace, has_waiting, health_deadline};
-use crate::state::{Failure, Promotion, State};
+use crate::state::{Failure, Promotion, ReplicaState, State};
 use crate::submit::{fail_update, finish_completed_updates, promote, revert};
 
 impl Round<'_, '_> {
@@ -47,10 +47,23 @@ impl Round<'_, '_> {
             self.placer.reset_group_placers();
             has_changed = true;
         }
+        for group in self.state.groups(id).collect::<Vec<_>>() {
+            self.release_unplaced(group);
+        }
         self.needs_another_pass |= has_changed
             && (has_waiting(self.state, id) || self.state.job(id).spec.kind.is_per_node());
         self.time_lack_of_progress(id);
         Ok(())
+    }
+
+    /// A new replica that an update has ended without, for lack of a place, is an ordinary restart.
+    fn release_unplaced(&mut self, group: GroupRef) {
+        if !Pace::new(self.state, group, Missing::Untried).is_updating() {
+            for index in self.sets(group).awaiting_health.clone() {
+                self.state
+                    .edit_replica(group.replica(index), ReplicaState::stop_awaiting_health);
+            }
+        }
     }
 
     fn time_lack_of_progress(&mut self, id: JobId) {
@@ -95,8 +108,7 @@ fn is_ready_for_auto_promotion(state: &State, id: JobId) -> bool {
     let job = state.job(id);
     let is_ready = |group: GroupRef| {
         let spec = job.group_spec(group.group);
-        spec.auto_promote
-            && Pace::new(state, group, Missing::Untried).healthy_canaries() == spec.canaries
+        spec.auto_promote && Pace::new(state, group, Missing::Untried).are_canaries_healthy()
     };
     state.rollout(id).promotion == Promotion::Awaited
         && state

@@ -69,11 +69,10 @@ impl Round<'_, '_> {
             {
                 continue;
             }
-            let unavailable = status.sets().unavailable.iter();
-            let times = unavailable.filter_map(|&index| {
+            let first = status.sets().to_assume_healthy.first();
+            self.outlook.add_event(first.and_then(|&(_, index)| {
                 state.assumed_healthy_at(state.allocation(status.allocation(index)?))
-            });
-            self.outlook.add_event(times.min());
+            }));
         }
     }
 

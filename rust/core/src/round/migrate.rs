@@ -16,11 +16,7 @@ impl Round<'_, '_> {
             return Ok(());
         }
         // These serve nobody, so they need not wait their turn.
-        let unavailable: Vec<_> = sets
-            .unavailable
-            .intersection(&sets.to_migrate)
-            .copied()
-            .collect();
+        let unavailable: Vec<_> = sets.unavailable_to_migrate().collect();
         for &index in &unavailable {
             self.migrate(replacer, index)?;
         }
@@ -47,26 +43,41 @@ impl Round<'_, '_> {
         let mut step = self.replace_for_drain(replacer, index, old)?;
         if step != Step::Made && !replacer.has_tried_relocating {
             replacer.has_tried_relocating = true;
-            if self.relocate(group) {
+            if self.relocate(old) {
                 step = self.replace_for_drain(replacer, index, old)?;
                 self.needs_another_pass = true;
             }
         }
-        // The node is to be emptied even if its work has nowhere to go.
-        let allocation = self.state.allocation(old);
-        let pace = replacer.pace(self.state);
-        if step == Step::NoPlace
-            && self.state.aggregates().draining.contains(&allocation.node)
-            && pace.may_stop(allocation, Cause::Drain)
-            && (!allocation.is_available()
-                || !Pace::new(self.state, group, Missing::Untried)
-                    .drain_budget()
-                    .is_zero())
-        {
-            self.stop(old, AllocationReason::Drained);
-            step = Step::Made;
-        }
         Ok(Some(step))
+    }
+
+    /// A node is to be emptied even if its work has nowhere to go. To be called once every migration
+    /// that the pace and the floor allow has been tried in vain.
+    pub(super) fn stop_stranded(&mut self, group: GroupRef) {
+        for index in self
+            .sets(group)
+            .unavailable_to_migrate()
+            .collect::<Vec<_>>()
+        {
+            self.stop_if_stranded(group, index);
+        }
+        let mut from = ReplicaIndex::MIN;
+        while let pace = Pace::new(self.state, group, Missing::Untried)
+            && pace.is_above_floor(Cause::Drain)
+            && !pace.drain_budget().is_zero()
+            && let Some(&index) = self.sets(group).to_migrate.range(from..).next()
+        {
+            self.stop_if_stranded(group, index);
+            from = index.next();
+        }
+    }
+
+    fn stop_if_stranded(&mut self, group: GroupRef, index: ReplicaIndex) {
+        if let Some(id) = self.replaceable(group, index)
+            && (self.state.aggregates().draining).contains(&self.state.allocation(id).node)
+        {
+            self.stop(id, AllocationReason::Drained);
+        }
     }
 
     /// An outdated replica that must move anyway is updated too, if the update is ready for it.
@@ -88,15 +99,21 @@ impl Round<'_, '_> {
         self.replace_within_floor(replacer, index, replacement, Cause::Drain)
     }
 
-    /// Starts to move all the replicas that a `same_property` ties to a group's, if another value of
+    /// Starts to move all the replicas that a `same_property` ties to `drained`, if another value of
     /// the property has room for them all. Until they have all moved, they span two values.
-    fn relocate(&mut self, group: GroupRef) -> bool {
+    fn relocate(&mut self, drained: AllocationId) -> bool {
+        let origin = self
+            .state
+            .allocation(drained)
+            .replica()
+            .expect("rows are not migrated");
+        let group = origin.group_ref();
         let is_tied = |version: &_| {
             Topology::new(self.state, Some(*version))
                 .scope_of_fixed_domain()
                 .is_some()
         };
-        let version = Some(self.state.queued(group))
+        let version = Some(group.at(self.state.version_after(origin)))
             .filter(is_tied)
             .unwrap_or(group.current());
         let Some(scope) = Topology::new(self.state, Some(version)).scope_of_fixed_domain() else {

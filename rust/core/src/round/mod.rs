@@ -10,6 +10,7 @@
 //! 5. Victims that fit after all are reprieved, and the jobs' records are brought up to date.
 
 mod backfill;
+mod blocked_nodes;
 mod deployment;
 mod drain;
 mod due;
@@ -24,12 +25,10 @@ mod serve;
 mod surge;
 mod system;
 
-use rustc_hash::FxHashMap;
-
 pub use due::exact_due;
 
 use crate::fair::OwnerPolicies;
-use crate::model::{AllocationId, GroupRef, JobId, NodeId, Progress, Result, Time};
+use crate::model::{AllocationId, JobId, Progress, Result, Time};
 use crate::place::Placer;
 use crate::preemption::{FreeAfterExits, Preemptor};
 use crate::queue::{
@@ -38,6 +37,7 @@ use crate::queue::{
 };
 use crate::search::Tuning;
 use crate::state::{AllocationReason, DeploymentStatus, Phase, Savepoint, State};
+use blocked_nodes::BlockedNodes;
 use due::Outlook;
 
 /// Each pass after the first follows a change that the one before made. A longer chain of those is
@@ -50,6 +50,7 @@ pub struct Indexes {
     pub policies: OwnerPolicies,
     pub queue: Queue,
     free_after_exits: FreeAfterExits,
+    blocked_nodes: BlockedNodes,
 }
 
 impl Indexes {
@@ -59,6 +60,7 @@ impl Indexes {
             policies: OwnerPolicies::default(),
             queue: Queue::default(),
             free_after_exits: FreeAfterExits::default(),
+            blocked_nodes: BlockedNodes::default(),
         }
     }
 
@@ -94,8 +96,7 @@ struct Round<'a, 'p> {
     stopped: Vec<AllocationId>,
     /// Waiting replicas that the queue does not know: replacements, and those of system jobs.
     unqueued: u64,
-    /// The system jobs' groups that found no room on each node, in order of rank.
-    blocked_system_groups: FxHashMap<NodeId, Vec<GroupRef>>,
+    blocked_nodes: &'a mut BlockedNodes,
     /// How many allocations had been placed when this pass first failed to arrange a gang.
     blocked_gang_at: Option<u64>,
     /// Something has changed that may unblock what this pass has already tried.
@@ -116,6 +117,7 @@ pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) ->
         policies,
         queue,
         free_after_exits,
+        blocked_nodes,
     } = indexes;
     state.ensure_fair_share_index_if_shared();
     placer.reset_group_placers();
@@ -129,7 +131,7 @@ pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) ->
         progress,
         stopped: Vec::new(),
         unqueued: 0,
-        blocked_system_groups: FxHashMap::default(),
+        blocked_nodes,
         blocked_gang_at: None,
         needs_another_pass: true,
         outlook: Outlook::default(),
@@ -167,7 +169,7 @@ impl Round<'_, '_> {
         let (system_jobs, mut others): (Vec<_>, Vec<_>) = jobs
             .iter()
             .partition(|&&job| self.state.job(job).spec.kind.is_per_node());
-        self.blocked_system_groups.clear();
+        self.blocked_nodes.begin_pass();
         for job in system_jobs {
             self.reconcile_system_job(job)?;
         }
@@ -188,12 +190,16 @@ impl Round<'_, '_> {
         pools.sort_by_key(|&pool| &self.state.pool(pool).name);
         for pool in pools {
             let reservation = self.state.pool(pool).reservation.clone();
+            let placed = self.placed_count();
             self.serve(pool)?;
+            // One that has been used and made again may look the same.
+            let was_used = reservation.is_some() && placed < self.placed_count();
+            self.needs_another_pass |= was_used && self.state.stored().pools.len() > 1;
             if reservation != self.state.pool(pool).reservation {
                 // Replacements, and the pools that share its nodes, may have been tried under the old one.
-                let has_others = !jobs.is_empty() || self.state.stored().pools.len() > 1;
-                self.needs_another_pass |=
-                    (reservation.is_some() && has_others) || self.blocked_gang_at.is_some();
+                self.needs_another_pass |= (reservation.is_some() && !jobs.is_empty())
+                    || self.state.stored().pools.len() > 1
+                    || self.blocked_gang_at.is_some();
             }
         }
 
@@ -256,10 +262,10 @@ impl Round<'_, '_> {
             if !has_replicas_to_reconcile(status) && !state.job(id).falls_back(group.group) {
                 continue;
             }
-            let due = Pace::new(state, group, Missing::Unplaceable).due();
+            let pace = Pace::new(state, group, Missing::Unplaceable);
+            let due = pace.due();
             unqueued += u64::from(due);
-            let is_updating = status.counts.outdated > 0 || state.job(id).falls_back(group.group);
-            blocked.extend((due > 0 && is_updating).then_some(group.group));
+            blocked.extend((due > 0 && pace.is_updating()).then_some(group.group));
         }
         if blocked != state.rollout(id).blocked {
             self.state

@@ -7,7 +7,8 @@ use super::surge::has_purpose;
 use crate::fair::{Claimant, Prices};
 use crate::model::{AllocationId, GroupRef, GroupVersion, NodeId, ReplicaIndex, Result, Version};
 use crate::queue::{Missing, Pace};
-use crate::state::{AllocationReason, HealthWait, Phase, Rank, ReplicaState, State};
+use crate::rules::{SimulatedNode, has_limits};
+use crate::state::{Allocation, AllocationReason, HealthWait, Phase, Rank, ReplicaState, State};
 
 /// What the replacements of one group have in common within a pass.
 pub(super) struct Replacer {
@@ -15,6 +16,8 @@ pub(super) struct Replacer {
     missing: Missing,
     /// The versions that have searched the whole pool for victims in vain.
     has_searched_for_victims: Vec<Version>,
+    /// How far the round had got when a replacement in the current version last found no place.
+    found_no_place_at: Option<(u64, usize)>,
     pub has_tried_relocating: bool,
 }
 
@@ -72,6 +75,7 @@ impl Round<'_, '_> {
             },
             missing,
             has_searched_for_victims: Vec::new(),
+            found_no_place_at: None,
             has_tried_relocating: false,
         }
     }
@@ -89,10 +93,43 @@ impl Round<'_, '_> {
         self.stop(old, self.why_replaced(old));
         if !self.place_replacement(replacer, index, replacement, Some(node), true) {
             self.roll_back(start);
+            if replacement.version == Version::Current {
+                replacer.found_no_place_at = Some(self.changes());
+            }
             return false;
         }
         self.offer_to_system_jobs(node);
         true
+    }
+
+    /// Once one replacement has found no place, the next can only go where its own allocation is.
+    /// Tells that it cannot without stopping that allocation and taking the stop back.
+    pub(super) fn surely_has_no_place(
+        &mut self,
+        replacer: &Replacer,
+        old: AllocationId,
+        replacement: Replacement,
+    ) -> bool {
+        let (state, group) = (&*self.state, replacer.group());
+        let job = state.job(group.job);
+        let is_like_the_last = replacer.found_no_place_at == Some(self.changes())
+            && replacement.version == Version::Current
+            && self.placer.tuning().indexes
+            && !job.spec.kind.is_per_node()
+            && !has_limits(state, group.current())
+            && self.policies[job.owner].quota.is_empty();
+        if !is_like_the_last {
+            return false;
+        }
+        let node = state.allocation(old).node;
+        let query = self.placer.query(state, state.demand(group.current()));
+        let is_gone = |other: &Allocation| {
+            let may_be_evicted = self.preemptor.is_some() && other.job() != Some(group.job);
+            other.id == old || !other.status.is_active() || may_be_evicted
+        };
+        !query.eligible.contains(node)
+            || !state.usage(node).takes_work
+            || !SimulatedNode::new(query, node).fits_without(is_gone)
     }
 
     /// Starts an extra replica beside one, which is left as it is.
@@ -118,7 +155,17 @@ impl Round<'_, '_> {
             let start = self.checkpoint();
             let is_update = self.state.allocation(id).must_stop == Some(AllocationReason::Updated);
             self.stop_as_requested(id);
+            if is_update && self.state.job(group.job).falls_back(group.group) {
+                self.state.edit_replica(group.replica(index), |replica| {
+                    replica.restarts_as = replica.restarts_as.and(Some(Version::Stable));
+                });
+            }
+            let job = self.state.job(group.job);
+            if job.group_spec(group.group).stop_first && self.sets(group).has_extra(index) {
+                self.settle_extras(replacer);
+            }
             let is_needed = self.state.job(group.job).wants(group.group, index)
+                && self.state.group_status(group).allocation(index).is_none()
                 && (!index.is_extra()
                     || has_purpose(self.state, replacer.pace(self.state), group, index));
             let is_unreplaced =

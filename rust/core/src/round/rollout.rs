@@ -21,11 +21,10 @@ impl Round<'_, '_> {
     /// One replacement may make room for another, so those that fail are tried again. Returns
     /// whether anything was placed or stopped.
     pub(super) fn roll_out_all(&mut self, jobs: &[JobId], missing: Missing) -> Result<bool> {
-        let changes = |round: &Self| (round.placed_count(), round.stopped.len());
-        let at_start = changes(self);
+        let at_start = self.changes();
         let mut jobs = jobs.to_vec();
         while !jobs.is_empty() {
-            let before = changes(self);
+            let before = self.changes();
             for &id in &jobs {
                 if self.state.job(id).spec.gang {
                     self.replace_gang(id)?;
@@ -35,8 +34,18 @@ impl Round<'_, '_> {
                     self.roll_out(group, missing)?;
                 }
             }
+            // Last, since any replacement may make room for a replica that had nowhere to go.
+            if self.changes() == before {
+                for &id in &jobs {
+                    if !self.state.job(id).spec.gang {
+                        for group in self.state.groups(id).collect::<Vec<_>>() {
+                            self.stop_stranded(group);
+                        }
+                    }
+                }
+            }
             self.needs_another_pass |= self.drain_system_jobs();
-            if changes(self) == before {
+            if self.changes() == before {
                 break;
             }
             jobs.retain(|&id| {
@@ -47,7 +56,12 @@ impl Round<'_, '_> {
                     .any(has_replicas_to_reconcile)
             });
         }
-        Ok(changes(self) != at_start)
+        Ok(self.changes() != at_start)
+    }
+
+    /// How many allocations the round has placed, and how many it has stopped.
+    pub(super) fn changes(&self) -> (u64, usize) {
+        (self.placed_count(), self.stopped.len())
     }
 
     /// Returns the nodes of the outdated allocations whose replacement had no place.
@@ -100,7 +114,8 @@ impl Round<'_, '_> {
         if !replacer.pace(self.state).is_update_open() {
             return Ok(blocked);
         }
-        let awaited = self.sets(group).awaiting_health.clone();
+        let sets = self.sets(group);
+        let awaited = &sets.unavailable_to_replace & &sets.awaiting_health;
         for &index in &awaited {
             self.update(replacer, index, &mut blocked)?;
         }
@@ -108,13 +123,13 @@ impl Round<'_, '_> {
         if self.state.group_status(group).counts.outdated == 0 {
             return Ok(blocked);
         }
-        let unavailable = self.sets(group).unavailable.clone();
+        let unavailable = self.sets(group).unavailable_to_replace.clone();
         for &index in unavailable.difference(&awaited) {
             self.update(replacer, index, &mut blocked)?;
         }
         let mut from = ReplicaIndex::MIN;
         while !replacer.pace(self.state).update_budget().is_zero()
-            && let Some(&index) = self.sets(group).to_replace.range(from..).next()
+            && let Some(&index) = self.sets(group).to_replace_alone.range(from..).next()
         {
             let is_untried = !awaited.contains(&index) && !unavailable.contains(&index);
             if is_untried && self.update(replacer, index, &mut blocked)? == Some(Step::NotAllowed) {
@@ -182,6 +197,9 @@ impl Round<'_, '_> {
         let may_stop = pace.may_replace(allocation, cause);
         let may_surge =
             allocation.is_available() && pace.surge_budget() > 0 && !status.sets().has_extra(index);
+        if may_stop && self.surely_has_no_place(replacer, old, replacement) {
+            return Ok(Step::NoPlace);
+        }
         // Evicting other work for an extra replica is the last resort.
         Ok(
             if may_surge && self.surge(replacer, index, replacement, !may_stop) {

@@ -41,7 +41,8 @@ impl Round<'_, '_> {
 
     pub(super) fn settle_extras(&mut self, replacer: &Replacer) {
         let group = replacer.group();
-        for (index, id) in self.sets(group).extras.clone() {
+        for index in replacer.pace(self.state).extras_to_settle() {
+            let id = self.sets(group).extras[&index];
             let pace = replacer.pace(self.state);
             match fate_of(self.state, pace, group, index, id) {
                 Fate::Stays => {}
@@ -49,7 +50,7 @@ impl Round<'_, '_> {
                 _ if self.was_placed_now(group, index) => self.outlook.has_put_off = true,
                 Fate::TakesOver => self.take_over(group, index, id),
                 Fate::Dropped(reason) => {
-                    if pace.may_stop(self.state.allocation(id), Cause::Update) {
+                    if pace.may_drop(index, self.state.allocation(id)) {
                         self.stop(id, reason);
                         self.offer_to_system_jobs(self.state.allocation(id).node);
                     }
@@ -115,6 +116,16 @@ fn fate_of(
     } else {
         AllocationReason::ScaledDown
     });
+    // It is left from before the group had `stop_first`, and no replacement may start beside it.
+    if job.group_spec(group.group).stop_first && !job.spec.gang {
+        if !extra.is_available() {
+            return unneeded;
+        }
+        let regular = state.group_status(group).allocation(index.base());
+        if regular.is_none() && job.wants(group.group, index.base()) {
+            return Fate::TakesOver;
+        }
+    }
     if must_migrate(extra) {
         return Fate::Dropped(AllocationReason::Drained);
     }
@@ -122,6 +133,10 @@ fn fate_of(
         return Fate::Stays;
     }
     if job.spec.gang || !job.wants(group.group, index.base()) || (is_on_update && is_outdated) {
+        return unneeded;
+    }
+    let awaits_promotion = state.job_record(group.job).awaits_promotion(group.group);
+    if awaits_promotion && is_on_update {
         return unneeded;
     }
     let Some(regular) = state.group_status(group).allocation(index.base()) else {
@@ -136,7 +151,9 @@ fn fate_of(
     } else {
         Cause::Update
     };
-    if !must_migrate(regular) && !updates {
+    // Left from when the canaries were others, it would run beside those that are yet to be tried.
+    let is_too_many = || awaits_promotion && !pace.are_canaries_healthy();
+    if !must_migrate(regular) && (!updates || is_too_many()) {
         return unneeded;
     }
     let is_held = cause == Cause::Update && !pace.is_update_open();
@@ -164,15 +181,18 @@ pub(super) fn has_purpose(state: &State, pace: Pace, group: GroupRef, index: Rep
     let status = state.group_status(group);
     let is_new = state.next_version(group.replica(index)) == Version::Current;
     let is_awaited = state.is_awaiting_health(group.replica(index));
+    let awaits_promotion = state.job_record(group.job).awaits_promotion(group.group);
     let improves = match status.allocation(index.base()) {
         Some(regular) => {
             status.sets().to_migrate.contains(&index.base())
-                || (is_new && job.is_outdated(state.allocation(regular)))
+                || (is_new && !awaits_promotion && job.is_outdated(state.allocation(regular)))
         }
         None => is_awaited,
     };
     !job.spec.gang
         && !job.group_spec(group.group).stop_first
         && ((pace.is_canary(index) && is_awaited)
-            || (improves && job.wants(group.group, index.base())))
+            || (improves
+                && !(is_awaited && awaits_promotion)
+                && job.wants(group.group, index.base())))
 }

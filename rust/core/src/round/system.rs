@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
+
 use super::Round;
+use super::blocked_nodes::Attempt;
 use super::replace::Replacer;
 use crate::forecast::{ExpectedExit, expected_exit};
 use crate::model::{GroupRef, JobId, NodeId, ReplicaIndex, Result, Totals, Version};
 use crate::queue::{Missing, needs_attention, unfilled_nodes};
-use crate::rules::{SimulatedNode, Topology};
+use crate::rules::{SimulatedNode, Topology, has_limits};
 use crate::state::{AllocationReason, Phase, ReplicaState, SystemReservation};
 
 impl Round<'_, '_> {
@@ -19,6 +22,7 @@ impl Round<'_, '_> {
         if !needs_attention(self.state, id) {
             return Ok(());
         }
+        let attempt = Attempt::now(self.state, id);
         for &group in &groups {
             self.leave_unsuitable_nodes(group);
         }
@@ -31,9 +35,33 @@ impl Round<'_, '_> {
         }
         // Last, since a later replica may have used up the limit that an earlier one waited under.
         for (group, blocked_updates) in groups.into_iter().zip(blocked_updates) {
-            self.reserve_room(group, &blocked_updates);
+            let blocked = self.reserve_room(group, &blocked_updates);
+            let tried = self.depends_only_on_nodes(group).then(|| attempt.clone());
+            self.blocked_nodes.record(group, blocked, tried);
         }
         Ok(())
+    }
+
+    /// Whether a node that has no room for the group will have none until that node changes.
+    fn depends_only_on_nodes(&self, group: GroupRef) -> bool {
+        let job = self.state.job(group.job);
+        self.placer.tuning().indexes
+            && self.preemptor.is_none()
+            && self.policies[job.owner].quota.is_empty()
+            && !has_limits(self.state, group.current())
+            && job.stable.is_none()
+            && self.sets(group).to_replace.is_empty()
+    }
+
+    /// Those of `nodes` on which another attempt might end otherwise than the last.
+    fn worth_trying(&self, group: GroupRef, nodes: &FixedBitSet) -> Vec<NodeId> {
+        let mut nodes = nodes.clone();
+        if self.depends_only_on_nodes(group)
+            && let Some(unchanged) = self.blocked_nodes.unchanged(self.state, group)
+        {
+            nodes.difference_with(&unchanged);
+        }
+        nodes.ones().map(NodeId::at).collect()
     }
 
     /// Stops the replicas that their node may no longer have, and forgets those that wait for one.
@@ -57,9 +85,10 @@ impl Round<'_, '_> {
                 self.offer_to_system_jobs(node);
             }
         }
-        let sets = self.sets(group);
         let status = self.state.group_status(group);
-        let waiting = sets.vacated.iter().chain(&sets.reserved).copied();
+        let reserved = self.worth_trying(group, &status.reserved).into_iter();
+        let vacated = status.sets().vacated.iter().copied();
+        let waiting = vacated.chain(reserved.map(ReplicaIndex::on_node));
         for index in waiting
             .filter(|&index| status.allocation(index).is_none())
             .collect::<Vec<_>>()
@@ -80,29 +109,35 @@ impl Round<'_, '_> {
     /// Gives the group a replica on every node that suits it and has none.
     fn fill_nodes(&mut self, replacer: &mut Replacer) -> Result<()> {
         let group = replacer.group();
-        let eligible = &self
+        let query = self
             .placer
-            .query(self.state, self.state.demand(group.current()))
-            .eligible
-            .nodes;
-        let unfilled: Vec<_> = eligible
-            .difference(&self.state.group_status(group).filled)
-            .map(NodeId::at)
-            .collect();
-        for node in unfilled {
+            .query(self.state, self.state.demand(group.current()));
+        let mut unfilled = query.eligible.nodes.clone();
+        unfilled.difference_with(&self.state.group_status(group).filled);
+        unfilled.intersect_with(&self.state.aggregates().open_nodes);
+        for node in self.worth_trying(group, &unfilled) {
             self.place_on(replacer, node)?;
         }
         Ok(())
     }
 
-    fn place_on(&mut self, replacer: &mut Replacer, node: NodeId) -> Result<bool> {
+    fn place_on(&mut self, replacer: &mut Replacer, node: NodeId) -> Result<()> {
         let group = replacer.group();
-        if !self.state.usage(node).takes_work || !self.is_within_limits(group, node) {
-            return Ok(false);
+        if !self.is_within_limits(group, node) {
+            return Ok(());
         }
         let index = ReplicaIndex::on_node(node);
         let version = self.version_on(group, node);
-        self.restart_as(replacer, index, version, AllocationReason::Placed)
+        let was_reserved = self
+            .state
+            .group_status(group)
+            .reserved
+            .contains(index.index());
+        // Its reservation may have kept more from the others than it takes, as on devices.
+        if self.restart_as(replacer, index, version, AllocationReason::Placed)? && was_reserved {
+            self.offer_to_system_jobs(node);
+        }
+        Ok(())
     }
 
     /// A node that only the new version's rules allow has no stable version to fall back on.
@@ -122,11 +157,9 @@ impl Round<'_, '_> {
 
     /// Gives the system jobs that are blocked on a node first call on room that has just come free.
     pub(super) fn offer_to_system_jobs(&mut self, node: NodeId) {
-        let Some(groups) = self.blocked_system_groups.get(&node).cloned() else {
-            return;
-        };
+        let groups = self.blocked_nodes.groups_on(node);
         // The reservations keep the room until the next pass places them.
-        self.needs_another_pass = true;
+        self.needs_another_pass |= !groups.is_empty();
         for group in groups {
             let index = ReplicaIndex::on_node(node);
             if !self
@@ -143,14 +176,12 @@ impl Round<'_, '_> {
         }
     }
 
-    /// Reserves room on the nodes where a group waits, and releases what it no longer needs.
-    fn reserve_room(&mut self, group: GroupRef, blocked_updates: &[NodeId]) {
+    /// Reserves room on the nodes where a group waits, and releases what it no longer needs. Returns
+    /// the nodes where it waits.
+    fn reserve_room(&mut self, group: GroupRef, blocked_updates: &[NodeId]) -> FixedBitSet {
         let mut needed = BTreeMap::new();
-        for node in unfilled_nodes(self.state, &mut self.placer.eligibility, group) {
-            self.blocked_system_groups
-                .entry(node)
-                .or_default()
-                .push(group);
+        let mut blocked = unfilled_nodes(self.state, &mut self.placer.eligibility, group);
+        for node in self.worth_trying(group, &blocked) {
             needed.extend(
                 self.reservation_for(group, node)
                     .map(|reservation| (node, reservation)),
@@ -161,10 +192,7 @@ impl Round<'_, '_> {
             .pace(self.state)
             .update_budget();
         for &node in blocked_updates {
-            self.blocked_system_groups
-                .entry(node)
-                .or_default()
-                .push(group);
+            blocked.grow_and_insert(node.index());
             if !budget.is_zero()
                 && let Some(reservation) = self.reservation_for(group, node)
             {
@@ -174,8 +202,8 @@ impl Round<'_, '_> {
         }
         // A sysbatch job is over once it has nothing to place on a node that takes work.
         let waits_for_nodes = !self.state.job(group.job).spec.kind.finishes();
-        for index in self.sets(group).reserved.clone() {
-            let node = NodeId(index.0);
+        for node in self.worth_trying(group, &self.state.group_status(group).reserved) {
+            let index = ReplicaIndex::on_node(node);
             let replica = self.state.replica_state(group.replica(index));
             let former = replica.and_then(|replica| replica.reservation.as_ref());
             let cannot_restart_yet = |replica: &ReplicaState| {
@@ -196,6 +224,7 @@ impl Round<'_, '_> {
                     replica.reservation = Some(reservation)
                 });
         }
+        blocked
     }
 
     /// What a node must keep free for a group's next replica, beyond what its present one has.

@@ -219,7 +219,7 @@ fn available_with(
     };
     let reserved = held + precedence.reserved(usage, resource, view.when);
     if usage.has_devices(resource) {
-        available_devices(usage, resource, view.when, reserved)
+        available_devices(usage, resource, view.when, reserved, held > 0)
     } else {
         let admitted = admitted(usage, resource, view.when, precedence);
         // A reservation takes what there is, and never makes a node look overfull.
@@ -228,15 +228,22 @@ fn available_with(
 }
 
 /// One number serves asks for whole devices and for a share, as any share fits an untouched device.
-fn available_devices(usage: &NodeUsage, kind: Resource, when: When, reserved: i64) -> i64 {
+fn available_devices(
+    usage: &NodeUsage,
+    kind: Resource,
+    when: When,
+    reserved: i64,
+    is_held: bool,
+) -> i64 {
     let free = FreeDevices::of(usage.free_devices(kind, when));
     let reserved_devices = (reserved + WHOLE - 1) / WHOLE;
     if free.untouched > reserved_devices {
         (free.untouched - reserved_devices) * WHOLE
-    } else if reserved > 0 {
+    } else if is_held {
         0
     } else {
-        free.largest_share
+        // Shares that are reserved for system jobs can all go on the device with the most room.
+        (free.largest_share - reserved).max(0)
     }
 }
 

@@ -289,7 +289,8 @@ impl State {
                 .job()
                 .is_some_and(|job| self.job_record(job).gang_broken);
             !is_in_broken_gang
-                && dependent.must_stop.is_none()
+                // One that is only outdated stays until its replacement has a place.
+                && matches!(dependent.must_stop, None | Some(AllocationReason::Updated))
                 && dependent.details().after.iter().rev().all(has_exited)
         };
         let first = started.len();

@@ -15,6 +15,8 @@ pub(super) struct Succession {
     former: Arc<Job>,
     /// By group of the former version: whether its revision or its rules differ in the next.
     has_changed: Vec<bool>,
+    /// Whether the former version has replicas left to replace, or that await its health checks.
+    was_unfinished: bool,
 }
 
 impl Succession {
@@ -29,6 +31,7 @@ impl Succession {
             id,
             former,
             has_changed,
+            was_unfinished: is_unfinished(state, id),
         };
         // The same spec is stored again only if its amounts must be read in other units.
         let is_update =
@@ -47,12 +50,8 @@ impl Succession {
     fn begin_updates(&self, state: &State, next: &mut Job) {
         let former = &self.former;
         // Without a stable version, replicas of several revisions say nothing of which is good.
-        let is_rolled_out = || {
-            state.rollout(self.id).reverted_from.is_some()
-                || !state
-                    .job_status(self.id)
-                    .has_any(|counts| counts.outdated + counts.updating)
-        };
+        let is_rolled_out =
+            || state.rollout(self.id).reverted_from.is_some() || !self.was_unfinished;
         next.stable = former
             .stable
             .clone()
@@ -151,6 +150,7 @@ impl Succession {
         finish_updates(state, id, &in_place);
         self.restart_rollout(state);
         for group in state.groups(id).collect::<Vec<_>>() {
+            take_back_stops(state, group);
             self.release_awaited(state, group);
         }
     }
@@ -165,16 +165,18 @@ impl Succession {
         let has_canaries = job.group_ids().any(|group| job.has_canaries(group));
         let is_rollback = job.stable.is_none()
             && former.stable.as_ref().is_some_and(|stable| {
-                updating_groups(former).all(|group| is_same_version(stable, &job, group))
+                let is_new = |&group: &GroupId| has_changed(group) && job.wanted(group) > 0;
+                let is_in_stable = |group| former.stable_with(group).is_some();
+                updating_groups(former)
+                    .chain(former.current_groups().filter(is_new))
+                    .all(|group| is_in_stable(group) && is_same_version(stable, &job, group))
             });
         let is_scaled = |&group: &GroupId| {
             !has_changed(group) && job.group_spec(group).count != former.group_spec(group).count
         };
-        let is_unfinished = state
-            .job_status(self.id)
-            .has_any(|counts| counts.outdated + counts.updating);
         let continues_rollback = state.rollout(self.id).reverted_from.is_some()
-            && is_unfinished
+            && self.was_unfinished
+            && is_unfinished(state, self.id)
             && !former.current_groups().any(has_changed);
         if continues_rollback {
             return;
@@ -246,6 +248,35 @@ impl Succession {
                     state.request_stop(id, AllocationReason::Updated);
                 }
             }
+        }
+    }
+}
+
+fn is_unfinished(state: &State, id: JobId) -> bool {
+    state
+        .job_status(id)
+        .has_any(|counts| counts.outdated + counts.updating)
+}
+
+/// Takes back the stop that a superseded update asked for, unless canaries still call for it.
+fn take_back_stops(state: &mut State, group: GroupRef) {
+    let awaits_promotion = state.job_record(group.job).awaits_promotion(group.group);
+    for index in state.group_status(group).sets().must_stop.clone() {
+        let Some(id) = state.group_status(group).allocation(index) else {
+            continue;
+        };
+        let (job, allocation) = (state.job(group.job), state.allocation(id));
+        if allocation.must_stop != Some(AllocationReason::Updated)
+            || (awaits_promotion && job.is_outdated(allocation))
+        {
+            continue;
+        }
+        let is_awaited =
+            job.gates_updates(group.group) && allocation.health_wait == Some(HealthWait::Update);
+        state.edit_allocation(id, |allocation| allocation.must_stop = None);
+        if is_awaited {
+            let now = state.now();
+            state.edit_replica(group.replica(index), |replica| replica.await_health(now));
         }
     }
 }

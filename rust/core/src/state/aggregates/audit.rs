@@ -44,6 +44,11 @@ impl Aggregates {
             ("pool ids", self.pool_ids == fresh.pool_ids),
             ("row rules", self.row_rules_ids == fresh.row_rules_ids),
             ("draining nodes", self.draining == fresh.draining),
+            ("drains", self.drains == fresh.drains),
+            (
+                "open nodes",
+                self.open_nodes.ones().eq(fresh.open_nodes.ones()),
+            ),
             ("stopping allocations", self.stopping == fresh.stopping),
             ("exit dependencies", self.dependents == fresh.dependents),
             ("readings", self.fresh_readings == fresh.fresh_readings),

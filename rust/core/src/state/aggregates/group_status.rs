@@ -8,7 +8,9 @@ use fixedbitset::FixedBitSet;
 use super::counts::{Counted, CounterKey, Omitted};
 use super::{Change, CounterId, Counts, Properties};
 use crate::containers::IdSet;
-use crate::model::{AllocationId, CountRule, GroupId, GroupRef, ReplicaIndex, Scope, Version};
+use crate::model::{
+    AllocationId, CountRule, GroupId, GroupRef, ReplicaIndex, Scope, Time, Version,
+};
 use crate::state::{Allocation, HealthWait, Job, Phase, ReplicaOrigin, ReplicaState, Stored};
 
 /// A group's first allocation makes room for the rest, up to this many, to spare growing by steps.
@@ -29,6 +31,8 @@ pub struct GroupStatus {
     /// The replicas that the queue need not place: they have an allocation, are not schedulable, are
     /// left to their update, or have an index that is skipped.
     pub filled: FixedBitSet,
+    /// The replicas of a system job for which room is reserved.
+    pub reserved: FixedBitSet,
     /// For each count rule of the current version, and then of the stable one.
     counters: Box<[RuleCounter]>,
     pub counts: ReplicaCounts,
@@ -58,6 +62,10 @@ pub struct ReplicaCounts {
     pub restarting: u32,
     /// The replicas that count against `max_parallel`, extra ones included.
     pub updating: u32,
+    /// Those of them that have given up.
+    pub given_up_updating: u32,
+    /// The replicas that have given up and are in [`ReplicaSets::vacated`], without extra ones.
+    pub given_up_vacated: u32,
     /// The rest count wanted replicas only, and no extra ones. These are in [`GroupStatus::filled`].
     pub filled: u32,
     /// Those that back off, or wait for an evicted allocation to exit.
@@ -78,33 +86,48 @@ pub struct ReplicaCounts {
 pub struct ReplicaSets {
     /// Those whose allocation is outdated, or must migrate. No extra ones.
     pub to_replace: BTreeSet<ReplicaIndex>,
+    /// Those of them that have no extra allocation beside them.
+    pub to_replace_alone: BTreeSet<ReplicaIndex>,
     /// Those of a service that are on a draining node, or relocating. No extra ones.
     pub to_migrate: BTreeSet<ReplicaIndex>,
     /// Those of a service or system job whose allocation is not available.
     pub unavailable: BTreeSet<ReplicaIndex>,
+    /// Those that are both to be replaced and unavailable.
+    pub unavailable_to_replace: BTreeSet<ReplicaIndex>,
+    /// Those that run and await health outside an update, by when they started.
+    pub to_assume_healthy: BTreeSet<(Time, ReplicaIndex)>,
     /// Those whose allocation the next round must stop.
     pub must_stop: BTreeSet<ReplicaIndex>,
     /// Those that an update started, and that have yet to be marked healthy.
     pub awaiting_health: BTreeSet<ReplicaIndex>,
+    /// The same, by when they first started.
+    pub awaited_since: BTreeSet<(Time, ReplicaIndex)>,
     /// Those of a group that uses health checks which had an allocation, and have none now.
     pub vacated: BTreeSet<ReplicaIndex>,
-    /// Those of a system job for which room is reserved.
-    pub reserved: BTreeSet<ReplicaIndex>,
     /// The active allocations of canaries and surge replicas.
     pub extras: BTreeMap<ReplicaIndex, AllocationId>,
+    /// Those extra ones that are outdated, or must migrate.
+    pub extras_to_replace: BTreeSet<ReplicaIndex>,
+    /// The same, and those that are available, or beside no allocation that is to be replaced.
+    pub unsettled_extras: BTreeSet<ReplicaIndex>,
     /// The stopping allocations that must exit before their replica's next one starts.
     pub forerunners: BTreeSet<(ReplicaIndex, AllocationId)>,
 }
 
 static NO_SETS: ReplicaSets = ReplicaSets {
     to_replace: BTreeSet::new(),
+    to_replace_alone: BTreeSet::new(),
     to_migrate: BTreeSet::new(),
     unavailable: BTreeSet::new(),
+    unavailable_to_replace: BTreeSet::new(),
+    to_assume_healthy: BTreeSet::new(),
     must_stop: BTreeSet::new(),
+    awaited_since: BTreeSet::new(),
     awaiting_health: BTreeSet::new(),
     vacated: BTreeSet::new(),
-    reserved: BTreeSet::new(),
     extras: BTreeMap::new(),
+    extras_to_replace: BTreeSet::new(),
+    unsettled_extras: BTreeSet::new(),
     forerunners: BTreeSet::new(),
 };
 
@@ -114,9 +137,33 @@ impl ReplicaSets {
         self.vacated.range(ReplicaIndex::MIN.extra()..).copied()
     }
 
+    pub fn unavailable_to_migrate(&self) -> impl Iterator<Item = ReplicaIndex> {
+        let both = self.unavailable_to_replace.intersection(&self.to_migrate);
+        both.copied()
+    }
+
     /// Whether a replica has an extra one beside it, with or without an allocation.
     pub fn has_extra(&self, index: ReplicaIndex) -> bool {
         self.extras.contains_key(&index.extra()) || self.vacated.contains(&index.extra())
+    }
+
+    /// To be called after either of the allocations with this index has been counted.
+    fn classify_pair(&mut self, index: ReplicaIndex) {
+        let extra = index.base().extra();
+        let is_unsettled = self.extras.contains_key(&extra)
+            && (self.extras_to_replace.contains(&extra)
+                || !self.unavailable.contains(&extra)
+                || !self.to_replace.contains(&index.base()));
+        let is_alone = self.to_replace.contains(&index.base()) && !self.extras.contains_key(&extra);
+        let change = |is_member| {
+            if is_member {
+                Change::Add
+            } else {
+                Change::Remove
+            }
+        };
+        change(is_unsettled).update_set(&mut self.unsettled_extras, extra);
+        change(is_alone).update_set(&mut self.to_replace_alone, index.base());
     }
 
     pub fn forerunners_of(&self, index: ReplicaIndex) -> impl Iterator<Item = AllocationId> {
@@ -297,6 +344,14 @@ impl GroupStatus {
             change.count_if(is_leaving, &mut self.counts.leaving);
             self.count_replacement(stored, job, allocation, index, change);
         }
+        let node = || &stored.nodes[allocation.node.index()];
+        if index.is_extra() && (job.is_outdated(allocation) || job.must_migrate(allocation, node()))
+        {
+            change.update_set(&mut self.sets_mut().extras_to_replace, index);
+        }
+        if index.is_extra() || !self.sets().extras.is_empty() {
+            self.sets_mut().classify_pair(index);
+        }
         for counter in self.counters.iter().filter(|counter| counter.is_first_use) {
             counts.count(counter.id, properties, allocation, expected, change);
         }
@@ -318,6 +373,10 @@ impl GroupStatus {
         if !job.spec.kind.finishes() {
             change.update_set(&mut self.sets_mut().unavailable, index);
         }
+        if allocation.will_be_assumed_healthy() {
+            let key = (allocation.started_at, index);
+            change.update_set(&mut self.sets_mut().to_assume_healthy, key);
+        }
         if allocation.must_stop.is_some() {
             change.update_set(&mut self.sets_mut().must_stop, index);
         }
@@ -338,6 +397,10 @@ impl GroupStatus {
         change.count_if(is_updated, &mut self.counts.updated);
         if is_outdated || must_migrate {
             change.update_set(&mut self.sets_mut().to_replace, index);
+            change.update_set(&mut self.sets_mut().to_replace_alone, index);
+            if !allocation.is_available() && !job.spec.kind.finishes() {
+                change.update_set(&mut self.sets_mut().unavailable_to_replace, index);
+            }
         }
         if must_migrate {
             change.update_set(&mut self.sets_mut().to_migrate, index);
@@ -383,12 +446,19 @@ impl GroupStatus {
         change.count_if(replica.is_updating(), &mut self.counts.updating);
         if replica.awaiting_health {
             change.update_set(&mut self.sets_mut().awaiting_health, index);
+            let key = (replica.awaited_since, index);
+            change.update_set(&mut self.sets_mut().awaited_since, key);
+            let has_given_up = replica.phase == Phase::GaveUp;
+            change.count_if(has_given_up, &mut self.counts.given_up_updating);
         }
         if replica.restarts_as.is_some() {
             change.update_set(&mut self.sets_mut().vacated, index);
+            let has_given_up = replica.phase == Phase::GaveUp && !index.is_extra();
+            change.count_if(has_given_up, &mut self.counts.given_up_vacated);
         }
         if replica.reservation.is_some() {
-            change.update_set(&mut self.sets_mut().reserved, index);
+            self.reserved.grow(index.index() + 1);
+            self.reserved.set(index.index(), change == Change::Add);
         }
     }
 
@@ -415,6 +485,7 @@ impl GroupStatus {
         let longest = self.allocations.len().max(other.allocations.len());
         ReplicaIndex::all(longest).all(|index| self.allocation(index) == other.allocation(index))
             && self.filled.ones().eq(other.filled.ones())
+            && self.reserved.ones().eq(other.reserved.ones())
             && self.sets() == other.sets()
             && self.counts == other.counts
     }

@@ -3,6 +3,7 @@
 mod audit;
 mod change;
 mod counts;
+mod drains;
 mod group_status;
 mod node_usage;
 mod prefix_sum_tree;
@@ -11,10 +12,12 @@ mod properties;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 pub(super) use change::Change;
 pub use counts::{Counter, CounterId, Counts};
+use drains::Drains;
 pub use group_status::{GroupStatus, JobStatus, ReplicaSets};
 pub use node_usage::{NodeUsage, When, share_per_device};
 pub use prefix_sum_tree::{Entry, Leaf, PrefixSumTree};
@@ -49,6 +52,9 @@ pub struct Aggregates {
     /// How many allocations are stopping.
     pub stopping: u32,
     pub draining: BTreeSet<NodeId>,
+    pub drains: Drains,
+    /// The nodes that take work.
+    pub open_nodes: FixedBitSet,
     /// A stopping allocation, and a pending one that waits for it.
     pub dependents: BTreeSet<(AllocationId, AllocationId)>,
     /// Replicas that back off, by the time of their next attempt.
@@ -219,6 +225,9 @@ impl Aggregates {
                 change.update_set(&mut self.draining, id);
             }
         }
+        self.open_nodes.grow(id.index() + 1);
+        self.open_nodes
+            .set(id.index(), change == Add && node.takes_work());
         self.settings_epoch += 1;
         self.updated_nodes.push(id, self.nodes.len());
         self.touch_node(id);
@@ -336,6 +345,7 @@ impl Aggregates {
             }
             return;
         }
+        self.drains.count(stored, allocation, change);
         let pool = stored.owners[allocation.owner.index()].pool;
         self.pools[pool.index()]
             .active
