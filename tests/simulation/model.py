@@ -62,6 +62,7 @@ class Model:
     def set_mode(self, node, mode, deadline):
         self._doubt_vacancies(node)
         node.mode = mode
+        self._doubt_vacancies(node)
         if mode != "draining":
             node.deadline = inf
         elif deadline is not None:
@@ -72,6 +73,8 @@ class Model:
         for group in self.groups():
             if node.id in group.slots and node.id not in group.places():
                 group.slots[node.id].is_uncertain = True
+                if node.mode == "draining":
+                    group.slots[node.id].on_trial = None
 
     def lose(self, node):
         for copy in list(node.copies.values()):
@@ -139,7 +142,8 @@ class Model:
         if new:
             earlier = group.least_count if was_updating else old.count if old else 0
             group.least_count = min(earlier, new.count)
-            group.most_extra = max(group.most_extra * was_updating, new.max_surge + new.canaries)
+            surge = max(new.max_surge, len(group.active) - len(group.places()))
+            group.most_extra = max(group.most_extra * was_updating, surge + new.canaries)
             if not (was_updating and old and old.version == new.version):
                 group.began_at = self.now
         if not old or not new:
@@ -191,7 +195,7 @@ class Model:
         for slot in group.slots.values():
             slot.is_late, slot.tried = False, None
         for place in group.slots.keys() - group.places():
-            group.slots[place].on_trial = None
+            group.slots[place].on_trial = group.slots[place].last_version = None
             group.slots[place].is_uncertain |= group.job.is_per_node
 
     def _find_misfits(self, group):
@@ -277,14 +281,15 @@ class Model:
         if copy.place in group.places():
             # One of two copies that share an index is gone, and either may stand for it.
             slot.is_uncertain = True
-            slot.on_trial = None if copy.role != "update" else slot.on_trial
+            if copy.role != "update" or status != "failed":
+                slot.on_trial = None
         else:
             slot.was_shared = copy.is_extra
         slot.was_done |= status == "complete" and copy.job.finishes
         if status == "failed":
             policy = group.spec.group.reschedule
             slot.failures += 1
-            slot.trial_failures += 1
+            slot.trial_failures += copy.revision == group.spec.revision
             slot.failed_on.append(copy.node.id)
             slot.retry_by = self.now + seconds(policy.max_delay)
             if not (copy.maybe_outdated or copy.taken_out or slot.is_uncertain):
@@ -314,10 +319,21 @@ class Model:
         placed = [self._place(allocation) for allocation in placed]
         for copy in placed:
             changes[copy.group].placed.append(copy)
+        begun = {copy.group for copy in placed if copy.begins_trial}
+        for job in self.jobs.values():
+            for group in job.wanted() if job.is_updating and not job.is_per_node else ():
+                if group in begun or not any(c.surely_outdated for c in group.active.values()):
+                    self._hand_over_turns(group)
         for job in self.jobs.values():
             job.had_round = True
         self.last_round = self.now
         return Round(placed, stopped, dict(changes), waiting, due, is_extra)
+
+    def _hand_over_turns(self, group):
+        """A new copy that is lost and finds no place holds up neither the next one nor the end."""
+        for place in group.slots.keys() - group.places():
+            if not group.slots[place].trial_failures:
+                group.slots[place].on_trial = None
 
     def _stop(self, allocation):
         copy = self.copies[allocation.id]
@@ -330,7 +346,7 @@ class Model:
             group.stopping[copy.id] = group.active.pop(copy.id)
             slot = group.slots[copy.place]
             slot.left_for, slot.was_forced = copy.reason, copy.node.deadline <= self.now
-            if copy.taken_out == "unhealthy":
+            if copy.taken_out:
                 slot.failed_on.append(copy.node.id)
             is_shared = copy.place in group.places()
             slot.was_shared = copy.is_extra and not is_shared

@@ -77,7 +77,7 @@ class Copy:
         self.job = group and group.job
         self.place = node.id if group is None or group.job.is_per_node else allocation.index
         self.revision = revision_of(allocation, allocation.ports)
-        self.placed_as = group and group.spec
+        self.placed_as, self.placed_for = group and group.spec, allocation.reason
         # How long it must run to be available without mark_healthy: at least, and at most.
         self.least_trial = self.most_trial = 0
         self.role = "first"
@@ -137,6 +137,12 @@ class GroupRecord:
         if self.stable is None or self.stable.version == self.spec.version:
             return (self.spec,)
         return self.spec, self.stable
+
+    @property
+    def is_going_back(self):
+        """One group may return to its stable version while another is updated."""
+        is_stable = self.stable is not None and self.stable.version == self.spec.version
+        return is_stable or self.job.is_going_back
 
     @property
     def maybe_unpromoted(self):

@@ -34,9 +34,8 @@ def mark_the_even_ids(cluster, _):
     cluster.mark_healthy(ids[ids % 2 == 0], cluster.now)
 
 
-def rules_changed_without_replacement(plan):
-    stopped = [replace(a, reason="rules changed") for a in plan.stopped]
-    return replace(plan, stopped=stopped)
+def without_replacements(plan):
+    return replace(plan, placed=[a for a in plan.placed if a.reason != "replacement"])
 
 
 def all_fit(explanation):
@@ -74,10 +73,7 @@ CASES = {
     "preemption_keeps_its_limits": ("users batch", s.config_with(preemption=fp.Preemption())),
     "what_must_stop_does": ("health_checks", s.ignoring("evict")),
     "floor_holds": ("", UNPACED),
-    "update_stops_only_what_it_replaces": (
-        "",
-        s.answering("schedule", rules_changed_without_replacement),
-    ),
+    "update_stops_only_what_it_replaces": ("", s.answering("schedule", without_replacements)),
     "scale_down_takes_the_worst": ("worst_first crashes", BY_INDEX),
     "update_takes_the_worst": ("crashes", s.doing_too("submit", mark_the_even_ids)),
     "version_spreads_no_further_than_its_trial": ("", UNPACED),

@@ -28,7 +28,8 @@ def judge(copy, slot, beside, assumed_after):
     }[role]
 
     copy.begins_trial = role == "update" and slot.on_trial != spec.version
-    copy.follows_trial = slot.maybe_on_trial
+    is_extra_again = bool(beside) and copy.placed_for == "rescheduled"
+    copy.follows_trial = slot.maybe_on_trial or is_extra_again
     if copy.begins_trial:
         slot.on_trial = slot.tried = spec.version
         slot.on_trial_since, slot.trial_failures = inf, 0
@@ -49,8 +50,10 @@ def _role(copy, slot, beside, is_new, maybe_stable):
         return "uncertain"
     if is_new and job.is_updating and slot.tried == version and not is_retry:
         return "restart or update"
-    follows_old_copy = slot.last not in (None, copy.revision) and group.has_fallback
-    spreads = (follows_old_copy or slot.is_late) and not job.is_going_back and group.is_under_way()
+    follows_old_copy = slot.last not in (None, copy.revision)
+    falls_back = group.has_fallback and not group.is_going_back
+    falls_back = falls_back and (not job.is_per_node or group.specs[-1].suits(copy.node))
+    spreads = (follows_old_copy or slot.is_late) and falls_back and group.is_under_way()
     if is_new and not maybe_stable and (replaces or spreads or is_retry):
         return "update"
     if slot.last is None:

@@ -80,7 +80,7 @@ class Collected(Twin):
 
     def call(self, method, arguments, keywords):
         if method == "stop" and not self._knows(arguments[0]):
-            return None
+            return self.cluster.mark_healthy([], **keywords)  # It only moves the clock.
         return super().call(method, arguments, keywords)
 
     def _knows(self, job):
@@ -108,9 +108,12 @@ class Lazy(Collected):
 
     def __init__(self, config):
         super().__init__(replace(config, retention=replace(config.retention, interval=None)))
-        self.has_input, self.due = False, None
+        self.has_input, self.due, self.now = False, None, 0
 
     def call(self, method, arguments, keywords):
+        if "now" not in keywords:
+            # Such a call happens at the cluster's own time, which a skipped round has not moved.
+            self.cluster.mark_healthy([], now=self.now)
         answer = super().call(method, arguments, keywords)
         if method == "schedule":
             self.has_input, self.due = False, answer.due
@@ -119,6 +122,7 @@ class Lazy(Collected):
         return answer
 
     def skips_round(self, now):
+        self.now = now
         return not self.has_input and (self.due is None or now < self.due)
 
 

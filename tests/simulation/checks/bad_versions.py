@@ -25,7 +25,7 @@ def version_spreads_no_further_than_its_trial(run, played):
     for group, change in played.changes.items():
         spec = group.spec
         begun = [copy for copy in change.placed if copy.begins_trial and not copy.follows_trial]
-        if not begun or not group.has_fallback or group.job.is_going_back:
+        if not begun or not group.has_fallback or group.is_going_back:
             continue
         on_trial = _on_trial(run.model, group)
         most = spec.canaries if group.awaits_promotion else max(spec.max_parallel, spec.canaries)
@@ -38,7 +38,11 @@ def old_copies_wait_for_promotion(run, played):
     for group, change in played.changes.items():
         if not group.awaits_promotion or not group.stable:
             continue
-        kept = {c.place for c in group.active.values() if c.revision == group.stable.revision}
+        kept = {
+            copy.place
+            for copy in group.active.values()
+            if copy.revision == group.stable.revision or copy.revision != group.spec.revision
+        }
         for copy in chosen_stops(run.model, group, change):
             is_old = copy.revision == group.stable.revision and copy.place not in kept
             if copy.reason in FOR_UPDATE and is_old and run.model.wants(copy):
@@ -52,7 +56,7 @@ def old_copies_wait_for_promotion(run, played):
 @after("round")
 def failed_update_replaces_no_more(run, played):
     for group, change in played.changes.items():
-        if group.job.has_failed and group.has_fallback and not group.job.is_going_back:
+        if group.job.has_failed and group.has_fallback and not group.is_going_back:
             for copy in change.placed:
-                if copy.begins_trial:
+                if copy.begins_trial and not copy.follows_trial:
                     yield f"{copy} starts after its update has failed"

@@ -18,25 +18,41 @@ def chosen_stops(model, group, change):
     ]
 
 
+def may_be_late(model, copy):
+    """Whether a missing copy may have had no place, or have given up, until this round's stops."""
+    spec = copy.group.spec
+    is_capped = spec.limits or has_quota(model, spec.job.user)
+    is_revived = copy.role == "update" and copy.group.maybe_gave_up(copy.group.slots[copy.place])
+    has_lost_its_turn = copy.follows_trial and copy.revision != spec.revision
+    is_behind = not model.config.fair_share.overtake
+    return bool(copy.after or is_capped or is_revived or has_lost_its_turn or is_behind)
+
+
+def replaced_places(change):
+    """Where a copy was stopped for a replacement, and not with nowhere to go."""
+    places = {copy.place for copy in change.placed if copy.placed_for == "replacement"}
+    return places & {copy.place for copy in change.stopped}
+
+
 def _count_and_missing(model, group, change):
     """At least how many should run, and at most how many have no place or have given up."""
-    spec, stopped = group.spec, {copy.place for copy in change.stopped}
+    spec, stopped = group.spec, replaced_places(change)
     if any(limit.most is None for limit in spec.limits):
         # The first replacement may move the job to another value, and so give the others a place.
-        stopped = {copy.place for copy in chosen_stops(model, group, change)}
-    # A missing copy may have found its place only through this round's stops.
-    is_capped = spec.limits or has_quota(model, spec.job.user)
-    late = [c for c in change.placed if c.place not in stopped and (c.after or is_capped)]
+        stopped &= {copy.place for copy in chosen_stops(model, group, change)}
+    late = [c for c in change.placed if c.place not in stopped and may_be_late(model, c)]
     places = {copy.place for copy in group.active.values() if copy not in late}
     if group.job.is_per_node:
         nodes = [node for node in model.nodes.values() if node.takes_work and spec.suits(node)]
         wanted = {node.id for node in nodes} & places if spec.limits else {n.id for n in nodes}
         count, present = len(wanted), len(wanted & places)
     elif group.was_worst_first:
-        wanted, count, present = group.slots.keys(), spec.count, len(places)
+        wanted, count = group.slots.keys(), spec.count
+        present = sum(spec.worst_first or place < count for place in places)
     else:
         wanted = range(spec.count)
         count, present = spec.count, sum(place in wanted for place in places)
+    most = count
     if group.maybe_unpromoted:
         # The copies that the update's submission adds are not due before promotion.
         count = min(count, group.least_count)
@@ -44,7 +60,8 @@ def _count_and_missing(model, group, change):
         place in wanted and place not in places and group.surely_backs_off(slot, model.now)
         for place, slot in group.slots.items()
     )
-    missing = max(0, count - present - backing_off)
+    # This round may have promoted it. A default floor then rises as fast as the missing copies.
+    missing = max(0, (count if spec.min_available is None else most) - present - backing_off)
     if group.job.is_per_node and spec.min_available is not None:
         missing += sum(not node.takes_work or bool(spec.limits) for node in model.nodes.values())
     return count, missing
@@ -64,7 +81,7 @@ def floor_holds(run, played):
         left = sum(copy.maybe_available(model.now) for copy in group.active.values())
         # Preemption may come later in the round than the stops that are judged here.
         left += sum(bool(copy.eviction) and copy.maybe_was_available for copy in change.stopped)
-        places = group.places()
+        places = group.places() | {copy.place for copy in change.stopped if copy.eviction}
         unreplaced = [copy for copy in stops if copy.place not in places]
         replaced = sum(c.maybe_was_available and c.place in places for c in change.stopped)
         for judged, available, excused in (

@@ -1,6 +1,6 @@
 """The bounds that `max_surge`, `max_parallel`, `drain_parallel` and `stop_first` set."""
 
-from simulation.checks.floor import chosen_stops
+from simulation.checks.floor import chosen_stops, may_be_late, replaced_places
 from simulation.checks.registry import after
 from simulation.trials import FOR_UPDATE
 
@@ -12,6 +12,12 @@ def surge_is_bounded(run, played):
             extra = len(group.active) - len(group.places())
             if extra > group.most_extra:
                 yield f"{group} has {extra} extra copies: {list(group.active.values())}"
+
+
+def _is_late_restart(model, copy, change):
+    """A missing copy that has no place does not hold up a drain, and restarts once it has one."""
+    is_move = copy.place in replaced_places(change)
+    return copy in change.placed and not is_move and may_be_late(model, copy)
 
 
 @after("round")
@@ -31,6 +37,7 @@ def updates_and_drains_keep_their_pace(run, played):
                 if copy.role == role and not copy.maybe_available(model.now)
                 if not copy.maybe_outdated and not copy.was_forced and model.wants(copy)
                 if copy.node.mode != "draining" and not copy.is_extra and copy.least_trial
+                if role == "update" or not _is_late_restart(model, copy, change)
             ]
             begun = any(reasons.get(c.place) in causes for c in awaiting if c in change.placed)
             if pace and begun and len(awaiting) > pace:

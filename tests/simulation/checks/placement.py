@@ -10,7 +10,7 @@ from simulation.rules import value_of
 MOST_FAILURES_ON_A_NODE = 4
 
 
-def _breach(copy, spec):
+def _breach(copy, spec, stopped):
     node = copy.node
     if not spec.suits(node):
         return "its node does not suit it"
@@ -28,7 +28,8 @@ def _breach(copy, spec):
         values = [value_of(other.node.spec, limit.attribute) for other in earlier]
         if limit.most is None:
             is_first_there = len(values) > 1 and values.count(value) == 1
-            if is_first_there and not any(map(_may_move, copy.job.active())):
+            siblings = copy.job.active() + [other for other in stopped if other.job is copy.job]
+            if is_first_there and not any(map(_may_move, siblings)):
                 return f"its job is in {sorted(set(values), key=str)}"
         elif (total := values.count(value)) > limit.most:
             return f"it makes {total} in {value}"
@@ -58,7 +59,7 @@ def placed_copy_is_wanted(run, played):
 def rules_hold(run, played):
     for copy in played.placed:
         specs = [spec for spec in copy.group.specs if spec.revision == copy.revision]
-        breaches = [_breach(copy, spec) for spec in specs]
+        breaches = [_breach(copy, spec, played.stopped) for spec in specs]
         if all(breaches):
             yield f"{copy}: {breaches[0] if specs else 'neither the new version nor the stable'}"
 

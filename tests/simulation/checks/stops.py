@@ -21,7 +21,8 @@ def _has_cause(model, copy):
         is_moving = any(limit.most is None for spec in group.specs for limit in spec.limits)
         return (copy.node.mode == "draining" or is_moving) and not copy.job.finishes
     if reason == "scaled down":
-        is_beyond = not copy.job.is_per_node and copy.place >= group.spec.count
+        count = group.least_count if group.maybe_unpromoted else group.spec.count
+        is_beyond = not copy.job.is_per_node and copy.place >= count
         return is_beyond or group.was_worst_first or not group.spec.count or copy.is_extra
     if reason in ("updated", "rules changed"):
         return copy.maybe_outdated or copy.is_extra or bool(group.spec.limits)
@@ -35,6 +36,12 @@ def stop_has_a_cause(run, played):
             yield f"{copy} is stopped as {copy.reason!r}"
 
 
+def _may_be_a_victim(model, copy):
+    victim, claimant = copy.job.spec, model.jobs[copy.eviction.job].spec
+    is_outranked = claimant.type == "system" and claimant.priority > victim.priority
+    return victim.preemptible and (is_outranked or not copy.job.is_per_node)
+
+
 @after("round")
 def preemption_keeps_its_limits(run, played):
     victims = [copy for copy in played.stopped if copy.eviction]
@@ -45,7 +52,7 @@ def preemption_keeps_its_limits(run, played):
         yield f"{victims} are evicted under {settings}"
         return
     for copy in victims:
-        if copy.job and (not copy.job.spec.preemptible or copy.job.spec.type == "system"):
+        if copy.job and not _may_be_a_victim(run.model, copy):
             yield f"{copy} may not be a victim"
         if copy.was == "running" and run.model.now < copy.started_at + settings.min_runtime:
             yield f"{copy} has run only since {copy.started_at}"

@@ -117,6 +117,10 @@ def rows_leave_a_system_job_its_room(run, row):
 def backlog_does_not_starve_a_system_job(run, played):
     model = run.model
     for copy, group, slot in _intruders(model, played.placed):
-        lasting = [c for c in _before(played, copy.node) if not (c.job and c.job.finishes)]
+        lasting = [
+            other
+            for other in _before(played, copy.node)
+            if other in played.placed or not (other.job and other.job.finishes)
+        ]
         if _is_due(model, slot) and _fits(model, group, copy.node, lasting):
             yield f"{copy} takes room that {group} waits for"

@@ -66,7 +66,7 @@ def scale_down_evens_the_spread(run, played):
 def update_takes_the_worst(run, played):
     model = run.model
     for group, change in played.changes.items():
-        replaced = {copy.place for copy in change.placed if copy.begins_trial}
+        replaced = {copy.place for copy in change.placed if copy.begins_trial and not copy.is_extra}
         stops = [c for c in chosen_stops(model, group, change) if c.place in replaced]
         if group.job.is_per_node or not any(copy.reason == "updated" for copy in stops):
             continue
