@@ -13,6 +13,7 @@ BENCHMARKS = [
     "growth.py",
     "fair_share.py",
     "rolling_update.py",
+    "service_growth.py",
     "price_flip.py",
     "admission.py hosts",
     "admission.py memory",
