@@ -222,3 +222,14 @@ def test_an_update_that_fits_nowhere_else_goes_on_where_an_old_copy_leaves_room(
     run(cluster, web)
     plan = run(cluster, changed(web, resources={"cpu": 1500}), now=1)
     assert [a.node for a in plan.stopped] == [a.node for a in plan.placed] == ["c"]
+
+
+def test_a_missing_copy_that_only_new_rules_have_a_place_for_starts_before_another_is_stopped():
+    cluster = cluster_of(node("a"), node("b"))
+    web = job(count=3, max_parallel=1, constraints=[fp.Constraint(operator="distinct_hosts")])
+    run(cluster, web)
+    cluster.finish([2], "failed", now=0)
+    cluster.schedule(now=0)
+    not_on_a = [fp.Constraint("${node.unique.id}", "!=", "a")]
+    plan = run(cluster, changed(web, constraints=not_on_a), now=100)
+    assert ([a.index for a in plan.placed], len(plan.stopped)) == ([1], 0)

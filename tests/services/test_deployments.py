@@ -245,3 +245,22 @@ def test_copies_with_no_place_do_not_keep_an_old_canary_in_the_way_of_an_update(
     run(cluster, changed(web, payload="new", count=5, canaries=0), now=1)
     settle(cluster, now=2)
     assert payloads(cluster) == ["new"] * 2
+
+
+def test_a_lost_copy_of_a_rollback_keeps_its_turn_if_it_has_a_place():
+    cluster, _, first = updating(min_available=0)
+    cluster.mark_healthy(first.placed.ids, now=20)
+    cluster.finish(cluster.schedule(now=20).stopped.ids, now=20)
+    cluster.revert("web", now=30)
+    (back,) = cluster.schedule(now=30).placed
+    cluster.set_node_status(back.node, "down", now=40)
+    plan = cluster.schedule(now=40)
+    assert ([a.index for a in plan.placed], len(plan.stopped)) == ([back.index], 0)
+
+
+def test_an_unhealthy_copy_of_a_superseded_update_stops_although_nothing_can_replace_it():
+    cluster, new, first = updating()
+    cluster.set_node_mode([each.id for each in cluster.nodes()], "ineligible", now=20)
+    assert not run(cluster, changed(new, payload="newer", canaries=1), now=20).stopped
+    cluster.mark_unhealthy(first.placed.ids, now=30)
+    assert [a.reason for a in cluster.schedule(now=30).stopped] == ["unhealthy"]

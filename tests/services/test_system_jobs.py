@@ -137,3 +137,31 @@ def test_one_that_backs_off_does_not_keep_another_off_the_device_that_they_share
     assert [a.job for a in cluster.schedule(now=5).placed] == ["quick"]
     assert not run(cluster, job(resources={"gpu": 0.75}), now=6).placed
     assert [a.job for a in cluster.schedule(now=100).placed] == ["slow"]
+
+
+def test_it_leaves_a_draining_node_in_the_round_in_which_new_rules_stop_the_last_other_work():
+    cluster = cluster_of(node("n"))
+    sweep = job("sweep", type="sysbatch")
+    run(cluster, job("agent", type="system"), sweep)
+    cluster.set_node_mode("n", "draining", now=1, deadline=None)
+    plan = run(cluster, changed(sweep, constraints=[fp.Constraint("${node.class}", "=", "none")]))
+    assert sorted(a.job for a in plan.stopped) == ["agent", "sweep"]
+
+
+def test_collecting_the_only_node_on_which_a_sysbatch_job_completed_does_not_start_it_again():
+    cluster = cluster_of(node("a"), node("b"))
+    run(cluster, job("sweep", type="sysbatch"))
+    cluster.finish([1], now=1)
+    cluster.remove_nodes("a", now=1)
+    cluster.gc(now=1, force=True)
+    cluster.set_node_status("b", "down", now=2)
+    cluster.schedule(now=2)
+    cluster.set_node_status("b", "ready", now=3)
+    assert not cluster.schedule(now=3).placed
+
+
+def test_quota_that_its_update_frees_is_used_in_the_same_round():
+    cluster = cluster_of(node("a"), node("b"))
+    cluster.set_user("default", quota={"cpu": 1000})
+    run(cluster, job("agent", 1000, type="system"))
+    assert run(cluster, job("agent", 500, type="system"), now=1).waiting == 0

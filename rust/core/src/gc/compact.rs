@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use fixedbitset::FixedBitSet;
 
 use crate::model::ReplicaRef;
-use crate::state::{Effect, Renumbering, Splice, State};
+use crate::state::{Effect, Phase, Renumbering, Splice, State};
 
 /// Finding them takes a pass over all allocations, so fewer than this are left alone.
 const WORTH_A_PASS: usize = 32;
@@ -79,9 +79,15 @@ impl Unused {
             {
                 self.owners.remove(version.owner.index());
             }
+            let mut last_ended = None;
             for (&(group, index), replica) in &record.replicas {
+                // A sysbatch group that has ended nowhere looks for nodes, so one such record stays.
+                let is_first_ended = record.job.spec.kind.finishes()
+                    && matches!(replica.phase, Phase::Done | Phase::GaveUp)
+                    && last_ended.replace(group) != Some(group);
                 let own_node = record.job.node_of(index);
-                let is_idle = !replica.phase.is_deferred() && !replica.awaiting_health;
+                let is_idle =
+                    !replica.phase.is_deferred() && !replica.awaiting_health && !is_first_ended;
                 if is_idle && own_node.is_some_and(|node| state.node(node).removed) {
                     self.replicas.push(id.group(group).replica(index));
                     continue;

@@ -157,7 +157,14 @@ impl<'a> Pace<'a> {
 
     /// How many more replicas `max_parallel` lets await an update's health check.
     pub fn update_budget(&self) -> Allowance {
-        self.budget(self.spec.max_parallel, self.status.counts.updating)
+        // With no stable version, it is the queue that restarts those that are lost, and only later.
+        let is_queued = self.missing == Missing::Untried && !self.job.falls_back(self.group.group);
+        let in_flight = if is_queued && self.missing() > 0 {
+            self.status.sets().awaiting_health.len() as u32
+        } else {
+            self.status.counts.updating
+        };
+        self.budget(self.spec.max_parallel, in_flight)
     }
 
     /// Whether the update may give a replica the new version now, floor permitting.

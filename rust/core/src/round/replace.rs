@@ -114,7 +114,8 @@ impl Round<'_, '_> {
         let job = state.job(group.job);
         let is_like_the_last = replacer.found_no_place_at == Some(self.changes())
             && replacement.version == Version::Current
-            && self.placer.tuning().indexes
+            // A search for victims that is in vain may still move `due`, so all clusters skip it.
+            && (self.placer.tuning().indexes || self.preemptor.is_some())
             && !job.spec.kind.is_per_node()
             && !has_limits(state, group.current())
             && self.policies[job.owner].quota.is_empty();
@@ -290,6 +291,35 @@ impl Round<'_, '_> {
             self.roll_back(start);
         }
         Ok(is_placed)
+    }
+
+    /// The queue passes over missing replicas that the stable rules leave no hope. If only the rules
+    /// are new, those may yet have a place under them.
+    pub(super) fn place_under_new_rules(&mut self, replacer: &mut Replacer) -> Result<()> {
+        let group = replacer.group();
+        let job = self.state.job(group.job).clone();
+        if replacer.missing == Missing::Untried
+            || !job.falls_back(group.group)
+            || job.has_new_revision(group.group)
+            || job.spec.kind.is_per_node()
+        {
+            return Ok(());
+        }
+        let replacement = Replacement {
+            version: Version::Current,
+            health_wait: None,
+            reason: AllocationReason::Placed,
+        };
+        let mut index = ReplicaIndex::MIN;
+        loop {
+            self.check_interrupt()?;
+            index = self.state.group_status(group).next_unfilled(index);
+            if !job.wants(group.group, index)
+                || !self.place_replacement(replacer, index, replacement, None, false)
+            {
+                return Ok(());
+            }
+        }
     }
 
     /// `old_node` is where the replica's allocation has just been told to stop.

@@ -120,6 +120,7 @@ impl Round<'_, '_> {
             self.update(replacer, index, &mut blocked)?;
         }
         self.update_vacated(replacer)?;
+        self.place_under_new_rules(replacer)?;
         if self.state.group_status(group).counts.outdated == 0 {
             return Ok(blocked);
         }

@@ -35,7 +35,8 @@ impl State {
     /// The next round stops it. One that is pending has no health yet.
     pub fn mark_unhealthy(&mut self, id: AllocationId) {
         let allocation = self.allocation(id);
-        if allocation.status == Status::Running && allocation.must_stop.is_none() {
+        let may_stay = matches!(allocation.must_stop, None | Some(AllocationReason::Updated));
+        if allocation.status == Status::Running && may_stay {
             self.edit_allocation(id, |allocation| {
                 allocation.healthy = false;
                 allocation.must_stop = Some(AllocationReason::Unhealthy);

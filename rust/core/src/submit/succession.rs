@@ -168,7 +168,7 @@ impl Succession {
                 let is_new = |&group: &GroupId| has_changed(group) && job.wanted(group) > 0;
                 let is_in_stable = |group| former.stable_with(group).is_some();
                 updating_groups(former)
-                    .chain(former.current_groups().filter(is_new))
+                    .chain(former.group_ids().filter(is_new))
                     .all(|group| is_in_stable(group) && is_same_version(stable, &job, group))
             });
         let is_scaled = |&group: &GroupId| {
