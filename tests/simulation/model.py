@@ -36,7 +36,7 @@ class Model:
         self.assumed_after = seconds(getattr(config, "assume_healthy_after", "5m"))
         self.now, self.due, self.has_input = 0, None, False
         self.nodes, self.jobs, self.copies = {}, {}, {}
-        self.last_round = 0
+        self.last_round, self.last_placed = 0, []
         self.users = defaultdict(dict)
 
     def note(self, situation, times=1):
@@ -128,6 +128,11 @@ class Model:
                     group.has_fallback = group.awaits_promotion = False
 
     def promote(self, job):
+        if any(group.maybe_unpromoted for group in job.groups.values()):
+            job.had_round = False
+            for group in job.groups.values():
+                for slot in group.slots.values():
+                    slot.is_late = False
         for group in job.groups.values():
             group.awaits_promotion = False
 
@@ -161,7 +166,7 @@ class Model:
                 ):
                     slot.is_uncertain, slot.on_trial = True, None
         if new.version != old.version:
-            self._begin_update(group, old)
+            self._begin_update(group, old, was_updating)
             return
         group.awaits_promotion &= (new.canaries, new.auto_promote) == (
             old.canaries,
@@ -181,7 +186,8 @@ class Model:
             if copy.role != "first":
                 copy.least_trial, copy.most_trial, copy.role = 0, inf, "uncertain"
 
-    def _begin_update(self, group, old):
+    def _begin_update(self, group, old, was_updating):
+        group.earlier = set(group.active)
         new, stable = group.spec, group.stable
         serving = [copy for copy in group.active.values() if copy.surely_available(self.now)]
         group.has_fallback = stable is not None and any(
@@ -194,6 +200,7 @@ class Model:
         )
         for slot in group.slots.values():
             slot.is_late, slot.tried = False, None
+            slot.had_new_copy &= was_updating
         for place in group.slots.keys() - group.places():
             group.slots[place].on_trial = group.slots[place].last_version = None
             group.slots[place].is_uncertain |= group.job.is_per_node
@@ -316,22 +323,25 @@ class Model:
         for copy in stopped:
             if copy.group:
                 changes[copy.group].stopped.append(copy)
-        placed = [self._place(allocation) for allocation in placed]
+        for copy in stopped:
+            if copy.eviction and copy.group and copy.group.spec:
+                self._hand_over_turns(copy.group, [copy.place])
+        self.last_placed = placed = [self._place(allocation) for allocation in placed]
         for copy in placed:
             changes[copy.group].placed.append(copy)
         begun = {copy.group for copy in placed if copy.begins_trial}
         for job in self.jobs.values():
             for group in job.wanted() if job.is_updating and not job.is_per_node else ():
                 if group in begun or not any(c.surely_outdated for c in group.active.values()):
-                    self._hand_over_turns(group)
+                    self._hand_over_turns(group, group.slots)
         for job in self.jobs.values():
             job.had_round = True
         self.last_round = self.now
         return Round(placed, stopped, dict(changes), waiting, due, is_extra)
 
-    def _hand_over_turns(self, group):
+    def _hand_over_turns(self, group, places):
         """A new copy that is lost and finds no place holds up neither the next one nor the end."""
-        for place in group.slots.keys() - group.places():
+        for place in set(places) - group.places():
             if not group.slots[place].trial_failures:
                 group.slots[place].on_trial = None
 
@@ -379,6 +389,10 @@ class Model:
         if group.spec and group.spec.canaries and copy.job.is_updating:
             # It may be a canary whose old copy is missing.
             copy.is_extra |= copy.revision == group.spec.revision and group.maybe_unpromoted
+        if group.spec and copy.job.is_updating and copy.revision == group.spec.revision:
+            # Or a surge copy, whose old copy has failed or has had nowhere to go.
+            is_drained = slot.left_for == "drained" and group.spec.max_surge > 0
+            copy.is_extra |= slot.was_shared or is_drained
         copy.was_forced = slot.was_forced
         if not group.spec:
             return copy

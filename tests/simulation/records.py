@@ -53,6 +53,7 @@ class Slot:
     maybe_on_trial: bool = False
     was_shared: bool = False  # whether its last copy was one of two with this index
     tried: tuple | None = None  # as `on_trial`, but kept until the next update
+    had_new_copy: bool = False  # since the job was last up to date
     failures: int = 0
     trial_failures: int = 0
     failed_on: list = field(default_factory=list)
@@ -128,6 +129,7 @@ class GroupRecord:
         self.was_worst_first = False
         self.most_extra = 0  # the most surge copies and canaries that this update has allowed
         self.began_at = -inf  # when its part in this update began
+        self.earlier = set()  # the ids of the copies that it had then
         self.least_count = 0  # since its job was last up to date
         self.most_attempts = None  # the least that any of its versions has allowed
 
@@ -184,7 +186,7 @@ class JobRecord:
         self.deployment = None  # the last answer, or None from a release without deployments
         self.stable = None
         self.changed_at = -inf
-        self.had_round = True  # since its version last changed
+        self.had_round = True  # since its version last changed, or was promoted
         self.is_going_back = False
 
     def wanted(self):

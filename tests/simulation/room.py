@@ -81,10 +81,11 @@ def limits_allow(group, spec, node):
         if limit.most is not None:
             if group.tally(limit)[value] >= limit.most:
                 return False
-        elif any(
-            value_of(copy.node.spec, limit.attribute) != value and copy.node.mode != "draining"
-            for copy in group.counted_with(limit)
-        ):
+            continue
+        tied = group.counted_with(limit)
+        # A drain moves them to another value only if that has room for them all.
+        is_free_to_move = len(tied) == 1 and tied[0].node.mode == "draining"
+        if not is_free_to_move and group.tally(limit).keys() - {value}:
             return False
     return True
 

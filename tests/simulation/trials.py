@@ -28,7 +28,8 @@ def judge(copy, slot, beside, assumed_after):
     }[role]
 
     copy.begins_trial = role == "update" and slot.on_trial != spec.version
-    is_extra_again = bool(beside) and copy.placed_for == "rescheduled"
+    is_extra_again = bool(beside) and slot.had_new_copy
+    slot.had_new_copy |= is_new
     copy.follows_trial = slot.maybe_on_trial or is_extra_again
     if copy.begins_trial:
         slot.on_trial = slot.tried = spec.version
@@ -53,7 +54,8 @@ def _role(copy, slot, beside, is_new, maybe_stable):
     follows_old_copy = slot.last not in (None, copy.revision)
     falls_back = group.has_fallback and not group.is_going_back
     falls_back = falls_back and (not job.is_per_node or group.specs[-1].suits(copy.node))
-    spreads = (follows_old_copy or slot.is_late) and falls_back and group.is_under_way()
+    is_late = slot.is_late and group.specs[-1].revision != copy.revision
+    spreads = (follows_old_copy or is_late) and falls_back and group.is_under_way()
     if is_new and not maybe_stable and (replaces or spreads or is_retry):
         return "update"
     if slot.last is None:

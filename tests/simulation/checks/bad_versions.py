@@ -45,10 +45,12 @@ def old_copies_wait_for_promotion(run, played):
         }
         for copy in chosen_stops(run.model, group, change):
             is_old = copy.revision == group.stable.revision and copy.place not in kept
+            # An earlier update's canary may differ from the stable version only in its rules.
+            is_old &= not copy.is_extra or copy.placed_as.version == group.stable.version
             if copy.reason in FOR_UPDATE and is_old and run.model.wants(copy):
                 yield f"{copy} is stopped as {copy.reason!r} before promotion"
         new = [copy for copy in group.active.values() if copy.revision == group.spec.revision]
-        new = [copy for copy in new if copy.started_at >= group.began_at]
+        new = [copy for copy in new if copy.id not in group.earlier]
         if len(new) > group.spec.canaries and any(copy in new for copy in change.placed):
             yield f"{new} run before promotion, with canaries={group.spec.canaries}"
 

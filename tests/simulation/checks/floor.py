@@ -24,7 +24,11 @@ def may_be_late(model, copy):
     is_capped = spec.limits or has_quota(model, spec.job.user)
     is_revived = copy.role == "update" and copy.group.maybe_gave_up(copy.group.slots[copy.place])
     has_lost_its_turn = copy.follows_trial and copy.revision != spec.revision
-    is_behind = not model.config.fair_share.overtake
+    # Other work may have held the room, or have been ahead in the queue, until it took theirs.
+    is_behind = not model.config.fair_share.overtake or (
+        model.config.fair_share.hold_after is not None
+        and any(c.after and c.id < copy.id and c.placed_for == "placed" for c in model.last_placed)
+    )
     return bool(copy.after or is_capped or is_revived or has_lost_its_turn or is_behind)
 
 
@@ -67,6 +71,11 @@ def _count_and_missing(model, group, change):
     return count, missing
 
 
+def _is_drained(copy):
+    """Under same_property, a drain also moves copies off other nodes."""
+    return copy.node.mode == "draining" or copy.reason == "drained"
+
+
 def _may_be_updated(copy):
     return copy.reason != "drained" or copy.maybe_outdated
 
@@ -84,12 +93,13 @@ def floor_holds(run, played):
         places = group.places() | {copy.place for copy in change.stopped if copy.eviction}
         unreplaced = [copy for copy in stops if copy.place not in places]
         replaced = sum(c.maybe_was_available and c.place in places for c in change.stopped)
+        unsure = [c for c in change.stopped if c.maybe_was_available and not c.was_available]
         for judged, available, excused in (
             (stops, left, missing),
             (unreplaced, left + replaced, 0),
         ):
-            floors = [group.spec.floor(count, copy.node.mode == "draining") for copy in judged]
-            floors += [group.spec.floor(count) for copy in judged if _may_be_updated(copy)]
+            floors = [group.spec.floor(count, _is_drained(copy)) for copy in judged]
+            floors += [group.spec.floor(count) for c in judged + unsure if _may_be_updated(c)]
             if judged and available < min(floors) - excused:
                 yield f"stopping {judged} leaves {left} available, and the floor is {min(floors)}"
         floor = group.spec.floor(count)

@@ -15,7 +15,7 @@ def surge_is_bounded(run, played):
 
 
 def _is_late_restart(model, copy, change):
-    """A missing copy that has no place does not hold up a drain, and restarts once it has one."""
+    """A missing copy that has no place does not hold up the others, and restarts once it has one."""
     is_move = copy.place in replaced_places(change)
     return copy in change.placed and not is_move and may_be_late(model, copy)
 
@@ -27,6 +27,8 @@ def updates_and_drains_keep_their_pace(run, played):
         if not change.placed:
             continue
         reasons = {copy.place: copy.reason for copy in chosen_stops(model, group, change)}
+        # A new copy that finds room too late for its turn returns as the stable version, if it can.
+        can_return = group.has_fallback and not group.is_going_back
         for role, causes, pace in (
             ("update", FOR_UPDATE, group.spec.max_parallel),
             ("drain", ("drained",), group.spec.drain_pace),
@@ -37,7 +39,7 @@ def updates_and_drains_keep_their_pace(run, played):
                 if copy.role == role and not copy.maybe_available(model.now)
                 if not copy.maybe_outdated and not copy.was_forced and model.wants(copy)
                 if copy.node.mode != "draining" and not copy.is_extra and copy.least_trial
-                if role == "update" or not _is_late_restart(model, copy, change)
+                if (role == "update" and can_return) or not _is_late_restart(model, copy, change)
             ]
             begun = any(reasons.get(c.place) in causes for c in awaiting if c in change.placed)
             if pace and begun and len(awaiting) > pace:

@@ -25,6 +25,8 @@ def _breach(copy, spec, stopped):
         value = value_of(node.spec, limit.attribute)
         # A later copy of the same plan may be of the other version, with other limits.
         earlier = [other for other in copy.group.counted_with(limit) if other.id <= copy.id]
+        # The stable version's limits do not count a group that it lacks.
+        earlier = [c for c in earlier if spec is copy.group.spec or c.group.stable]
         values = [value_of(other.node.spec, limit.attribute) for other in earlier]
         if limit.most is None:
             is_first_there = len(values) > 1 and values.count(value) == 1
