@@ -165,3 +165,12 @@ def test_quota_that_its_update_frees_is_used_in_the_same_round():
     cluster.set_user("default", quota={"cpu": 1000})
     run(cluster, job("agent", 1000, type="system"))
     assert run(cluster, job("agent", 500, type="system"), now=1).waiting == 0
+
+
+def test_quota_that_a_drain_frees_is_used_in_the_same_round():
+    cluster = cluster_of(node("a"))
+    cluster.set_user("default", quota={"cpu": 1000})
+    run(cluster, job(constraints=[fp.Constraint("${node.unique.id}", "=", "a")]))
+    cluster.add_nodes(node("b"))
+    cluster.set_node_mode("a", "draining", now=1, deadline=None)
+    assert [a.job for a in run(cluster, job("agent", type="system"), now=1).placed] == ["agent"]

@@ -52,6 +52,11 @@ impl BlockedNodes {
         }
     }
 
+    /// Those that have found no room on some node in this pass.
+    pub fn groups(&self) -> impl Iterator<Item = GroupRef> {
+        self.this_pass.iter().map(|&(group, _)| group)
+    }
+
     /// The groups that have found no room on a node in this pass, in order of rank.
     pub fn groups_on(&self, node: NodeId) -> Vec<GroupRef> {
         let all = self.this_pass.iter();

@@ -170,6 +170,7 @@ impl Round<'_, '_> {
             .iter()
             .partition(|&&job| self.state.job(job).spec.kind.is_per_node());
         self.blocked_nodes.begin_pass();
+        let stopped_before = self.stopped.len();
         for job in system_jobs {
             self.reconcile_system_job(job)?;
         }
@@ -204,6 +205,7 @@ impl Round<'_, '_> {
         }
 
         self.needs_another_pass |= self.roll_out_all(&others, Missing::Unplaceable)?;
+        self.needs_another_pass |= self.may_have_freed_quota(stopped_before);
         let placed = self.placed_count();
         self.needs_another_pass |= self
             .blocked_gang_at

@@ -23,7 +23,6 @@ impl Round<'_, '_> {
             return Ok(());
         }
         let attempt = Attempt::now(self.state, id);
-        let stopped_before = self.stopped.len();
         for &group in &groups {
             self.leave_unsuitable_nodes(group);
         }
@@ -37,16 +36,22 @@ impl Round<'_, '_> {
         // Last, since a later replica may have used up the limit that an earlier one waited under.
         for (group, blocked_updates) in groups.into_iter().zip(blocked_updates) {
             let blocked = self.reserve_room(group, &blocked_updates);
-            // What it has stopped may have freed quota for a node that was tried before.
-            self.needs_another_pass |= self.stopped.len() > stopped_before
-                && !blocked.is_clear()
-                && !self.policies[job.owner].quota.is_empty();
             let tried = self.depends_only_on_nodes(group).then(|| attempt.clone());
             self.blocked_nodes.record(group, blocked, tried);
         }
         // A sysbatch job that has left a draining node may have been the last work on it.
         self.needs_another_pass |= self.drain_system_jobs();
         Ok(())
+    }
+
+    /// Whether a stop since the system jobs were tried may have freed quota that one of them lacked.
+    pub(super) fn may_have_freed_quota(&self, stopped_before: usize) -> bool {
+        self.blocked_nodes.groups().any(|group| {
+            let owner = self.state.job(group.job).owner;
+            let is_theirs = |&id: &_| self.state.allocation(id).owner == owner;
+            !self.policies[owner].quota.is_empty()
+                && self.stopped[stopped_before..].iter().any(is_theirs)
+        })
     }
 
     /// Whether a node that has no room for the group will have none until that node changes.
