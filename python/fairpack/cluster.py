@@ -160,6 +160,8 @@ class Cluster:
         safe_threshold: float | None = None,
         share: Resources | None = None,
         pool: str = "default",
+        parent: str | None = None,
+        max_running: int | None = None,
     ) -> None:
         """Change a user's settings in a pool.
 
@@ -173,8 +175,16 @@ class Cluster:
             safe_threshold: The multiple of the guarantee that is protected. It is 1 if never set.
             share: Amounts that replace the pool's capacity as the divisor in the user's DRU.
             pool: The pool's name, or "*" to set the defaults for all pools.
+            parent: The account that the user is in, or "" for none. An account is a user with
+                children, and its settings apply to all below it together.
+            max_running: The most copies and rows that the user may run at once, or -1 for no limit.
+
+        Raises:
+            InputError: A setting is invalid, or `parent` would make a cycle or too deep a tree.
         """
-        settings = User(user, pool, weight, guarantee, quota, safe_threshold, share)
+        settings = User(
+            user, pool, weight, guarantee, quota, safe_threshold, share, parent, max_running
+        )
         self._change(self._engine.set_user, encode(settings))
 
     # Nodes

@@ -87,28 +87,37 @@ class Preemption(Model, frozen=True):
         margin: The fraction by which a victim's DRU must exceed the claimant's.
         min_runtime: How long new work is safe from preemption.
         max_victims: The most allocations evicted in one round. None means no limit.
+        max_lost_work: The fraction of a pool's time that preemption for DRU may destroy in the long
+            run. None means no limit.
     """
 
     margin: float = 0.05
     min_runtime: DurationField = 0
     max_victims: int | None = None
+    max_lost_work: float | None = 0.03
 
 
 class FairShare(Model, frozen=True):
-    """How resource prices move, and whether other work may start ahead of a blocked job.
+    """How prices and past use weigh in fair share, and when work may start ahead of a blocked job.
 
     Attributes:
         half_life: The time in which a price moves halfway to its target.
         min_price: The lowest price. 1 keeps all prices fixed.
-        hold_after: How long a job is blocked before it can get a hold (a backfill reservation).
-            None turns holds off.
+        hold_after: How long a job whose turn has come is blocked before it can get a hold (a
+            backfill reservation). None turns holds off.
         overtake: Whether other work may start ahead of a blocked job.
+        hold_out_of_turn_after: How long a job is blocked before it can get a hold although users
+            with a lower DRU are waiting.
+        usage_half_life: The time in which past use comes to count half as much, such as "7d". None
+            means that past use does not count.
     """
 
     half_life: DurationField = "6h"
     min_price: float = 0.25
     hold_after: DurationField | None = "30m"
     overtake: bool = True
+    hold_out_of_turn_after: DurationField = "12h"
+    usage_half_life: DurationField | None = None
 
 
 class User(Model, frozen=True):
@@ -124,6 +133,9 @@ class User(Model, frozen=True):
         quota: A hard cap on what the user runs.
         safe_threshold: The multiple of the guarantee that is protected. It is 1 if never set.
         share: Amounts that replace the pool's capacity as the divisor in DRU.
+        parent: The account that the user is in, or "" for none. An account is a user with children,
+            and its settings apply to all below it together.
+        max_running: The most copies and rows that the user may run at once, or -1 for no limit.
     """
 
     name: str
@@ -133,6 +145,8 @@ class User(Model, frozen=True):
     quota: Resources | None = None
     safe_threshold: float | None = None
     share: Resources | None = None
+    parent: str | None = None
+    max_running: int | None = None
 
 
 class Retention(Model, frozen=True):

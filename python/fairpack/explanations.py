@@ -159,19 +159,25 @@ class Headroom(Answer, frozen=True):
 
 
 class Excess(Answer, frozen=True):
-    """A resource in which `running` plus `asked` would exceed the owner's quota.
+    """A limit that `running`, `held` and `asked` together would exceed.
 
     Attributes:
-        resource: The resource's name.
-        quota: The most that the owner may run.
-        running: What the owner's running work asked for.
+        resource: The resource's name, or "max_running" if the limit is on the number of copies.
+        quota: The most that may run.
+        running: What the running work under the limit asked for.
         asked: What the next copy asks for, or the whole gang.
+        user: Whose limit it is: the job's owner, or an account above the owner.
+        held: How much of it is held for another job.
+        held_for: That job's id, or None.
     """
 
     resource: str
     quota: int | float
     running: int | float
     asked: int | float
+    user: str = ""
+    held: int | float = 0
+    held_for: str | None = None
 
 
 class QueueEntry(Answer, frozen=True):
@@ -619,15 +625,19 @@ def _runs_out(bottlenecks: Sequence[Bottleneck]) -> str:
     return f"Limited by {', '.join(causes)}."
 
 
+def _excess(over: Excess, owner: str) -> str:
+    asked, running, quota, held = (
+        amount(over.resource, n) for n in (over.asked, over.running, over.quota, over.held)
+    )
+    whose = f"User {owner}" if over.user in ("", owner) else f"Account {over.user}"
+    limit = "max_running" if over.resource == "max_running" else f"quota of {over.resource}"
+    kept = f" {held} is held for the job {over.held_for}," if over.held_for else ""
+    return f"{whose}'s {limit} is {quota}: {running} is in use,{kept} and this needs {asked} more."
+
+
 def _queue(group: GroupExplanation, entry: QueueEntry, now: float) -> Iterator[str]:
     if over := entry.quota:
-        asked, running, quota = (
-            amount(over.resource, n) for n in (over.asked, over.running, over.quota)
-        )
-        yield (
-            f"User {entry.user}'s quota of {over.resource} is {quota}: "
-            f"{running} is in use, and this needs {asked} more."
-        )
+        yield _excess(over, entry.user)
     if entry.position is not None:
         notes = ", within its user's guarantee" if entry.guaranteed else ""
         if entry.blocked_since is not None and entry.blocked_since < now:

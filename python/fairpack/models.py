@@ -206,6 +206,8 @@ class Group(Model, frozen=True):
         auto_revert: Whether an update that fails is reverted to the stable version.
         auto_promote: Whether an update is promoted once all its canaries are healthy.
         drain_parallel: How many copies a drain moves at a time. None means `max_parallel`.
+        min_count: For a gang: the fewest copies that it can run with. It grows to `count` as room
+            comes, and gives up further copies one by one. None means `count`.
     """
 
     name: str
@@ -230,6 +232,7 @@ class Group(Model, frozen=True):
     auto_revert: bool = False
     auto_promote: bool = False
     drain_parallel: int | None = None
+    min_count: int | None = None
 
 
 class Job(Model, frozen=True):
@@ -252,6 +255,9 @@ class Job(Model, frozen=True):
         expected_runtime: How long its batch work is expected to run, for backfill and start
             estimates. It is not enforced.
         template: Whether it is only stored and never run, like the parent of a periodic job.
+        max_runtime: How long a copy of its batch work may run before it is stopped for good.
+        topology: For a gang: node properties, such as "${meta.rack}", within one value of which it
+            would rather run. The tightest comes first.
     """
 
     id: str
@@ -268,6 +274,8 @@ class Job(Model, frozen=True):
     preemptible: bool = True
     expected_runtime: DurationField | None = None
     template: bool = False
+    max_runtime: DurationField | None = None
+    topology: Sequence[str] = []
 
 
 class Adoption(Model, frozen=True):

@@ -235,6 +235,12 @@ class UserShare(Struct, frozen=True):
         protected: The amounts up to which running work is safe from preemption by other users.
         at_risk: The part of `running` that is not protected.
         quota: The hard cap on what the user runs. It is empty if there is none.
+        parent: The account that the user is in, or None.
+        is_account: Whether the user has children. Its amounts are then sums over all below it.
+        effective_weight: What DRU is divided by: `weight` as accounts and past use leave it.
+        past_use: The moving average of `running`. It is empty without a `usage_half_life`.
+        copies: How many copies and rows the user runs.
+        max_running: The hard cap on `copies`, or None.
     """
 
     user: str
@@ -245,6 +251,12 @@ class UserShare(Struct, frozen=True):
     protected: Amounts
     at_risk: Amounts
     quota: Amounts
+    parent: str | None = None
+    is_account: bool = False
+    effective_weight: float = 1.0
+    past_use: dict[str, float] = {}
+    copies: int = 0
+    max_running: int | None = None
 
 
 class PoolShares(Struct, frozen=True):

@@ -13,7 +13,8 @@ pub use crate::gc::{FinishedRecord, KeepReason, deadlines};
 pub use crate::search::{SimdLevel, Tuning};
 pub use crate::state::{Details, Status};
 
-use crate::fair::{GuaranteeChecks, update_prices};
+use crate::containers::Cursor;
+use crate::fair::{GuaranteeChecks, record_use, update_prices};
 use crate::model::{MAX_SECONDS, Result, Time, Warning, require};
 use crate::round::Indexes;
 use crate::state::{Clock, ClockSource, Effect, Savepoint, State, Stored};
@@ -34,6 +35,8 @@ pub struct Cluster {
     indexes: Indexes,
     submitter: Submitter,
     guarantee_checks: GuaranteeChecks,
+    /// How far past use has been recorded, in the feed of changed owners.
+    past_use_cursor: Cursor,
     /// Where each open transaction began, outermost first.
     transactions: Vec<Savepoint>,
     /// The last commit, if the cluster was read from a store or commits to one.
@@ -47,11 +50,12 @@ impl Cluster {
         Self::from_state(State::new(Stored::default()), tuning)
     }
 
-    fn from_state(state: State, tuning: Tuning) -> Self {
+    fn from_state(mut state: State, tuning: Tuning) -> Self {
         Self {
             indexes: Indexes::new(tuning),
             submitter: Submitter::default(),
-            guarantee_checks: GuaranteeChecks::of(&state),
+            guarantee_checks: GuaranteeChecks::of(&mut state),
+            past_use_cursor: Cursor::default(),
             transactions: Vec::new(),
             position: None,
             last_gc_at: state.now(),
@@ -181,6 +185,9 @@ impl Cluster {
         let now = Time(seconds.abs());
         let is_first = self.state.now_if_set().is_none();
         if is_first || now > self.state.now() {
+            if !is_first {
+                record_use(&mut self.state, &mut self.past_use_cursor);
+            }
             self.state.apply(Effect::Clock(Clock { now, source }));
             if is_first {
                 self.date_down_nodes();
@@ -195,6 +202,6 @@ impl Cluster {
     fn check_guarantees(&mut self) {
         self.submitter
             .warnings
-            .extend(self.guarantee_checks.new_warnings(&self.state));
+            .extend(self.guarantee_checks.new_warnings(&mut self.state));
     }
 }

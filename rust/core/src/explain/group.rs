@@ -4,16 +4,17 @@ use serde::Serialize;
 
 use super::headroom::{Excluded, Headroom, count_headroom};
 use super::need::{Need, need, next_version, retry_times};
-use super::queue::QueueEntry;
+use super::queue::{QueueEntry, QueueStatus};
 use super::reason::Reason;
 use super::survey::{NODES_SHOWN, NodeFit, Survey, survey};
 use super::utilisation::utilisation;
 use super::verdict::{Copies, Evidence, Verdict};
 use crate::model::{
-    AllocationId, GroupRef, GroupVersion, JobId, Name, NameMap, NodeId, Quantity, Time, Totals,
+    AllocationId, GroupRef, GroupVersion, JobId, JobType, Name, NameMap, NodeId, Quantity, Time,
+    Totals,
 };
 use crate::place::Placer;
-use crate::queue::{Missing, Pace};
+use crate::queue::{Missing, Pace, required};
 use crate::round::Indexes;
 use crate::rules::CapacityView;
 use crate::state::{State, Status, When};
@@ -125,8 +126,8 @@ fn survey_next_replica(
         if spec.kind.is_per_node() || found.counts.fitting == 0 || need.total() <= 1 {
             return (found, None);
         }
-        let to_place = if spec.gang {
-            need.total()
+        let to_place = if state.starts_whole(group.job) {
+            required(state, group) + need.replacements
         } else {
             need.missing
         };
@@ -193,7 +194,13 @@ fn explain_placements(
 fn reserved_against(state: &State, id: JobId, entry: &QueueEntry) -> Option<Name> {
     let job = state.job(id);
     let reservation = state.reservation(state.pool_of(id))?;
-    if job.spec.kind.is_per_node() || reservation.admits(job, entry.guaranteed, state.now()) {
+    let is_restart = job.spec.kind == JobType::Service
+        && (entry.status == QueueStatus::Unqueued
+            || state.job_status(id).has_any(|counts| counts.interrupted));
+    if job.spec.kind.is_per_node()
+        || is_restart
+        || reservation.admits(job, entry.guaranteed, state.now())
+    {
         return None;
     }
     let owner = state

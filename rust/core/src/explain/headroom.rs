@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::reason::{Reason, Reasons};
+use crate::fair::Capped;
 use crate::model::{
     Allowance, GroupId, GroupRef, GroupVersion, JobSpec, MAX_COUNT, Name, Progress, ReplicaIndex,
-    Resource, Result, Version, require,
+    Result, Version, require,
 };
 use crate::round::Indexes;
 use crate::rules::{
@@ -66,6 +67,7 @@ pub fn headroom(
         // Each submission would repeat the warnings of the last.
         submitter.warnings.clear();
         let job = submitter.store_job(state, &mut indexes.placer.eligibility, spec, None)?;
+        indexes.policies.refresh(state);
         Result::<_>::Ok(job.group(GroupId::MIN))
     };
     let (mut headroom, is_exact) = state.with_rollback(|state| {
@@ -216,8 +218,8 @@ pub(super) fn count_headroom(
     if is_unlimited {
         bottlenecks.clear();
     }
-    if let Some((Allowance::AtMost(allowed), resource)) = quota {
-        let name = state.stored().catalog.name(resource);
+    if let Some((Allowance::AtMost(allowed), capped)) = quota {
+        let name = &capped.name(state);
         apply_quota(&mut headroom, &mut bottlenecks, allowed.into(), name);
     }
     Headroom {
@@ -266,10 +268,13 @@ fn sorted_bottlenecks(bottlenecks: Bottlenecks) -> Vec<Bottleneck> {
 
 fn quota_headroom(
     state: &State,
-    indexes: &mut Indexes,
+    indexes: &Indexes,
     group: GroupVersion,
-) -> Option<(Allowance, Resource)> {
+) -> Option<(Allowance, Capped)> {
     let owner = state.job(group.group.job).owner;
-    indexes.policies.refresh(state)[owner]
-        .quota_headroom(state.active_total(owner), &state.demand(group).ask)
+    let ask = &state.demand(group).ask;
+    let limits = indexes.policies[owner].limits.iter();
+    limits
+        .filter_map(|limit| limit.headroom(&limit.taken(state, owner), ask))
+        .min()
 }

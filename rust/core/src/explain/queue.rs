@@ -5,9 +5,12 @@ use serde::Serialize;
 
 use super::need::{need, next_version};
 use super::start_estimate::{StartEstimate, StartEstimates, estimate_starts};
-use crate::fair::{Claimant, Prices};
-use crate::model::{GroupRef, JobId, Name, NameMap, Progress, Quantity, Result, Time, Totals};
-use crate::queue::{Missing, Pace, QueueOrder, QueuedWork, has_waiting, waiting};
+use crate::fair::{Capped, Claimant, Limit, Prices};
+use crate::model::{GroupRef, JobId, Load, Name, NameMap, Progress, Quantity, Result, Time};
+use crate::queue::{
+    Missing, Pace, QueueOrder, QueuedWork, has_waiting, members_of, quota_reserved_against,
+    required, waiting,
+};
 use crate::round::Indexes;
 use crate::state::{Reservation, State};
 
@@ -48,13 +51,18 @@ pub enum QueueStatus {
     Unqueued,
 }
 
-/// The first resource in which the next replica, or the gang, would pass its owner's quota.
+/// The first cap that the next replica, or the gang, would pass.
 #[derive(Clone, Serialize)]
 pub struct Excess {
     pub resource: Name,
     pub quota: Quantity,
     pub running: Quantity,
     pub asked: Quantity,
+    /// Whose limit it is: the owner's, or an account's above it.
+    pub user: Name,
+    /// What is reserved of it for another job, and which.
+    pub held: Quantity,
+    pub held_for: Option<Name>,
 }
 
 /// An entry without its names, as few are wanted when one job is explained.
@@ -139,7 +147,7 @@ fn waiters(state: &State, indexes: &Indexes, only: Option<JobId>) -> Vec<Waiter>
             if !is_wanted(job) {
                 continue;
             }
-            if state.job(job).spec.gang {
+            if state.starts_whole(job) {
                 let groups = state.groups(job).filter(|&group| waiting(state, group) > 0);
                 waiters.extend(groups.map(|group| Waiter { group, ..waiter }));
             } else {
@@ -222,26 +230,30 @@ fn waiter_for(
     let Indexes {
         queue, policies, ..
     } = indexes;
-    let status = if !queue.shapes[work.shape].could_fit {
+    let claimant = is_placeable.then(|| {
+        let group = state.queued(work.group());
+        let cumulative = queue.cumulative_request(state, group);
+        Claimant::new(
+            state,
+            group,
+            &cumulative,
+            &policies[state.job(work.job).owner],
+            prices,
+        )
+    });
+    let shape = &queue.shapes[work.shape];
+    let is_kept_from_quota = claimant.is_some_and(|claimant| {
+        quota_reserved_against(state, policies, &claimant, &shape.request).is_some()
+    });
+    let status = if !shape.could_fit {
         QueueStatus::Unplaceable
-    } else if queue.is_over_quota(state, policies, work) {
+    } else if is_kept_from_quota || queue.is_over_quota(state, policies, work) {
         QueueStatus::OverQuota
     } else if is_placeable {
         QueueStatus::Queued
     } else {
         QueueStatus::Deferred
     };
-    let claimant = is_placeable.then(|| {
-        let cumulative = queue.cumulative_request(state, state.queued(work.group()));
-        Claimant::new(
-            state,
-            work.job,
-            work.rank,
-            &cumulative,
-            &policies[state.job(work.job).owner],
-            prices,
-        )
-    });
     Waiter {
         group: work.group(),
         status,
@@ -277,6 +289,7 @@ fn describe(
     let blocked = state
         .owner(job.owner)
         .blocked
+        .as_ref()
         .filter(|blocked| blocked.submit_seq == job.submit_seq);
     let is_replacement =
         status == QueueStatus::Unqueued && !state.group_status(group).sets().to_replace.is_empty();
@@ -292,7 +305,7 @@ fn describe(
         position,
         dru: claimant.map(|claimant| claimant.dru),
         guaranteed: claimant.is_some_and(|claimant| claimant.is_guaranteed),
-        quota: excess(state, indexes, group, is_replacement),
+        quota: excess(state, indexes, group, is_replacement, claimant),
         blocked_since: blocked.map(|blocked| blocked.since),
         held: held.collect(),
         next_round: estimate.next_round,
@@ -307,42 +320,67 @@ fn excess(
     indexes: &Indexes,
     group: GroupRef,
     is_replacement: bool,
+    claimant: Option<Claimant>,
 ) -> Option<Excess> {
     let job = state.job(group.job);
-    let mut running = state.active_total(job.owner).clone();
-    let mut asked = Totals::default();
-    let mut add = |group: GroupRef, new: u32, replaced: usize| {
+    let (mut replaced, mut asked) = (Load::default(), Load::default());
+    let mut add = |group: GroupRef, new: u32, stopped: usize| {
         for id in state
             .group_status(group)
             .allocations_to_replace()
-            .take(replaced)
+            .take(stopped)
         {
-            running.add_ask(&state.allocation(id).ask, -1);
+            replaced.add_ask(&state.allocation(id).ask, 1);
         }
         asked.add_ask(&state.demand(next_version(state, group)).ask, new.into());
     };
-    if job.spec.gang {
+    if job.spec.gang && is_replacement {
         for group in state.groups(group.job) {
-            let replaced = if is_replacement {
-                state.group_status(group).sets().to_replace.len()
-            } else {
-                0
-            };
-            add(group, waiting(state, group) + replaced as u32, replaced);
+            let stopped = state.group_status(group).sets().to_replace.len();
+            add(group, required(state, group) + stopped as u32, stopped);
+        }
+    } else if job.spec.gang {
+        for (group, count) in members_of(state, group) {
+            add(group, count, 0);
         }
     } else {
         let stops = Pace::new(state, group, Missing::Unplaceable).next_to_stop();
         add(group, 1, usize::from(is_replacement && stops.is_some()));
     }
-    let (resource, quota) =
-        indexes.policies[job.owner].exceeded_quota(&running, |resource| asked.get(resource))?;
-    let catalog = &state.stored().catalog;
-    Some(Excess {
-        resource: catalog.name(resource).clone(),
-        quota: catalog.quantity(resource, quota),
-        running: catalog.quantity(resource, running.get(resource)),
-        asked: catalog.quantity(resource, asked.get(resource)),
-    })
+    let excess_in = |limit: &Limit, held: &Load| {
+        let mut running = limit.active(state, job.owner).clone();
+        running.add_all(&replaced, -1);
+        let mut taken = running.clone();
+        taken.add_all(held, 1);
+        let (capped, cap) = limit.exceeded(&taken, |capped| capped.in_load(&asked))?;
+        let quantity = |amount| match capped {
+            Capped::Amount(resource) => state.stored().catalog.quantity(resource, amount),
+            Capped::Allocations => Quantity::Whole(amount),
+        };
+        Some(Excess {
+            resource: capped.name(state),
+            quota: quantity(cap),
+            running: quantity(capped.in_load(&running)),
+            asked: quantity(capped.in_load(&asked)),
+            user: limit.user.clone(),
+            held: quantity(capped.in_load(held)),
+            held_for: None,
+        })
+    };
+    let mut limits = indexes.policies[job.owner].limits.iter();
+    limits
+        .find_map(|limit| excess_in(limit, &Load::default()))
+        .or_else(|| {
+            let (limit, grant, reservation) =
+                quota_reserved_against(state, &indexes.policies, &claimant?, &asked)?;
+            let held_for = state
+                .granted_job(grant)
+                .map(|holder| holder.spec.id.clone());
+            Some(Excess {
+                held_for,
+                ..excess_in(limit, &reservation.request)?
+            })
+        })
 }
 
 fn reservation_for(state: &State, job: JobId) -> Option<&Reservation> {

@@ -89,15 +89,12 @@ impl Evidence<'_> {
             ..
         } = *self;
         let job = state.job(group.job);
-        let is_failed_gang = job.spec.gang
-            && state
-                .job_status(group.job)
-                .has_any(|counts| counts.given_up);
+
         if job.stopped {
             Verdict::Stopped
         } else if job.spec.template {
             Verdict::Template
-        } else if copies.given_up > 0 || is_failed_gang {
+        } else if copies.given_up > 0 || state.is_failed_gang(group.job) {
             Verdict::GaveUp
         } else if copies.outdated > 0 {
             Verdict::Gated
@@ -118,15 +115,13 @@ impl Evidence<'_> {
             fits_only_in_part,
             ..
         } = *self;
-        let spec = &state.job(group.job).spec;
-        let lacks_room = nodes.fitting == 0 || (spec.gang && fits_only_in_part);
+        let is_gang = state.starts_whole(group.job);
+        let lacks_room = nodes.fitting == 0 || (is_gang && fits_only_in_part);
         // The queue also calls work unplaceable that only closed nodes could take.
-        let is_oversized_gang = spec.gang
-            && lacks_room
-            && entry.status == QueueStatus::Unplaceable
-            && nodes.closed == 0;
+        let is_oversized_gang =
+            is_gang && lacks_room && entry.status == QueueStatus::Unplaceable && nodes.closed == 0;
         let deferred = copies.backing_off + copies.exiting;
-        let is_deferred = deferred >= copies.waiting || (spec.gang && deferred > 0);
+        let is_deferred = deferred >= copies.waiting || (is_gang && deferred > 0);
         if entry.next_round > 0 {
             Verdict::Fits
         } else if nodes.suitable == 0 || is_oversized_gang {
@@ -143,7 +138,7 @@ impl Evidence<'_> {
             Verdict::Held
         } else if lacks_room {
             Verdict::NoRoom
-        } else if spec.gang && spec.groups.len() > 1 {
+        } else if is_gang && state.job(group.job).spec.groups.len() > 1 {
             Verdict::Gang
         } else {
             Verdict::Behind

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::{OwnerPolicy, Prices};
-use crate::model::{JobId, JobType, OwnerId, Totals};
+use crate::model::{Ask, GroupVersion, JobId, JobType, OwnerId, ResourceSet, Totals};
 use crate::state::{Rank, State};
 
 /// Dominant resource usage, as a sort key. It is never negative and never NaN.
@@ -35,8 +35,10 @@ pub struct Claimant {
     /// A system job outranks work of a lower priority, whoever owns it.
     pub is_system: bool,
     pub is_guaranteed: bool,
+    /// The resources in which it is beyond its owner's guarantee, whether or not it asks for them.
+    pub unguaranteed: ResourceSet,
     pub dru: f64,
-    /// With every price at 1.
+    /// With every price at 1, and without past use.
     pub flat_dru: f64,
 }
 
@@ -44,22 +46,26 @@ impl Claimant {
     /// `cumulative` is its request plus that of all its owner's work that ranks before it.
     pub fn new(
         state: &State,
-        id: JobId,
-        rank: Rank,
+        group: GroupVersion,
         cumulative: &Totals,
         policy: &OwnerPolicy,
         prices: &Prices,
     ) -> Self {
+        let id = group.group.job;
         let job = state.job(id);
+        let is_gang = state.starts_whole(id);
+        let unguaranteed = policy.unguaranteed(cumulative);
+        let asked = || resources_asked(state, is_gang.then_some(id), &state.demand(group).ask);
         Self {
             job: id,
             owner: job.owner,
-            rank,
-            is_gang: job.spec.gang,
+            rank: Rank::of_waiting(job, group.group.group),
+            is_gang,
             is_system: job.spec.kind == JobType::System,
-            is_guaranteed: policy.guarantees(cumulative),
+            is_guaranteed: policy.guarantee.is_some() && !unguaranteed.intersects(asked()),
+            unguaranteed,
             dru: policy.dru(cumulative, prices),
-            flat_dru: policy.dru(cumulative, &Prices::FLAT),
+            flat_dru: policy.flat_dru(cumulative),
         }
     }
 
@@ -67,5 +73,20 @@ impl Claimant {
     pub fn outranks_own_work(&self, state: &State) -> bool {
         let last = state.active_work(self.owner).last();
         last.is_some_and(|entry| entry.rank.priority > self.rank.priority)
+    }
+}
+
+/// The resources on which a guarantee is judged: those of an ask, or all that its `gang` asks for.
+/// Work that asks for nothing is judged on them all.
+pub fn resources_asked(state: &State, gang: Option<JobId>, ask: &Ask) -> ResourceSet {
+    let groups = gang.into_iter().flat_map(|gang| &state.job(gang).compiled);
+    let asked: ResourceSet = groups
+        .flat_map(|group| group.demand.ask.resources())
+        .chain(ask.resources())
+        .collect();
+    if asked.is_empty() {
+        ResourceSet::ALL
+    } else {
+        asked
     }
 }

@@ -119,9 +119,9 @@ fn for_each_allocation(
         .pool_ids()
         .map(|pool| Prices::of(state, pool))
         .collect();
-    let protected_before: Vec<_> = state
+    let protections: Vec<_> = state
         .owner_ids()
-        .map(|id| policies[id].protected_before(state.active_work(id)))
+        .map(|id| policies[id].protection(state.active_work(id)))
         .collect();
     let leaves: Vec<_> = state
         .owner_ids()
@@ -144,13 +144,13 @@ fn for_each_allocation(
                 state.active_work(owner).add_before(end, &mut sum);
                 policy.dru(&sum, prices)
             });
-            let protected_before = protected_before[owner.index()];
+            let protection = &protections[owner.index()];
             for (entry, &dru) in leaf.entries.iter().zip(&drus) {
                 visit(AllocationDru {
                     id: entry.rank.allocation,
                     owner,
                     dru,
-                    is_protected: entry.rank < protected_before,
+                    is_protected: protection.covers_entry(state, entry),
                 });
             }
         }

@@ -1,26 +1,51 @@
 //! Warns of users' settings that a pool cannot honour.
 
+use std::cmp::Reverse;
+
 use super::{OwnerPolicy, settings_of};
-use crate::model::{ANY, Name, PoolId, Warning};
+use crate::model::{ANY, AccountId, Name, PoolId, Totals, UserSpec, Warning};
 use crate::state::State;
 
 /// Remembers which pools have been warned of, so that each is named once until it is fixed.
 #[derive(Default)]
 pub struct GuaranteeChecks {
     overcommitted: Vec<PoolId>,
+    /// Whether the names of resources in the settings have been checked against some nodes.
+    has_checked_names: bool,
     /// The settings' epoch and the number of owners, at the last check.
     checked_at: (u64, usize),
 }
 
 impl GuaranteeChecks {
     /// Takes whatever is wrong already as known.
-    pub fn of(state: &State) -> Self {
+    pub fn of(state: &mut State) -> Self {
         let mut checks = Self::default();
         checks.new_warnings(state);
         checks
     }
 
-    pub fn new_warnings(&mut self, state: &State) -> Vec<Warning> {
+    /// For settings that have just been given. Those that came before any node are checked later.
+    pub fn check_names(&mut self, state: &State, user: &UserSpec) -> Vec<Warning> {
+        if self.has_checked_names {
+            return unoffered_resources(state, user);
+        }
+        self.first_check_of_names(state)
+    }
+
+    fn first_check_of_names(&mut self, state: &State) -> Vec<Warning> {
+        self.has_checked_names = state.present_nodes().next().is_some();
+        let users = state
+            .stored()
+            .users
+            .values()
+            .take_while(|_| self.has_checked_names);
+        users
+            .flat_map(|user| unoffered_resources(state, user))
+            .collect()
+    }
+
+    pub fn new_warnings(&mut self, state: &mut State) -> Vec<Warning> {
+        state.ensure_accounts();
         let stored = state.stored();
         let mut warnings = Vec::new();
         let version = (state.aggregates().settings_epoch, stored.owners.len());
@@ -28,6 +53,9 @@ impl GuaranteeChecks {
             return warnings;
         }
         self.checked_at = version;
+        if !self.has_checked_names {
+            warnings = self.first_check_of_names(state);
+        }
         let known = std::mem::take(&mut self.overcommitted);
         if stored.users.values().all(|user| user.guarantee.is_none()) {
             return warnings;
@@ -50,25 +78,41 @@ pub fn warnings_for(state: &State, pool: PoolId) -> Vec<Warning> {
     let stored = state.stored();
     let mut warnings = Vec::from_iter(check_guarantees(state, pool));
     let pool = &*state.pool(pool).name;
-    for user in stored
+    let users = stored
         .users
         .values()
-        .filter(|user| [pool, ANY].contains(&&*user.pool))
-    {
-        for (setting, amounts) in [
-            ("guarantee", &user.guarantee),
-            ("quota", &user.quota),
-            ("share", &user.share),
-        ] {
-            for (resource, _) in amounts.iter().flat_map(|amounts| amounts.iter()) {
-                if stored.catalog.find(resource).is_none() {
-                    let resource = resource.clone();
-                    warnings.push(Warning::UnknownResource {
-                        user: user.name.clone(),
-                        setting,
-                        resource,
-                    });
-                }
+        .filter(|user| [pool, ANY].contains(&&*user.pool));
+    warnings.extend(users.flat_map(|user| unoffered_resources(state, user)));
+    warnings
+}
+
+/// A warning for each resource that a user's settings name and no node has. None while there are
+/// no nodes, since settings often come first.
+fn unoffered_resources(state: &State, user: &UserSpec) -> Vec<Warning> {
+    let catalog = &state.stored().catalog;
+    let mut offered = Totals::default();
+    for pool in state.pool_ids() {
+        offered.add_all(&state.capacity(pool), 1);
+    }
+    let mut warnings = Vec::new();
+    if offered == Totals::default() {
+        return warnings;
+    }
+    for (setting, amounts) in [
+        ("guarantee", &user.guarantee),
+        ("quota", &user.quota),
+        ("share", &user.share),
+    ] {
+        for (resource, _) in amounts.iter().flat_map(|amounts| amounts.iter()) {
+            if catalog
+                .find(resource)
+                .is_none_or(|known| offered.get(known) == 0)
+            {
+                warnings.push(Warning::UnknownResource {
+                    user: user.name.clone(),
+                    setting,
+                    resource: resource.clone(),
+                });
             }
         }
     }
@@ -81,10 +125,14 @@ fn check_guarantees(state: &State, pool: PoolId) -> Option<Warning> {
     let catalog = &stored.catalog;
     let pool_name = &state.pool(pool).name;
     let capacity = state.capacity(pool);
-    let mut guaranteed = vec![0.0; catalog.0.len()];
+    let accounts = state.accounts();
+    // By account, what those below it are guaranteed. The pool comes last.
+    let mut below = vec![vec![0.0_f64; catalog.0.len()]; accounts.all().len() + 1];
     let mut is_named = vec![false; catalog.0.len()];
-    for user in users_of(state, pool) {
-        let settings = settings_of(stored, user, pool_name);
+    let mut users = users_of(state, pool);
+    users.sort_by_cached_key(|user| Reverse(accounts.find(user, pool).unwrap_or(AccountId::MAX)));
+    for user in users {
+        let settings = settings_of(state, user, pool);
         let names = settings
             .guarantee
             .iter()
@@ -92,11 +140,18 @@ fn check_guarantees(state: &State, pool: PoolId) -> Option<Warning> {
         for resource in names.filter_map(|(name, _)| catalog.find(name)) {
             is_named[resource.index()] = true;
         }
-        let guarantee = OwnerPolicy::new(&settings, catalog, &capacity).guarantee;
-        for (sum, amount) in guaranteed.iter_mut().zip(guarantee.iter().flatten()) {
-            *sum += amount;
+        let own = OwnerPolicy::new(&settings, None, catalog, &capacity).guarantee;
+        let account = accounts.find(user, pool);
+        let parent = settings
+            .parent()
+            .and_then(|parent| accounts.find(parent, pool));
+        for resource in 0..catalog.0.len() {
+            let own = own.as_ref().map_or(0.0, |own| own[resource]);
+            let promised = account.map_or(own, |account| below[account.index()][resource].max(own));
+            below[parent.map_or(accounts.all().len(), AccountId::index)][resource] += promised;
         }
     }
+    let guaranteed = &below[accounts.all().len()];
     let (resource, total) = capacity.iter().find(|&(resource, total)| {
         is_named[resource.index()] && guaranteed[resource.index()].round() > total as f64
     })?;
@@ -109,7 +164,7 @@ fn check_guarantees(state: &State, pool: PoolId) -> Option<Warning> {
     })
 }
 
-/// Those with work or with settings in a pool, in order of name.
+/// Those with work, settings or children in a pool, in order of name.
 pub fn users_of(state: &State, pool: PoolId) -> Vec<&Name> {
     let name = &*state.pool(pool).name;
     let with_settings = state
@@ -119,7 +174,16 @@ pub fn users_of(state: &State, pool: PoolId) -> Vec<&Name> {
         .filter(|(user, in_pool)| &**user != ANY && [name, ANY].contains(&&**in_pool))
         .map(|(user, _)| user);
     let with_work = state.owners_in(pool).map(|owner| &state.owner(owner).user);
-    let mut users: Vec<_> = with_settings.chain(with_work).collect();
+    let accounts = state
+        .accounts()
+        .all()
+        .iter()
+        .filter(|account| account.pool == pool);
+    let with_children = accounts.map(|account| &account.user);
+    let mut users: Vec<_> = with_settings
+        .chain(with_work)
+        .chain(with_children)
+        .collect();
     users.sort_unstable();
     users.dedup();
     users

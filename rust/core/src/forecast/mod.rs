@@ -3,9 +3,10 @@
 //! Backfill reservations and `estimated_start` both go by [`expected_exit`], and in both an
 //! allocation that ends frees what it is charged, as it does in a real round.
 
+mod quota;
 mod reservation;
 
-pub use reservation::{Forecast, forecast, largest_first};
+pub use reservation::Forecast;
 
 use crate::model::Time;
 use crate::state::{Allocation, State, Status};
@@ -16,7 +17,7 @@ pub enum ExpectedExit {
     At(Time),
     /// A row, or batch work with no `expected_runtime`.
     Unknown,
-    /// A service or a system job, whatever its `expected_runtime`.
+    /// A service or a system job, whatever its `expected_runtime`. Nothing waits for it.
     Never,
 }
 
@@ -42,5 +43,40 @@ pub fn expected_exit(state: &State, allocation: &Allocation) -> ExpectedExit {
         Some(runtime) => ExpectedExit::At(state.now().max(allocation.started_at + runtime)),
         None if spec.kind.finishes() => ExpectedExit::Unknown,
         None => ExpectedExit::Never,
+    }
+}
+
+/// Forecasts for one owner's blocked work.
+#[derive(Clone, Copy)]
+pub struct Forecaster<'a> {
+    pub state: &'a State,
+    /// When its last reservation to lapse was granted.
+    pub lapsed_from: Option<Time>,
+}
+
+impl Forecaster<'_> {
+    /// As [`expected_exit`]. But work that outlasted a whole reservation, and has no time still to come
+    /// at which it should end, is not waited for again.
+    pub fn exit_of(&self, allocation: &Allocation) -> ExpectedExit {
+        let state = self.state;
+        let exit = expected_exit(state, allocation);
+        let since = if allocation.status == Status::Running {
+            allocation.started_at
+        } else {
+            allocation.changed_at
+        };
+        let has_outlasted = self
+            .lapsed_from
+            .is_some_and(|granted_at| since <= granted_at)
+            && exit.time().is_none_or(|time| time <= state.now());
+        let is_limited = allocation.status.is_active()
+            && allocation
+                .job()
+                .is_some_and(|job| state.job(job).spec.max_runtime.is_some());
+        if has_outlasted && !is_limited {
+            ExpectedExit::Never
+        } else {
+            exit
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use fixedbitset::FixedBitSet;
 
+use crate::fair::History;
 use crate::model::ReplicaRef;
 use crate::state::{Effect, Phase, Renumbering, Splice, State};
 
@@ -67,6 +68,14 @@ impl Unused {
         for allocation in state.stored().allocations.iter() {
             self.nodes.remove(allocation.node.index());
             self.owners.remove(allocation.owner.index());
+        }
+        if let Some(history) = History::of(state) {
+            for id in state.owner_ids() {
+                let past_use = state.owner(id).past_use.as_deref();
+                if past_use.is_some_and(|past_use| !history.has_forgotten(past_use)) {
+                    self.owners.remove(id.index());
+                }
+            }
         }
         for node in state.reserved_nodes() {
             self.nodes.remove(node.index());

@@ -9,6 +9,10 @@ use super::{
 
 /// The user or pool name under which defaults are kept.
 pub const ANY: &str = "*";
+/// Clears a `max_running`, as it clears a limit in Slurm.
+pub const NO_LIMIT: i64 = -1;
+/// How many accounts may lie above a user.
+pub const MAX_ACCOUNT_DEPTH: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a Config")]
@@ -40,6 +44,8 @@ pub struct FairShare {
     pub min_price: f64,
     pub hold_after: Option<Seconds>,
     pub overtake: bool,
+    pub hold_out_of_turn_after: Seconds,
+    pub usage_half_life: Option<Seconds>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +54,7 @@ pub struct Preemption {
     pub margin: f64,
     pub min_runtime: Seconds,
     pub max_victims: Option<u32>,
+    pub max_lost_work: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +80,10 @@ pub struct UserSpec {
     pub quota: Option<NameMap<Quantity>>,
     pub safe_threshold: Option<f64>,
     pub share: Option<NameMap<Quantity>>,
+    /// Empty for none.
+    pub parent: Option<Name>,
+    /// [`NO_LIMIT`] for none.
+    pub max_running: Option<i64>,
 }
 
 /// What running work is charged for one resource.
@@ -138,6 +149,8 @@ impl Default for FairShare {
             min_price: 0.25,
             hold_after,
             overtake: true,
+            hold_out_of_turn_after: Seconds(12.0 * HOUR),
+            usage_half_life: None,
         }
     }
 }
@@ -148,6 +161,7 @@ impl Default for Preemption {
             margin: 0.05,
             min_runtime: Seconds(0.0),
             max_victims: None,
+            max_lost_work: Some(0.03),
         }
     }
 }
@@ -203,6 +217,7 @@ impl Config {
         let FairShare {
             half_life,
             min_price,
+            usage_half_life,
             ..
         } = self.fair_share;
         require!(
@@ -211,8 +226,19 @@ impl Config {
             "must be more than zero"
         );
         check_range(min_price, 1e-6, 1.0, ("fair_share", "min_price"))?;
+        require!(
+            usage_half_life.is_none_or(|length| length.0 >= 1.0),
+            ("fair_share", "usage_half_life"),
+            "must be at least a second; leave it out to ignore past use"
+        );
         if let Some(preemption) = self.preemption {
             check_range(preemption.margin, 0.0, 1e6, ("preemption", "margin"))?;
+            check_range(
+                preemption.max_lost_work.unwrap_or(1.0),
+                1e-6,
+                1.0,
+                ("preemption", "max_lost_work"),
+            )?;
         }
         for setting in self.policies() {
             setting.policy.check().at(setting)?;
@@ -309,6 +335,21 @@ impl UserSpec {
     pub fn normalise(&mut self) -> Result<()> {
         check_name(&self.name, "name")?;
         check_name(&self.pool, "pool")?;
+        if let Some(parent) = self.parent() {
+            check_name(parent, "parent")?;
+            require!(
+                &*self.name != ANY,
+                "parent",
+                "cannot be set for \"*\"; give each user a parent"
+            );
+            require!(&**parent != ANY, "parent", "must name one user, not \"*\"");
+        }
+        let max_running = self.max_running.unwrap_or(0);
+        require!(
+            max_running >= NO_LIMIT,
+            "max_running",
+            "must be 0 or more, or {NO_LIMIT} for no limit, not {max_running}"
+        );
         check_range(self.weight.unwrap_or(1.0), 1e-9, 1e9, "weight")?;
         check_range(
             self.safe_threshold.unwrap_or(1.0),
@@ -343,6 +384,10 @@ impl UserSpec {
         Ok(())
     }
 
+    pub fn parent(&self) -> Option<&Name> {
+        self.parent.as_ref().filter(|parent| !parent.is_empty())
+    }
+
     /// These settings, with `fallback`'s where there are none.
     pub fn or(self, fallback: &Self) -> Self {
         Self {
@@ -351,6 +396,8 @@ impl UserSpec {
             quota: self.quota.or_else(|| fallback.quota.clone()),
             safe_threshold: self.safe_threshold.or(fallback.safe_threshold),
             share: self.share.or_else(|| fallback.share.clone()),
+            parent: self.parent.or_else(|| fallback.parent.clone()),
+            max_running: self.max_running.or(fallback.max_running),
             ..self
         }
     }

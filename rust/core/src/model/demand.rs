@@ -54,6 +54,8 @@ pub enum CountRuleKind {
     AtMost(u32),
     /// `same_property`: all replicas in one domain.
     SameDomain,
+    /// One level of a gang's `topology`: all replicas in one domain, if one has room.
+    PreferSameDomain,
     /// `targets` are wanted numbers of replicas by value. Without any, the spread is even.
     Spread {
         weight: i32,

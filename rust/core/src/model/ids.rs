@@ -96,6 +96,10 @@ id_type! {
 }
 id_type!(PoolId(u32));
 id_type! {
+    /// A user with children, in one pool. Never stored: it changes whenever the tree does.
+    AccountId(u32)
+}
+id_type! {
     /// A resource's position in the [`Catalog`](super::Catalog).
     Resource(u16)
 }

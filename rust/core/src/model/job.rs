@@ -13,6 +13,7 @@ pub const MAX_COUNT: i64 = 10_000_000;
 pub const MAX_GROUPS: usize = 10_000;
 /// Constraints, affinities, spreads or ports, each, on one job or group.
 pub const MAX_RULES: usize = 1000;
+const MAX_TOPOLOGY_LEVELS: usize = 16;
 /// The summed weight of a group's affinities, so that a node's score fits in 32 bits.
 pub const MAX_AFFINITY_WEIGHT: i32 = 10_000;
 pub const MAX_PRIORITY: i32 = 1_000_000_000;
@@ -57,6 +58,8 @@ pub struct JobSpec {
     pub preemptible: bool,
     pub expected_runtime: Option<Seconds>,
     pub template: bool,
+    pub max_runtime: Option<Seconds>,
+    pub topology: Box<[Name]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,6 +108,8 @@ pub struct GroupSpec {
     pub auto_promote: bool,
     #[serde(default)]
     pub drain_parallel: Option<u32>,
+    #[serde(default)]
+    pub min_count: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -226,6 +231,8 @@ impl Default for JobSpec {
             preemptible: true,
             expected_runtime: None,
             template: false,
+            max_runtime: None,
+            topology: Box::default(),
         }
     }
 }
@@ -283,7 +290,57 @@ impl Reschedule {
 impl JobSpec {
     /// How long a replica is expected to run. A service never ends by itself, whatever it says.
     pub fn time_to_finish(&self) -> Option<Seconds> {
-        self.expected_runtime.filter(|_| self.kind.finishes())
+        match (self.expected_runtime, self.max_runtime) {
+            (Some(expected), Some(most)) if most < expected => Some(most),
+            (expected, most) => expected.or(most).filter(|_| self.kind.finishes()),
+        }
+    }
+
+    fn check_max_runtime(&self) -> Result<()> {
+        if let Some(length) = self.max_runtime {
+            require!(
+                self.kind.finishes(),
+                "max_runtime",
+                "needs a batch or sysbatch job, as others run until they are stopped"
+            );
+            require!(
+                length.0 > 0.0,
+                "max_runtime",
+                "must be more than zero; leave it out for no limit"
+            );
+        }
+        Ok(())
+    }
+
+    fn check_topology(&self) -> Result<()> {
+        require!(
+            self.gang || self.topology.is_empty(),
+            "topology",
+            "keeps a gang together, so it needs gang=True"
+        );
+        require!(
+            self.topology.len() <= MAX_TOPOLOGY_LEVELS,
+            "topology",
+            "must have at most {MAX_TOPOLOGY_LEVELS} levels"
+        );
+        for (row, level) in self.topology.iter().enumerate() {
+            require!(
+                !self.topology[..row].contains(level),
+                ("topology", row),
+                "{level:?} is given twice"
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether it is a gang that can run with fewer than all its replicas.
+    pub fn is_elastic(&self) -> bool {
+        self.gang
+            && self.groups.iter().any(|group| {
+                group
+                    .min_count
+                    .is_some_and(|least| i64::from(least) < group.count)
+            })
     }
 
     /// Checks all but the operators, and writes every amount as a plain number.
@@ -303,6 +360,8 @@ impl JobSpec {
             "a system job cannot be a gang"
         );
         check_datacenters(&self.datacenters)?;
+        self.check_max_runtime()?;
+        self.check_topology()?;
         check_soft_rules(&self.spreads, &self.affinities)?;
         require!(
             (1..=MAX_GROUPS).contains(&self.groups.len()),
@@ -312,6 +371,7 @@ impl JobSpec {
         let mut names = FxHashSet::default();
         for (row, group) in self.groups.iter_mut().enumerate() {
             group.normalise(self.kind).at(("groups", row))?;
+            group.check_min_count(self.gang).at(("groups", row))?;
             group
                 .check_update_options(self.kind, self.gang)
                 .at(("groups", row))?;
@@ -327,6 +387,24 @@ impl JobSpec {
 }
 
 impl GroupSpec {
+    fn check_min_count(&self, is_gang: bool) -> Result<()> {
+        let (Some(least), count) = (self.min_count, self.count) else {
+            return Ok(());
+        };
+        require!(
+            is_gang,
+            "min_count",
+            "needs gang=True, as other jobs start copy by copy anyway"
+        );
+        require!(least > 0, "min_count", "must be at least 1");
+        require!(
+            i64::from(least) <= count || count == 0,
+            "min_count",
+            "is {least}, which is more than the count of {count}"
+        );
+        Ok(())
+    }
+
     pub fn normalise(&mut self, kind: JobType) -> Result<()> {
         check_name(&self.name, "name")?;
         let count = self.count;

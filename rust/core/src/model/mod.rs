@@ -20,18 +20,19 @@ mod warning;
 
 pub(crate) use allowance::Allowance;
 pub(crate) use config::{
-    ANY, AdmissionPolicy, FairShare, Preemption, Reclaim, Retention, Strategy, Unchecked, Volatile,
+    ANY, AdmissionPolicy, FairShare, MAX_ACCOUNT_DEPTH, NO_LIMIT, Preemption, Reclaim, Retention,
+    Strategy, Unchecked, Volatile,
 };
 pub use config::{Config, UserSpec};
 pub(crate) use demand::{CompiledGroup, CountRule, CountRuleKind, Demand, Scope, Selector};
 pub(crate) use error::require;
 pub use error::{At, Error, InputError, Path, Problem, Result, Step, StorageError};
+pub(crate) use ids::{
+    AccountId, GroupId, GroupRef, GroupVersion, JobId, JobVersion, NodeId, OwnerId, PoolId,
+    ReplicaIndex, ReplicaRef, RevisionId, RowRulesId, SubmitSeq, Version, id_type,
+};
 pub use ids::{
     AllocationId, ClusterId, CommitNumber, DeploymentId, EvaluationId, RecordKey, Resource,
-};
-pub(crate) use ids::{
-    GroupId, GroupRef, GroupVersion, JobId, JobVersion, NodeId, OwnerId, PoolId, ReplicaIndex,
-    ReplicaRef, RevisionId, RowRulesId, SubmitSeq, Version, id_type,
 };
 pub(crate) use job::{
     AffinitySpec, Backoff, ConstraintSpec, DEFAULT_PRIORITY, GroupSpec, MAX_COUNT, MAX_GROUPS,
@@ -43,7 +44,9 @@ pub(crate) use node::{
     ALL_POOLS, DeviceSpec, MAX_DEVICES_PER_NODE, MAX_NODES, NodeMode, NodeStatus, default_name,
 };
 pub use progress::Progress;
-pub(crate) use resources::{Ask, DISK, GPU, MAX_RESOURCES, ResourceKind, SWAP, Totals};
+pub(crate) use resources::{
+    Ask, DISK, GPU, Load, MAX_RESOURCES, ResourceKind, ResourceSet, SWAP, Totals,
+};
 pub use resources::{CPU, Catalog, MEMORY, MEMORY_MAX};
 pub(crate) use row::RowRules;
 pub use row::RowSpec;

@@ -118,6 +118,10 @@ impl Ask {
         }
     }
 
+    pub fn resources(&self) -> impl Iterator<Item = Resource> {
+        self.iter().map(|(resource, _)| resource)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Resource, i32)> + Clone {
         self.amounts.iter().copied()
     }
@@ -157,6 +161,13 @@ impl Totals {
         }
     }
 
+    /// Takes for each resource the lesser of its sum and `amount_of` it.
+    pub fn lower_to(&mut self, amount_of: impl Fn(Resource) -> i64) {
+        for (resource, sum) in (0..).map(Resource).zip(&mut self.0) {
+            *sum = amount_of(resource).min(*sum);
+        }
+    }
+
     /// The resources whose sum is not zero.
     pub fn iter(&self) -> impl Iterator<Item = (Resource, i64)> {
         (0..)
@@ -186,5 +197,65 @@ impl Totals {
 impl PartialEq for Totals {
     fn eq(&self, other: &Self) -> bool {
         self.iter().eq(other.iter())
+    }
+}
+
+/// What some work requests in all, and how many allocations it is.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Load {
+    pub amounts: Totals,
+    pub allocations: i64,
+}
+
+impl Load {
+    pub fn of(ask: &Ask) -> Self {
+        Self {
+            amounts: Totals::of(ask),
+            allocations: 1,
+        }
+    }
+
+    #[inline]
+    pub fn add_ask(&mut self, ask: &Ask, times: i64) {
+        self.amounts.add_ask(ask, times);
+        self.allocations += times;
+    }
+
+    pub fn add_all(&mut self, other: &Self, times: i64) {
+        self.amounts.add_all(&other.amounts, times);
+        self.allocations += other.allocations * times;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ResourceSet([u64; MAX_RESOURCES / 64]);
+
+impl ResourceSet {
+    pub const ALL: Self = Self([u64::MAX; MAX_RESOURCES / 64]);
+
+    pub fn contains(self, resource: Resource) -> bool {
+        self.0[resource.index() / 64] >> (resource.index() % 64) & 1 == 1
+    }
+
+    pub fn intersects(self, other: Self) -> bool {
+        self.0
+            .iter()
+            .zip(other.0)
+            .any(|(ours, theirs)| ours & theirs != 0)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+}
+
+impl FromIterator<Resource> for ResourceSet {
+    #[inline]
+    fn from_iter<I: IntoIterator<Item = Resource>>(resources: I) -> Self {
+        let mut set = Self::default();
+        for resource in resources {
+            set.0[resource.index() / 64] |= 1 << (resource.index() % 64);
+        }
+        set
     }
 }

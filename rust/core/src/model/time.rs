@@ -31,6 +31,9 @@ impl PartialOrd for Time {
 }
 
 impl Time {
+    /// Later than any time that a clock can show.
+    pub const NEVER: Self = Self(f64::MAX);
+
     /// The earlier of two times, either of which may be unknown.
     pub fn earliest(one: Option<Self>, other: Option<Self>) -> Option<Self> {
         one.into_iter().chain(other).min()

@@ -169,6 +169,12 @@ fn search_best<'a>(
     view: CapacityView,
 ) -> BestNode<'a> {
     let mut best = BestNode::new(scorer);
+    if let Some(nodes) = scorer.few_nodes() {
+        for score in nodes.iter().filter_map(|&node| query.score(node, view)) {
+            best.consider(score);
+        }
+        return best;
+    }
     if view.includes_reserved {
         // Every other node has already been tried, in the view without reservations.
         for score in query

@@ -1,4 +1,4 @@
-//! Finds the best candidate node for preemption, while selecting victims on only a few.
+//! Finds the node whose lowest victim DRU is highest, while selecting victims on only a few.
 //!
 //! Each user's running work is read from its end, where the DRU is highest, and what it would free
 //! is credited to its nodes. A node is tried once its credit covers the ask. The users advance
@@ -10,8 +10,9 @@ use std::cmp::Reverse;
 use fixedbitset::FixedBitSet;
 
 use super::freeable::{FreeAfterExits, FreeableBound};
+use super::node_victims::{Candidate, VictimSelector};
+use super::policy::VictimKey;
 use super::user_cursor::UserCursor;
-use super::victims::{Candidate, VictimSelector};
 use crate::state::Entry;
 
 /// The first band is this fraction of the highest DRU deep, and each is deeper than the last.
@@ -21,17 +22,26 @@ const BAND_GROWTH: f64 = 1.3;
 const PREFETCHED: usize = 32;
 
 /// `may_skip` lets cursors pass several entries at once. It changes no result.
-pub(super) fn best_candidate(
+pub(super) fn highest_by_dru(
     free_after_exits: &mut FreeAfterExits,
     selector: &mut VictimSelector,
     may_skip: bool,
 ) -> Option<Candidate> {
     let state = selector.query.state;
-    let policy = selector.policy;
+    if let Some(nodes) = selector.request.few_nodes() {
+        let mut best = None::<(Candidate, VictimKey)>;
+        for &node in nodes {
+            best = selector
+                .by_dru(node, best.as_ref().map(|&(_, key)| key))
+                .or(best);
+        }
+        return best.map(|(candidate, _)| candidate);
+    }
+    let policy = selector.finder.policy;
     let pool = state.owner(policy.context.claimant.owner).pool;
     let mut cursors: Vec<_> = state
         .owners_in(pool)
-        .filter_map(|owner| UserCursor::new(state, policy, owner))
+        .filter_map(|owner| UserCursor::new(state, &policy, owner))
         .collect();
     put_highest_first(&mut cursors)?;
     let mut search = CandidateSearch {
@@ -42,10 +52,7 @@ pub(super) fn best_candidate(
     };
     let mut depth = FIRST_BAND;
     while let Some(top) = highest_dru(&cursors)
-        && search
-            .best
-            .as_ref()
-            .is_none_or(|best| best.key.dru.0 <= top)
+        && search.best.as_ref().is_none_or(|(_, key)| key.dru.0 <= top)
     {
         let floor = (top * (1.0 - depth)).max(0.0);
         let mut in_band: Vec<_> = cursors
@@ -65,7 +72,7 @@ pub(super) fn best_candidate(
         }
         depth *= BAND_GROWTH;
     }
-    search.best
+    search.best.map(|(candidate, _)| candidate)
 }
 
 fn highest_dru(cursors: &[UserCursor]) -> Option<f64> {
@@ -91,36 +98,36 @@ fn put_highest_first(cursors: &mut [UserCursor]) -> Option<()> {
 struct CandidateSearch {
     freeable: FreeableBound,
     tried: FixedBitSet,
-    best: Option<Candidate>,
+    best: Option<(Candidate, VictimKey)>,
     may_skip: bool,
 }
 
 impl CandidateSearch {
     /// Takes one cursor down to `floor` or the best candidate, trying each node that it covers.
     fn advance(&mut self, cursor: &mut UserCursor, floor: f64, selector: &mut VictimSelector) {
-        let policy = selector.policy;
+        let policy = selector.finder.policy;
         while cursor.is_at_least(floor) {
             let leaf = cursor.leaf();
-            let threshold = self.best.as_ref().map(|best| best.key);
+            let threshold = self.best.as_ref().map(|&(_, key)| key);
             if cursor.key() <= threshold {
                 return cursor.finish();
             }
             let skipped = if self.may_skip {
-                cursor.skip_ahead(policy, floor, threshold)
+                cursor.skip_ahead(&policy, floor, threshold)
             } else {
                 None
             };
-            let passed = skipped.unwrap_or_else(|| cursor.step(policy));
+            let passed = skipped.unwrap_or_else(|| cursor.step(&policy));
             for (unread, entry) in passed.iter().enumerate().rev() {
                 let node = entry.node.expect("running work has a node");
                 if self.freeable.add(node, &entry.ask)
                     && !self.tried.put(node.index())
-                    && let Some(candidate) = selector.select_on_node(node, threshold)
+                    && let Some(candidate) = selector.by_dru(node, threshold)
                 {
                     self.best = Some(candidate);
                     // The rest of what was skipped may lie under the new threshold.
                     if unread > 0 {
-                        cursor.go_back(unread, leaf, policy);
+                        cursor.go_back(unread, leaf, &policy);
                     }
                     break;
                 }

@@ -50,7 +50,7 @@ impl FreeAfterExits {
 
 /// Where charges are not requests, requests say nothing of what an eviction frees, so there is no
 /// bound short of the largest amount.
-fn most_free(usage: &NodeUsage, resource: Resource) -> i32 {
+pub(super) fn most_free(usage: &NodeUsage, resource: Resource) -> i32 {
     if *usage.policy(resource) != AdmissionPolicy::Reserved {
         return i32::MAX;
     }

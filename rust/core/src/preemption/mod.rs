@@ -1,35 +1,51 @@
 //! Preemption: which running work is evicted so that waiting work fits.
 //!
-//! It takes the node whose lowest victim DRU is highest, as the Cook scheduler does, and the fewest
-//! victims there. [`policy`] says who may evict whom, [`victims`] selects the victims on one node,
-//! and [`candidates`] finds the few nodes on which that is worth trying.
+//! [`policy`] says who may evict whom, and [`victims`] applies that to running work. [`candidates`]
+//! finds the node whose lowest victim DRU is highest, as the Cook scheduler does, and [`cheapest`] then
+//! looks for victims that lose less. [`budget`] bounds what a pool loses in all.
 
+mod budget;
 mod candidates;
+mod cheapest;
 mod freeable;
+mod loss;
+mod node_victims;
 mod policy;
+mod quota;
+mod selection;
 mod user_cursor;
 mod victims;
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use freeable::FreeAfterExits;
+pub use loss::Cost;
+pub use node_victims::Candidate;
 pub use policy::Context;
-pub use victims::Candidate;
+pub use victims::Victim;
 
-use crate::fair::{Claimant, OwnerPolicies, Prices};
-use crate::model::{AllocationId, Allowance, Demand, NodeId, OwnerId, PoolId, Preemption, Time};
+use crate::fair::{Claimant, OwnerPolicies, Prices, Protection};
+use crate::model::{
+    AllocationId, Allowance, Ask, Demand, JobId, OwnerId, PoolId, Preemption, Time,
+};
 use crate::place::Placer;
 use crate::rules::{Request, Topology, has_limits};
-use crate::state::{Allocation, Rank, State, When};
+use crate::state::{Allocation, Ground, Rank, State, When};
+use budget::{LossBudget, Worth};
+use loss::{Loss, LossMeter};
+use node_victims::VictimSelector;
 use policy::EvictionPolicy;
-use victims::VictimSelector;
+use selection::Selection;
+use victims::VictimFinder;
 
 /// The state of preemption during one round.
 pub struct Preemptor<'a> {
     settings: Preemption,
     free_after_exits: &'a mut FreeAfterExits,
-    /// By owner, once the round has changed it: what ranks before this was protected at the start.
-    protected_before: Vec<Option<Rank>>,
+    /// By owner, once the round has changed it: what was protected at the start.
+    protections: Vec<Option<Protection>>,
     /// What the round itself places is not evicted by it.
     first_new: AllocationId,
     budget: Budget,
@@ -41,17 +57,43 @@ pub struct Preemptor<'a> {
     pub has_raised_drus: bool,
     /// Searches that failed, and that a weaker claimant need not repeat.
     failures: FxHashMap<SearchKey, Claimant>,
-    /// Each victim's allocations as they were. May include evictions that were undone.
-    pub evicted: Vec<Vec<Allocation>>,
+    /// May include evictions that were undone.
+    pub evicted: Vec<Evicted>,
+}
+
+#[derive(Clone)]
+pub struct Evicted {
+    /// As they were.
+    pub allocations: Vec<Allocation>,
+    is_worthwhile: bool,
 }
 
 /// The part of a [`Preemptor`] that must be rolled back when the state is.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Budget {
     /// How many more allocations may be evicted.
     victims: Allowance,
     /// No victim in the pool that is being served has a higher DRU. `None` if there is no victim.
     max_victim_dru: Option<f64>,
+    /// What all victims so far cost.
+    cost: Cost,
+    /// The last gang to evict for DRU, and what its members have destroyed between them.
+    gang_claim: Option<(JobId, Loss)>,
+    /// How many victims there are.
+    evicted: usize,
+}
+
+struct Found {
+    candidate: Result<Candidate, Failure>,
+    /// The first time at which some work that was passed over stops being exempt.
+    next_evictable_at: Option<Time>,
+}
+
+#[derive(PartialEq)]
+enum Failure {
+    TooFewVictims,
+    /// Some node needed more than `max_victims`.
+    TooManyVictims,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -68,11 +110,14 @@ impl<'a> Preemptor<'a> {
         (!victims.is_zero()).then(|| Self {
             settings,
             free_after_exits,
-            protected_before: vec![None; state.stored().owners.len()],
+            protections: vec![None; state.stored().owners.len()],
             first_new: state.next_allocation_id(),
             budget: Budget {
                 victims,
                 max_victim_dru: None,
+                cost: Cost::default(),
+                gang_claim: None,
+                evicted: 0,
             },
             retry_at: None,
             has_evicted: false,
@@ -88,24 +133,33 @@ impl<'a> Preemptor<'a> {
         self.budget.max_victim_dru = state
             .owners_in(pool)
             .map(|owner| (&policies[owner], state.active_total(owner)))
-            .filter(|(policy, active)| !policy.protects(active))
+            .filter(|(policy, active)| !policy.protects_all(active))
             .map(|(policy, active)| policy.dru(active, &prices))
             .reduce(f64::max);
         self.forget_failures();
     }
 
     pub fn budget(&self) -> Budget {
-        self.budget
+        self.budget.clone()
     }
 
     pub fn roll_back(&mut self, to: Budget) {
+        if to.evicted < self.evicted.len() {
+            self.evicted.truncate(to.evicted);
+            self.forget_failures();
+        }
         self.budget = to;
+    }
+
+    /// What the round's victims cost so far.
+    pub fn cost(&self) -> Cost {
+        self.budget.cost
     }
 
     /// To be called before the round starts or stops any of an owner's work.
     pub fn before_change(&mut self, state: &State, policies: &OwnerPolicies, owner: OwnerId) {
-        self.protected_before[owner.index()]
-            .get_or_insert_with(|| policies[owner].protected_before(state.active_work(owner)));
+        self.protections[owner.index()]
+            .get_or_insert_with(|| policies[owner].protection(state.active_work(owner)));
     }
 
     /// New work raises the DRU of what its owner ranks behind it, which may make new victims.
@@ -139,72 +193,220 @@ impl<'a> Preemptor<'a> {
         self.budget.max_victim_dru.is_some_and(is_evictable) || claimant.outranks_own_work(state)
     }
 
-    /// The node and the victims for one replica. With `only`, no other node will do.
+    /// The node and the victims for one replica.
     pub fn find_victims(
         &mut self,
         state: &State,
         placer: &mut Placer,
         context: Context,
         request: &Request,
-        only: Option<NodeId>,
     ) -> Option<Candidate> {
         if self.budget.victims.is_zero() {
             return None;
         }
-        let policy = EvictionPolicy {
-            settings: self.settings,
-            protected_before: &self.protected_before,
-            first_new: self.first_new,
-            context,
-        };
         // Whether any claimant with the same demand would have the same nodes to choose from.
-        let is_generic = only.is_none()
+        let mut is_generic = request.admits_all()
             && !context.claimant.is_gang
-            && request.excluded.is_empty()
             && !request.group.is_some_and(|group| has_limits(state, group));
         let key = SearchKey {
             demand: request.demand.clone(),
             may_use_reservation: request.may_use_reservation,
         };
-        if is_generic
-            && self
-                .failures
-                .get(&key)
-                .is_some_and(|failed| policy.is_no_stronger_than(state, failed))
-        {
+        let failed = self.failures.get(&key).filter(|_| is_generic);
+        if failed.is_some_and(|failed| self.policy(context).is_no_stronger_than(state, failed)) {
             return None;
         }
+        let mut found = self.search(state, placer, context, request, true);
+        let ask = &request.demand.ask;
+        let mut worth = Worth::Worthwhile;
+        if let Ok(candidate) = &found.candidate {
+            worth = self.worth(state, context.claimant, ask, &candidate.victims);
+            let budget = LossBudget::of(state, state.owner(context.claimant.owner).pool);
+            let budget = budget.filter(|_| lost_for_dru(&candidate.victims) != Loss::default());
+            if let Some(time) = budget.and_then(|budget| budget.can_pay_at(worth)) {
+                self.retry_at = Time::earliest(
+                    self.retry_at,
+                    Time::earliest(Some(time), found.next_evictable_at),
+                );
+                found = self.search(state, placer, context, request, false);
+                // The same victims may be worth it to a claimant that has waited for longer.
+                is_generic &= worth == Worth::Worthwhile;
+            }
+        }
+        match found.candidate {
+            Ok(candidate) => {
+                self.take(state, context.claimant, &candidate.victims, worth);
+                Some(candidate)
+            }
+            Err(failure) => {
+                self.retry_at = Time::earliest(self.retry_at, found.next_evictable_at);
+                if is_generic && failure == Failure::TooFewVictims {
+                    self.failures.insert(key, *context.claimant);
+                }
+                None
+            }
+        }
+    }
 
+    /// The victims without which one more allocation with this ask would pass a limit on its owner.
+    pub fn find_victims_for_quota(
+        &mut self,
+        state: &State,
+        context: Context,
+        ask: &Ask,
+    ) -> Option<Vec<Victim>> {
+        let mut finder = VictimFinder::new(state, self.policy(context));
+        let found = quota::victims_for_quota(&mut finder, &mut self.selection(), ask);
+        let next_evictable_at = finder.next_evictable_at;
+        match &found {
+            Some(victims) => self.take(state, context.claimant, victims, Worth::Worthwhile),
+            None => self.retry_at = Time::earliest(self.retry_at, next_evictable_at),
+        }
+        found
+    }
+
+    fn search(
+        &mut self,
+        state: &State,
+        placer: &mut Placer,
+        context: Context,
+        request: &Request,
+        may_evict_for_dru: bool,
+    ) -> Found {
+        let policy = EvictionPolicy {
+            settings: self.settings,
+            protections: &self.protections,
+            may_evict_for_dru,
+            first_new: self.first_new,
+            context,
+        };
         let may_skip = placer.tuning().indexes;
         let topology = Topology::for_request(state, &mut placer.eligibility, request, When::Empty);
-        let query = placer.query(state, request.demand).for_group(request.group);
-        let mut selector =
-            VictimSelector::new(&policy, query, topology, request, self.budget.victims);
-        let candidate = match only {
-            Some(node) => selector.select_on_node(node, None),
-            None => candidates::best_candidate(self.free_after_exits, &mut selector, may_skip),
+        let mut selector = VictimSelector {
+            finder: VictimFinder::new(state, policy),
+            selection: self.selection(),
+            query: placer.query(state, request.demand).for_group(request.group),
+            topology: &topology,
+            request,
         };
-        let Some(candidate) = candidate else {
-            self.retry_at = Time::earliest(self.retry_at, selector.next_evictable_at);
-            if is_generic && !selector.needed_too_many {
-                self.failures.insert(key, *context.claimant);
-            }
-            return None;
+        let found = candidates::highest_by_dru(self.free_after_exits, &mut selector, may_skip).map(
+            |by_dru| cheapest::cheapest(self.free_after_exits, &mut selector, by_dru, may_skip),
+        );
+        let failure = if selector.selection.needed_too_many {
+            Failure::TooManyVictims
+        } else {
+            Failure::TooFewVictims
         };
-        for victim in &candidate.victims {
-            self.budget.victims = self.budget.victims.minus(victim.allocations.len() as u32);
-            self.evicted.push(
-                victim
-                    .allocations
-                    .iter()
-                    .map(|&id| state.allocation(id).clone())
-                    .collect(),
-            );
+        Found {
+            candidate: found.ok_or(failure),
+            next_evictable_at: selector.finder.next_evictable_at,
         }
+    }
+
+    fn policy<'p>(&'p self, context: Context<'p>) -> EvictionPolicy<'p> {
+        EvictionPolicy {
+            settings: self.settings,
+            protections: &self.protections,
+            may_evict_for_dru: true,
+            first_new: self.first_new,
+            context,
+        }
+    }
+
+    fn selection(&self) -> Selection {
+        Selection {
+            max_victims: self.budget.victims,
+            needed_too_many: false,
+        }
+    }
+
+    fn worth(&self, state: &State, claimant: &Claimant, ask: &Ask, victims: &[Victim]) -> Worth {
+        let for_dru: Vec<_> = victims
+            .iter()
+            .filter(|victim| victim.ground == Ground::Dru)
+            .collect();
+        Worth::of(
+            state,
+            claimant,
+            ask,
+            &for_dru,
+            self.lost_for(claimant, victims),
+        )
+    }
+
+    /// For DRU: with these victims, and for the earlier members of a gang.
+    fn lost_for(&self, claimant: &Claimant, victims: &[Victim]) -> Loss {
+        let earlier = self
+            .budget
+            .gang_claim
+            .filter(|&(job, _)| claimant.is_gang && job == claimant.job);
+        lost_for_dru(victims) + earlier.map(|(_, loss)| loss).unwrap_or_default()
+    }
+
+    fn take(&mut self, state: &State, claimant: &Claimant, victims: &[Victim], worth: Worth) {
+        self.budget.gang_claim = claimant
+            .is_gang
+            .then(|| (claimant.job, self.lost_for(claimant, victims)));
+        for victim in victims {
+            self.budget.victims = self.budget.victims.minus(victim.allocations.len() as u32);
+            self.budget.cost = self.budget.cost + victim.cost;
+            let allocations = victim
+                .allocations
+                .iter()
+                .map(|&id| state.allocation(id).clone());
+            self.evicted.push(Evicted {
+                allocations: allocations.collect(),
+                is_worthwhile: worth == Worth::Worthwhile,
+            });
+        }
+        self.budget.evicted = self.evicted.len();
         self.has_evicted = true;
         self.failures.clear();
-        Some(candidate)
     }
+
+    /// Takes what was lost for DRU out of each pool's budget, once no more victims will be reprieved.
+    pub fn charge_pools(&self, state: &mut State) {
+        let mut charged = FxHashSet::default();
+        // By pool: its meter, and the losses that were worthwhile and that were not.
+        let mut losses = BTreeMap::new();
+        for Evicted {
+            allocations,
+            is_worthwhile,
+        } in self.evicted.iter().rev()
+        {
+            for former in allocations {
+                let eviction = state.allocation(former.id).details().eviction.as_ref();
+                if eviction.is_some_and(|eviction| eviction.ground == Ground::Dru)
+                    && charged.insert(former.id)
+                {
+                    let pool = state.owner(former.owner).pool;
+                    let (meter, worthwhile, other) = losses.entry(pool).or_insert_with(|| {
+                        (
+                            LossMeter::new(state, pool),
+                            Loss::default(),
+                            Loss::default(),
+                        )
+                    });
+                    let sum = if *is_worthwhile { worthwhile } else { other };
+                    *sum = *sum + meter.of(former);
+                }
+            }
+        }
+        for (pool, (_, worthwhile, other)) in losses {
+            if let Some(budget) =
+                LossBudget::of(state, pool).filter(|_| worthwhile + other != Loss::default())
+            {
+                state.edit_pool(pool, |pool| {
+                    pool.lost_work = budget.after(worthwhile, other)
+                });
+            }
+        }
+    }
+}
+
+fn lost_for_dru(victims: &[Victim]) -> Loss {
+    let for_dru = victims.iter().filter(|victim| victim.ground == Ground::Dru);
+    for_dru.map(|victim| victim.cost.loss).sum()
 }
 
 fn max_victims(settings: Preemption) -> Allowance {

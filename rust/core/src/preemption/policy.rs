@@ -1,12 +1,12 @@
 //! Who may evict whom.
 //!
-//! Order all work by (outside its guarantee, DRU at prices of 1, its owner's rank). Only input
-//! changes that order, and these rules put every victim behind its claimant in it. So with no new
-//! input, preemption comes to an end. A system job may claim out of that order, since only a
-//! system job of a higher priority can evict it.
+//! Order all work by (outside its guarantee, DRU at prices of 1 and without past use, its owner's
+//! rank). Only input changes that order, and these rules put every victim behind its claimant in it.
+//! So with no new input, preemption comes to an end. A system job may claim out of that order, since
+//! only a system job of a higher priority can evict it.
 
-use crate::fair::{Claimant, Dru, OwnerPolicies, Prices};
-use crate::model::{AllocationId, OwnerId, Preemption, Time, Totals};
+use crate::fair::{Claimant, Dru, OwnerPolicies, Prices, Protection};
+use crate::model::{AllocationId, OwnerId, Preemption, ResourceSet, Time, Totals};
 use crate::state::{Allocation, Ground, Rank, State};
 
 /// One DRU must exceed another by this factor, so that two that differ only by rounding are equal.
@@ -36,15 +36,20 @@ pub struct Context<'a> {
 }
 
 /// The rules, for one claimant.
+#[derive(Clone, Copy)]
 pub(super) struct EvictionPolicy<'a> {
     pub settings: Preemption,
-    pub protected_before: &'a [Option<Rank>],
+    /// By owner, once the round has changed it: what was protected at the start.
+    pub protections: &'a [Option<Protection>],
+    /// Cleared where the pool cannot afford it.
+    pub may_evict_for_dru: bool,
     pub first_new: AllocationId,
     pub context: Context<'a>,
 }
 
 impl EvictionPolicy<'_> {
-    /// The ground on which running work with this cumulative request may be evicted, and its DRU.
+    /// The ground on which running work with this cumulative request may be evicted, unless
+    /// [`Self::is_protected`], and its DRU.
     ///
     /// If there is none, there is none for anything that its owner ranks earlier.
     #[inline(always)]
@@ -65,8 +70,7 @@ impl EvictionPolicy<'_> {
         if owner == claimant.owner {
             return has_lower_priority.then_some((Ground::Priority, dru));
         }
-        let was_protected = self.protected_before[owner.index()].is_some_and(|end| rank < end);
-        if was_protected || policy.protects(cumulative) {
+        if policy.protects_all(cumulative) || self.was_protected(owner, rank, ResourceSet::ALL) {
             return None;
         }
         if claimant.is_system && has_lower_priority {
@@ -75,11 +79,40 @@ impl EvictionPolicy<'_> {
         if claimant.is_guaranteed {
             return Some((Ground::Guarantee, dru));
         }
-        // No price is above 1, so the DRU at flat prices is seldom needed.
-        let flat_threshold = ROUNDING_MARGIN * claimant.flat_dru;
-        let uses_more = dru > ROUNDING_MARGIN * (1.0 + self.settings.margin) * claimant.dru
-            && (dru > flat_threshold || policy.dru(cumulative, &Prices::FLAT) > flat_threshold);
+        let uses_more = self.may_evict_for_dru
+            && dru > ROUNDING_MARGIN * (1.0 + self.settings.margin) * claimant.dru
+            && policy.flat_dru(cumulative) > ROUNDING_MARGIN * claimant.flat_dru;
         uses_more.then_some((Ground::Dru, dru))
+    }
+
+    /// Whether its owner's guarantee keeps running work from this claimant, judged on the resources
+    /// that the work has `asked` for.
+    pub fn is_protected(
+        &self,
+        owner: OwnerId,
+        rank: Rank,
+        cumulative: &Totals,
+        asked: impl Fn() -> ResourceSet,
+    ) -> bool {
+        let claimant = self.context.claimant;
+        let policy = &self.context.policies[owner];
+        if policy.guarantee.is_none() {
+            return false;
+        }
+        if owner != claimant.owner {
+            return !policy.unprotected(cumulative).intersects(asked())
+                || self.was_protected(owner, rank, asked());
+        }
+        // It ranks behind the claimant, so it is beyond the guarantee wherever the claimant is.
+        let is_guaranteed = !claimant.unguaranteed.intersects(asked())
+            && !policy.unguaranteed(cumulative).intersects(asked());
+        is_guaranteed && !claimant.is_guaranteed && !claimant.is_system
+    }
+
+    #[inline]
+    fn was_protected(&self, owner: OwnerId, rank: Rank, asked: ResourceSet) -> bool {
+        let at_start = self.protections[owner.index()].as_ref();
+        at_start.is_some_and(|protection| protection.covers(rank, asked))
     }
 
     /// Whether an allocation could be this claimant's victim at some DRU and at some time.

@@ -1,170 +1,113 @@
-//! Victim selection on one node, in the manner of Kubernetes' `SelectVictimsOnNode`: evict until
-//! the replica fits, and then reprieve every victim that is not needed.
+//! Which of the work on a node a claimant may evict, and what each victim would cost.
 
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::loss::{Cost, Loss, LossMeter};
 use super::policy::{EvictionPolicy, Exemption, VictimKey};
-use crate::fair::Dru;
-use crate::model::{AllocationId, Allowance, JobId, NodeId, Time, Totals};
-use crate::rules::{CapacityView, Query, Request, SimulatedNode, Topology};
-use crate::state::{Allocation, Ground, Rank, State, When};
+use crate::fair::{Dru, resources_asked};
+use crate::model::{AllocationId, GroupRef, JobId, NodeId, OwnerId, Time, Totals};
+use crate::state::{Allocation, Ground, Rank, State};
 
 /// One allocation, or a whole gang.
 pub struct Victim {
     pub allocations: Vec<AllocationId>,
     pub ground: Ground,
     pub dru: f64,
+    pub(super) cost: Cost,
+    pub(super) owner: OwnerId,
+    pub(super) rank: Rank,
 }
 
-/// A node, and the victims that would make room on it.
-pub struct Candidate {
-    pub node: NodeId,
-    pub victims: Vec<Victim>,
-    /// That of the last victim that had to be taken. The higher, the better the candidate.
-    pub(super) key: VictimKey,
-}
-
-/// Work on the node that the claimant may evict.
-struct PotentialVictim {
-    key: VictimKey,
+/// Work that the claimant may evict.
+pub(super) struct PotentialVictim {
+    pub key: VictimKey,
+    pub owner: OwnerId,
     ground: Ground,
     gang: Option<JobId>,
-    on_node: SmallVec<[AllocationId; 1]>,
+    /// Its allocations among those that were looked at.
+    pub here: SmallVec<[AllocationId; 1]>,
     /// How many allocations it has on all nodes.
+    pub size: u32,
+    pub cost: Cost,
+}
+
+/// What is the same for a gang on each of its nodes.
+#[derive(Clone, Copy)]
+struct WholeGang {
+    exemption_from_dru: Exemption,
+    exemption: Exemption,
+    loss: Loss,
     size: u32,
 }
 
-/// Selects victims for one replica, node by node.
-pub(super) struct VictimSelector<'a> {
-    pub policy: &'a EvictionPolicy<'a>,
-    pub query: Query<'a>,
-    topology: Topology<'a>,
-    view: CapacityView,
-    excluded: &'a [NodeId],
-    max_victims: Allowance,
-    /// A large gang is met on many nodes.
-    gang_exemptions: FxHashMap<JobId, Exemption>,
+/// Applies an [`EvictionPolicy`] to running work.
+pub(super) struct VictimFinder<'a> {
+    pub state: &'a State,
+    pub policy: EvictionPolicy<'a>,
+    pub meter: LossMeter,
+    gangs: FxHashMap<JobId, WholeGang>,
     /// The first time at which some work that was passed over stops being exempt.
     pub next_evictable_at: Option<Time>,
-    /// Whether some node needed more than `max_victims`.
-    pub needed_too_many: bool,
 }
 
-impl<'a> VictimSelector<'a> {
-    pub fn new(
-        policy: &'a EvictionPolicy<'a>,
-        query: Query<'a>,
-        topology: Topology<'a>,
-        request: &Request<'a>,
-        max_victims: Allowance,
-    ) -> Self {
+impl<'a> VictimFinder<'a> {
+    pub fn new(state: &'a State, policy: EvictionPolicy<'a>) -> Self {
+        let pool = state.owner(policy.context.claimant.owner).pool;
         Self {
+            state,
             policy,
-            query,
-            topology,
-            view: CapacityView {
-                when: When::AfterExits,
-                includes_reserved: request.may_use_reservation,
-            },
-            excluded: request.excluded,
-            max_victims,
-            gang_exemptions: FxHashMap::default(),
+            meter: LossMeter::new(state, pool),
+            gangs: FxHashMap::default(),
             next_evictable_at: None,
-            needed_too_many: false,
         }
     }
 
-    /// `None` if no victims would do, or only with one whose key is not above `threshold`.
-    pub fn select_on_node(
+    /// Those whose key is above `threshold`, in order of falling DRU.
+    pub fn on_node(&mut self, node: NodeId, threshold: Option<VictimKey>) -> Vec<PotentialVictim> {
+        let state = self.state;
+        self.among(
+            state
+                .usage(node)
+                .allocations
+                .iter()
+                .rev()
+                .map(|&id| state.allocation(id)),
+            threshold,
+        )
+    }
+
+    /// As [`Self::on_node`]. Of an elastic gang's members, as many as it can spare are victims in their
+    /// own right, taken in the order given. The rest stand for the whole gang.
+    pub fn among(
         &mut self,
-        node: NodeId,
-        threshold: Option<VictimKey>,
-    ) -> Option<Candidate> {
-        if self.excluded.contains(&node)
-            || !self.topology.allows(node)
-            || !self.query.fits(node, CapacityView::EMPTY)
-        {
-            return None;
-        }
-        let potential = self.potential_victims(node, threshold);
-        if potential.is_empty() {
-            return None;
-        }
-        let mut simulated = SimulatedNode::new(self.query, node);
-        for (position, last) in potential.iter().enumerate() {
-            last.stop(&mut simulated);
-            if !simulated.fits(self.view) {
-                continue;
-            }
-            let (needed, reprieved) = self.reprieve(&potential[..=position], &mut simulated);
-            if self
-                .max_victims
-                .allows(needed.iter().map(|victim| victim.size).sum())
-            {
-                let victims = needed
-                    .iter()
-                    .map(|victim| victim.whole(self.query.state))
-                    .collect();
-                return Some(Candidate {
-                    node,
-                    victims,
-                    key: last.key,
-                });
-            }
-            self.needed_too_many = true;
-            for victim in reprieved {
-                victim.stop(&mut simulated);
-            }
-        }
-        None
-    }
-
-    /// Offers each its place back: the largest gang first, then the lowest DRU. Returns those that
-    /// are still needed, and the others.
-    fn reprieve<'v>(
-        &self,
-        stopped: &'v [PotentialVictim],
-        simulated: &mut SimulatedNode,
-    ) -> (Vec<&'v PotentialVictim>, Vec<&'v PotentialVictim>) {
-        let mut in_order: Vec<_> = stopped.iter().rev().collect();
-        in_order.sort_by_key(|victim| Reverse(victim.size));
-        let mut needed = Vec::new();
-        let mut reprieved = Vec::new();
-        for victim in in_order {
-            for &id in &victim.on_node {
-                simulated.reprieve(id);
-            }
-            if simulated.fits(self.view) {
-                reprieved.push(victim);
-            } else {
-                victim.stop(simulated);
-                needed.push(victim);
-            }
-        }
-        (needed, reprieved)
-    }
-
-    /// In order of falling DRU.
-    fn potential_victims(
-        &mut self,
-        node: NodeId,
+        allocations: impl Iterator<Item = &'a Allocation>,
         threshold: Option<VictimKey>,
     ) -> Vec<PotentialVictim> {
-        let state = self.query.state;
-        let policy = self.policy;
+        let (state, policy) = (self.state, self.policy);
         let mut potential = Vec::<PotentialVictim>::new();
-        for allocation in state
-            .allocations_on(node)
-            .filter(|allocation| policy.is_evictable(state, allocation))
-        {
-            let gang = allocation.job().filter(|&job| state.job(job).spec.gang);
-            match gang.and_then(|gang| potential.iter_mut().find(|known| known.gang == Some(gang)))
-            {
-                Some(known) => known.on_node.push(allocation.id),
-                None => potential.extend(self.potential_victim(allocation, gang)),
+        let mut spared = FxHashMap::<GroupRef, u32>::default();
+        let mut positions = FxHashMap::<JobId, Option<usize>>::default();
+        for allocation in allocations.filter(|allocation| policy.is_evictable(state, allocation)) {
+            let member = allocation
+                .replica()
+                .filter(|origin| state.job(origin.job).spec.gang);
+            let Some(group) = member.map(|origin| origin.group_ref()) else {
+                potential.extend(self.single(allocation));
+                continue;
+            };
+            let spared = spared.entry(group).or_default();
+            if *spared < state.spare_members(group) {
+                potential.extend(self.spare_member(allocation, group, *spared));
+                *spared += 1;
+            } else if let Some(known) = positions.get(&group.job) {
+                known.inspect(|&position| potential[position].here.push(allocation.id));
+            } else {
+                let gang = self.whole_gang(allocation, group.job);
+                positions.insert(group.job, gang.as_ref().map(|_| potential.len()));
+                potential.extend(gang);
             }
         }
         potential.retain(|victim| Some(victim.key) > threshold && !self.is_exempt(victim));
@@ -172,85 +115,161 @@ impl<'a> VictimSelector<'a> {
         potential
     }
 
-    fn potential_victim(
+    fn single(&self, allocation: &Allocation) -> Option<PotentialVictim> {
+        let rank = Rank::of_allocation(self.state.stored(), allocation);
+        let mut cumulative = Totals::of(&allocation.ask);
+        self.state
+            .active_work(allocation.owner)
+            .add_before(rank, &mut cumulative);
+        self.judge(allocation, None, rank, &cumulative)
+    }
+
+    /// Members are alike, so it stands where its group's last does, once `earlier` others have gone.
+    fn spare_member(
+        &self,
+        allocation: &Allocation,
+        group: GroupRef,
+        earlier: u32,
+    ) -> Option<PotentialVictim> {
+        let end_of_group = Rank::of_waiting(self.state.job(group.job), group.group);
+        let mut cumulative = Totals::default();
+        self.state
+            .active_work(allocation.owner)
+            .add_before(end_of_group, &mut cumulative);
+        cumulative.add_ask(&allocation.ask, -i64::from(earlier));
+        self.state
+            .add_running_minimum(group.job, |other| other > group.group, &mut cumulative);
+        self.judge(
+            allocation,
+            None,
+            Rank {
+                allocation: allocation.id,
+                ..end_of_group
+            },
+            &cumulative,
+        )
+    }
+
+    /// A gang stands where the last member of its minimum does.
+    fn whole_gang(&mut self, member: &Allocation, gang: JobId) -> Option<PotentialVictim> {
+        let state = self.state;
+        let rank = Rank::of_allocation(state.stored(), member);
+        let mut cumulative = Totals::default();
+        let rank = if state.job(gang).spec.is_elastic() {
+            state.add_running_minimum(gang, |_| true, &mut cumulative);
+            rank.start_of_job()
+        } else {
+            rank.end_of_job()
+        };
+        state
+            .active_work(member.owner)
+            .add_before(rank, &mut cumulative);
+        let victim = self.judge(member, Some(gang), rank, &cumulative)?;
+        let WholeGang { loss, size, .. } = self.gang(gang);
+        Some(PotentialVictim {
+            size,
+            cost: Cost {
+                loss,
+                bystanders: size - 1,
+            },
+            ..victim
+        })
+    }
+
+    fn judge(
         &self,
         allocation: &Allocation,
         gang: Option<JobId>,
+        rank: Rank,
+        cumulative: &Totals,
     ) -> Option<PotentialVictim> {
-        let state = self.query.state;
-        let rank = Rank::of_allocation(state.stored(), allocation);
-        // A gang stands where its last member does.
-        let (rank, mut cumulative) = match gang {
-            Some(_) => (rank.end_of_job(), Totals::default()),
-            None => (rank, Totals::of(&allocation.ask)),
-        };
-        state
-            .active_work(allocation.owner)
-            .add_before(rank, &mut cumulative);
-        let (ground, dru) = self
-            .policy
-            .ground_for(allocation.owner, rank, &cumulative)?;
-        let gang_size = |gang| {
-            state
-                .job_status(gang)
-                .groups
-                .iter()
-                .map(|group| group.counts.active)
-                .sum()
-        };
-        Some(PotentialVictim {
+        let owner = allocation.owner;
+        let (ground, dru) = self.policy.ground_for(owner, rank, cumulative)?;
+        let asked = || resources_asked(self.state, gang, &allocation.ask);
+        (!self.policy.is_protected(owner, rank, cumulative, asked)).then(|| PotentialVictim {
             key: VictimKey {
                 dru: Dru(dru),
                 rank,
             },
+            owner,
             ground,
             gang,
-            on_node: [allocation.id].into(),
-            size: gang.map_or(1, gang_size),
+            here: [allocation.id].into(),
+            size: 1,
+            cost: self.meter.of(allocation).into(),
+        })
+    }
+
+    fn gang(&mut self, id: JobId) -> WholeGang {
+        let Self {
+            state,
+            policy,
+            meter,
+            ..
+        } = self;
+        *self.gangs.entry(id).or_insert_with(|| {
+            let members = || {
+                state
+                    .job_status(id)
+                    .active_allocations()
+                    .map(|id| state.allocation(id))
+            };
+            let exemption_on = |ground| {
+                let each = members().map(|member| policy.exemption(member, ground));
+                each.max().expect("one of its members was met")
+            };
+            WholeGang {
+                exemption_from_dru: exemption_on(Ground::Dru),
+                exemption: exemption_on(Ground::Priority),
+                loss: members().map(|member| meter.of(member)).sum(),
+                size: members().count() as u32,
+            }
         })
     }
 
     fn is_exempt(&mut self, victim: &PotentialVictim) -> bool {
-        let state = self.query.state;
-        let exemption_of = |id| self.policy.exemption(state.allocation(id), victim.ground);
         let exemption = match victim.gang {
-            None => exemption_of(victim.on_node[0]),
-            Some(gang) => *self.gang_exemptions.entry(gang).or_insert_with(|| {
-                let members = state.job_status(gang).active_allocations();
-                members
-                    .map(exemption_of)
-                    .max()
-                    .expect("it has a member on this node")
-            }),
+            None => self
+                .policy
+                .exemption(self.state.allocation(victim.here[0]), victim.ground),
+            Some(gang) if victim.ground == Ground::Dru => self.gang(gang).exemption_from_dru,
+            Some(gang) => self.gang(gang).exemption,
         };
         match exemption {
             Exemption::ThisRound => true,
-            Exemption::Until(time) if time > state.now() => {
+            Exemption::Until(time) if time > self.state.now() => {
                 self.next_evictable_at = Time::earliest(self.next_evictable_at, Some(time));
                 true
             }
             Exemption::Until(_) => false,
         }
     }
-}
 
-impl PotentialVictim {
-    fn stop(&self, simulated: &mut SimulatedNode) {
-        for &id in &self.on_node {
-            simulated.stop(id);
-        }
-    }
-
-    /// With a gang's members on other nodes.
-    fn whole(&self, state: &State) -> Victim {
-        let allocations = match self.gang {
-            Some(gang) => state.job_status(gang).active_allocations().collect(),
-            None => self.on_node.to_vec(),
+    /// With each gang's members on other nodes. Spare members go with their gang, if that is taken.
+    pub fn whole(&self, taken: &[&PotentialVictim]) -> Vec<Victim> {
+        let state = self.state;
+        let gangs: Vec<_> = taken.iter().filter_map(|victim| victim.gang).collect();
+        let is_in_a_gang = |id| {
+            state
+                .allocation(id)
+                .job()
+                .is_some_and(|job| gangs.contains(&job))
         };
-        Victim {
-            allocations,
-            ground: self.ground,
-            dru: self.key.dru.0,
-        }
+        let distinct = taken
+            .iter()
+            .filter(|victim| victim.gang.is_some() || !is_in_a_gang(victim.here[0]));
+        distinct
+            .map(|victim| Victim {
+                allocations: match victim.gang {
+                    Some(gang) => state.job_status(gang).active_allocations().collect(),
+                    None => victim.here.to_vec(),
+                },
+                ground: victim.ground,
+                dru: victim.key.dru.0,
+                cost: victim.cost,
+                owner: victim.owner,
+                rank: victim.key.rank,
+            })
+            .collect()
     }
 }

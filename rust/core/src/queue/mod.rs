@@ -8,25 +8,28 @@ mod deadline;
 mod need;
 mod order;
 mod pace;
+mod quota;
 mod shape;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Bound, RangeInclusive};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 pub use deadline::health_deadline;
 pub use need::{
-    has_replicas_to_reconcile, has_waiting, has_yet_to_run, is_rolled_out, needs_attention,
-    placeable, unfilled_nodes, waiting, waiting_on_nodes,
+    hardest_first, has_replicas_to_reconcile, has_waiting, has_yet_to_run, is_rolled_out,
+    members_of, needs_attention, placeable, required, unfilled_nodes, waiting, waiting_on_nodes,
 };
 pub use order::QueueOrder;
 pub use pace::{Cause, Missing, Pace};
+pub use quota::quota_reserved_against;
 pub use shape::{ShapeId, Shapes};
 
-use crate::containers::Cursor;
-use crate::fair::OwnerPolicies;
-use crate::model::{GroupId, GroupRef, GroupVersion, JobId, OwnerId, PoolId, Resource, Totals};
+use crate::containers::{Cursor, Feed};
+use crate::fair::{Limit, OwnerPolicies, WaitingWork};
+use crate::model::{GroupId, GroupRef, GroupVersion, JobId, OwnerId, PoolId, Time, Totals};
 use crate::rules::EligibilityCache;
 use crate::state::{Entry, PrefixSumTree, Rank, State};
 
@@ -43,6 +46,8 @@ pub struct Queue {
     pub attention: BTreeMap<Rank, JobId>,
     /// Waiting replicas, leaving out those of system jobs.
     pub waiting: u64,
+    /// Owners whose waiting work changed.
+    changed_owners: Feed<OwnerId>,
     jobs_cursor: Cursor,
     nodes_cursor: Cursor,
     settings_epoch: u64,
@@ -55,8 +60,8 @@ struct OwnerQueue {
     work: PrefixSumTree,
     entries: BTreeMap<EntryKey, JobId>,
     heads: BTreeMap<Rank, (ShapeId, JobId)>,
-    /// The quota that the entries were queued under.
-    quota: Vec<(Resource, i64)>,
+    /// Those that the entries were queued under.
+    limits: Vec<Arc<Limit>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,6 +111,7 @@ impl Queue {
             None => {
                 *self = Self {
                     jobs_cursor: self.jobs_cursor,
+                    changed_owners: self.changed_owners.successor(),
                     ..Self::default()
                 };
                 state.job_ids().collect()
@@ -139,7 +145,7 @@ impl Queue {
         }
     }
 
-    /// Adds the jobs of each owner whose quota has changed to `stale`.
+    /// Adds the jobs of each owner whose limits have changed to `stale`.
     fn update_quotas(&mut self, state: &State, policies: &OwnerPolicies, stale: &mut Vec<JobId>) {
         let epoch = state.aggregates().settings_epoch;
         let up_to_date = if self.settings_epoch == epoch {
@@ -151,9 +157,9 @@ impl Queue {
         self.owners
             .resize_with(state.stored().owners.len(), OwnerQueue::default);
         for (index, owner) in self.owners.iter_mut().enumerate().skip(up_to_date) {
-            let quota = &policies[OwnerId::at(index)].quota;
-            if owner.quota != *quota {
-                owner.quota.clone_from(quota);
+            let limits = &policies[OwnerId::at(index)].limits;
+            if owner.limits != *limits {
+                owner.limits.clone_from(limits);
                 stale.extend(owner.entries.values());
             }
         }
@@ -198,13 +204,24 @@ impl Queue {
         })
     }
 
-    /// Whether an entry's next replica, or its whole gang, would pass its owner's quota.
+    /// A job's entries that a round would try.
+    pub fn placeable_entries(&self, job: JobId) -> impl Iterator<Item = QueuedWork> {
+        let queued = self.jobs.get(job.index()).into_iter().flatten();
+        let entries = queued
+            .flat_map(|queued| &queued.entries)
+            .filter(|entry| entry.is_placeable);
+        entries.map(move |entry| QueuedWork {
+            rank: entry.rank,
+            job,
+            shape: entry.shape,
+        })
+    }
+
+    /// Whether an entry's next replica, or its whole gang, would pass a limit on its owner.
     pub fn is_over_quota(&self, state: &State, policies: &OwnerPolicies, work: QueuedWork) -> bool {
         let owner = state.job(work.job).owner;
         let request = &self.shapes[work.shape].request;
-        policies[owner]
-            .exceeded_quota(state.active_total(owner), |resource| request.get(resource))
-            .is_some()
+        !policies[owner].allows(state, owner, |capped| capped.in_load(request))
     }
 
     /// The sum of an owner's work, running and waiting, that ranks before `rank`.
@@ -222,13 +239,24 @@ impl Queue {
         let group = version.group;
         let job = state.job(group.job);
         let rank = Rank::of_waiting(job, group.group);
-        if job.spec.gang {
-            return self.sum_before(state, job.owner, rank.end_of_job());
+        if state.starts_whole(group.job) {
+            if !job.spec.is_elastic() {
+                return self.sum_before(state, job.owner, rank.end_of_job());
+            }
+            let mut sum = self.sum_before(state, job.owner, rank.start_of_job());
+            state.add_running_minimum(group.job, |_| true, &mut sum);
+            for (group, count) in members_of(state, group) {
+                sum.add_ask(&state.demand(group.current()).ask, count.into());
+            }
+            return sum;
         }
         let mut sum = self.sum_before(state, job.owner, rank);
         // Replicas that have yet to exit, or that back off, keep their place ahead of it.
         let ahead = state.group_status(group).counts.deferred;
         sum.add_ask(&state.demand(version).ask, i64::from(ahead) + 1);
+        if job.spec.gang {
+            state.add_running_minimum(group.job, |other| other > group.group, &mut sum);
+        }
         sum
     }
 
@@ -241,6 +269,9 @@ impl Queue {
         }
         self.waiting -= queued.waiting;
         let (_, owner) = queued.contender;
+        if !queued.in_work.is_empty() {
+            self.changed_owners.push(owner, self.owners.len());
+        }
         let owner = &mut self.owners[owner.index()];
         for rank in queued.in_work {
             owner.work.remove(rank);
@@ -270,35 +301,39 @@ impl Queue {
             waiting: 0,
         };
         let owner = &mut self.owners[job.owner.index()];
-        let groups: SmallVec<[_; 4]> = state
+        let waiting_groups: SmallVec<[_; 4]> = state
             .groups(id)
             .filter(|&group| waiting(state, group) > 0)
             .collect();
-        let groups_per_entry = if job.spec.gang {
-            groups.len().max(1)
+        let groups_per_entry = if state.starts_whole(id) {
+            waiting_groups.len().max(1)
         } else {
             1
         };
-        for groups in groups.chunks(groups_per_entry) {
-            let shape_id = self.shapes.acquire(state, eligibility, groups);
+        for groups in waiting_groups.chunks(groups_per_entry) {
+            queued.waiting += groups
+                .iter()
+                .map(|&group| u64::from(waiting(state, group)))
+                .sum::<u64>();
+            let members = members_of(state, groups[0]);
+            let Some(&(first, _)) = members.first() else {
+                continue;
+            };
+            let shape_id = self.shapes.acquire(state, eligibility, &members);
             let shape = &self.shapes[shape_id];
-            let request = |resource| shape.request.get(resource);
-            let could_run = shape.could_fit
-                && policies[job.owner]
-                    .exceeded_quota(&Totals::default(), request)
-                    .is_none();
-            for &group in groups {
+            let could_run = shape.could_fit && policies[job.owner].could_allow(&shape.request);
+            for &group in groups.iter().filter(|_| could_run) {
                 let entry = work_entry(state, group);
-                queued.waiting += u64::from(entry.replicas);
-                if could_run {
-                    queued.in_work.push(entry.rank);
-                    owner.work.insert(entry);
-                }
+                queued.in_work.push(entry.rank);
+                owner.work.insert(entry);
             }
             let entry = EntryKey {
                 shape: shape_id,
-                is_placeable: could_run && groups.iter().all(|&group| placeable(state, group) > 0),
-                rank: Rank::of_waiting(job, groups[0].group),
+                is_placeable: could_run
+                    && members
+                        .iter()
+                        .all(|&(group, _)| placeable(state, group) > 0),
+                rank: Rank::of_waiting(job, first.group),
             };
             if owner.insert(entry, id, &mut self.shapes) {
                 self.contenders.insert(queued.contender);
@@ -308,11 +343,24 @@ impl Queue {
         if let Some(rank) = queued.attention {
             self.attention.insert(rank, id);
         }
+        if !queued.in_work.is_empty() {
+            self.changed_owners.push(job.owner, self.owners.len());
+        }
         self.waiting += queued.waiting;
         if self.jobs.len() <= id.index() {
             self.jobs.resize_with(id.index() + 1, || None);
         }
         self.jobs[id.index()] = Some(queued);
+    }
+}
+
+impl WaitingWork for Queue {
+    fn work_of(&self, owner: OwnerId) -> &PrefixSumTree {
+        &self.owners[owner.index()].work
+    }
+
+    fn changed_owners(&self) -> &Feed<OwnerId> {
+        &self.changed_owners
     }
 }
 
@@ -323,6 +371,7 @@ fn work_entry(state: &State, group: GroupRef) -> Entry {
         ask: state.demand(state.queued(group)).ask.clone(),
         replicas: waiting(state, group),
         node: None,
+        started_at: Time::NEVER,
         in_gang: job.spec.gang,
     }
 }

@@ -1,7 +1,11 @@
 //! What a job needs of a round, read from the status of its groups.
 
-use fixedbitset::FixedBitSet;
+use std::cmp::Reverse;
 
+use fixedbitset::FixedBitSet;
+use smallvec::SmallVec;
+
+use crate::fair::Dru;
 use crate::model::{GroupRef, JobId, JobType, NodeId};
 use crate::rules::{EligibilityCache, Query, Tentative, Topology, has_limits};
 use crate::state::{GroupStatus, State};
@@ -11,15 +15,32 @@ use crate::state::{GroupStatus, State};
 /// A system job's depend on the nodes: see [`waiting_on_nodes`].
 pub fn waiting(state: &State, group: GroupRef) -> u32 {
     let job = state.job(group.job);
-    let is_failed_gang = job.spec.gang
-        && state
-            .job_status(group.job)
-            .has_any(|counts| counts.given_up);
-    if job.spec.kind.is_per_node() || is_failed_gang {
+    if job.spec.kind.is_per_node() || state.is_failed_gang(group.job) {
         return 0;
     }
     let counts = state.group_status(group).counts;
-    job.wanted(group.group) - counts.filled + counts.deferred
+    let missing = job.wanted(group.group) - counts.filled + counts.deferred;
+    // An elastic gang stops growing once its work begins to complete.
+    if job.spec.is_elastic() && state.job_status(group.job).has_any(|counts| counts.done) {
+        return missing.min(below_minimum(state, group));
+    }
+    missing
+}
+
+/// Those of a gang's waiting replicas that it cannot start without.
+pub fn required(state: &State, group: GroupRef) -> u32 {
+    if state.job(group.job).spec.is_elastic() {
+        waiting(state, group).min(below_minimum(state, group))
+    } else {
+        waiting(state, group)
+    }
+}
+
+fn below_minimum(state: &State, group: GroupRef) -> u32 {
+    state
+        .job(group.job)
+        .minimum(group.group)
+        .saturating_sub(state.members(group))
 }
 
 /// For a system job: the replicas that should run and do not, on the nodes that take work.
@@ -69,15 +90,65 @@ pub fn has_waiting(state: &State, job: JobId) -> bool {
 /// Those of the waiting replicas that neither back off nor wait for an evicted allocation to exit.
 pub fn placeable(state: &State, group: GroupRef) -> u32 {
     let record = state.job_record(group.job);
-    if record.job.spec.gang
-        && (record.gang_broken
-            || state
-                .job_status(group.job)
-                .has_any(|counts| counts.deferred))
-    {
-        return 0;
+    if record.job.spec.gang {
+        let status = state.job_status(group.job);
+        // A further member must not start before the rest of its gang.
+        let must_wait = if state.is_growing(group.job) {
+            status.has_any(|counts| counts.pending)
+        } else {
+            status.has_any(|counts| counts.deferred)
+        };
+        if record.gang_broken || must_wait {
+            return 0;
+        }
     }
     waiting(state, group).saturating_sub(state.group_status(group).counts.deferred)
+}
+
+/// The replicas that must be placed together.
+pub type Members = SmallVec<[(GroupRef, u32); 1]>;
+
+/// For a group's entry in the queue: its next replica, or all that its gang requires.
+pub fn members_of(state: &State, group: GroupRef) -> Members {
+    if !state.starts_whole(group.job) {
+        return [(group, 1)].into();
+    }
+    let each = state
+        .groups(group.job)
+        .map(|group| (group, required(state, group)));
+    each.filter(|&(_, count)| count > 0).collect()
+}
+
+/// As [`members_of`], in the order of placing: those that fewest nodes suit, and then the largest.
+pub fn hardest_first(
+    state: &State,
+    eligibility: &mut EligibilityCache,
+    group: GroupRef,
+) -> Members {
+    let mut members = members_of(state, group);
+    if members.len() > 1 {
+        let capacity = state.capacity(state.pool_of(group.job));
+        members.sort_by_cached_key(|&(group, _)| {
+            let query = Query::new(state, eligibility, state.demand(group.current()));
+            let shares = query
+                .demand
+                .ask
+                .iter()
+                .map(|(resource, amount)| f64::from(amount) / capacity.get(resource) as f64);
+            let takes_any_device = query.demand.selector.device_kinds.is_empty();
+            let suitable = query
+                .eligible
+                .iter()
+                .filter(|&node| state.usage(node).takes_work)
+                .count();
+            (
+                suitable,
+                takes_any_device,
+                Reverse(Dru(shares.fold(0.0, f64::max))),
+            )
+        });
+    }
+    members
 }
 
 /// Whether every group whose updates wait for health has all its replicas, current and healthy.

@@ -32,6 +32,14 @@ impl QueueOrder {
         }
     }
 
+    /// As it would be with every price at 1 and no past use, which time does not change.
+    pub fn flat(claimant: &Claimant) -> Self {
+        Self {
+            dru: Dru(claimant.flat_dru),
+            ..Self::of(claimant)
+        }
+    }
+
     /// For the job that the pool's reservation is for, which a round tries in a step of its own.
     pub fn with_reservation(self) -> Self {
         Self {

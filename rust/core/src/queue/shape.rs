@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::waiting;
-use crate::model::{Demand, GroupRef, GroupVersion, PoolId, Resource, Totals, id_type};
+use crate::model::{Demand, GroupRef, GroupVersion, Load, PoolId, Resource, id_type};
 use crate::rules::{
     CapacityView, EligibilityCache, Query, Request, Topology, count_replicas, has_limits,
+    most_replicas,
 };
 use crate::state::{State, When};
 
@@ -24,6 +24,8 @@ struct ShapeKey {
     parts: SmallVec<[Part; 1]>,
     /// The bits of the expected run time, which decides who may backfill.
     runtime_bits: Option<u64>,
+    /// A service's interrupted replicas may use reserved room.
+    is_restart: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +39,7 @@ struct Part {
 pub struct Shape {
     key: ShapeKey,
     /// The sum of the parts.
-    pub request: Totals,
+    pub request: Load,
     /// Whether it would fit if the pool were empty.
     pub could_fit: bool,
     /// The pass over the queue in which it was last found blocked.
@@ -75,7 +77,7 @@ impl Shapes {
     pub fn asks_for(&self, resource: Resource) -> bool {
         self.shapes
             .iter()
-            .any(|(_, shape)| shape.request.get(resource) > 0)
+            .any(|(_, shape)| shape.request.amounts.get(resource) > 0)
     }
 
     pub fn block(&mut self, id: ShapeId) {
@@ -113,16 +115,16 @@ impl Shapes {
         }
     }
 
-    /// The shape of one entry, which `groups` make up. Each call needs a [`Self::release`].
+    /// The shape of one entry, which `members` make up. Each call needs a [`Self::release`].
     pub(super) fn acquire(
         &mut self,
         state: &State,
         eligibility: &mut EligibilityCache,
-        groups: &[GroupRef],
+        members: &[(GroupRef, u32)],
     ) -> ShapeId {
-        let key = ShapeKey::of(state, groups);
+        let key = ShapeKey::of(state, members);
         let id = self.ids.get(&key).copied().unwrap_or_else(|| {
-            let pool = state.pool_of(groups[0].job);
+            let pool = state.pool_of(members[0].0.job);
             let id = ShapeId::at(self.shapes.insert(Shape {
                 request: key.request(),
                 could_fit: key.could_fit(state, eligibility, pool),
@@ -165,24 +167,27 @@ impl Shapes {
 }
 
 impl ShapeKey {
-    fn of(state: &State, groups: &[GroupRef]) -> Self {
-        let job = &state.job(groups[0].job).spec;
-        let is_limited = groups
+    fn of(state: &State, members: &[(GroupRef, u32)]) -> Self {
+        let job = &state.job(members[0].0.job).spec;
+        let is_limited = members
             .iter()
-            .any(|&group| has_limits(state, state.queued(group)));
-        let parts = groups.iter().map(|&group| Part {
+            .any(|&(group, _)| has_limits(state, state.queued(group)));
+        let parts = members.iter().map(|&(group, replicas)| Part {
             demand: state.demand(state.queued(group)).clone(),
-            replicas: if job.gang { waiting(state, group) } else { 1 },
+            replicas,
             group: is_limited.then(|| state.queued(group)),
         });
         Self {
             parts: parts.collect(),
             runtime_bits: job.time_to_finish().map(|runtime| runtime.0.to_bits()),
+            is_restart: members
+                .iter()
+                .any(|&(group, _)| state.group_status(group).counts.interrupted > 0),
         }
     }
 
-    fn request(&self) -> Totals {
-        let mut request = Totals::default();
+    fn request(&self) -> Load {
+        let mut request = Load::default();
         for part in &self.parts {
             request.add_ask(&part.demand.ask, part.replicas.into());
         }
@@ -199,7 +204,7 @@ impl ShapeKey {
     fn is_within_capacity(&self, state: &State, pool: PoolId) -> bool {
         let stored = state.stored();
         let capacity = state.capacity(pool);
-        self.request().iter().all(|(resource, sum)| {
+        self.request().amounts.iter().all(|(resource, sum)| {
             sum <= capacity.get(resource)
                 || stored.config.has_policy_for(stored.catalog.name(resource))
         })
@@ -214,13 +219,10 @@ impl Part {
         };
         let topology = Topology::for_request(state, eligibility, &request, When::Empty);
         let query = Query::new(state, eligibility, &self.demand);
-        count_replicas(
-            query,
-            &topology,
-            query.eligible.iter(),
-            CapacityView::EMPTY,
-            self.replicas,
-        ) == self.replicas
+        let (nodes, view) = (|| query.eligible.iter(), CapacityView::EMPTY);
+        count_replicas(query, &topology, nodes(), view, self.replicas) == self.replicas
+            || (!topology.is_order_independent()
+                && most_replicas(query, &topology, nodes(), view) >= self.replicas.into())
     }
 }
 

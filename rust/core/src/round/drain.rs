@@ -35,10 +35,10 @@ impl Round<'_, '_> {
 
     fn stop_all_on(&mut self, node: NodeId) {
         let active: Vec<_> = active_on(self.state, node)
-            .map(|allocation| (allocation.id, allocation.job()))
+            .map(|allocation| allocation.id)
             .collect();
-        for (id, job) in active {
-            match job.filter(|&job| self.state.job(job).spec.gang) {
+        for id in active {
+            match self.state.gang_needing(self.state.allocation(id)) {
                 Some(gang) => self.state.break_gang(gang),
                 None => self.stop(id, AllocationReason::Drained),
             }

@@ -1,7 +1,7 @@
 //! When the next round is due: the first time at which one would do anything, with no new input.
 
 use super::{Indexes, Outcome, Round, run};
-use crate::fair::{Claimant, Dru, Prices, next_price_change};
+use crate::fair::{Claimant, Dru, History, next_price_change};
 use crate::model::{JobId, OwnerId, Progress, Result, Time};
 use crate::queue::{has_replicas_to_reconcile, health_deadline};
 use crate::state::State;
@@ -15,6 +15,10 @@ pub(super) struct Outlook {
     blocked: Option<(Dru, Option<OwnerId>)>,
     /// The queue of some pool stopped at blocked work that other users may not overtake.
     pub has_stopped_queue: bool,
+    /// Some work would have a reservation if its turn had come.
+    pub awaits_turn: bool,
+    /// When a reservation is next sought for work to which it was of no use.
+    pub next_retry: Option<Time>,
     /// How many allocations were placed in order of DRU. No other claimant could evict those.
     pub placed_in_order: u64,
     /// It has left something that could be done now to the next round.
@@ -85,27 +89,30 @@ impl Round<'_, '_> {
                 .as_ref()
                 .and_then(|preemptor| preemptor.retry_at),
             self.next_drain_deadline(),
+            self.next_time_limit(),
         ];
         times.into_iter().flatten().min()
     }
 
     pub(super) fn next_review(&self, waiting: u64) -> Option<Time> {
         if waiting == 0 {
-            return None;
+            return self.next_overdue_start();
         }
         let stale_after = self.state.stored().config.stale_after;
         let oldest_reading = self.state.aggregates().oldest_reading();
         let times = [
-            self.next_reservation_renewal(),
+            self.next_reservation_review(),
+            self.next_overdue_start(),
             // A reading is still fresh at exactly that age.
             oldest_reading.map(|taken_at| Time((taken_at + stale_after).0.next_up())),
-            self.next_deciding_price_change(),
+            self.next_deciding_change_of_dru(),
         ];
         times.into_iter().flatten().min()
     }
 
-    /// Prices decide something only if they order a queue that has stopped, or spare a victim.
-    fn next_deciding_price_change(&self) -> Option<Time> {
+    /// Prices and past use decide something only if they order a queue that has stopped, or spare a
+    /// victim. Past use also decides whose turn it is for a reservation.
+    fn next_deciding_change_of_dru(&self) -> Option<Time> {
         let state = &*self.state;
         let could_evict_at_other_prices = |(needed, only): (Dru, Option<OwnerId>)| {
             state
@@ -113,7 +120,7 @@ impl Round<'_, '_> {
                 .filter(|&owner| Some(owner) != only)
                 .any(|owner| {
                     let (policy, active) = (&self.policies[owner], state.active_total(owner));
-                    !policy.protects(active) && Dru(policy.dru(active, &Prices::FLAT)) > needed
+                    !policy.protects_all(active) && Dru(policy.flat_dru(active)) > needed
                 })
         };
         let do_prices_decide = self.outlook.has_stopped_queue
@@ -121,9 +128,13 @@ impl Round<'_, '_> {
                 .outlook
                 .blocked
                 .is_some_and(could_evict_at_other_prices);
-        do_prices_decide
-            .then(|| next_price_change(state, |resource| self.queue.shapes.asks_for(resource)))
-            .flatten()
+        let prices = do_prices_decide
+            .then(|| next_price_change(state, |resource| self.queue.shapes.asks_for(resource)));
+        let history = History::of(state).filter(|_| do_prices_decide || self.outlook.awaits_turn);
+        Time::earliest(
+            prices.flatten(),
+            history.and_then(|history| history.next_change(state)),
+        )
     }
 
     /// A round evicts nothing that it placed, has a budget of victims, and tries each entry once.

@@ -1,33 +1,61 @@
 //! Gang scheduling: places all of a job's waiting replicas, or none.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::Round;
+use super::domains::{Domain, domains_with_room};
 use super::placement::PlacementOptions;
-use crate::forecast::largest_first;
-use crate::model::{AllocationId, GroupRef, JobId, NodeId, ReplicaIndex, Result};
-use crate::preemption::Preemptor;
-use crate::queue::{Missing, placeable};
-use crate::rules::{CapacityView, Topology, count_replicas};
-use crate::state::{
-    AllocationReason, DomainId, Effect, GroupStatus, ReplicaState, State, Status, When,
-};
+use crate::model::{AllocationId, GroupRef, JobId, JobType, NodeId, ReplicaIndex, Result};
+use crate::preemption::{Cost, Preemptor};
+use crate::queue::{Missing, hardest_first, placeable};
+use crate::rules::{CapacityView, Level, Topology, count_replicas};
+use crate::state::{AllocationReason, Effect, GroupStatus, ReplicaState, State, Status, When};
 
-/// How many domains of a `same_property` a gang tries in one round.
-const MAX_DOMAINS: usize = 8;
 /// So many nodes' capacity can be counted in the time that it takes to place a member and undo that.
 const MEMBER_COST: usize = 16;
+
+/// The members of a gang that are to be placed together, the hardest first.
+#[derive(Clone, Copy)]
+pub(super) struct Gang<'a> {
+    pub members: &'a [(GroupRef, u32)],
+    pub reason: AllocationReason,
+}
+
+impl Gang<'_> {
+    fn levels(&self, state: &State) -> Vec<Option<Level>> {
+        let groups: Vec<_> = self.members.iter().map(|&(group, _)| group).collect();
+        Level::all_for(state, &groups)
+    }
+}
 
 impl Round<'_, '_> {
     /// Returns false, having changed nothing, if some member has no place.
     ///
-    /// `options` apply to every group of their job.
+    /// `options` apply to every group of their job. A gang that is growing gets one member, of their group.
     pub(super) fn place_gang(
         &mut self,
         options: &PlacementOptions,
         reason: AllocationReason,
     ) -> Result<bool> {
-        let (gang_failed_on, avoided) = failed_nodes(self.state, options.group.group.job);
+        let job = options.group.group.job;
+        let members = hardest_first(
+            self.state,
+            &mut self.placer.eligibility,
+            options.group.group,
+        );
+        if members.is_empty()
+            || members
+                .iter()
+                .any(|&(group, count)| placeable(self.state, group) < count)
+        {
+            return Ok(false);
+        }
+        let gang = Gang {
+            members: &members,
+            reason,
+        };
+        let (gang_failed_on, avoided) = failed_nodes(self.state, job);
         let options = PlacementOptions {
             gang_failed_on,
             ..options.clone()
@@ -43,15 +71,14 @@ impl Round<'_, '_> {
                 excluded: avoided[..count].to_vec(),
                 ..without_preemption.clone()
             };
-            if self.place_gang_in_some_domain(elsewhere, reason)? {
+            if self.place_gang_in_free_room(gang, &elsewhere)? {
                 return Ok(true);
             }
             count /= 2;
         }
-        let job = options.group.group.job;
-        let is_placed = self.place_gang_in_some_domain(without_preemption, reason)?
-            || (self.may_preempt(&options) && self.place_gang_in_some_domain(options, reason)?);
-        if !is_placed && depends_on_order(self.state, job) {
+        let is_placed = self.place_gang_in_free_room(gang, &without_preemption)?
+            || (self.may_preempt(&options) && self.place_gang_by_preempting(gang, &options)?);
+        if !is_placed && depends_on_order(self.state, &members) {
             self.blocked_gang_at.get_or_insert(self.placed_count());
         }
         Ok(is_placed)
@@ -63,6 +90,7 @@ impl Round<'_, '_> {
         if !job.spec.gang && !self.state.job_record(id).gang_broken {
             return;
         }
+        self.stop_spare_members_that_must_leave(id);
         let status = self.state.job_status(id);
         let must_leave = |group: &GroupStatus| {
             !(group.sets().to_migrate.is_empty() && group.sets().must_stop.is_empty())
@@ -79,6 +107,33 @@ impl Round<'_, '_> {
             }
         }
         self.state.apply(Effect::GangBroken(id, false));
+    }
+
+    /// An elastic gang gives up such members one by one, and grows again from the queue.
+    fn stop_spare_members_that_must_leave(&mut self, id: JobId) {
+        if !self.state.job(id).spec.is_elastic() || self.state.job_record(id).gang_broken {
+            return;
+        }
+        for group in self.state.groups(id).collect::<Vec<_>>() {
+            let sets = self.sets(group);
+            let leaving: Vec<_> = sets.must_stop.union(&sets.to_migrate).copied().collect();
+            if leaving.len() > self.state.spare_members(group) as usize {
+                return;
+            }
+            for index in leaving {
+                let member = self
+                    .state
+                    .group_status(group)
+                    .allocation(index)
+                    .expect("both sets are of active members");
+                if self.state.allocation(member).must_stop.is_some() {
+                    self.stop_as_requested(member);
+                } else {
+                    self.stop(member, AllocationReason::Drained);
+                }
+                self.state.await_exit(member);
+            }
+        }
     }
 
     /// Replaces all of a gang's outdated members, or none. If one breaks its rules, all are replaced.
@@ -119,9 +174,10 @@ impl Round<'_, '_> {
         let claimant = claim.as_ref().map(|(claimant, prices)| (*claimant, prices));
         let options = PlacementOptions {
             claimant,
+            may_use_reservation: self.state.job(job).spec.kind == JobType::Service,
             ..PlacementOptions::new(first_group)
         };
-        if self.place_gang(&options, AllocationReason::Replacement)? {
+        if self.state.is_growing(job) || self.place_gang(&options, AllocationReason::Replacement)? {
             for position in start.stopped..self.stopped.len() {
                 self.offer_to_system_jobs(self.state.allocation(self.stopped[position]).node);
             }
@@ -134,32 +190,103 @@ impl Round<'_, '_> {
         Ok(())
     }
 
-    fn place_gang_in_some_domain(
-        &mut self,
-        mut options: PlacementOptions,
-        reason: AllocationReason,
-    ) -> Result<bool> {
-        while options.tried_domains.len() < MAX_DOMAINS {
-            let start = self.state.savepoint();
-            let budget = self.preemptor.as_ref().map(Preemptor::budget);
-            let first_member = self.state.next_allocation_id();
-            if self.place_members(&options, reason)? {
-                self.start_together(first_member);
-                return Ok(true);
-            }
-            let domain = self.domain_fixed_by(first_member);
-            self.state.roll_back(start);
-            if let (Some(preemptor), Some(budget)) = (&mut self.preemptor, budget) {
-                preemptor.roll_back(budget);
-            }
-            match domain {
-                Some(domain) if !options.tried_domains.contains(&domain) => {
-                    options.tried_domains.push(domain)
+    /// In the tightest domain that has room, at the first level that has one.
+    fn place_gang_in_free_room(&mut self, gang: Gang, options: &PlacementOptions) -> Result<bool> {
+        let may_wait = options.may_wait && self.state.aggregates().stopping > 0;
+        for level in gang.levels(self.state) {
+            let Some(level) = level else {
+                return self.arrange(gang, options);
+            };
+            let nodes = level.domains(self.state);
+            for when in [When::Now, When::AfterExits]
+                .into_iter()
+                .take(1 + usize::from(may_wait))
+            {
+                let view = CapacityView {
+                    when,
+                    includes_reserved: options.may_use_reservation,
+                };
+                for Domain { nodes, .. } in
+                    domains_with_room(self.state, self.placer, gang.members, &nodes, view, options)
+                {
+                    let in_domain = PlacementOptions {
+                        within: Some(nodes),
+                        may_wait: when != When::Now,
+                        ..options.clone()
+                    };
+                    if self.arrange(gang, &in_domain)? {
+                        return Ok(true);
+                    }
                 }
-                _ => break,
             }
         }
         Ok(false)
+    }
+
+    /// In the domain whose victims cost least, at the first level at which any would do.
+    fn place_gang_by_preempting(&mut self, gang: Gang, options: &PlacementOptions) -> Result<bool> {
+        for level in gang.levels(self.state) {
+            let Some(level) = level else {
+                return self.place_greedily(gang, options, None);
+            };
+            let nodes = level.domains(self.state);
+            let mut domains = domains_with_room(
+                self.state,
+                self.placer,
+                gang.members,
+                &nodes,
+                CapacityView::EMPTY,
+                options,
+            );
+            domains.sort_by_key(|domain| Reverse(domain.fitting_after_exits));
+            let mut best = None::<(Cost, PlacementOptions)>;
+            for Domain { nodes, .. } in domains {
+                let in_domain = PlacementOptions {
+                    within: Some(nodes),
+                    ..options.clone()
+                };
+                let start = self.checkpoint_with_victims();
+                if self.place_greedily(gang, &in_domain, best.as_ref().map(|&(cost, _)| cost))? {
+                    best = Some((self.cost_of_victims(), in_domain));
+                    self.roll_back_with_victims(start);
+                }
+            }
+            if let Some((_, in_domain)) = best {
+                return self.place_greedily(gang, &in_domain, None);
+            }
+        }
+        Ok(false)
+    }
+
+    fn arrange(&mut self, gang: Gang, options: &PlacementOptions) -> Result<bool> {
+        Ok(self.place_greedily(gang, options, None)?
+            || (depends_on_order(self.state, gang.members)
+                && self.place_by_backtracking(gang, options)?))
+    }
+
+    /// Gives each member in turn its best node. It gives up once the round's victims cost `bound`.
+    fn place_greedily(
+        &mut self,
+        gang: Gang,
+        options: &PlacementOptions,
+        bound: Option<Cost>,
+    ) -> Result<bool> {
+        let start = self.checkpoint_with_victims();
+        let first_member = self.state.next_allocation_id();
+        let is_placed = self.place_members(gang, options, bound)?;
+        if is_placed {
+            self.start_together(first_member);
+        } else {
+            self.roll_back_with_victims(start);
+        }
+        Ok(is_placed)
+    }
+
+    fn cost_of_victims(&self) -> Cost {
+        self.preemptor
+            .as_ref()
+            .map(Preemptor::cost)
+            .unwrap_or_default()
     }
 
     fn may_preempt(&self, options: &PlacementOptions) -> bool {
@@ -168,14 +295,11 @@ impl Round<'_, '_> {
 
     fn place_members(
         &mut self,
+        gang: Gang,
         options: &PlacementOptions,
-        reason: AllocationReason,
+        bound: Option<Cost>,
     ) -> Result<bool> {
-        let groups = largest_first(self.state, options.group.group.job).into_iter();
-        let groups: Vec<_> = groups
-            .map(|group| (group, placeable(self.state, group)))
-            .collect();
-        for &(group, members) in &groups {
+        for &(group, members) in gang.members {
             let options = PlacementOptions {
                 group: group.current(),
                 prefer: self.state.preferred_nodes(group),
@@ -191,17 +315,19 @@ impl Round<'_, '_> {
                     return Ok(false);
                 }
                 index = self.state.group_status(group).next_unfilled(index);
-                if !self.place_replica(&options, index, reason) {
+                if !self.place_replica(&options, index, gang.reason)
+                    || bound.is_some_and(|bound| self.cost_of_victims() >= bound)
+                {
                     return Ok(false);
                 }
             }
         }
-        Ok(groups.iter().any(|&(_, members)| members > 0))
+        Ok(true)
     }
 
     /// After how many members placing them has cost what counting the capacity for the rest would.
     fn members_before_capacity_check(&self, options: &PlacementOptions) -> Option<u32> {
-        if self.may_preempt(options) || !self.placer.tuning().indexes {
+        if self.may_preempt(options) || options.within.is_some() || !self.placer.tuning().indexes {
             return None;
         }
         let reserved = if options.may_use_reservation {
@@ -231,7 +357,7 @@ impl Round<'_, '_> {
     }
 
     /// If any member from `first` on must wait for an exit, then they all do.
-    fn start_together(&mut self, first: AllocationId) {
+    pub(super) fn start_together(&mut self, first: AllocationId) {
         let mut after = Vec::new();
         for id in self.placed_since(first) {
             after.extend(&self.state.allocation(id).details().after);
@@ -248,21 +374,16 @@ impl Round<'_, '_> {
             });
         }
     }
-
-    /// The domain of its `same_property` to which a gang's first member, if placed, tied it.
-    fn domain_fixed_by(&self, first_member: AllocationId) -> Option<DomainId> {
-        let member = self.state.stored().allocations.get(first_member)?;
-        Topology::new(self.state, Some(member.replica()?.group_ref().current()))
-            .fixed_domain(member.node)
-    }
 }
 
 /// Whether a gang's first members may take nodes that the others needed. It may then fit once other
 /// work has taken room, and so sent those members elsewhere.
-fn depends_on_order(state: &State, job: JobId) -> bool {
-    let is_limited =
-        |group: GroupRef| !Topology::new(state, Some(group.current())).is_order_independent();
-    state.job(job).spec.groups.len() > 1 || state.groups(job).any(is_limited)
+pub(super) fn depends_on_order(state: &State, members: &[(GroupRef, u32)]) -> bool {
+    match members {
+        [(_, 1)] => false,
+        [(group, _)] => !Topology::new(state, Some(group.current())).is_order_independent(),
+        _ => true,
+    }
 }
 
 /// The nodes on which any of a gang's members has failed, and those of them that it avoids, worst

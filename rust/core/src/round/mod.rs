@@ -1,36 +1,43 @@
 //! One scheduling round.
 //!
-//! 1. Whatever was waiting for this time happens: back-offs end, and drains and updates meet their
-//!    deadlines.
+//! 1. Whatever was waiting for this time happens: back-offs end, and drains, updates and batch work
+//!    meet their deadlines.
 //! 2. Jobs stop what they no longer want. System jobs fill their nodes, and then the other jobs
-//!    replace what must move.
+//!    replace what must move. Pending work that has waited too long starts elsewhere if it can.
 //! 3. Each pool's queue is served in fair order.
 //! 4. Groups whose missing replicas have now been tried go on with their replacements, and updates
 //!    are promoted, finished or failed. If that may have unblocked anything, 2 to 4 run again.
 //! 5. Victims that fit after all are reprieved, and the jobs' records are brought up to date.
 
+mod arrangement;
 mod backfill;
 mod blocked_nodes;
 mod deployment;
+mod domains;
 mod drain;
 mod due;
 mod gang;
 mod migrate;
+mod overdue_starts;
 mod placement;
 mod replace;
 mod reprieve;
+mod reservations;
 mod rollout;
 mod scale_down;
 mod serve;
 mod surge;
 mod system;
+mod time_limits;
+mod timers;
+mod turns;
 
 pub use due::exact_due;
 
 use crate::fair::OwnerPolicies;
 use crate::model::{AllocationId, JobId, Progress, Result, Time};
 use crate::place::Placer;
-use crate::preemption::{FreeAfterExits, Preemptor};
+use crate::preemption::{Budget, FreeAfterExits, Preemptor};
 use crate::queue::{
     Missing, Pace, Queue, has_replicas_to_reconcile, has_waiting, has_yet_to_run, is_rolled_out,
     waiting_on_nodes,
@@ -65,10 +72,14 @@ impl Indexes {
     }
 
     /// Brings the policies and the queue up to date. The others catch up when they are used.
-    pub fn sync(&mut self, state: &State) {
+    ///
+    /// Returns whether the accounts or past use have changed any owner's weight or guarantee.
+    pub fn sync(&mut self, state: &mut State) -> bool {
+        state.ensure_fair_share_index_if_shared();
         self.policies.refresh(state);
         self.queue
             .sync(state, &mut self.placer.eligibility, &self.policies);
+        self.policies.divide(state, &self.queue)
     }
 }
 
@@ -101,6 +112,8 @@ struct Round<'a, 'p> {
     blocked_gang_at: Option<u64>,
     /// Something has changed that may unblock what this pass has already tried.
     needs_another_pass: bool,
+    /// A reservation has ended or changed since the queue was last offered what is free.
+    has_released: bool,
     outlook: Outlook,
 }
 
@@ -112,6 +125,7 @@ struct Checkpoint {
 }
 
 pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) -> Result<Outcome> {
+    indexes.sync(state);
     let Indexes {
         placer,
         policies,
@@ -119,10 +133,9 @@ pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) ->
         free_after_exits,
         blocked_nodes,
     } = indexes;
-    state.ensure_fair_share_index_if_shared();
     placer.reset_group_placers();
     let mut round = Round {
-        policies: policies.refresh(state),
+        policies,
         preemptor: Preemptor::new(state, free_after_exits),
         first_new: state.next_allocation_id(),
         state,
@@ -134,11 +147,16 @@ pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) ->
         blocked_nodes,
         blocked_gang_at: None,
         needs_another_pass: true,
+        has_released: false,
         outlook: Outlook::default(),
     };
     let result = round.run_steps();
     round.placer.reset_group_placers();
-    result.map(|()| round.into_outcome())
+    result?;
+    let mut outcome = round.into_outcome();
+    // Work that the round stopped for good no longer counts as demand.
+    outcome.may_have_more |= indexes.sync(state) && outcome.waiting > 0;
+    Ok(outcome)
 }
 
 impl Round<'_, '_> {
@@ -146,6 +164,7 @@ impl Round<'_, '_> {
         self.end_back_offs();
         self.state.assume_healthy();
         self.stop_requested_rows();
+        self.enforce_time_limits();
         self.enforce_drain_deadlines();
         self.enforce_health_deadlines()?;
         for _ in 0..MAX_PASSES {
@@ -155,7 +174,13 @@ impl Round<'_, '_> {
         }
         self.outlook.has_put_off |= self.needs_another_pass;
         self.reprieve_victims();
+        if let Some(preemptor) = &self.preemptor {
+            preemptor.charge_pools(self.state);
+        }
         self.update_records();
+        for pool in self.state.pool_ids() {
+            self.look_ahead_to_timers(pool);
+        }
         self.sync_queue();
         Ok(())
     }
@@ -183,6 +208,8 @@ impl Round<'_, '_> {
             let mut groups = self.state.groups(job);
             groups.any(|group| Pace::new(self.state, group, Missing::Untried).missing() > 0)
         });
+
+        self.start_overdue_elsewhere()?;
 
         for &job in &jobs {
             self.fix_queued_version(job);
@@ -292,6 +319,21 @@ impl Round<'_, '_> {
     fn roll_back(&mut self, to: Checkpoint) {
         self.state.roll_back(to.state);
         self.stopped.truncate(to.stopped);
+    }
+
+    /// A moment that can be returned to even if something is preempted.
+    fn checkpoint_with_victims(&self) -> (Checkpoint, Option<Budget>) {
+        (
+            self.checkpoint(),
+            self.preemptor.as_ref().map(Preemptor::budget),
+        )
+    }
+
+    fn roll_back_with_victims(&mut self, (to, budget): (Checkpoint, Option<Budget>)) {
+        self.roll_back(to);
+        if let Some((preemptor, budget)) = self.preemptor.as_mut().zip(budget) {
+            preemptor.roll_back(budget);
+        }
     }
 
     /// Those from `first` on.

@@ -5,10 +5,10 @@ use crate::fair::{Claimant, Prices};
 use crate::model::{
     GroupVersion, NodeId, OwnerId, ReplicaIndex, ReplicaRef, Seconds, Time, Version,
 };
-use crate::preemption::Context;
+use crate::preemption::{Context, Victim};
 use crate::queue::{Missing, Pace};
 use crate::rules::{Request, Topology};
-use crate::state::{AllocationReason, Assignment, DomainId, Eviction, HealthWait, Status};
+use crate::state::{AllocationReason, Assignment, Eviction, HealthWait, Status};
 
 /// How a group's replicas are to be placed.
 #[derive(Clone)]
@@ -23,7 +23,10 @@ pub(super) struct PlacementOptions<'a> {
     pub claimant: Option<(Claimant, &'a Prices)>,
     /// Until when the new allocation is safe from preemption for DRU.
     pub exempt_until: Option<Time>,
-    pub tried_domains: Vec<DomainId>,
+    /// Sorted. As `only`, for a gang's domain.
+    pub within: Option<&'a [NodeId]>,
+    /// Whether it may be pending on room that stopping allocations will free.
+    pub may_wait: bool,
     /// Nodes that it must not use.
     pub excluded: Vec<NodeId>,
     /// For a gang: the nodes on which any member has failed.
@@ -41,7 +44,8 @@ impl PlacementOptions<'_> {
             may_use_reservation: false,
             claimant: None,
             exempt_until: None,
-            tried_domains: Vec::new(),
+            within: None,
+            may_wait: true,
             excluded: Vec::new(),
             gang_failed_on: Vec::new(),
             health_wait: None,
@@ -81,11 +85,44 @@ impl Round<'_, '_> {
             }
         }
         let replica = group.replica(index);
-        let Some(assignment) = self.find_place(options, replica) else {
+        let job = self.state.job(group.job);
+        let ask = &self.state.demand(options.group).ask;
+        let found = if self.policies[job.owner].is_within_quota(self.state, job.owner, ask) {
+            self.find_place(options, replica)
+        } else {
+            self.find_place_over_quota(options, replica)
+        };
+        let Some(assignment) = found else {
             return false;
         };
         self.issue(options, replica, assignment, reason);
         true
+    }
+
+    /// As [`Self::find_place`], by first evicting the owner's lesser work.
+    fn find_place_over_quota(
+        &mut self,
+        options: &PlacementOptions,
+        replica: ReplicaRef,
+    ) -> Option<Assignment> {
+        let (claimant, prices) = options.claimant.as_ref()?;
+        let context = Context {
+            policies: self.policies,
+            prices,
+            claimant,
+        };
+        let start = self.checkpoint_with_victims();
+        let ask = &self.state.demand(options.group).ask;
+        let victims = self
+            .preemptor
+            .as_mut()?
+            .find_victims_for_quota(self.state, context, ask)?;
+        self.evict(victims, claimant);
+        let assignment = self.find_place(options, replica);
+        if assignment.is_none() {
+            self.roll_back_with_victims(start);
+        }
+        assignment
     }
 
     /// It may preempt, so the replica must be given the place that is found.
@@ -97,11 +134,6 @@ impl Round<'_, '_> {
         // A handle of its own, since preemption changes the state.
         let job = self.state.job(replica.job).clone();
         let demand = &job.at(options.group.version).compiled(replica.group).demand;
-        if !self.policies[job.owner]
-            .is_within_quota(self.state.active_total(job.owner), &demand.ask)
-        {
-            return None;
-        }
         let record = self.state.replica_state(replica).filter(|_| !job.spec.gang);
         let failed_on = record.map_or(Vec::new(), |record| record.failed_on.clone());
         let request = Request {
@@ -113,7 +145,12 @@ impl Round<'_, '_> {
                 &failed_on
             },
             excluded: &options.excluded,
-            tried_domains: &options.tried_domains,
+            within: options
+                .only
+                .as_ref()
+                .map(std::slice::from_ref)
+                .or(options.within),
+            may_wait: options.may_wait,
             may_use_reservation: options.may_use_reservation,
             ..Request::new(demand)
         };
@@ -125,7 +162,7 @@ impl Round<'_, '_> {
         assignment.or_else(|| self.preempt(options, &request))
     }
 
-    fn issue(
+    pub(super) fn issue(
         &mut self,
         options: &PlacementOptions,
         replica: ReplicaRef,
@@ -203,10 +240,15 @@ impl Round<'_, '_> {
             claimant,
         };
         let preemptor = self.preemptor.as_mut()?;
-        let candidate =
-            preemptor.find_victims(self.state, self.placer, context, request, options.only)?;
+        let candidate = preemptor.find_victims(self.state, self.placer, context, request)?;
+        self.evict(candidate.victims, claimant);
+        let assignment = self.placer.choose_on(self.state, request, candidate.node);
+        Some(assignment.expect("the victims were selected so that it fits"))
+    }
+
+    fn evict(&mut self, victims: Vec<Victim>, claimant: &Claimant) {
         let job = self.state.job(claimant.job).clone();
-        for victim in candidate.victims {
+        for victim in victims {
             let eviction = Box::new(Eviction {
                 job: job.spec.id.clone(),
                 user: job.spec.user.clone(),
@@ -223,7 +265,5 @@ impl Round<'_, '_> {
         }
         // The victims may free more than was needed.
         self.queue.shapes.unblock_all();
-        let assignment = self.placer.choose_on(self.state, request, candidate.node);
-        Some(assignment.expect("the victims were selected so that it fits"))
     }
 }

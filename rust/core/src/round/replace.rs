@@ -5,10 +5,12 @@ use super::placement::PlacementOptions;
 use super::scale_down::index_of;
 use super::surge::has_purpose;
 use crate::fair::{Claimant, Prices};
-use crate::model::{AllocationId, GroupRef, GroupVersion, NodeId, ReplicaIndex, Result, Version};
+use crate::model::{
+    AllocationId, GroupRef, GroupVersion, JobType, NodeId, ReplicaIndex, Result, Version,
+};
 use crate::queue::{Missing, Pace};
 use crate::rules::{SimulatedNode, has_limits};
-use crate::state::{Allocation, AllocationReason, HealthWait, Phase, Rank, ReplicaState, State};
+use crate::state::{Allocation, AllocationReason, HealthWait, Phase, ReplicaState, State};
 
 /// What the replacements of one group have in common within a pass.
 pub(super) struct Replacer {
@@ -69,8 +71,7 @@ impl Round<'_, '_> {
     pub(super) fn replacer_for(&self, group: GroupRef, missing: Missing) -> Replacer {
         Replacer {
             options: PlacementOptions {
-                // A system job has nowhere else to go.
-                may_use_reservation: self.state.job(group.job).spec.kind.is_per_node(),
+                may_use_reservation: self.state.job(group.job).spec.kind != JobType::Batch,
                 ..self.options_for(group.current())
             },
             missing,
@@ -118,7 +119,7 @@ impl Round<'_, '_> {
             && (self.placer.tuning().indexes || self.preemptor.is_some())
             && !job.spec.kind.is_per_node()
             && !has_limits(state, group.current())
-            && self.policies[job.owner].quota.is_empty();
+            && self.policies[job.owner].limits.is_empty();
         if !is_like_the_last {
             return false;
         }
@@ -373,11 +374,11 @@ impl Round<'_, '_> {
         self.sync_queue();
         let id = group.group.job;
         let job = self.state.job(id);
-        let rank = Rank::of_waiting(job, group.group.group);
+
         let prices = Prices::of(self.state, self.state.pool_of(id));
         let cumulative = self.queue.cumulative_request(self.state, group);
         let policy = &self.policies[job.owner];
-        let claimant = Claimant::new(self.state, id, rank, &cumulative, policy, &prices);
+        let claimant = Claimant::new(self.state, group, &cumulative, policy, &prices);
         Some((claimant, prices))
     }
 

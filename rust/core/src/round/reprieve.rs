@@ -5,6 +5,7 @@
 
 use super::Round;
 use crate::model::{AllocationId, NodeId};
+use crate::preemption::Evicted;
 use crate::rules::{Topology, can_keep_its_place};
 use crate::state::{
     Allocation, AllocationReason, Effect, Phase, ReplicaOrigin, ReplicaState, Status,
@@ -12,14 +13,16 @@ use crate::state::{
 
 impl Round<'_, '_> {
     pub(super) fn reprieve_victims(&mut self) {
-        let Some(preemptor) = &mut self.preemptor else {
+        let Some(preemptor) = &self.preemptor else {
             return;
         };
         // The later a victim was taken, the lower its DRU.
-        for allocations in std::mem::take(&mut preemptor.evicted).into_iter().rev() {
+        for Evicted { allocations, .. } in preemptor.evicted.clone().into_iter().rev() {
             let start = self.state.savepoint();
             // A gang comes back whole or not at all.
-            for allocation in allocations {
+            let is_whole =
+                allocations.len() > 1 || allocations.iter().all(|only| self.gang_is_intact(only));
+            for allocation in allocations.into_iter().filter(|_| is_whole) {
                 if !self.may_stay(&allocation) {
                     self.state.roll_back(start);
                     break;
@@ -27,6 +30,20 @@ impl Round<'_, '_> {
                 self.reinstate(allocation);
             }
         }
+    }
+
+    /// A spare member cannot stay if the rest of its gang was evicted after it.
+    fn gang_is_intact(&self, former: &Allocation) -> bool {
+        former.replica().is_none_or(|origin| {
+            let job = self.state.job(origin.job);
+            let is_lone = self
+                .state
+                .groups(origin.job)
+                .map(|group| job.minimum(group.group))
+                .sum::<u32>()
+                == 1;
+            !job.spec.is_elastic() || is_lone || self.state.is_growing(origin.job)
+        })
     }
 
     /// `former` is the allocation as it was before its eviction.
@@ -42,8 +59,7 @@ impl Round<'_, '_> {
             && current.reason == AllocationReason::Preempted
             && origin.is_none_or(is_awaited)
             && can_keep_its_place(self.state, former)
-            && self.policies[former.owner]
-                .is_within_quota(self.state.active_total(former.owner), &former.ask)
+            && self.policies[former.owner].is_within_quota(self.state, former.owner, &former.ask)
             && Topology::new(self.state, group).allows(former.node)
     }
 

@@ -7,7 +7,7 @@ use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use super::Round;
 use super::placement::PlacementOptions;
 use crate::fair::{Claimant, Prices};
-use crate::model::{OwnerId, PoolId, ReplicaIndex, Result, Time, Totals};
+use crate::model::{OwnerId, PoolId, ReplicaIndex, ResourceSet, Result, Time, Totals};
 use crate::queue::{QueueOrder, QueuedWork};
 use crate::state::{AllocationReason, Rank};
 
@@ -29,6 +29,8 @@ pub(super) enum Attempt {
     /// A replica was placed, and the entry has more.
     Placed,
     Finished,
+    /// An elastic gang has started, and its further members are entries of their own.
+    Requeued,
     Blocked,
     OverQuota,
 }
@@ -48,9 +50,8 @@ enum PassEnd {
 
 impl Round<'_, '_> {
     pub(super) fn serve(&mut self, pool: PoolId) -> Result<()> {
-        self.sync_queue();
+        self.review_grants(pool);
         if self.queue.contenders(pool).next().is_none() {
-            self.set_reservation(pool, None);
             return Ok(());
         }
         let prices = Prices::of(self.state, pool);
@@ -58,26 +59,26 @@ impl Round<'_, '_> {
             preemptor.begin_pool(self.state, self.policies, pool);
         }
         if self.run_pass(pool, &prices, Pass::Guaranteed)? == PassEnd::Stopped {
-            self.update_blocked_since(pool);
+            self.start_timers(pool);
             return Ok(());
         }
         let mut has_placed_overdue = self.serve_longest_blocked(pool, &prices)?;
         let mut has_room_to_offer = true;
-        // Until the reservation is with the job that has now been blocked longest.
+        // Until the reservations are with the jobs that should now have them.
         loop {
             let placed_before = self.placed_count();
+
             if has_room_to_offer {
+                self.has_released = false;
                 self.run_pass(pool, &prices, Pass::All)?;
             }
             let placed = self.placed_count() - placed_before;
             self.outlook.placed_in_order += placed;
-            if !(self.update_blocked_since(pool) || has_placed_overdue || placed > 0) {
+            if !(self.start_timers(pool) || has_placed_overdue || placed > 0) {
                 return Ok(());
             }
-            let former = self.state.pool(pool).reservation.clone();
             has_placed_overdue = self.serve_longest_blocked(pool, &prices)?;
-            has_room_to_offer = has_placed_overdue
-                || (former.is_some() && former != self.state.pool(pool).reservation);
+            has_room_to_offer = has_placed_overdue || self.has_released;
         }
     }
 
@@ -89,7 +90,9 @@ impl Round<'_, '_> {
             .queue
             .contenders(pool)
             .filter(|&owner| pass == Pass::All || self.policies[owner].guarantee.is_some())
-            .filter_map(|owner| self.next_cursor(owner, None, prices, self.preemptor.is_some()))
+            .filter_map(|owner| {
+                self.next_cursor(owner, None, prices, pass, self.preemptor.is_some())
+            })
             .collect();
         let heap_entry = |cursor: &QueueCursor, position: usize| {
             Reverse((QueueOrder::of(&cursor.claimant), position))
@@ -99,6 +102,7 @@ impl Round<'_, '_> {
             .enumerate()
             .map(|(position, cursor)| heap_entry(cursor, position))
             .collect();
+
         loop {
             let is_uncontended = heap.len() == 1 && pass == Pass::All;
             let Some(mut first) = heap.peek_mut() else {
@@ -107,10 +111,12 @@ impl Round<'_, '_> {
             let Reverse((_, position)) = *first;
             let cursor = &mut cursors[position];
             self.check_interrupt()?;
-            if pass == Pass::Guaranteed && !cursor.claimant.is_guaranteed {
-                break;
-            }
-            let mut attempt = self.attempt_unless_blocked(cursor, prices)?;
+
+            let mut attempt = if pass == Pass::Guaranteed && !cursor.claimant.is_guaranteed {
+                Attempt::Finished
+            } else {
+                self.attempt_unless_blocked(cursor, prices)?
+            };
             if attempt == Attempt::Placed && is_uncontended && !cursor.may_preempt {
                 attempt = self.place_uncontended(cursor, prices)?;
             }
@@ -132,8 +138,14 @@ impl Round<'_, '_> {
             if attempt != Attempt::Placed {
                 self.sync_queue();
                 let owner = cursor.claimant.owner;
+                let rank = cursor.work.rank;
+                let after = if attempt == Attempt::Requeued {
+                    rank.start_of_job()
+                } else {
+                    rank
+                };
                 let Some(next) =
-                    self.next_cursor(owner, Some(cursor.work.rank), prices, cursor.may_preempt)
+                    self.next_cursor(owner, Some(after), prices, pass, cursor.may_preempt)
                 else {
                     PeekMut::pop(first);
                     continue;
@@ -151,21 +163,41 @@ impl Round<'_, '_> {
         owner: OwnerId,
         after: Option<Rank>,
         prices: &Prices,
+        pass: Pass,
         may_preempt: bool,
     ) -> Option<QueueCursor<'c>> {
         let shapes = &self.queue.shapes;
         if !may_preempt && shapes.are_all_blocked(self.state.owner(owner).pool) {
             return None;
         }
-        let work = self.queue.heads(owner, after).find(|&work| {
+        // A guarantee is judged resource by resource, so later work may be within it when earlier is not.
+        let mut unguaranteed = ResourceSet::default();
+        for work in self.queue.heads(owner, after) {
             let may_fit = may_preempt || !shapes.is_blocked(work.shape);
             // Only an eviction could bring its owner back under the quota.
-            may_fit && (self.preemptor.is_some() || !self.is_over_quota(work))
-        })?;
-        Some(QueueCursor {
-            may_preempt,
-            ..self.cursor_at(work, prices)
-        })
+            if !may_fit || (self.preemptor.is_none() && self.is_over_quota(work)) {
+                continue;
+            }
+            let mut asked = shapes[work.shape].request.amounts.iter();
+            if pass == Pass::Guaranteed
+                && asked.any(|(resource, _)| unguaranteed.contains(resource))
+            {
+                continue;
+            }
+            let cursor = self.cursor_at(work, prices);
+            if pass == Pass::All || cursor.claimant.is_guaranteed {
+                return Some(QueueCursor {
+                    may_preempt,
+                    ..cursor
+                });
+            }
+            unguaranteed = cursor.claimant.unguaranteed;
+        }
+        None
+    }
+
+    pub(super) fn claimant_of(&self, work: QueuedWork, prices: &Prices) -> Claimant {
+        self.cursor_at(work, prices).claimant
     }
 
     pub(super) fn cursor_at<'c>(&self, work: QueuedWork, prices: &Prices) -> QueueCursor<'c> {
@@ -175,7 +207,13 @@ impl Round<'_, '_> {
         let policy = &self.policies[self.state.job(work.job).owner];
         QueueCursor {
             work,
-            claimant: Claimant::new(self.state, work.job, work.rank, &cumulative, policy, prices),
+            claimant: Claimant::new(
+                self.state,
+                self.state.queued(work.group()),
+                &cumulative,
+                policy,
+                prices,
+            ),
             cumulative,
             options: None,
             next_index: ReplicaIndex::MIN,
@@ -198,17 +236,46 @@ impl Round<'_, '_> {
             .preemptor
             .as_ref()
             .is_some_and(|preemptor| preemptor.could_help(self.state, &cursor.claimant));
-        if self.is_over_quota(cursor.work) {
+        let is_over_quota = self.is_over_quota(cursor.work);
+        let may_evict_own_work =
+            cursor.may_preempt && cursor.claimant.outranks_own_work(self.state);
+        if (is_over_quota && !may_evict_own_work)
+            || self.is_kept_from_quota(cursor.work, &cursor.claimant)
+        {
             return Ok(Attempt::OverQuota);
         }
         if self.queue.shapes.is_blocked(shape) && !cursor.may_preempt {
             return Ok(Attempt::Blocked);
         }
         let attempt = self.attempt(cursor, prices, None)?;
-        if attempt == Attempt::Blocked {
+        if attempt == Attempt::Blocked && is_over_quota {
+            self.outlook.add_blocked(&cursor.claimant);
+            return Ok(Attempt::OverQuota);
+        }
+        if attempt == Attempt::Blocked && !self.has_lesser_claim_than_its_shape(cursor) {
             self.queue.shapes.block(shape);
         }
         Ok(attempt)
+    }
+
+    /// Whether it was kept from reserved room that others of its shape may use.
+    fn has_lesser_claim_than_its_shape(&self, cursor: &QueueCursor) -> bool {
+        let has_restarts = self
+            .state
+            .group_status(cursor.work.group())
+            .counts
+            .interrupted
+            > 0;
+        let is_reserved = self
+            .state
+            .reservation(self.state.pool_of(cursor.work.job))
+            .is_some();
+        has_restarts
+            && is_reserved
+            && cursor
+                .options
+                .as_ref()
+                .is_some_and(|options| !options.may_use_reservation)
     }
 
     /// Tries an entry's next replica, or its whole gang.
@@ -226,12 +293,13 @@ impl Round<'_, '_> {
         options.group = self.state.queued(group);
         options.claimant = cursor.may_preempt.then_some((claimant, prices));
         options.exempt_until = exempt_until;
-        options.may_use_reservation = self.may_use_reservation(&claimant);
+
         cursor.next_index = self
             .state
             .group_status(group)
             .next_unfilled(cursor.next_index);
-        let is_placed = if claimant.is_gang {
+        options.may_use_reservation = self.may_use_reservation(&claimant, cursor.next_index);
+        let is_placed = if self.state.job(group.job).spec.gang {
             self.place_gang(options, AllocationReason::Placed)?
         } else {
             self.place_replica(options, cursor.next_index, AllocationReason::Placed)
@@ -239,7 +307,7 @@ impl Round<'_, '_> {
         if !is_placed {
             return Ok(Attempt::Blocked);
         }
-        self.clear_blocked(claimant.owner, claimant.rank.submit_seq);
+        self.note_start(claimant.owner, claimant.rank.submit_seq);
         Ok(self.advance(cursor, 1, prices))
     }
 
@@ -252,8 +320,10 @@ impl Round<'_, '_> {
         // Whether a replica may use a reservation depends on whether it is itself guaranteed.
         if self
             .state
-            .reservation(self.state.pool_of(group.job))
+            .granted_owners(self.state.pool_of(group.job))
+            .next()
             .is_some()
+            || self.state.job(group.job).spec.gang
             || !self.placer.tuning().indexes
         {
             return Ok(Attempt::Placed);
@@ -291,6 +361,9 @@ impl Round<'_, '_> {
             .state
             .group_status(cursor.work.group())
             .next_unfilled(cursor.next_index);
+        if is_gang && job.spec.is_elastic() {
+            return Attempt::Requeued;
+        }
         if is_gang || !job.wants(rank.group, next_index) {
             return Attempt::Finished;
         }
@@ -303,8 +376,7 @@ impl Round<'_, '_> {
         );
         cursor.claimant = Claimant::new(
             self.state,
-            id,
-            rank,
+            self.state.queued(cursor.work.group()),
             &cursor.cumulative,
             &self.policies[owner],
             prices,

@@ -9,7 +9,7 @@ use super::Round;
 use super::blocked_nodes::Attempt;
 use super::replace::Replacer;
 use crate::forecast::{ExpectedExit, expected_exit};
-use crate::model::{GroupRef, JobId, NodeId, ReplicaIndex, Result, Totals, Version};
+use crate::model::{GroupRef, JobId, Load, NodeId, ReplicaIndex, Result, Totals, Version};
 use crate::queue::{Missing, needs_attention, unfilled_nodes};
 use crate::rules::{SimulatedNode, Topology, has_limits};
 use crate::state::{AllocationReason, Phase, ReplicaState, SystemReservation};
@@ -59,7 +59,7 @@ impl Round<'_, '_> {
         let job = self.state.job(group.job);
         self.placer.tuning().indexes
             && self.preemptor.is_none()
-            && self.policies[job.owner].quota.is_empty()
+            && self.policies[job.owner].limits.is_empty()
             && !has_limits(self.state, group.current())
             && job.stable.is_none()
             && self.sets(group).to_replace.is_empty()
@@ -258,15 +258,19 @@ impl Round<'_, '_> {
             amounts.add(resource, (asked - has).max(0).into());
         }
         let owner = state.job(group.job).owner;
-        let exceeded = self.policies[owner]
-            .exceeded_quota(state.active_total(owner), |resource| amounts.get(resource));
+        let more = Load {
+            amounts,
+            allocations: own.is_none().into(),
+        };
+        let is_within_quota =
+            self.policies[owner].allows(state, owner, |capped| capped.in_load(&more));
         let query = self.placer.query(state, demand).for_group(Some(version));
-        let will_fit = exceeded.is_none()
+        let will_fit = is_within_quota
             && query.eligible.contains(node)
             && SimulatedNode::new(query, node).fits_without(|other| {
                 Some(other.id) == own || expected_exit(state, other) != ExpectedExit::Never
             });
-        will_fit.then(|| SystemReservation::new(amounts, &demand.selector.ports, false))
+        will_fit.then(|| SystemReservation::new(more.amounts, &demand.selector.ports, false))
     }
 
     fn is_eligible(&mut self, group: GroupRef, node: NodeId) -> bool {

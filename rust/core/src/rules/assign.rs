@@ -136,7 +136,7 @@ impl NodeCheck<'_> {
 }
 
 /// How many devices an ask for this amount is spread over.
-fn device_count(amount: i32) -> usize {
+pub(super) fn device_count(amount: i32) -> usize {
     (amount / WHOLE_DEVICE).max(1) as usize
 }
 

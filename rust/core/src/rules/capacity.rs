@@ -90,3 +90,13 @@ pub fn count_replicas(
     }
     enough - unplaced
 }
+
+/// No order of filling `nodes` could place more replicas than this.
+pub fn most_replicas(
+    query: Query,
+    topology: &Topology,
+    nodes: impl Iterator<Item = NodeId>,
+    view: CapacityView,
+) -> u64 {
+    topology.upper_bound(nodes.map(|node| (node, query.capacity(node, view).cap(u32::MAX))))
+}

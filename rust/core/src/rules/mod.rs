@@ -5,7 +5,7 @@
 //! |---|---|
 //! | What does a spec mean? | [`parse`], [`matching`] |
 //! | Does the node's description allow it? | [`eligibility`] |
-//! | Is there capacity, and which devices and ports does it get? | [`fit`], [`assign`] |
+//! | Is there capacity, and which devices and ports does it get? | [`fit`], [`assign`], [`device_choices`] |
 //! | Do the other replicas allow it? | [`topology`] |
 //! | How good is the node? | [`score`] |
 //! | How many fit? | [`capacity`] |
@@ -26,6 +26,7 @@
 
 mod assign;
 mod capacity;
+mod device_choices;
 mod diagnosis;
 mod eligibility;
 mod exit_dependencies;
@@ -40,21 +41,21 @@ mod system_jobs;
 mod topology;
 
 pub use assign::{can_keep_its_place, devices_for_adoption};
-pub use capacity::count_replicas;
+pub use capacity::{count_replicas, most_replicas};
 pub use diagnosis::{Diagnoser, Diagnosis, RejectionKind, Shortage};
 pub use eligibility::{EligibilityCache, Eligible};
 pub use fit::{CapacityView, DeviceMask, available, is_open};
-pub use parse::{RuleSet, check_rules, compile_group};
+pub use parse::{RuleSet, check_rules, check_topology, compile_group};
 pub use revalidate::revalidate;
 pub use scale_down::MostCrowded;
 pub use score::{
     FitScorer, NO_SCORE, NodeScore, NodeScorer, ScoreTerms, TotalScore, UNFIT, UNIT, scale_of,
 };
 pub use simulated_node::SimulatedNode;
-pub use topology::{Tentative, Topology, has_limits, some_domain_fits_all};
+pub use topology::{Level, Tentative, Topology, has_limits, some_domain_fits_all};
 
 use crate::model::{Demand, GroupRef, GroupVersion, NodeId};
-use crate::state::{DomainId, State, When};
+use crate::state::{State, When};
 use fit::NodeCheck;
 use system_jobs::Precedence;
 
@@ -69,8 +70,8 @@ pub struct Request<'a> {
     pub failed_on: &'a [NodeId],
     /// Nodes that it must not use.
     pub excluded: &'a [NodeId],
-    /// Domains of the group's `same_property` that have been tried without success.
-    pub tried_domains: &'a [DomainId],
+    /// Sorted. No other node will do.
+    pub within: Option<&'a [NodeId]>,
     pub may_use_reservation: bool,
     /// Whether it may be placed as pending, on capacity that stopping allocations will free.
     pub may_wait: bool,
@@ -84,7 +85,7 @@ impl<'a> Request<'a> {
             prefer: &[],
             failed_on: &[],
             excluded: &[],
-            tried_domains: &[],
+            within: None,
             may_use_reservation: false,
             may_wait: true,
         }
@@ -95,6 +96,25 @@ impl<'a> Request<'a> {
             group: Some(group),
             ..Self::new(state.demand(group))
         }
+    }
+
+    /// Whether `excluded` and `within` leave it a node.
+    #[inline]
+    pub fn admits(&self, node: NodeId) -> bool {
+        !self.excluded.contains(&node)
+            && self
+                .within
+                .is_none_or(|nodes| nodes.binary_search(&node).is_ok())
+    }
+
+    pub fn admits_all(&self) -> bool {
+        self.excluded.is_empty() && self.within.is_none()
+    }
+
+    /// The nodes that it is confined to, if they are too few for an index to pay.
+    pub fn few_nodes(&self) -> Option<&'a [NodeId]> {
+        const FEW: usize = 128;
+        self.within.filter(|nodes| nodes.len() <= FEW)
     }
 
     /// The views of capacity that it may use. A node in an earlier one beats any in a later one.

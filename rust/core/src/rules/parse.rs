@@ -7,8 +7,8 @@ use super::matching::{Predicate, go_bool};
 use super::topology::count_rule;
 use crate::model::{
     AffinitySpec, Ask, At, Catalog, CompiledGroup, ConstraintSpec, CountRuleKind, Demand, Error,
-    GroupSpec, Interner, JobSpec, JobType, MAX_RULES, Result, Scope, Selector, Shared, SpreadSpec,
-    Target, Warning, require,
+    GroupSpec, Interner, JobSpec, JobType, MAX_RULES, Name, Result, Scope, Selector, Shared,
+    SpreadSpec, Target, Warning, require,
 };
 
 /// What a constraint's operator makes of it.
@@ -90,6 +90,25 @@ pub fn check_rules(
         ));
     }
     Ok(warnings)
+}
+
+/// Each level must be a property in which nodes can differ.
+pub fn check_topology(levels: &[Name]) -> Result<()> {
+    for (row, level) in levels.iter().enumerate() {
+        let target = Target::parse(level);
+        if let Some(Warning::LiteralAttribute { meant, .. }) = lint_attribute(&target) {
+            return Err(Error::invalid(format_args!(
+                "{level:?} is plain text; did you mean \"${{{meant}}}\"?"
+            )))
+            .at(("topology", row));
+        }
+        require!(
+            Target::property(level).is_ok(),
+            ("topology", row),
+            "must be a property of a node, such as \"${{meta.rack}}\", not {level:?}"
+        );
+    }
+    Ok(())
 }
 
 fn lint_predicate(predicate: &Predicate) -> Option<Warning> {
@@ -186,6 +205,13 @@ pub fn compile_group(
             spread_kind(spread, group.count),
             Scope::Group,
             Some(property),
+        ));
+    }
+    for level in &job.topology {
+        count_rules.push(count_rule(
+            CountRuleKind::PreferSameDomain,
+            Scope::Job,
+            Some(Target::property(level)?),
         ));
     }
     if job.kind == JobType::Service && group.count > 1 {

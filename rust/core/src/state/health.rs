@@ -4,7 +4,9 @@ use super::{
     Allocation, AllocationReason, Effect, HealthWait, ReplicaOrigin, ReplicaState, Rollout, State,
     Status,
 };
-use crate::model::{AllocationId, GroupRef, GroupVersion, JobId, ReplicaRef, Time, Version};
+use crate::model::{
+    AllocationId, GroupRef, GroupVersion, JobId, JobType, ReplicaRef, Time, Version,
+};
 
 impl State {
     pub fn mark_healthy(&mut self, id: AllocationId) {
@@ -127,7 +129,11 @@ impl State {
         if !job.wants(origin.group, origin.index) {
             return self.edit_replica(replica, ReplicaState::forget_history);
         }
-        if !job.uses_health_checks(origin.group) && !origin.index.is_extra() {
+        let tracks_restarts = job.uses_health_checks(origin.group) || origin.index.is_extra();
+        if job.spec.kind == JobType::Service && !origin.index.is_extra() {
+            self.edit_replica(replica, |state| state.is_interrupted = true);
+        }
+        if !tracks_restarts {
             return;
         }
         let version = self.version_after(origin);

@@ -5,6 +5,7 @@
 
 mod aggregates;
 mod effects;
+mod gangs;
 mod health;
 mod lifecycle;
 mod rank;
@@ -15,23 +16,24 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 pub use aggregates::{
-    Aggregates, Column, ColumnId, Counter, CounterId, DomainId, Entry, GroupStatus, JobStatus,
-    Leaf, NodeUsage, PrefixSumTree, Properties, ReplicaSets, When, bits_of, share_per_device,
+    Accounts, Aggregates, Bounds, Column, ColumnId, Counter, CounterId, DomainId, Entry,
+    GroupStatus, JobStatus, Leaf, NodeUsage, PrefixSumTree, Properties, ReplicaSets, Visit, When,
+    bits_of, share_per_device,
 };
 pub use effects::{Effect, Savepoint};
 pub use rank::Rank;
 pub use stored::{
     Allocation, AllocationReason, AllocationTable, Assignment, Blocked, BoundPort, Clock,
-    ClockSource, CurrentGroup, Deployment, DeploymentStatus, Details, Evaluation, Eviction,
-    Failure, FailureKind, Ground, GroupRecord, GroupUpdate, HealthWait, Job, JobRecord, Node,
-    Origin, Owner, Phase, Pool, Promotion, Renumbering, ReplicaOrigin, ReplicaState, Reservation,
-    Revision, Rollout, RowOrigin, Sequences, Splice, Status, Stored, SystemReservation,
-    TerminalCounts, WeightedDemand, WorkloadProfile,
+    ClockSource, CurrentGroup, Debts, Deployment, DeploymentStatus, Details, Evaluation, Eviction,
+    Failure, FailureKind, Grant, Ground, GroupRecord, GroupUpdate, HealthWait, Job, JobRecord,
+    LostWork, Node, Origin, Owner, PastUse, Phase, Pool, Promotion, QuotaReservation, Renumbering,
+    ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout, RowOrigin, Sequences, Splice,
+    Status, Stored, SystemReservation, TerminalCounts, WeightedDemand, WorkloadProfile,
 };
 
 use crate::model::{
-    AllocationId, CompiledGroup, Demand, GroupRef, GroupVersion, JobId, Name, NodeId, OwnerId,
-    PoolId, Problem, RecordKey, ReplicaRef, Result, Time, Totals,
+    AllocationId, CompiledGroup, Demand, GroupRef, GroupVersion, JobId, Load, Name, NodeId,
+    OwnerId, PoolId, Problem, RecordKey, ReplicaRef, Result, SubmitSeq, Time, Totals,
 };
 use effects::Journal;
 
@@ -234,6 +236,22 @@ impl State {
         self.pool(pool).reservation.as_deref()
     }
 
+    /// The job, unless it has been stopped or collected.
+    pub fn live_job(&self, id: JobId, submit_seq: SubmitSeq) -> Option<&Arc<Job>> {
+        let job = &self.stored.jobs.get(id.index())?.as_ref()?.job;
+        (job.submit_seq == submit_seq && !job.stopped).then_some(job)
+    }
+
+    /// The owners that have a grant in a pool.
+    pub fn granted_owners(&self, pool: PoolId) -> impl Iterator<Item = OwnerId> {
+        let range = (pool, OwnerId::MIN)..=(pool, OwnerId::MAX);
+        self.aggregates.grants.range(range).map(|&(_, owner)| owner)
+    }
+
+    pub fn granted_job(&self, grant: &Grant) -> Option<&Arc<Job>> {
+        self.live_job(grant.job, grant.submit_seq)
+    }
+
     /// The nodes on which any pool has a reservation.
     pub fn reserved_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.stored.reservations().flat_map(Reservation::nodes)
@@ -254,7 +272,31 @@ impl State {
 
     /// The sum of what an owner's running and pending allocations request.
     pub fn active_total(&self, owner: OwnerId) -> &Totals {
+        &self.active_load(owner).amounts
+    }
+
+    pub fn active_load(&self, owner: OwnerId) -> &Load {
         &self.aggregates.owners[owner.index()].active
+    }
+
+    /// [`Self::ensure_accounts`] must have been called since a tree last changed.
+    pub fn accounts(&self) -> &Accounts {
+        let accounts = self.aggregates.accounts.as_ref();
+        accounts.expect("they are built when the policies are refreshed")
+    }
+
+    pub fn edit_owner(&mut self, id: OwnerId, edit: impl FnOnce(&mut Owner)) {
+        let mut owner = Box::new(self.owner(id).clone());
+        edit(&mut owner);
+        if *owner != *self.owner(id) {
+            self.apply(Effect::Owner(id, Some(owner)));
+        }
+    }
+
+    pub fn edit_pool(&mut self, id: PoolId, edit: impl FnOnce(&mut Pool)) {
+        let mut pool = Box::new(self.pool(id).clone());
+        edit(&mut pool);
+        self.apply(Effect::Pool(id, Some(pool)));
     }
 
     /// Those allocations in their owner's order. Empty until the fair-share index is built.
@@ -263,6 +305,10 @@ impl State {
     }
 
     // Upkeep of the aggregates
+
+    pub fn ensure_accounts(&mut self) {
+        self.aggregates.ensure_accounts(&self.stored);
+    }
 
     /// Starts to keep each owner's work in order, which nothing does until it is needed.
     pub fn ensure_fair_share_index(&mut self) {
@@ -277,7 +323,11 @@ impl State {
             config,
             ..
         } = &self.stored;
-        if owners.len() > 1 || !users.is_empty() || config.preemption.is_some() {
+        if owners.len() > 1
+            || !users.is_empty()
+            || config.preemption.is_some()
+            || config.fair_share.usage_half_life.is_some()
+        {
             self.ensure_fair_share_index();
         }
     }

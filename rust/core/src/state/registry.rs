@@ -1,9 +1,9 @@
 //! Gives names their ids, and adds the record when a name is new.
 
-use super::{Effect, Owner, Pool, State};
+use super::{Effect, LostWork, Owner, Pool, State};
 use crate::model::{
     MAX_RESOURCES, Name, OwnerId, PoolId, Resource, ResourceKind, Result, RowRules, RowRulesId,
-    Shared, check_name, require,
+    Shared, Time, check_name, require,
 };
 
 impl State {
@@ -38,6 +38,8 @@ impl State {
             log_prices: Vec::new(),
             priced_at: self.now_if_set(),
             reservation: None,
+            lost_work: LostWork::default(),
+            reservations_repaid_at: Time::default(),
         };
         self.apply(Effect::Pool(id, Some(Box::new(pool))));
         id
@@ -53,6 +55,7 @@ impl State {
             user: user.clone(),
             pool,
             blocked: None,
+            past_use: None,
         };
         self.apply(Effect::Owner(id, Some(Box::new(owner))));
         id

@@ -2,8 +2,8 @@
 
 use super::LogPosition;
 use crate::model::{
-    Ask, Catalog, GroupId, MAX_COUNT, MAX_DEVICES_PER_NODE, MAX_RESOURCES, MAX_SECONDS, NodeId,
-    ReplicaIndex, RowRulesId, StorageError, Version,
+    Ask, Catalog, GroupId, MAX_ACCOUNT_DEPTH, MAX_COUNT, MAX_DEVICES_PER_NODE, MAX_RESOURCES,
+    MAX_SECONDS, NodeId, ReplicaIndex, RowRulesId, StorageError, Version,
 };
 use crate::state::{Allocation, Job, JobRecord, Node, Origin, Reservation, Stored};
 
@@ -60,6 +60,7 @@ pub fn validate(stored: &Stored, position: Option<LogPosition>) -> Result<(), St
             .iter()
             .all(|owner| owner.pool.index() < stored.pools.len()),
     )?;
+    check("its tree of accounts", has_shallow_accounts(stored))?;
     check(
         "a job",
         stored
@@ -89,6 +90,22 @@ pub fn is_valid_ask(ask: &Ask, catalog: &Catalog) -> bool {
         && ask
             .iter()
             .all(|(resource, amount)| resource.index() < catalog.0.len() && amount > 0)
+}
+
+fn has_shallow_accounts(stored: &Stored) -> bool {
+    let pools = || stored.pools.iter().map(|pool| &pool.name);
+    let mut with_parents = stored
+        .users
+        .iter()
+        .filter(|(_, user)| user.parent().is_some());
+    with_parents.all(|((user, own_pool), _)| {
+        pools().chain([own_pool]).all(|pool| {
+            stored
+                .ancestors_of(user, pool)
+                .nth(MAX_ACCOUNT_DEPTH)
+                .is_none()
+        })
+    })
 }
 
 fn has_node(stored: &Stored, id: NodeId) -> bool {

@@ -10,7 +10,9 @@ use crate::model::{
     Ask, At, CompiledGroup, GroupId, GroupSpec, JobId, JobSpec, JobType, JobVersion, MAX_GROUPS,
     Name, Result, RevisionId, SWAP, Shared, Warning, require,
 };
-use crate::rules::{EligibilityCache, RuleSet, check_rules, compile_group, revalidate};
+use crate::rules::{
+    EligibilityCache, RuleSet, check_rules, check_topology, compile_group, revalidate,
+};
 use crate::state::{
     CurrentGroup, DeploymentStatus, Effect, GroupRecord, Job, Revision, Rollout, State,
 };
@@ -59,6 +61,7 @@ impl Submitter {
     ) -> Result<Job> {
         let warnings = check_rules(&spec.constraints, &spec.affinities, &spec.spreads)?;
         self.warn(&spec.id, warnings);
+        check_topology(&spec.topology)?;
         let job_rules = RuleSet::parse(&spec.constraints)?;
         let mut records = GroupRecords::new(
             former.map_or(Vec::new(), |id| records_in_use(state, id)),

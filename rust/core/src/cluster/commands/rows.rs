@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::amounts::{Amounts, common_length};
 use crate::cluster::{Cluster, Now};
+use crate::fair::Limit;
 use crate::model::{
     AllocationId, At, Catalog, Demand, MAX_AMOUNT, Name, NodeId, Progress, Result, RowRules,
     RowSpec, Selector, Shared, Warning, check_datacenters, check_name, require,
@@ -185,7 +186,12 @@ impl Cluster {
                 selector,
             };
             profile::observe(state, &demand, 1);
-            let assignment = if policy.is_within_quota(state.active_total(owner), ask) {
+            let is_within = |limit: &Arc<Limit>| {
+                limit
+                    .exceeded(&limit.taken(state, owner), |capped| capped.in_ask(ask))
+                    .is_none()
+            };
+            let assignment = if policy.limits.iter().all(is_within) {
                 indexes.placer.choose(
                     state,
                     &Request {

@@ -1,8 +1,11 @@
 //! The configuration, and users' settings.
 
 use crate::cluster::Cluster;
-use crate::model::{At, Config, MEMORY_MAX, Result, UserSpec, Warning, require};
-use crate::state::Effect;
+use crate::fair::change_half_life;
+use crate::model::{
+    ANY, At, Config, MAX_ACCOUNT_DEPTH, MEMORY_MAX, Name, Result, UserSpec, Warning, require,
+};
+use crate::state::{Effect, State};
 use crate::tight::profile;
 
 /// With more users, adding up their guarantees after each one's change is left to the next round.
@@ -18,6 +21,7 @@ impl Cluster {
             let old = &cluster.state.stored().config;
             if config != *old {
                 let is_new_strategy = config.strategy != old.strategy;
+                change_half_life(&mut cluster.state, config.fair_share.usage_half_life);
                 cluster.state.apply(Effect::Config(Box::new(config)));
                 if is_new_strategy {
                     profile::rebuild(&mut cluster.state);
@@ -26,8 +30,12 @@ impl Cluster {
                 cluster.expire_readings();
                 cluster.state.assume_healthy();
             }
-            for (row, user) in users.into_iter().enumerate() {
-                cluster.put_user(user).at(("users", row))?;
+            for (row, user) in users.iter().enumerate() {
+                cluster.put_user(user.clone()).at(("users", row))?;
+            }
+            // Only now, since a tree may be rearranged in any order.
+            for (row, user) in users.iter().enumerate() {
+                check_ancestors(&cluster.state, user).at(("users", row))?;
             }
             cluster.check_guarantees();
             Ok(())
@@ -37,7 +45,8 @@ impl Cluster {
     /// What `user` leaves out stays as it was.
     pub fn set_user(&mut self, user: UserSpec) -> Result<()> {
         self.atomically(|cluster| {
-            cluster.put_user(user)?;
+            cluster.put_user(user.clone())?;
+            check_ancestors(&cluster.state, &user)?;
             if cluster.state.stored().users.len() <= FEW_USERS {
                 cluster.check_guarantees();
             }
@@ -71,6 +80,7 @@ impl Cluster {
         let overprotects = change
             .safe_threshold
             .is_some_and(|threshold| threshold > 1.0);
+        let given = change.clone();
         let old = self.state.stored().users.get(&key);
         let new = match old {
             Some(old) => change.or(old),
@@ -86,6 +96,43 @@ impl Cluster {
         }
         self.state
             .apply(Effect::User(Box::new(key), Some(Box::new(new))));
+        let warnings = self.guarantee_checks.check_names(&self.state, &given);
+        self.submitter.warnings.extend(warnings);
         Ok(())
     }
+}
+
+/// Refuses a `parent` that has just been set, if it makes a cycle or too deep a tree in any pool.
+fn check_ancestors(state: &State, user: &UserSpec) -> Result<()> {
+    if user.parent().is_none() {
+        return Ok(());
+    }
+    let (stored, links) = (state.stored(), &state.aggregates().parent_links);
+    for pool in links
+        .pools()
+        .filter(|&pool| *pool == user.pool || &*user.pool == ANY)
+    {
+        let mut path: Vec<&Name> = vec![&user.name];
+        for ancestor in stored
+            .ancestors_of(&user.name, pool)
+            .take(MAX_ACCOUNT_DEPTH + 1)
+        {
+            let is_cycle = path.contains(&ancestor);
+            path.push(ancestor);
+            require!(!is_cycle, "parent", "would make a cycle: {}", chain(&path));
+        }
+        let above = path.len() - 1;
+        require!(
+            above <= MAX_ACCOUNT_DEPTH
+                && above + links.height(stored, &user.name, pool) <= MAX_ACCOUNT_DEPTH,
+            "parent",
+            "would put a user below more than {MAX_ACCOUNT_DEPTH} accounts, which is the limit"
+        );
+    }
+    Ok(())
+}
+
+fn chain(users: &[&Name]) -> String {
+    let quoted: Vec<_> = users.iter().map(|user| format!("{user:?}")).collect();
+    quoted.join(" is under ")
 }

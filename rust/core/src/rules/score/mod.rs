@@ -111,25 +111,19 @@ impl ScoreTerms {
 #[derive(Clone, Copy)]
 pub struct NodeScorer<'a> {
     pub topology: &'a Topology<'a>,
-    prefer: &'a [NodeId],
-    failed_on: &'a [NodeId],
-    excluded: &'a [NodeId],
+
+    request: &'a Request<'a>,
 }
 
 impl<'a> NodeScorer<'a> {
-    pub fn new(topology: &'a Topology<'a>, request: &Request<'a>) -> Self {
-        Self {
-            topology,
-            prefer: request.prefer,
-            failed_on: request.failed_on,
-            excluded: request.excluded,
-        }
+    pub fn new(topology: &'a Topology<'a>, request: &'a Request<'a>) -> Self {
+        Self { topology, request }
     }
 
     /// `None` if the node is excluded, or a count limit rules it out.
     #[inline]
     pub fn terms(&self, node: NodeId) -> Option<ScoreTerms> {
-        if self.excluded.contains(&node) {
+        if !self.request.admits(node) {
             return None;
         }
         self.topology.score(node, |_| true, self.own_terms(node))
@@ -137,7 +131,11 @@ impl<'a> NodeScorer<'a> {
 
     /// Sorted.
     pub fn preferred_nodes(&self) -> &'a [NodeId] {
-        self.prefer
+        self.request.prefer
+    }
+
+    pub fn few_nodes(&self) -> Option<&'a [NodeId]> {
+        self.request.few_nodes()
     }
 
     /// An upper bound on the terms of any node that takes work and is not preferred.
@@ -147,13 +145,20 @@ impl<'a> NodeScorer<'a> {
 
     /// The same for every node that takes work.
     pub fn max_terms(&self) -> i64 {
-        self.max_terms_unless_preferred() + if self.prefer.is_empty() { 0 } else { PREFERRED }
+        self.max_terms_unless_preferred()
+            + if self.request.prefer.is_empty() {
+                0
+            } else {
+                PREFERRED
+            }
     }
 
     /// Whether the terms are the same for each replica of the group, and are the sum of
     /// [`Self::terms_by_node`] and [`Self::terms_by_property`].
     pub fn is_separable(&self) -> bool {
-        self.failed_on.is_empty() && self.excluded.is_empty() && self.topology.is_separable()
+        self.request.failed_on.is_empty()
+            && self.request.admits_all()
+            && self.topology.is_separable()
     }
 
     /// They change only with the replicas on this node.
@@ -167,9 +172,13 @@ impl<'a> NodeScorer<'a> {
 
     /// The nodes whose [`Self::terms_by_node`] may be anything but zero. May repeat.
     pub fn nodes_with_terms(&self) -> impl Iterator<Item = NodeId> {
-        self.topology
-            .occupied_nodes()
-            .chain(self.prefer.iter().chain(self.failed_on).copied())
+        self.topology.occupied_nodes().chain(
+            self.request
+                .prefer
+                .iter()
+                .chain(self.request.failed_on)
+                .copied(),
+        )
     }
 
     /// They are the same for all nodes that agree in the properties that the rules count by.
@@ -184,12 +193,12 @@ impl<'a> NodeScorer<'a> {
     #[inline]
     fn own_terms(&self, node: NodeId) -> ScoreTerms {
         ScoreTerms {
-            preferred: if self.prefer.binary_search(&node).is_ok() {
+            preferred: if self.request.prefer.binary_search(&node).is_ok() {
                 PREFERRED
             } else {
                 0
             },
-            failed_here: if self.failed_on.contains(&node) {
+            failed_here: if self.request.failed_on.contains(&node) {
                 FAILED_HERE
             } else {
                 0

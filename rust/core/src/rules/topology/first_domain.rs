@@ -1,5 +1,6 @@
 //! Where the first replica under a `same_property` may go, since it decides for all the others.
 
+use super::levels::group_by_domain;
 use super::{BoundRule, Topology};
 use crate::model::{GroupVersion, NodeId, Totals};
 use crate::rules::{CapacityView, EligibilityCache, Query, Request, count_replicas};
@@ -39,7 +40,7 @@ impl<'a> Topology<'a> {
             .rules
             .iter_mut()
             .filter(|rule| rule.needs_first_domain())
-            .filter_map(|rule| Some((nodes_by_domain(state, rule.column?, request.excluded), rule)))
+            .filter_map(|rule| Some((nodes_by_domain(state, rule.column?, request), rule)))
             .max_by_key(|(domains, _)| domains.iter().filter(|nodes| !nodes.is_empty()).count());
         let Some((domains, rule)) = finest else {
             return false;
@@ -54,11 +55,9 @@ impl<'a> Topology<'a> {
             .map(|group| (group, replicas_of(state, group)))
             .collect();
         let fits = fit_by_domain(state, eligibility, &groups, &domains, view);
-        let untried =
-            DomainId::all(fits.len()).filter(|domain| !request.tried_domains.contains(domain));
-        let best = untried.clone().map(|domain| fits[domain.index()]).max();
+        let best = fits.iter().copied().max();
         rule.start_in(
-            untried
+            DomainId::all(fits.len())
                 .filter(|domain| Some(fits[domain.index()]) == best)
                 .collect(),
         );
@@ -107,18 +106,12 @@ struct DomainFit {
     covers_sum: bool,
 }
 
-/// Read off the nodes, as a column remembers values that are gone.
-fn nodes_by_domain(state: &State, column: &Column, excluded: &[NodeId]) -> Vec<Vec<NodeId>> {
-    let mut domains = vec![Vec::new(); column.domain_count()];
-    for node in state
-        .present_nodes()
-        .filter(|node| !excluded.contains(node))
-    {
-        if let Some(domain) = column.domain_of(node) {
-            domains[domain.index()].push(node);
-        }
+fn nodes_by_domain(state: &State, column: &Column, request: &Request) -> Vec<Vec<NodeId>> {
+    let admitted = |node: &NodeId| request.admits(*node);
+    match request.within {
+        Some(nodes) => group_by_domain(column, nodes.iter().copied().filter(admitted)),
+        None => group_by_domain(column, state.present_nodes().filter(admitted)),
     }
-    domains
 }
 
 /// The groups of the same job that share a counter with `group`.

@@ -1,7 +1,9 @@
 //! What each kind of count rule means. A new kind is a new arm in each `match` here.
 
 use super::BoundRule;
-use crate::model::CountRuleKind::{self, AtMost, JobAntiAffinity, SameDomain, Spread};
+use crate::model::CountRuleKind::{
+    self, AtMost, JobAntiAffinity, PreferSameDomain, SameDomain, Spread,
+};
 use crate::model::{Allowance, CountRule, Name, Scope, Target};
 use crate::rules::score::{PER_WEIGHT, ScoreTerms, UNIT};
 use crate::state::{Column, Counter, DomainId};
@@ -16,6 +18,8 @@ pub(super) struct Traits {
     pub is_local: bool,
     /// The first replica decides the domain of all the others, so it must be chosen with care.
     pub fixes_domain: bool,
+    /// A gang tries the domains one by one before it spans them.
+    pub prefers_one_domain: bool,
     /// Replicas that break the job's rules, and are about to move, still count.
     counts_misplaced: bool,
 }
@@ -26,6 +30,7 @@ pub(super) fn traits(kind: &CountRuleKind) -> Traits {
         is_order_independent: true,
         is_local: true,
         fixes_domain: false,
+        prefers_one_domain: false,
         counts_misplaced: true,
     };
     match kind {
@@ -33,6 +38,12 @@ pub(super) fn traits(kind: &CountRuleKind) -> Traits {
         // Local once it has a replica. Replacements must be free to start again in another domain.
         SameDomain => Traits {
             fixes_domain: true,
+            counts_misplaced: false,
+            ..LOCAL_LIMIT
+        },
+        PreferSameDomain => Traits {
+            is_limit: false,
+            prefers_one_domain: true,
             counts_misplaced: false,
             ..LOCAL_LIMIT
         },
@@ -84,7 +95,7 @@ impl Deficits {
     ) -> Self {
         let targets = match kind {
             Spread { targets, .. } => targets,
-            AtMost(_) | SameDomain | JobAntiAffinity => return Self::default(),
+            AtMost(_) | SameDomain | PreferSameDomain | JobAntiAffinity => return Self::default(),
         };
         let mut deficits = Self {
             named: Vec::new(),
@@ -112,7 +123,7 @@ impl BoundRule<'_> {
     #[inline]
     pub(super) fn allowance(&self, occupancy: Option<Occupancy>) -> Allowance {
         match (&self.rule.kind, occupancy) {
-            (Spread { .. } | JobAntiAffinity, _) => Allowance::Unlimited,
+            (Spread { .. } | PreferSameDomain | JobAntiAffinity, _) => Allowance::Unlimited,
             (AtMost(_) | SameDomain, None) => Allowance::ZERO,
             (AtMost(limit), Some(here)) => Allowance::AtMost(*limit).minus(here.in_domain),
             (SameDomain, Some(here)) => Allowance::all_if(
@@ -125,7 +136,7 @@ impl BoundRule<'_> {
     #[inline]
     pub(super) fn score(&self, occupancy: Option<Occupancy>, wanted: u32, terms: &mut ScoreTerms) {
         match &self.rule.kind {
-            AtMost(_) | SameDomain => {}
+            AtMost(_) | SameDomain | PreferSameDomain => {}
             // Nomad's job anti-affinity: the penalty is (collisions + 1) / count.
             JobAntiAffinity => {
                 if let Some(here) = occupancy.filter(|here| here.in_domain > 0) {
@@ -149,7 +160,8 @@ impl BoundRule<'_> {
     /// An upper bound on what [`Self::score`] adds for a node that takes work.
     pub(super) fn max_score(&self) -> i64 {
         match (&self.rule.kind, self.column) {
-            (AtMost(_) | SameDomain | JobAntiAffinity, _) | (Spread { .. }, None) => 0,
+            (AtMost(_) | SameDomain | PreferSameDomain | JobAntiAffinity, _)
+            | (Spread { .. }, None) => 0,
             (Spread { weight, targets }, Some(column)) => {
                 spread_score(*weight, self.largest_deficit(targets, column))
             }
@@ -196,7 +208,7 @@ impl BoundRule<'_> {
             AtMost(_) if self.rule.property.is_none() => "distinct_hosts".into(),
             AtMost(limit) => format!("{property} distinct_property {limit}"),
             SameDomain => format!("{property} same_property"),
-            Spread { .. } | JobAntiAffinity => property,
+            Spread { .. } | PreferSameDomain | JobAntiAffinity => property,
         }
     }
 
@@ -208,7 +220,7 @@ impl BoundRule<'_> {
                 Some("nodes with another value have more room for the job")
             }
             SameDomain => Some("the other copies are elsewhere"),
-            Spread { .. } | JobAntiAffinity => None,
+            Spread { .. } | PreferSameDomain | JobAntiAffinity => None,
         }
     }
 }

@@ -6,10 +6,13 @@
 
 mod first_domain;
 mod kinds;
+mod levels;
 mod tentative;
+mod upper_bound;
 
 pub use first_domain::some_domain_fits_all;
 pub(super) use kinds::count_rule;
+pub use levels::Level;
 pub use tentative::Tentative;
 
 use super::ScoreTerms;
@@ -183,13 +186,6 @@ impl<'a> Topology<'a> {
             .flat_map(|rule| rule.counter.iter())
             .map(|(domain, _)| NodeId(domain.0))
     }
-
-    /// The domain that a replica on `node` ties the group to, if exactly one rule fixes a domain.
-    pub fn fixed_domain(&self, node: NodeId) -> Option<DomainId> {
-        let mut fixing = self.rules.iter().filter(|rule| rule.fixes_domain());
-        let only = fixing.next().filter(|_| fixing.next().is_none())?;
-        only.domain_of(node)
-    }
 }
 
 impl<'a> BoundRule<'a> {
@@ -214,6 +210,10 @@ impl<'a> BoundRule<'a> {
 
     pub fn counter_id(&self) -> CounterId {
         self.counter_id
+    }
+
+    fn is_limit(&self) -> bool {
+        traits(&self.rule.kind).is_limit
     }
 
     pub fn fixes_domain(&self) -> bool {

@@ -10,6 +10,9 @@ impl Aggregates {
     /// Names the first that differs.
     pub(in crate::state) fn audit(&self, stored: &Stored) -> Result<(), &'static str> {
         let mut fresh = Self::build(stored, None);
+        if self.accounts.is_some() {
+            fresh.ensure_accounts(stored);
+        }
         if self.has_fair_share_index {
             fresh.ensure_fair_share_index(stored);
         }
@@ -20,7 +23,9 @@ impl Aggregates {
             .filter(|&id| stored.has_job(id))
             .all(|id| self.has_same_job(&fresh, id));
         let same_owners = self.owners.iter().zip(&fresh.owners).all(|(ours, theirs)| {
-            ours.active == theirs.active && ours.work.iter().eq(theirs.work.iter())
+            ours.active == theirs.active
+                && ours.unending == theirs.unending
+                && ours.work.iter().eq(theirs.work.iter())
         });
         let same_pools =
             self.pools.iter().zip(&fresh.pools).all(|(ours, theirs)| {
@@ -59,6 +64,16 @@ impl Aggregates {
                 self.system_reservations == fresh.system_reservations,
             ),
             ("retries", self.retries == fresh.retries),
+            (
+                "accounts",
+                self.accounts == fresh.accounts && self.parent_links == fresh.parent_links,
+            ),
+            ("time limits", self.time_limits == fresh.time_limits),
+            ("pending allocations", self.pending == fresh.pending),
+            (
+                "grants",
+                self.grants == fresh.grants && self.quota_reservations == fresh.quota_reservations,
+            ),
         ];
         match checks.into_iter().find(|&(_, is_same)| !is_same) {
             Some((name, _)) => Err(name),

@@ -11,7 +11,9 @@ use crate::containers::IdSet;
 use crate::model::{
     AllocationId, CountRule, GroupId, GroupRef, ReplicaIndex, Scope, Time, Version,
 };
-use crate::state::{Allocation, HealthWait, Job, Phase, ReplicaOrigin, ReplicaState, Stored};
+use crate::state::{
+    Allocation, HealthWait, Job, Phase, ReplicaOrigin, ReplicaState, Status, Stored,
+};
 
 /// A group's first allocation makes room for the rest, up to this many, to spare growing by steps.
 const MAX_PREALLOCATED: u32 = 128;
@@ -55,11 +57,12 @@ pub struct ReplicaCounts {
     /// Running and pending allocations, extra ones included.
     pub active: u32,
     /// Of those: the ones that the job no longer wants, the ones not marked healthy, the available
-    /// ones, and the ones that await health outside an update.
+    /// ones, the ones that await health outside an update, and the pending ones.
     pub surplus: u32,
     pub unhealthy: u32,
     pub available: u32,
     pub restarting: u32,
+    pub pending: u32,
     /// The replicas that count against `max_parallel`, extra ones included.
     pub updating: u32,
     /// Those of them that have given up.
@@ -71,6 +74,9 @@ pub struct ReplicaCounts {
     /// Those that back off, or wait for an evicted allocation to exit.
     pub deferred: u32,
     pub given_up: u32,
+    pub done: u32,
+    /// Those of a service that had an allocation and have none now.
+    pub interrupted: u32,
     /// Those that are schedulable, and which their update places instead of the queue.
     pub left_to_update: u32,
     /// Those whose allocation is of another revision, or misplaced.
@@ -337,6 +343,10 @@ impl GroupStatus {
             self.count_filled(job, group, index, is_wanted, change);
         }
         change.count(&mut self.counts.active);
+        change.count_if(
+            allocation.status == Status::Pending,
+            &mut self.counts.pending,
+        );
         change.count_if(!is_wanted, &mut self.counts.surplus);
         self.count_health(job, allocation, index, change);
         let is_leaving = allocation.misplaced || allocation.relocating;
@@ -437,6 +447,8 @@ impl GroupStatus {
             if is_wanted {
                 change.count_if(replica.phase.is_deferred(), &mut self.counts.deferred);
                 change.count_if(replica.phase == Phase::GaveUp, &mut self.counts.given_up);
+                change.count_if(replica.phase == Phase::Done, &mut self.counts.done);
+                change.count_if(replica.is_interrupted, &mut self.counts.interrupted);
                 change.count_if(is_left_to_update, &mut self.counts.left_to_update);
             }
         }

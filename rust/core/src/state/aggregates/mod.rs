@@ -1,5 +1,6 @@
 //! Sums and look-ups over the stored state. One function counts each kind of record in and out.
 
+mod accounts;
 mod audit;
 mod change;
 mod counts;
@@ -15,18 +16,19 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
+pub use accounts::{Accounts, ParentLinks};
 pub(super) use change::Change;
 pub use counts::{Counter, CounterId, Counts};
 use drains::Drains;
 pub use group_status::{GroupStatus, JobStatus, ReplicaSets};
 pub use node_usage::{NodeUsage, When, share_per_device};
-pub use prefix_sum_tree::{Entry, Leaf, PrefixSumTree};
+pub use prefix_sum_tree::{Bounds, Entry, Leaf, PrefixSumTree, Visit};
 pub use properties::{Column, ColumnId, DomainId, Properties, bits_of};
 
 use super::{Allocation, AllocationReason, Rank, ReplicaOrigin, ReplicaState, Status, Stored};
 use crate::containers::Feed;
 use crate::model::{
-    ALL_POOLS, AdmissionPolicy, AllocationId, JobId, Name, NodeId, NodeMode, OwnerId, PoolId,
+    ALL_POOLS, AdmissionPolicy, AllocationId, JobId, Load, Name, NodeId, NodeMode, OwnerId, PoolId,
     ReplicaRef, RowRules, RowRulesId, Shared, Time, Totals,
 };
 use crate::usage::Track;
@@ -38,6 +40,9 @@ pub struct Aggregates {
     pub jobs: Vec<JobStatus>,
     pub owners: Vec<OwnerUsage>,
     pub pools: Vec<PoolUsage>,
+    /// `None` from when a tree changes until it is next needed.
+    pub(super) accounts: Option<Accounts>,
+    pub parent_links: ParentLinks,
     /// The node properties that replicas are counted by.
     pub properties: Properties,
     pub counts: Counts,
@@ -63,6 +68,14 @@ pub struct Aggregates {
     pub to_assume_healthy: BTreeSet<(Time, AllocationId)>,
     /// Rows that the next round must stop.
     pub rows_to_stop: BTreeSet<AllocationId>,
+    /// Running allocations, by when they reach their job's `max_runtime`.
+    pub time_limits: BTreeSet<(Time, AllocationId)>,
+    /// The pending allocations.
+    pub pending: BTreeSet<AllocationId>,
+    /// The owners that have a grant of reservations.
+    pub grants: BTreeSet<(PoolId, OwnerId)>,
+    /// Who has the reservation on each user's or account's quota.
+    pub quota_reservations: FxHashMap<(Name, PoolId), OwnerId>,
     /// How many system jobs' replicas have room reserved.
     pub system_reservations: u32,
     /// How many readings that are still fresh were taken at each time.
@@ -74,14 +87,18 @@ pub struct Aggregates {
     /// Nodes whose description, status or mode changed.
     pub updated_nodes: Feed<NodeId>,
     pub changed_jobs: Feed<JobId>,
+    /// Owners whose active work or record changed. Only fed if there are accounts or past use counts.
+    pub changed_owners: Feed<OwnerId>,
     /// Counts changes to users' settings and to the pools' capacity.
     pub settings_epoch: u64,
 }
 
 #[derive(Clone, Default)]
 pub struct OwnerUsage {
-    /// Requested by running and pending work.
-    pub active: Totals,
+    /// Its running and pending work.
+    pub active: Load,
+    /// What the services and system jobs among it request.
+    pub unending: Totals,
     /// That work in its owner's order: the fair-share index.
     pub work: PrefixSumTree,
 }
@@ -103,14 +120,19 @@ impl Aggregates {
             changed_nodes: former.changed_nodes.successor(),
             updated_nodes: former.updated_nodes.successor(),
             changed_jobs: former.changed_jobs.successor(),
+            changed_owners: former.changed_owners.successor(),
             settings_epoch: former.settings_epoch + 1,
             ..Self::default()
         });
+        for user in stored.users.values() {
+            new.parent_links.count(user, Add);
+        }
         for pool in PoolId::all(stored.pools.len()) {
             new.count_pool(stored, pool, Add);
         }
         for owner in OwnerId::all(stored.owners.len()) {
             new.count_owner(stored, owner, Add);
+            new.count_grant(stored, owner, Add);
         }
         for node in NodeId::all(stored.nodes.len()) {
             new.count_node(stored, node, Add);
@@ -149,6 +171,7 @@ impl Aggregates {
 
     pub(super) fn count_pool(&mut self, stored: &Stored, id: PoolId, change: Change) {
         let name = &stored.pools[id.index()].name;
+        self.forget_accounts();
         match change {
             Add => {
                 self.pool_ids.insert(name.clone(), id);
@@ -182,13 +205,41 @@ impl Aggregates {
             Add => {
                 self.owner_ids.insert(key, id);
                 self.owners.push(OwnerUsage::default());
+                if let Some(accounts) = &mut self.accounts {
+                    accounts.add_owner(stored, id);
+                }
             }
             Remove => {
                 self.owner_ids.remove(&key);
                 self.owners.pop();
-                self.settings_epoch += 1;
+                self.forget_accounts();
             }
         }
+    }
+
+    pub(super) fn count_grant(&mut self, stored: &Stored, id: OwnerId, change: Change) {
+        let owner = &stored.owners[id.index()];
+        if owner.grant().is_some() {
+            change.update_set(&mut self.grants, (owner.pool, id));
+        }
+        for reservation in owner.quota_reservations() {
+            let key = (reservation.user.clone(), owner.pool);
+            match change {
+                Add => self.quota_reservations.insert(key, id),
+                Remove => self.quota_reservations.remove(&key),
+            };
+        }
+        self.touch_owner(stored, id);
+    }
+
+    pub(super) fn forget_accounts(&mut self) {
+        self.accounts = None;
+        self.settings_epoch += 1;
+    }
+
+    pub(super) fn ensure_accounts(&mut self, stored: &Stored) {
+        self.accounts
+            .get_or_insert_with(|| Accounts::build(stored, &self.owners));
     }
 
     /// No allocation may be counted on the node.
@@ -317,6 +368,7 @@ impl Aggregates {
         self.touch_node(allocation.node);
         change.count_if(allocation.status == Status::Stopping, &mut self.stopping);
         if allocation.status == Status::Pending {
+            change.update_set(&mut self.pending, allocation.id);
             for &earlier in &allocation.details().after {
                 change.update_set(&mut self.dependents, (earlier, allocation.id));
             }
@@ -352,13 +404,31 @@ impl Aggregates {
             .add_ask(&allocation.ask, change.sign());
         let owner = &mut self.owners[allocation.owner.index()];
         owner.active.add_ask(&allocation.ask, change.sign());
+        if let Some(accounts) = &mut self.accounts {
+            accounts.count_ask(allocation.owner, &allocation.ask, change);
+        }
         if self.has_fair_share_index {
             match change {
                 Add => owner.work.insert(entry_for(stored, allocation)),
                 Remove => owner.work.remove(Rank::of_allocation(stored, allocation)),
             }
         }
+        self.touch_owner(stored, allocation.owner);
         if let Some(origin) = allocation.replica() {
+            let spec = &stored.job(origin.job).job.spec;
+            if !spec.kind.finishes() {
+                self.owners[allocation.owner.index()]
+                    .unending
+                    .add_ask(&allocation.ask, change.sign());
+            }
+            if let Some(limit) = spec.max_runtime
+                && allocation.status == Status::Running
+            {
+                change.update_set(
+                    &mut self.time_limits,
+                    (allocation.started_at + limit, allocation.id),
+                );
+            }
             let status = &mut self.jobs[origin.job.index()].groups[origin.group.index()];
             status.count_allocation(
                 stored,
@@ -414,6 +484,13 @@ impl Aggregates {
         self.changed_nodes.push(id, self.nodes.len());
     }
 
+    #[inline]
+    fn touch_owner(&mut self, stored: &Stored, id: OwnerId) {
+        if stored.config.fair_share.usage_half_life.is_some() || !self.parent_links.is_empty() {
+            self.changed_owners.push(id, self.owners.len());
+        }
+    }
+
     pub(super) fn touch_job(&mut self, id: JobId) {
         self.changed_jobs.push(id, self.jobs.len());
     }
@@ -457,6 +534,11 @@ fn entry_for(stored: &Stored, allocation: &Allocation) -> Entry {
         ask: allocation.ask.clone(),
         replicas: 1,
         node: Some(allocation.node),
+        started_at: if allocation.status == Status::Running {
+            allocation.started_at
+        } else {
+            Time::NEVER
+        },
         in_gang: allocation
             .job()
             .is_some_and(|job| stored.job(job).job.spec.gang),

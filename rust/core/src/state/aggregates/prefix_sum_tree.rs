@@ -1,6 +1,8 @@
 //! One user's work in the user's own order, with the sum of all that precedes any point.
 
-use crate::model::{Ask, NodeId, Shared, Totals};
+use std::ops::ControlFlow;
+
+use crate::model::{Ask, NodeId, Shared, Time, Totals};
 use crate::state::Rank;
 
 /// One running allocation, or all the waiting replicas of one group.
@@ -10,6 +12,8 @@ pub struct Entry {
     pub ask: Shared<Ask>,
     pub replicas: u32,
     pub node: Option<NodeId>,
+    /// [`Time::NEVER`] unless it is running.
+    pub started_at: Time,
     pub in_gang: bool,
 }
 
@@ -18,6 +22,42 @@ impl Entry {
     pub fn prefetch<'a>(stretches: impl Iterator<Item = &'a [Self]>) {
         let entries = stretches.collect::<Vec<_>>().into_iter().flatten();
         std::hint::black_box(entries.fold(0, |digest, entry| digest ^ entry.replicas));
+    }
+}
+
+/// What holds for every entry of a subtree. Removing an entry leaves it as it was.
+#[derive(Clone)]
+pub struct Bounds {
+    pub latest_start: Time,
+    /// By resource.
+    pub least_asked: Totals,
+}
+
+/// What [`PrefixSumTree::visit_backwards`] calls.
+pub trait Visit {
+    /// Whether a subtree may hold anything of interest.
+    fn enters(&mut self, bounds: &Bounds) -> bool;
+    fn entry(&mut self, entry: &Entry) -> ControlFlow<()>;
+}
+
+impl Bounds {
+    fn of(entry: &Entry) -> Self {
+        Self {
+            latest_start: entry.started_at,
+            least_asked: Totals::of(&entry.ask),
+        }
+    }
+
+    fn admit(&mut self, entry: &Entry) {
+        self.latest_start = self.latest_start.max(entry.started_at);
+        self.least_asked
+            .lower_to(|resource| entry.ask.get(resource).into());
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.latest_start = self.latest_start.max(other.latest_start);
+        self.least_asked
+            .lower_to(|resource| other.least_asked.get(resource));
     }
 }
 
@@ -54,6 +94,7 @@ struct Child {
     /// Nothing here ranks before this, unless it is the first child.
     from: Rank,
     sum: Totals,
+    bounds: Bounds,
     tree: Tree,
 }
 
@@ -149,9 +190,31 @@ impl PrefixSumTree {
         }
     }
 
+    /// Visits the entries from the last to the first, but for the subtrees that are not entered.
+    pub fn visit_backwards(&self, visit: &mut impl Visit) {
+        let _ = self.root.visit_backwards(visit);
+    }
+
     /// Every entry, in order.
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
         self.leaves().flat_map(|leaf| leaf.entries)
+    }
+
+    pub fn iter_backwards(&self) -> impl Iterator<Item = &Entry> {
+        let leaves = std::iter::successors(Some(self.last_leaf()), |leaf| {
+            Some(self.leaf_before(leaf.first()?.rank))
+        });
+        leaves.flat_map(|leaf| leaf.iter().rev())
+    }
+
+    /// The entries of both, in order.
+    pub fn merged_with<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Entry> {
+        let (mut ours, mut theirs) = (self.iter().peekable(), other.iter().peekable());
+        std::iter::from_fn(move || {
+            let bound = theirs.peek().map_or(Rank::LAST, |entry| entry.rank);
+            ours.next_if(|entry| entry.rank < bound)
+                .or_else(|| theirs.next())
+        })
     }
 
     pub fn leaves(&self) -> impl Iterator<Item = Leaf<'_>> {
@@ -222,6 +285,7 @@ impl Tree {
             Self::Branch(children) => {
                 let at = child_for(children, entry.rank);
                 children[at].sum.add_ask(&entry.ask, entry.replicas.into());
+                children[at].bounds.admit(&entry);
                 let right = children[at].tree.insert(entry)?;
                 children[at].sum.add_all(&right.sum, -1);
                 children.insert(at + 1, right);
@@ -251,6 +315,23 @@ impl Tree {
         }
     }
 
+    fn visit_backwards(&self, visit: &mut impl Visit) -> ControlFlow<()> {
+        match self {
+            Self::Leaf(entries) => entries
+                .iter()
+                .rev()
+                .try_for_each(|entry| visit.entry(entry)),
+            Self::Branch(children) => {
+                for child in children.iter().rev() {
+                    if visit.enters(&child.bounds) {
+                        child.tree.visit_backwards(visit)?;
+                    }
+                }
+                ControlFlow::Continue(())
+            }
+        }
+    }
+
     fn is_empty(&self) -> bool {
         match self {
             Self::Leaf(entries) => entries.is_empty(),
@@ -276,21 +357,30 @@ impl Tree {
 impl Child {
     fn of(tree: Tree) -> Self {
         let mut sum = Totals::default();
-        let from = match &tree {
+        let (from, bounds) = match &tree {
             Tree::Leaf(entries) => {
+                let mut bounds = Bounds::of(&entries[0]);
                 for entry in entries {
                     sum.add_ask(&entry.ask, entry.replicas.into());
+                    bounds.admit(entry);
                 }
-                entries[0].rank
+                (entries[0].rank, bounds)
             }
             Tree::Branch(children) => {
+                let mut bounds = children[0].bounds.clone();
                 for child in children {
                     sum.add_all(&child.sum, 1);
+                    bounds.merge(&child.bounds);
                 }
-                children[0].from
+                (children[0].from, bounds)
             }
         };
-        Self { from, sum, tree }
+        Self {
+            from,
+            sum,
+            bounds,
+            tree,
+        }
     }
 }
 
@@ -326,6 +416,7 @@ mod tests {
                     ask,
                     replicas: 2,
                     node: None,
+                    started_at: Time::NEVER,
                     in_gang: false,
                 });
                 plain.insert(rank, 2 * i64::from(cpu));

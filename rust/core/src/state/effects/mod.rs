@@ -81,10 +81,17 @@ impl State {
             }
             Effect::User(key, user) => {
                 aggregates.settings_epoch += 1;
-                let old = match user {
-                    Some(user) => stored.users.insert((*key).clone(), *user),
-                    None => stored.users.remove(&key),
-                };
+                let old = stored.users.remove(&key);
+                if old.as_ref().map(|old| &old.parent) != user.as_ref().map(|new| &new.parent) {
+                    aggregates.forget_accounts();
+                }
+                if let Some(old) = &old {
+                    aggregates.parent_links.count(old, Remove);
+                }
+                if let Some(new) = user {
+                    aggregates.parent_links.count(&new, Add);
+                    stored.users.insert((*key).clone(), *new);
+                }
                 Effect::User(key, old.map(Box::new))
             }
             Effect::Pool(id, pool) => Effect::Pool(id, self.put_pool(id, pool)),
@@ -181,12 +188,18 @@ impl State {
         let Self {
             stored, aggregates, ..
         } = self;
+        if id.index() < stored.owners.len() {
+            aggregates.count_grant(stored, id, Remove);
+        }
         if new.is_none() {
             aggregates.count_owner(stored, id, Remove);
         }
         let old = put_last(&mut stored.owners, id.index(), new);
         if old.is_none() {
             aggregates.count_owner(stored, id, Add);
+        }
+        if id.index() < stored.owners.len() {
+            aggregates.count_grant(stored, id, Add);
         }
         old
     }

@@ -98,6 +98,8 @@ pub enum AllocationReason {
     Preempted,
     Unhealthy,
     Evicted,
+    TimedOut,
+    StartsElsewhere,
 }
 
 /// What few allocations have.
@@ -167,6 +169,8 @@ impl AllocationReason {
             Self::Preempted => "preempted",
             Self::Unhealthy => "unhealthy",
             Self::Evicted => "evicted",
+            Self::TimedOut => "exceeded max_runtime",
+            Self::StartsElsewhere => "starts elsewhere",
         }
     }
 }

@@ -285,6 +285,24 @@ impl Job {
         }
     }
 
+    /// How many of a gang's replicas must run for any to: all, unless it is elastic.
+    pub fn minimum(&self, group: GroupId) -> u32 {
+        let wanted = self.wanted(group);
+        let min_count = self
+            .group(group)
+            .current
+            .and_then(|_| self.group_spec(group).min_count);
+        min_count.map_or(wanted, |least| least.min(wanted))
+    }
+
+    /// Whether a replica that started now would be expected to end by a time, if that is known.
+    pub fn would_end_by(&self, time: Option<Time>, now: Time) -> bool {
+        let runtime = self.spec.time_to_finish();
+        runtime
+            .zip(time)
+            .is_some_and(|(runtime, time)| now + runtime <= time)
+    }
+
     /// Any extra replica is wanted: its group's rollout decides when it has served its purpose.
     #[inline]
     pub fn wants(&self, group: GroupId, index: ReplicaIndex) -> bool {

@@ -4,6 +4,7 @@ mod allocation;
 mod allocation_table;
 mod job;
 mod node;
+mod owner;
 mod pool;
 mod profile;
 mod renumbering;
@@ -24,15 +25,16 @@ pub use job::{
     JobRecord, Revision,
 };
 pub use node::Node;
-pub use pool::{Blocked, Owner, Pool, Reservation};
+pub use owner::{Blocked, Grant, Owner, PastUse, QuotaReservation};
+pub use pool::{Debts, LostWork, Pool, Reservation};
 pub use profile::{WeightedDemand, WorkloadProfile};
 pub use renumbering::{Renumbering, Splice};
 pub use replica::{Phase, ReplicaState, SystemReservation};
 pub use rollout::{Failure, FailureKind, Promotion, Rollout};
 
 use crate::model::{
-    AllocationId, Catalog, Config, JobId, Name, RecordKey, RowRules, RowRulesId, Shared, SubmitSeq,
-    Time, UserSpec,
+    ANY, AllocationId, Catalog, Config, JobId, Name, RecordKey, RowRules, RowRulesId, Shared,
+    SubmitSeq, Time, UserSpec,
 };
 use crate::usage::Track;
 
@@ -83,6 +85,29 @@ impl Stored {
         self.usage.get(&id).map_or(&[], Vec::as_slice)
     }
 
+    /// The account above a user in a pool.
+    pub fn parent_of(&self, user: &Name, pool: &Name) -> Option<&Name> {
+        let set_in = |pool: Name| {
+            self.users
+                .get(&(user.clone(), pool))
+                .filter(|settings| settings.parent.is_some())
+        };
+        set_in(pool.clone())
+            .or_else(|| set_in(ANY.into()))?
+            .parent()
+    }
+
+    /// From the user's parent upwards. It never ends if the parents form a cycle.
+    pub fn ancestors_of<'a>(
+        &'a self,
+        user: &Name,
+        pool: &'a Name,
+    ) -> impl Iterator<Item = &'a Name> + use<'a> {
+        std::iter::successors(self.parent_of(user, pool), move |user| {
+            self.parent_of(user, pool)
+        })
+    }
+
     pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
         self.pools
             .iter()
@@ -122,6 +147,10 @@ pub struct TerminalCounts {
 }
 
 impl TerminalCounts {
+    pub fn exits(&self) -> u64 {
+        self.complete + self.failed + self.lost
+    }
+
     /// Counts a change to an allocation. The reverse change takes the count back.
     pub(super) fn count_change(&mut self, old: &Allocation, new: &Allocation) {
         let update = |count: &mut u64, is_counted: fn(&Allocation) -> bool| {

@@ -1,9 +1,9 @@
-//! A pool of nodes, the owners of its work, and its backfill reservation.
+//! A pool of nodes, its backfill reservation, and what preemption has cost it.
 
 use std::sync::Arc;
 
 use super::Job;
-use crate::model::{JobVersion, Name, NodeId, PoolId, SubmitSeq, Time, Totals};
+use crate::model::{AllocationId, JobVersion, Name, NodeId, SubmitSeq, Time, Totals};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool {
@@ -12,6 +12,9 @@ pub struct Pool {
     pub log_prices: Vec<f64>,
     pub priced_at: Option<Time>,
     pub reservation: Option<Arc<Reservation>>,
+    pub lost_work: LostWork,
+    /// When the time that reservations have kept from the pool will have been made good.
+    pub reservations_repaid_at: Time,
 }
 
 /// Capacity that is kept for a job which has been blocked for too long, as in EASY backfill.
@@ -26,6 +29,10 @@ pub struct Reservation {
     /// When the capacity will be free, if everything in its way has a known run time.
     pub start: Option<Time>,
     pub amounts: Vec<(NodeId, Totals)>,
+    /// The first allocation that it did not reckon with.
+    pub made_before: AllocationId,
+    /// How many allocations had ended by then.
+    pub exits_before: u64,
 }
 
 impl Reservation {
@@ -40,26 +47,22 @@ impl Reservation {
     /// Whether a job may use the capacity: its own job, guaranteed work, or backfill that ends
     /// before it starts.
     pub fn admits(&self, job: &Job, is_guaranteed: bool, now: Time) -> bool {
-        let ends_in_time = match (job.spec.time_to_finish(), self.start) {
-            (Some(runtime), Some(start)) => now + runtime <= start,
-            _ => false,
-        };
-        is_guaranteed || self.is_for(job) || ends_in_time
+        is_guaranteed || self.is_for(job) || job.would_end_by(self.start, now)
     }
 }
 
-/// One user in one pool.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Owner {
-    pub user: Name,
-    pub pool: PoolId,
-    pub blocked: Option<Blocked>,
+/// The work that a pool has lost to preemption for DRU, as `preemption::budget` counts it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct LostWork {
+    /// When it last lost any, and its debts just before and after that.
+    pub lost_at: Time,
+    pub before: Debts,
+    pub after: Debts,
 }
 
-/// A user's first blocked job, and since when it has been that.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Blocked {
-    /// Unlike a job's id, this is never given to another job.
-    pub submit_seq: SubmitSeq,
-    pub since: Time,
+/// When each of two token buckets will be full again.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Debts {
+    pub worthwhile: Time,
+    pub other: Time,
 }

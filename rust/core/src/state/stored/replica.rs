@@ -28,6 +28,8 @@ pub struct ReplicaState {
     /// It keeps failing, or was evicted, so those nodes are a last resort whatever their scores.
     pub avoids_failed_nodes: bool,
     pub reservation: Option<Arc<SystemReservation>>,
+    /// It is a service's, had an allocation and has none now. No backfill reservation keeps it out.
+    pub is_interrupted: bool,
 }
 
 /// The room that is kept on its node for a system job's replica.
@@ -103,6 +105,7 @@ impl ReplicaState {
     pub fn occupy(&mut self) {
         self.phase = Phase::Schedulable;
         self.restarts_as = None;
+        self.is_interrupted = false;
         self.reservation = None;
     }
 
@@ -122,6 +125,7 @@ impl ReplicaState {
         self.awaiting_health = former.awaiting_health;
         self.awaited_since = former.awaited_since;
         self.restarts_as = former.restarts_as;
+        self.is_interrupted = former.is_interrupted;
         self.reservation = former.reservation;
     }
 

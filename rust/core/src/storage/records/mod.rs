@@ -9,17 +9,18 @@ use super::codec::{as_declared, record, variants};
 use crate::model::{
     AffinitySpec, AllocationId, Ask, Backoff, CommitNumber, Config, ConstraintSpec, Demand,
     DeploymentId, DeviceSpec, EvaluationId, FairShare, GroupId, GroupSpec, JobId, JobSpec, JobType,
-    JobVersion, NodeId, NodeMode, NodeSpec, NodeStatus, OwnerId, Payload, PoolId, PortSpec,
+    JobVersion, Load, NodeId, NodeMode, NodeSpec, NodeStatus, OwnerId, Payload, PoolId, PortSpec,
     Preemption, Quantity, RecordKey, ReplicaIndex, Reschedule, Resource, ResourceKind, Retention,
     RevisionId, RowRules, RowRulesId, ScaleDown, Seconds, Selector, SpreadSpec, Strategy,
     SubmitSeq, Text, Time, UserSpec, Version,
 };
 use crate::state::{
-    Allocation, AllocationReason, Blocked, BoundPort, Clock, ClockSource, Deployment,
-    DeploymentStatus, Details, Evaluation, Eviction, Failure, FailureKind, Ground, GroupRecord,
-    GroupUpdate, HealthWait, JobRecord, Node, Origin, Owner, Phase, Pool, Promotion, ReplicaOrigin,
-    ReplicaState, Reservation, Revision, Rollout, RowOrigin, Sequences, Status, Stored,
-    SystemReservation, TerminalCounts, WeightedDemand, WorkloadProfile,
+    Allocation, AllocationReason, Blocked, BoundPort, Clock, ClockSource, Debts, Deployment,
+    DeploymentStatus, Details, Evaluation, Eviction, Failure, FailureKind, Grant, Ground,
+    GroupRecord, GroupUpdate, HealthWait, JobRecord, LostWork, Node, Origin, Owner, PastUse, Phase,
+    Pool, Promotion, QuotaReservation, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout,
+    RowOrigin, Sequences, Status, Stored, SystemReservation, TerminalCounts, WeightedDemand,
+    WorkloadProfile,
 };
 use crate::usage::{Reading, Rewind, Track};
 
@@ -92,12 +93,15 @@ record!(FairShare {
     half_life,
     min_price,
     hold_after,
-    overtake
+    overtake,
+    hold_out_of_turn_after since 2 else FairShare::default().hold_out_of_turn_after,
+    usage_half_life since 2 else None,
 });
 record!(Preemption {
     margin,
     min_runtime,
-    max_victims
+    max_victims,
+    max_lost_work since 2 else Preemption::default().max_lost_work,
 });
 record!(Retention {
     job,
@@ -115,7 +119,9 @@ record!(UserSpec {
     guarantee,
     quota,
     safe_threshold,
-    share
+    share,
+    parent since 2 else None,
+    max_running since 2 else None,
 });
 
 // Nodes, pools and owners
@@ -161,21 +167,64 @@ record!(Pool {
     name,
     log_prices,
     priced_at,
-    reservation
+    reservation,
+    lost_work since 2 else LostWork::default(),
+    reservations_repaid_at since 2 else Time::default(),
 });
+record!(LostWork {
+    lost_at,
+    before,
+    after
+});
+record!(Debts { worthwhile, other });
 record!(Reservation {
     submit_seq,
     version,
     made_at,
     start,
-    amounts
+    amounts,
+    made_before since 2 else AllocationId::MIN,
+    exits_before since 2 else 0,
 });
 record!(Owner {
     user,
     pool,
-    blocked
+    blocked,
+    past_use since 2 else None,
 });
-record!(Blocked { submit_seq, since });
+record!(Blocked {
+    submit_seq,
+    since,
+    job since 2 else None,
+    retry_at since 2 else None,
+    lapses since 2 else 0,
+    lapsed_from since 2 else None,
+    grant since 2 else None,
+});
+record!(Grant {
+    job,
+    submit_seq,
+    group,
+    granted_at,
+    lapses_at,
+    quotas
+});
+record!(QuotaReservation {
+    user,
+    request,
+    made_at,
+    start
+});
+record!(Load {
+    amounts,
+    allocations
+});
+record!(PastUse {
+    changed_at,
+    requested,
+    at_change,
+    at_step
+});
 
 // Jobs as they were submitted
 
@@ -194,6 +243,8 @@ record!(JobSpec {
     preemptible,
     expected_runtime,
     template,
+    max_runtime since 2 else None,
+    topology since 2 else Box::default(),
 });
 variants!(JobType {
     "service" => Service,
@@ -224,6 +275,7 @@ record!(GroupSpec {
     auto_revert since 2 else false,
     auto_promote since 2 else false,
     drain_parallel since 2 else None,
+    min_count since 2 else None,
 });
 variants!(ScaleDown { "highest_index" => HighestIndex, "worst" => Worst });
 record!(ConstraintSpec {
@@ -311,6 +363,7 @@ record!(ReplicaState {
     restarts_as since 2 else None,
     avoids_failed_nodes since 2 else false,
     reservation since 2 else None,
+    is_interrupted since 2 else false,
 });
 variants!(Version { "Current" => Current, "Stable" => Stable });
 record!(SystemReservation {
@@ -408,6 +461,8 @@ variants!(AllocationReason {
     "Preempted" => Preempted,
     "Unhealthy" => Unhealthy,
     "Evicted" => Evicted,
+    "TimedOut" => TimedOut,
+    "StartsElsewhere" => StartsElsewhere,
 });
 record!(Details {
     devices,

@@ -1,0 +1,151 @@
+//! Starts pending work elsewhere, if what it waits for is slow to exit and other room has come free.
+
+use super::Round;
+use super::placement::PlacementOptions;
+use crate::model::{AllocationId, JobId, Result, Seconds, Time, Version};
+use crate::state::{Allocation, AllocationReason, Status};
+
+/// Longer than the grace period that Nomad and Kubernetes give a stopping task by default.
+const PATIENCE: Seconds = Seconds(60.0);
+
+impl Round<'_, '_> {
+    pub(super) fn start_overdue_elsewhere(&mut self) -> Result<()> {
+        let now = self.state.now();
+        let mut tried_gangs = Vec::new();
+        for id in self.state.aggregates().pending.clone() {
+            self.check_interrupt()?;
+            let allocation = self.state.allocation(id);
+            let Some(job) = allocation
+                .job()
+                .filter(|_| self.may_start_elsewhere(allocation))
+            else {
+                continue;
+            };
+            if now < allocation.started_at + PATIENCE || tried_gangs.contains(&job) {
+                continue;
+            }
+            let start = self.checkpoint();
+            let first_new = self.state.next_allocation_id();
+            let is_placed = if self.state.gang_needing(allocation).is_some() {
+                tried_gangs.push(job);
+                self.place_gang_again(job)?
+            } else {
+                self.place_again(id)
+            };
+            if is_placed
+                && self
+                    .placed_since(first_new)
+                    .all(|new| self.state.allocation(new).status == Status::Running)
+            {
+                self.needs_another_pass = true;
+            } else {
+                self.roll_back(start);
+            }
+        }
+        Ok(())
+    }
+
+    /// When the next pending allocation will have waited for too long.
+    pub(super) fn next_overdue_start(&self) -> Option<Time> {
+        let pending = self
+            .state
+            .aggregates()
+            .pending
+            .iter()
+            .map(|&id| self.state.allocation(id));
+        let times = pending
+            .filter(|allocation| self.may_start_elsewhere(allocation))
+            .map(|allocation| allocation.started_at + PATIENCE);
+        times.filter(|&time| time > self.state.now()).min()
+    }
+
+    /// Not if it has only one node to go to, is about to be replaced, or must follow its own forerunner.
+    fn may_start_elsewhere(&self, allocation: &Allocation) -> bool {
+        let Some(origin) = allocation.replica() else {
+            return false;
+        };
+        let job = self.state.job(origin.job);
+        allocation.status == Status::Pending
+            && allocation.must_stop.is_none()
+            && !job.spec.kind.is_per_node()
+            && !self.state.job_record(origin.job).gang_broken
+            && job.wants(origin.group, origin.index)
+            && self.version_of(allocation).is_some()
+            && self
+                .sets(origin.group_ref())
+                .forerunners_of(origin.index)
+                .next()
+                .is_none()
+    }
+
+    /// The version that it could be placed in again.
+    fn version_of(&self, allocation: &Allocation) -> Option<Version> {
+        let origin = allocation.replica()?;
+        let job = self.state.job(origin.job);
+        if !job.is_outdated(allocation) {
+            return Some(Version::Current);
+        }
+        let is_stable = job.falls_back(origin.group)
+            && job.at(Version::Stable).current(origin.group).revision == origin.revision;
+        is_stable.then_some(Version::Stable)
+    }
+
+    /// The new allocation takes the place of the old one in every respect.
+    fn place_again(&mut self, id: AllocationId) -> bool {
+        let old = self.state.allocation(id).clone();
+        let (Some(origin), Some(version)) = (old.replica(), self.version_of(&old)) else {
+            return false;
+        };
+        self.withdraw(id);
+        let options = PlacementOptions {
+            may_wait: false,
+            exempt_until: old.details().exempt_until,
+            health_wait: old.health_wait,
+            ..self.options_for(origin.group_ref().at(version))
+        };
+        self.place_replica(&options, origin.index, old.reason)
+    }
+
+    fn place_gang_again(&mut self, job: JobId) -> Result<bool> {
+        let members = self.state.job_status(job).active_allocations();
+        let pending: Vec<_> = members
+            .map(|id| self.state.allocation(id))
+            .filter(|member| member.status == Status::Pending)
+            .collect();
+        if !pending
+            .iter()
+            .all(|member| self.may_start_elsewhere(member))
+        {
+            return Ok(false);
+        }
+        let first = pending[0];
+        let group = first.replica().expect("a member is a replica").group_ref();
+        let options = PlacementOptions {
+            may_wait: false,
+            exempt_until: first.details().exempt_until,
+            ..PlacementOptions::new(group.current())
+        };
+        let reason = first.reason;
+        for id in pending.iter().map(|member| member.id).collect::<Vec<_>>() {
+            self.withdraw(id);
+        }
+        self.place_gang(&options, reason)
+    }
+
+    /// Ends a pending allocation, and leaves its replica's record as it was.
+    fn withdraw(&mut self, id: AllocationId) {
+        let replica = self
+            .state
+            .allocation(id)
+            .replica()
+            .expect("a row is never pending")
+            .replica_ref();
+        let record = self
+            .state
+            .replica_state(replica)
+            .cloned()
+            .unwrap_or_default();
+        self.stop(id, AllocationReason::StartsElsewhere);
+        self.state.edit_replica(replica, |state| *state = record);
+    }
+}

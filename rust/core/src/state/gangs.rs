@@ -1,0 +1,70 @@
+//! How a gang stands against its minimum. Only an elastic gang has members to spare.
+
+use super::{Allocation, State};
+use crate::model::{GroupId, GroupRef, JobId, Totals};
+
+impl State {
+    /// The members that count towards a group's minimum: those that run, and those that are done.
+    pub fn members(&self, group: GroupRef) -> u32 {
+        let counts = self.group_status(group).counts;
+        counts.active - counts.surplus + counts.done
+    }
+
+    /// How many running members a gang's group could lose without the gang breaking.
+    pub fn spare_members(&self, group: GroupRef) -> u32 {
+        let job = self.job(group.job);
+        let (minimum, wanted) = (job.minimum(group.group), job.wanted(group.group));
+        if minimum == wanted {
+            return 0;
+        }
+        self.members(group).saturating_sub(minimum)
+    }
+
+    /// The gang that would break if an active allocation stopped.
+    pub fn gang_needing(&self, allocation: &Allocation) -> Option<JobId> {
+        let origin = allocation.replica()?;
+        let is_needed =
+            self.job(origin.job).spec.gang && self.spare_members(origin.group_ref()) == 0;
+        is_needed.then_some(origin.job)
+    }
+
+    /// Whether it is a gang that has its minimum, and so starts further members one by one.
+    pub fn is_growing(&self, id: JobId) -> bool {
+        let job = self.job(id);
+        job.spec.is_elastic()
+            && self
+                .groups(id)
+                .all(|group| self.members(group) >= job.minimum(group.group))
+    }
+
+    /// Whether its waiting replicas must start together.
+    pub fn starts_whole(&self, id: JobId) -> bool {
+        self.job(id).spec.gang && !self.is_growing(id)
+    }
+
+    /// Whether it is a gang that has too few replicas left which have not given up.
+    pub fn is_failed_gang(&self, id: JobId) -> bool {
+        let job = self.job(id);
+        job.spec.gang
+            && self.groups(id).any(|group| {
+                let given_up = self.group_status(group).counts.given_up;
+                job.wanted(group.group) - given_up < job.minimum(group.group)
+            })
+    }
+
+    /// Adds what a gang's running members request, up to the minimum of each group that is `counted`.
+    ///
+    /// In its owner's order, all of an elastic gang's minimum comes before any of its spare members.
+    pub fn add_running_minimum(
+        &self,
+        id: JobId,
+        counted: impl Fn(GroupId) -> bool,
+        sum: &mut Totals,
+    ) {
+        for group in self.groups(id).filter(|group| counted(group.group)) {
+            let running = self.group_status(group).counts.active;
+            let needed = running.saturating_sub(self.spare_members(group));
+            sum.add_ask(&self.demand(group.current()).ask, needed.into());
+        }
+    }
+}
