@@ -48,9 +48,12 @@ impl Round<'_, '_> {
     pub(super) fn may_have_freed_quota(&self, stopped_before: usize) -> bool {
         self.blocked_nodes.groups().any(|group| {
             let owner = self.state.job(group.job).owner;
-            let is_theirs = |&id: &_| self.state.allocation(id).owner == owner;
-            !self.policies[owner].quota.is_empty()
-                && self.stopped[stopped_before..].iter().any(is_theirs)
+            let frees_quota = |&id: &_| {
+                let other = self.state.allocation(id).owner;
+                let mut limits = self.policies[owner].limits.iter();
+                limits.any(|limit| limit.covers(self.state, owner, other))
+            };
+            self.stopped[stopped_before..].iter().any(frees_quota)
         })
     }
 
