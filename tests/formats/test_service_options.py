@@ -1,12 +1,11 @@
 """The options of services, in every format."""
 
-import json
-
 import pytest
 
 import fairpack as fp
 from fairpack.formats.files import read_config, read_jobs
 from fairpack.formats.source import with_locations
+from support.job_files import SYNTAXES, written
 
 ROLLING = {
     "count": 3,
@@ -19,24 +18,13 @@ ROLLING = {
     "health_deadline": "10m",
     "auto_revert": True,
 }
-SYNTAXES = ["csv", "json", "toml", "yaml"]
-
-
-def written(syntax, options):
-    """A service whose last option is on the file's last line."""
-    fields = {"id": "web", "type": "service", **options}
-    if syntax == "csv":
-        return f"{','.join(fields)}\n{','.join(map(str, fields.values()))}"
-    if syntax == "json":
-        return json.dumps(fields, separators=(",\n", ": "))
-    sign = {"toml": " = ", "yaml": ": "}[syntax]
-    return "\n".join(f"{key}{sign}{json.dumps(value)}" for key, value in fields.items())
+SERVICE = {"id": "web", "type": "service"}
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES)
 @pytest.mark.parametrize("options", [ROLLING, {"stop_first": True, "health_deadline": 90}])
 def test_every_option_is_read(load, syntax, options):
-    jobs = load(f"jobs.{syntax}", written(syntax, options))
+    jobs = load(f"jobs.{syntax}", written(syntax, SERVICE | options))
     assert jobs == [fp.Job("web", [fp.Group("main", **options)])]
 
 
@@ -64,7 +52,7 @@ def test_an_empty_cell_is_the_default_and_zero_is_not(load):
     ],
 )
 def test_a_refusal_names_file_line_and_field(syntax, field, value, cause):
-    name, text = f"jobs.{syntax}", written(syntax, {field: value})
+    name, text = f"jobs.{syntax}", written(syntax, SERVICE | {field: value})
     with pytest.raises(fp.FileError) as caught:
         loaded = read_jobs(name, text)
         with with_locations(loaded):

@@ -1,5 +1,7 @@
 """The shorter ways to write the models that documents and tables share."""
 
+import re
+
 from fairpack.errors import InputError
 from fairpack.messages.suggestions import quote
 from fairpack.models import Constraint
@@ -7,6 +9,17 @@ from fairpack.models import Constraint
 GROUP_NAME = "main"
 CAPACITIES = ("cpu", "memory", "swap", "disk")
 RESOURCES = (*CAPACITIES, "memory_max", "gpu")
+
+_NODE_FIELDS = {
+    "node": "node.unique.id",
+    "id": "node.unique.id",
+    "name": "node.unique.name",
+    "datacenter": "node.datacenter",
+    "dc": "node.datacenter",
+    "class": "node.class",
+    "node_class": "node.class",
+    "pool": "node.pool",
+}
 
 
 def constraint(text: str) -> dict[str, str]:
@@ -18,3 +31,22 @@ def constraint(text: str) -> dict[str, str]:
         example = '"${meta.rack} = r1"'
         raise InputError(f"must be written with spaces, like {example}, not {quote(text)}")
     return dict(zip(Constraint.__struct_fields__, parts, strict=False))
+
+
+def property_path(name: str) -> str | None:
+    """What goes in `${...}` for "meta.rack" or "datacenter". None for a bare key like "rack"."""
+    path = _NODE_FIELDS.get(name) or re.sub(r"^attributes\.", "attr.", name)
+    return path if path.startswith(("meta.", "attr.")) or path in _NODE_FIELDS.values() else None
+
+
+def topology(text: str) -> list[str]:
+    """The levels of "meta.rack, meta.block". The engine refuses what is no property."""
+    levels = filter(None, map(str.strip, re.split("[|,;]", text)))
+    return [_level(level) for level in levels]
+
+
+def _level(name: str) -> str:
+    path = property_path(name)
+    if len(name.split()) > 1 and name.count(".") > 1:
+        raise InputError(f"must have commas between its levels, not {quote(name)}")
+    return name if path is None else f"${{{path}}}"

@@ -27,7 +27,7 @@ from fairpack.formats.documents.tree import (
     scalar_value,
 )
 from fairpack.messages.suggestions import quote, suggest
-from fairpack.models import DurationField, Node, Resources
+from fairpack.models import DurationField, Group, Job, Node, Resources
 
 Reader = Callable[[Any], Any]
 
@@ -59,7 +59,7 @@ def entries(model: type[Struct], value: Any) -> Iterator[tuple[Steps, Any]]:
     key = model.__struct_fields__[0]
     if isinstance(value, list):
         yield from (((index,), item) for index, item in enumerate(value))
-    elif key in ("id", "name") and is_keyed(value) and not value.keys() & _keys(model):
+    elif key in ("id", "name") and is_keyed(value) and not value.keys() & _nested(model):
         for name, item in value.items():
             if item.get(key, name) != name:
                 raise FieldError(f"differs from the key {quote(name)} above it", (name, key))
@@ -70,6 +70,24 @@ def entries(model: type[Struct], value: Any) -> Iterator[tuple[Steps, Any]]:
 
 def is_keyed(value: Any) -> bool:
     return isinstance(value, dict) and all(isinstance(item, dict) for item in value.values())
+
+
+@cache
+def _nested(model: type[Struct]) -> set[str]:
+    """The keys whose own value may be a mapping. Over any other, a mapping is an item by name."""
+    kind = inspect.type_info(model)
+    assert isinstance(kind, inspect.StructType)
+    keys = {field.name for field in kind.fields if _takes_mapping(field.type)}
+    return keys | _nested(Group) if model is Job else keys
+
+
+def _takes_mapping(kind: inspect.Type) -> bool:
+    match kind:
+        case inspect.UnionType(types=members):
+            return any(map(_takes_mapping, members))
+        case inspect.CollectionType(item_type=item):
+            return _takes_mapping(item)
+    return isinstance(kind, inspect.StructType | inspect.DictType | inspect.AnyType)
 
 
 @cache
@@ -109,6 +127,8 @@ def _struct(kind: inspect.StructType) -> Reader:
     readers = {field.name: _normaliser(field.type) for field in kind.fields}
     if model is Node:
         readers["resources"] = partial(_resources, round_up=False)
+    if model is Job:
+        readers["topology"] = _topology
     required = [field.name for field in kind.fields if field.required]
     expand = expansions.EXPANSIONS.get(model, lambda value: value)
 
@@ -141,6 +161,16 @@ def _optional(read: Reader, value: Any) -> Any:
     plain = scalar_value(value)
     is_word = isinstance(plain, str) and plain.strip().lower() in _WORDS_FOR_NONE
     return None if plain is None or plain is False or is_word else read(value)
+
+
+def _optional_name(value: Any) -> str | None:
+    """Unlike other optional values, it may be spelt "none" or "off"."""
+    return None if value is None or scalar_value(value) is False else _text(value)
+
+
+def _topology(value: Any) -> list[str]:
+    parts = _list(lambda item: shorthands.topology(_text(item)), value)
+    return [level for part in parts for level in part]
 
 
 def _policy(value: Any) -> dict[str, Any]:
@@ -260,6 +290,7 @@ def _wrong(expected: str, value: Any) -> FieldError:
 _BY_TYPE: list[tuple[inspect.Type, Reader]] = [
     (inspect.type_info(str), _text),
     (inspect.type_info(str | int), _text),
+    (inspect.type_info(str | None), _optional_name),
     (inspect.type_info(bool), lambda value: values.flag(_text(value, "true or false"))),
     (inspect.type_info(int), lambda value: values.whole(_number_text(value))),
     (inspect.type_info(float), lambda value: values.number(_number_text(value))),

@@ -19,6 +19,10 @@ def _constraints(cell: str) -> tuple[Constraint, ...]:
     return tuple(Constraint(**shorthands.constraint(rule.strip())) for rule in rules)
 
 
+def _topology(cell: str) -> list[str]:
+    return shorthands.topology(values.text(cell))
+
+
 _NODE_COLUMNS: Columns = {
     "name": Table.texts,
     "datacenter": Table.texts,
@@ -39,6 +43,8 @@ _JOB_COLUMNS: Columns = {
     "pool": Table.texts,
     "preemptible": Table.flags,
     "expected_runtime": Table.durations,
+    "max_runtime": Table.durations,
+    "topology": partial(Table.column, read=_topology),
 }
 _GROUP_COLUMNS: Columns = {
     "count": Table.wholes,
@@ -55,6 +61,7 @@ _GROUP_COLUMNS: Columns = {
     "auto_revert": Table.flags,
     "auto_promote": Table.flags,
     "drain_parallel": Table.wholes,
+    "min_count": Table.wholes,
 }
 # Alibaba's pod lists also say what became of each pod, which has no bearing on a plan.
 _POD_HISTORY = ("qos", "pod_phase", "creation_time", "deletion_time", "scheduled_time")

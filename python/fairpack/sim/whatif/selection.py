@@ -4,22 +4,13 @@ from collections.abc import Collection, Iterable
 
 from fairpack.cluster import Cluster
 from fairpack.errors import InputError, NotFoundError
+from fairpack.formats.shorthands import property_path
 from fairpack.internals import nodes_by
 from fairpack.messages.suggestions import closest, quote
 from fairpack.models import Group, Job
 
 _SHORT_ID = 8
 _LISTED = 8
-_SHORTHANDS = {
-    "node": "node.unique.id",
-    "id": "node.unique.id",
-    "name": "node.unique.name",
-    "datacenter": "node.datacenter",
-    "dc": "node.datacenter",
-    "class": "node.class",
-    "node_class": "node.class",
-    "pool": "node.pool",
-}
 
 
 def property_target(cluster: Cluster, name: str, field: str) -> str:
@@ -28,17 +19,14 @@ def property_target(cluster: Cluster, name: str, field: str) -> str:
         raise InputError(f'must be a property such as "meta.rack", not {name!r:.60}', field)
     bare = name.strip()
     bare = bare[2:-1] if bare.startswith("${") and bare.endswith("}") else bare
-    bare = _SHORTHANDS.get(bare, bare)
-    if bare.startswith("attributes."):
-        bare = bare.replace("attributes.", "attr.", 1)
-    is_full = bare.startswith(("meta.", "attr.")) or bare in _SHORTHANDS.values()
-    for candidate in [bare] if is_full else [f"meta.{bare}", f"attr.{bare}"]:
+    path = property_path(bare)
+    for candidate in [path] if path else [f"meta.{bare}", f"attr.{bare}"]:
         target = f"${{{candidate}}}"
         if any(value is not None for value in nodes_by(cluster, target)):
             return target
     labels = {f"meta.{key}" for node in cluster.nodes() for key in node.meta}
-    known = [*sorted(labels - {bare}), "datacenter", "node"]
-    hint = _hint(bare if is_full else f"meta.{bare}", known)
+    known = [*sorted(labels - {path}), "datacenter", "node"]
+    hint = _hint(path or f"meta.{bare}", known)
     raise NotFoundError(f"no node that is up has {quote(name)}{hint}", field)
 
 
