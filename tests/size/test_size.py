@@ -246,3 +246,14 @@ def test_a_sampled_programme_gives_a_true_bound_close_to_the_whole_ones(monkeypa
     sampled = Demand(*given)
     assert sampled.best_mix() @ sampled.prices != optimum
     assert 0.97 * optimum < sampled.lower_bound() <= whole.lower_bound()
+
+
+@pytest.mark.parametrize("has_nodes", [False, True])
+def test_an_elastic_gang_must_fit_whole_but_may_shrink_in_a_loss(has_nodes):
+    def fleet(min_count):
+        workers = fp.Group("w", 6, {"cpu": 8000}, min_count=min_count)
+        train = fp.Job("train", [workers], "batch", gang=True)
+        cluster = cluster_of(node("old", 8000, meta={"rack": "r1"})) if has_nodes else None
+        return sized(train, kind("a", rack="r1..r3"), cluster=cluster, survive="meta.rack")
+
+    assert [len(fleet(least).nodes) + has_nodes for least in (None, 4, 1)] == [9, 6, 6]

@@ -83,7 +83,7 @@ def command(
         if question["lose_any"] is not None:
             _show_losses(outcome, question["lose_any"], limit)
         _show_waiting(outcome)
-        outcomes.show_cpu_unit(outcome.stranded, outcome.hurt, inputs.counts_mhz)
+        outcomes.show_cpu_unit(outcome.stranded + outcome.shrunk, outcome.hurt, inputs.counts_mhz)
     sys.exit(0 if outcome.ok else 1)
 
 
@@ -132,6 +132,9 @@ def _show_change(outcome: Outcome, names: dict[str | None, str], limit: int | No
     if outcome.stranded:
         heading("Stranded (no node to run on)", "bold red")
         outcomes.show_stranded(outcome.stranded, limit)
+    if outcome.shrunk:
+        heading("Shrunk (elastic gangs run without these)", "bold yellow")
+        outcomes.show_stranded(outcome.shrunk, limit)
     for word, moves in sections.items():
         if moves:
             heading(word.capitalize())
@@ -158,6 +161,8 @@ def _show_losses(outcome: Outcome, name: str, limit: int | None) -> None:
         outcomes.show_hurt(outcome.hurt, name, limit)
         return
     terminal.show(terminal.text(f"Any one of {tried} can be lost", "green"))
+    if shrinking := sum(bool(loss.shrunk) for loss in outcome.losses):
+        terminal.show(f"For {shrinking:,} of them, an elastic gang would shrink.")
     tightest = max(
         outcome.losses, key=lambda x: max(map(outcomes.fullness, x.after.values()), default=0)
     )

@@ -49,6 +49,11 @@ def amount(resource: str, value: float | None) -> str:
     return f"{number} MiB" if resource in _IN_MIB else number
 
 
+def limit_name(resource: str) -> str:
+    """What to call the limit that an `Excess` is about."""
+    return resource if resource == "max_running" else f"quota of {resource}"
+
+
 def cpu_unit_note(lines: Iterable[str], counts_mhz: bool | None = None) -> list[str]:
     """A last line that gives the unit of CPU, if `lines` show an amount of it.
 

@@ -2,8 +2,9 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from functools import cache, partial
 from numbers import Real
 
 import numpy as np
@@ -22,7 +23,7 @@ from fairpack.sim.sizing.node_types import NodeType
 from fairpack.sim.sizing.search import Search
 from fairpack.sim.whatif import Loss, try_losses
 from fairpack.sim.whatif.converge import Changes, Converger, Shortfalls
-from fairpack.sim.whatif.stranded import Stranded, newly_stranded, work_key
+from fairpack.sim.whatif.stranded import Stranded, newly_stranded, spare_copies, work_key
 
 # The default search places about this many allocations in all.
 _DEFAULT_BUDGET = 1_500_000
@@ -140,7 +141,8 @@ def _search(evaluator: FleetEvaluator, budget: float) -> tuple[Counts, float]:
     demand = catalog.demand(waiting)
     counts = search.first(np.round(demand.best_mix()) if len(demand.counts) else ())
     if evaluator.unplaceable:
-        demand = catalog.demand(evaluator.placeable(None, waiting))
+        waiting = evaluator.placeable(None, waiting)
+        demand = catalog.demand(waiting)
     bound = _lower_bound(evaluator, demand, with_losses=False)
     mixes = search.rank(demand, catalog.cost(counts) if catalog.cost(counts) > bound else 0)
     counts = search.improve(counts, mixes, bound)
@@ -151,6 +153,9 @@ def _search(evaluator: FleetEvaluator, budget: float) -> tuple[Counts, float]:
     margin = _margin(catalog)
     mix = (catalog.count(counts, option) for option in range(len(catalog.options)))
     counts = search.first(round(count * margin) for count in mix)
+    essential = list(_at_minimum(evaluator.converger.cluster, waiting))
+    if essential != waiting:
+        demand = catalog.demand(essential)
     bound = max(bound, _lower_bound(evaluator, demand, with_losses=True))
     mixes = [np.ceil(mix * margin).astype(np.int64) for mix in mixes]
     return search.improve(search.shrink(counts), mixes, bound), bound
@@ -200,7 +205,19 @@ def _lower_bound(evaluator: FleetEvaluator, demand: Demand, *, with_losses: bool
         changes.shortfalls = evaluator.converger.shortfalls()
         new = [replace(w, count=w.count - w.outdated) for w in newly_stranded(changes, {})]
         work = evaluator.placeable(None, new) + displaced
+        if must_survive:
+            work = list(_at_minimum(cluster, work))
         return catalog.demand(work).lower_bound(_spare_room(evaluator))
+
+
+def _at_minimum(cluster: Cluster, work: list[Stranded]) -> Iterator[Stranded]:
+    """`work`, less the copies that elastic gangs can do without. A group may be in it twice."""
+    spare = cache(partial(spare_copies, cluster))
+    for each in work:
+        dropped = min(each.count, spare(each.job).get(each.group, 0))
+        if dropped:
+            spare(each.job)[each.group] -= dropped
+        yield replace(each, count=each.count - dropped)
 
 
 def _spare_room(evaluator: FleetEvaluator) -> Floats:

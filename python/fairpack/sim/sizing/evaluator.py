@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from fairpack.internals import nodes_by
 from fairpack.messages.wording import amount
 from fairpack.sim.sizing.catalog import Counts, NodeCatalog
-from fairpack.sim.whatif.converge import Changes, Converger
-from fairpack.sim.whatif.stranded import Stranded, explained, newly_stranded, work_key
+from fairpack.sim.whatif.converge import Changes, Converger, Shortfalls
+from fairpack.sim.whatif.stranded import Stranded, explained, newly_stranded, split_shrunk, work_key
 
 MAX_NODES = 100_000
 # The work of adding a node, and of a trial, in units of placing one allocation.
@@ -66,8 +66,9 @@ class FleetEvaluator:
             for value in sorted(domains, key=lambda value: value != self._last_failed_loss):
                 with cluster.trial():
                     after = self.converger.lose(domains[value])
+                    stranded = self._stranded(after, changes.shortfalls, value)
                 self.work_done += _TRIAL_WORK + 2 * after.count_placed()
-                if work := self.placeable(value, newly_stranded(after, changes.shortfalls)):
+                if work := self.placeable(value, stranded):
                     self._last_failed_loss = value
                     return Shortage(value, work)
         return None
@@ -87,14 +88,14 @@ class FleetEvaluator:
                 changes = self.converger.lose(nodes_by(cluster, target)[loss])
                 rows = [work for work in newly_stranded(changes, before) if work.job is None]
             taken: Counter[int] = Counter()
-            jobs = [work for work in newly_stranded(changes, before) if work.job is not None]
+            jobs = [work for work in self._stranded(changes, before, loss) if work.job is not None]
             per_variant = 1
             attempt = 0
             while work := self.placeable(loss, jobs):
                 attempt += 1
                 changes, used = self._try_empty_nodes(work, loss, per_variant, f"+{attempt}")
                 taken += used
-                jobs = newly_stranded(changes, before)
+                jobs = self._stranded(changes, before, loss)
                 enough = min(self._most_wanted(work), MAX_NODES // max(1, len(counts)))
                 if per_variant < enough:
                     per_variant *= 2
@@ -116,6 +117,11 @@ class FleetEvaluator:
         for each in explained(self.converger.cluster, work, self.converger.max_explained):
             why = self._too_large(each) or each.why
             self.unplaceable[loss, work_key(each)] = replace(each, why=why)
+
+    def _stranded(self, changes: Changes, before: Shortfalls, loss: str | None) -> list[Stranded]:
+        """An elastic gang must fit whole, but survives a loss if it keeps its minimum."""
+        work = newly_stranded(changes, before)
+        return work if loss is None else split_shrunk(self.converger.cluster, work)[0]
 
     def _try_empty_nodes(
         self, work: list[Stranded], loss: str | None, per_variant: int, suffix: str

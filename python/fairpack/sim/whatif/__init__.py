@@ -16,7 +16,7 @@ from fairpack.models import Job, Node
 from fairpack.results import Allocation, Utilisation
 from fairpack.sim.whatif.converge import Changes, Converger, Shortfalls
 from fairpack.sim.whatif.selection import property_target, select_group, select_nodes, texts
-from fairpack.sim.whatif.stranded import Stranded, explained, newly_stranded
+from fairpack.sim.whatif.stranded import Stranded, explained, newly_stranded, split_shrunk
 
 _NOT_WANTED = ("job stopped", "scaled down")
 
@@ -50,6 +50,7 @@ class Loss(Struct, frozen=True):
         placed: The number of placements that follow from the loss.
         stranded: The work that is left with no node to run on.
         after: The utilisation of the remaining nodes, by resource.
+        shrunk: The copies that elastic gangs would run without.
     """
 
     value: str
@@ -57,6 +58,7 @@ class Loss(Struct, frozen=True):
     placed: int
     stranded: list[Stranded]
     after: dict[str, Utilisation]
+    shrunk: list[Stranded] = []
 
 
 class Outcome(Struct, frozen=True):
@@ -72,6 +74,7 @@ class Outcome(Struct, frozen=True):
         before: The utilisation before the change, by resource.
         after: The utilisation after it, without the nodes that were lost or drained.
         losses: The result for each value that `lose_any` tried.
+        shrunk: The copies that elastic gangs would run without. They do not count as stranded.
     """
 
     moved: list[Move]
@@ -83,6 +86,7 @@ class Outcome(Struct, frozen=True):
     before: dict[str, Utilisation]
     after: dict[str, Utilisation]
     losses: list[Loss]
+    shrunk: list[Stranded] = []
 
     @property
     def hurt(self) -> list[Loss]:
@@ -143,7 +147,10 @@ def what_if(
         cluster.set_node_mode(drained, "draining", now=converger.now, deadline=None)
         changes = converger.lose(select_nodes(cluster, lose, "lose"))
 
-        stranded = explained(cluster, newly_stranded(changes, waiting), converger.max_explained)
+        stranded, shrunk = (
+            explained(cluster, work, converger.max_explained)
+            for work in split_shrunk(cluster, newly_stranded(changes, waiting))
+        )
         moves = list(_moves(cluster, changes))
         # They are empty by now, and their room must not count as usable.
         cluster.set_node_status(drained, "down", now=converger.now)
@@ -161,6 +168,7 @@ def what_if(
             before=before,
             after=cluster.utilisation(),
             losses=losses,
+            shrunk=shrunk,
         )
 
 
@@ -178,7 +186,9 @@ def _scale(converger: Converger, counts: Mapping[str, int | str]) -> None:
             groups = [scaled if other is group else other for other in job.groups]
             converger.cluster.submit(replace(job, groups=groups), now=converger.now)
         except InputError as error:
-            raise InputError(error.cause, f"scale[{name!r}]") from None
+            # The new count may contradict another field, such as `min_count`.
+            other = "".join(f"{step} " for step in error.steps[-1:] if step != "count")
+            raise InputError(other + error.cause, f"scale[{name!r}]") from None
 
 
 def _new_count(old: int, wanted: int | str) -> int:
@@ -200,8 +210,8 @@ def try_losses(converger: Converger, target: str, waiting: Shortfalls) -> list[L
         with cluster.trial():
             changes = converger.lose(nodes)
             placed = changes.count_placed()
-            stranded = newly_stranded(changes, waiting)
-            losses.append(Loss(value, len(nodes), placed, stranded, cluster.utilisation()))
+            stranded, shrunk = split_shrunk(cluster, newly_stranded(changes, waiting))
+            losses.append(Loss(value, len(nodes), placed, stranded, cluster.utilisation(), shrunk))
     return losses
 
 

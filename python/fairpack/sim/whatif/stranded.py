@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from fairpack.cluster import Cluster
-from fairpack.explanations import Reason, headroom_lines, verdict_text
+from fairpack.explanations import Excess, Reason, headroom_lines, verdict_text
 from fairpack.internals import Shortfall
 from fairpack.messages import wording
 from fairpack.models import Constraint, Group
@@ -77,6 +77,24 @@ def newly_stranded(changes: Changes, before: Shortfalls) -> list[Stranded]:
     return sorted(found, key=lambda stranded: -stranded.count)
 
 
+def split_shrunk(cluster: Cluster, work: list[Stranded]) -> tuple[list[Stranded], list[Stranded]]:
+    """What is really stranded, and the copies that elastic gangs run without.
+
+    The cluster must have converged. A gang then either has its minimum, or does not run at all.
+    """
+    updating = {each.job for each in work if each.outdated}
+    jobs = {each.job for each in work if each.job is not None} - updating
+    shrunk = {job for job in jobs if cluster.allocations(job=job) and spare_copies(cluster, job)}
+    return [w for w in work if w.job not in shrunk], [w for w in work if w.job in shrunk]
+
+
+def spare_copies(cluster: Cluster, job: str | None) -> dict[str | None, int]:
+    """For the groups of an elastic gang, how many copies each could do without."""
+    groups = cluster.job(job).groups if job is not None else ()
+    spare = {group.name: group.count - (group.min_count or group.count) for group in groups}
+    return {name: count for name, count in spare.items() if count > 0}
+
+
 def explained(cluster: Cluster, stranded: list[Stranded], first: int) -> list[Stranded]:
     """With a reason for the `first` few. Each costs a pass over the nodes."""
     return [replace(each, why=_why(cluster, each)) for each in stranded[:first]] + stranded[first:]
@@ -95,12 +113,18 @@ def _why(cluster: Cluster, work: Stranded) -> str:
     answer = cluster.explain(work.job)
     group = next(group for group in answer.groups if group.group == work.group)
     if group.queue and (excess := group.queue.quota):
-        quota = wording.amount(excess.resource, excess.quota)
-        return f"user {answer.user}'s quota of {excess.resource} is {quota}, which it would exceed"
+        return _over_limit(excess, answer.user)
     if group.fitting or group.verdict in ("backing_off", "gave_up"):
         fitting = f"; there is room for {group.room.count:,}" if group.room else ""
         return verdict_text(answer, group) + fitting
     return _main_reasons(group.reasons)
+
+
+def _over_limit(excess: Excess, owner: str) -> str:
+    whose = f"user {owner}" if excess.user in ("", owner) else f"account {excess.user}"
+    limit = wording.limit_name(excess.resource)
+    most = wording.amount(excess.resource, excess.quota)
+    return f"{whose}'s {limit} is {most}, which it would exceed"
 
 
 def _main_reasons(reasons: Sequence[Reason]) -> str:
