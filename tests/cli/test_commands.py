@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -176,6 +177,44 @@ def test_shares(fairpack):
     assert pool["users"][0]["protected"]["cpu"] == 1500
     greedy = fairpack(command, c_toml="[users.ana]\nguarantee = {cpu = 9000}")
     assert greedy.stderr.count("guarantees add up") == 1
+
+
+@pytest.fixture
+def accounts(fairpack):
+    """A state file in which ana and bo share the account lab, a half-life after work began."""
+    users = [fp.User(name, parent="lab\x1b") for name in ("ana", "bo")]
+    users.append(fp.User("lab\x1b", max_running=2))
+    cluster = fp.Cluster(fp.Config(fair_share=fp.FairShare(usage_half_life="1h"), users=users))
+    cluster.add_nodes(fp.Node("n1", {"cpu": 8000}))
+    for user, count in (("ana", 3), ("cy", 1)):
+        cluster.submit(fp.Job(user, [fp.Group("main", count, {"cpu": 1000})], user=user), now=0)
+    cluster.schedule(now=0)
+    cluster.schedule(now=3600)
+    cluster.save("s.db")
+
+
+def test_shares_shows_the_tree(fairpack, accounts):
+    header, *rows = fairpack("shares --state s.db").stdout.split("\n\n")[1].splitlines()
+    assert [re.match(r" *\S+", row)[0] for row in rows] == ["lab\\x1b", "  ana", "  bo", "cy"]
+    lab, ana, _, cy = (dict(zip(re.split("  +", header), r.split(), strict=False)) for r in rows)
+    assert (lab["waiting"], lab["copies"], lab["max running"]) == ("1", "2", "2")
+    assert (lab["running"], lab["past use"]) == ("2000", "1000")
+    assert (ana["waiting"], ana["max running"], cy["past use"]) == ("1", "-", "500")
+    assert float(ana["effective weight"]) < float(cy["effective weight"])
+
+
+def test_shares_shows_the_tree_on_a_narrow_terminal(fairpack, accounts, monkeypatch):
+    monkeypatch.setattr("fairpack.cli.shares._WIDE", 20_000)
+    lines = fairpack("shares --state s.db").stdout.splitlines()
+    lab, ana = (line for line in lines if "1 waiting" in line)
+    assert lab.startswith("lab\\x1b: weight 1") and lab.endswith("copies 2, max running 2")
+    assert ana.startswith("  ana: weight 1") and ana.endswith("copies 2")
+
+
+def test_shares_puts_new_keys_after_the_released_ones(fairpack, accounts):
+    ana = json.loads(fairpack("shares --state s.db --json").stdout)["pools"][0]["users"][0]
+    released = ["user", "weight", "dru", "running", "guarantee", "protected", "at_risk", "quota"]
+    assert (list(ana)[:8], ana["parent"]) == (released, "lab\x1b")
 
 
 @pytest.mark.parametrize(

@@ -2,18 +2,28 @@
 
 import warnings
 from collections import Counter
+from collections.abc import Callable
 
 import click
-import msgspec
+from rich.padding import Padding
 
 from fairpack.cli import inputs as shared
 from fairpack.cli import summary, terminal
 from fairpack.errors import GuaranteeWarning
+from fairpack.messages.trees import indented, outline
 from fairpack.results import PoolShares, UserShare
 
-_COLUMNS = ("running", "guarantee", "protected", "at_risk", "quota")
+_NO_LIMIT = "-"
+# What is shown of a user beyond weight, DRU and waiting copies, if it says anything in the pool.
+_EXTRAS: dict[str, Callable[[UserShare], str]] = {
+    "effective_weight": lambda user: f"{user.effective_weight:.3g}",
+    "copies": lambda user: f"{user.copies:,}",
+    "max_running": lambda user: _NO_LIMIT if user.max_running is None else f"{user.max_running:,}",
+}
+_AMOUNTS = ("running", "guarantee", "protected", "at_risk", "quota", "past_use")
 # Below this width, each user gets a heading and not columns of their own.
 _WIDE = 100
+_WIDTH_PER_EXTRA_COLUMN = 14
 
 
 @click.command("shares")
@@ -26,7 +36,7 @@ def command(inputs: shared.Inputs, jobs: tuple[str, ...], as_json: bool) -> None
     With JOBS, shows how things would stand once they had been planned. Work within what is
     protected is safe from other users; the rest is at risk if preemption is on. The user with the
     lowest DRU (dominant resource usage) is served first. A price below 1 makes a plentiful resource
-    count for less in it.
+    count for less in it. Users are indented under their account, whose figures cover all of them.
 
     \b
     Examples:
@@ -64,39 +74,71 @@ def _show_pool(pool: PoolShares, waiting: Counter[tuple[str, str]], counts_mhz: 
     terminal.show(terminal.table(["resource", "capacity", "unit", "price"], prices, right=(1, 3)))
     for warning in pool.warnings:
         terminal.tell("warning", warning)
-    users = sorted(pool.users, key=lambda user: -user.dru)
-    columns = [name for name in _COLUMNS if _is_shown(name, users)]
-    headers = ["resource", *(name.replace("_", " ") for name in columns)]
+    _show_users(pool, waiting)
+
+
+def _show_users(pool: PoolShares, waiting_by_pool: Counter[tuple[str, str]]) -> None:
+    users = {user.user: user for user in sorted(pool.users, key=lambda user: -user.dru)}
+    parents = {name: user.parent for name, user in users.items() if user.parent is not None}
+    depths = outline(users, parents)
+    waiting = Counter({name: waiting_by_pool[pool.pool, name] for name in users})
+    for name in reversed(depths):
+        if name in parents:
+            waiting[parents[name]] += waiting[name]
+
+    extras = [name for name in _EXTRAS if _is_shown(name, pool.users)]
+    columns = [name for name in _AMOUNTS if _is_shown(name, pool.users)]
+    headers = ["resource", *map(_heading, columns)]
     rows: list[list[object]] = []
-    is_wide = terminal.console().width >= _WIDE
-    for user in users:
-        own = [f"{user.weight:g}", f"{user.dru:.3f}", f"{waiting[pool.pool, user.user]:,}"]
+    added = len(extras) + ("past_use" in columns)
+    is_wide = terminal.console().width >= _WIDE + _WIDTH_PER_EXTRA_COLUMN * added
+    for name, depth in depths.items():
+        user = users[name]
+        own = [f"{user.weight:g}", f"{user.dru:.3f}", f"{waiting[name]:,}"]
+        more = {extra: _EXTRAS[extra](user) for extra in extras}
         lines = _lines(user, columns)
         if is_wide:
-            rows.append([terminal.text(user.user, "bold"), *own, *(lines or [[]])[0]])
-            rows += ([""] * 4 + line for line in lines[1:])
+            first = [terminal.text(indented(name, depth), "bold"), *own, *more.values()]
+            rows.append([*first, *(lines or [[]])[0]])
+            rows += ([""] * len(first) + line for line in lines[1:])
             continue
+        facts = ["{}: weight {}, DRU {}, {} waiting".format(name, *own)]
+        facts += (f"{_heading(extra)} {cell}" for extra, cell in more.items() if cell != _NO_LIMIT)
         terminal.show()
-        summary.show_lines(["{}: weight {}, DRU {}, {} waiting".format(user.user, *own)], "bold")
+        summary.show_lines([", ".join(facts)], "bold", indented("", depth))
         if lines:
-            terminal.show(terminal.table(headers, lines, right=tuple(range(1, len(headers)))))
+            table = terminal.table(headers, lines, right=tuple(range(1, len(headers))))
+            terminal.show(Padding.indent(table, len(indented("", depth))))
     if rows:
-        headers = ["user", "weight", "DRU", "waiting", *headers]
+        figures = ["weight", "DRU", "waiting", *map(_heading, extras)]
+        headers = ["user", *figures, *headers]
+        right = tuple(at for at, header in enumerate(headers) if header not in ("user", "resource"))
         terminal.show()
-        terminal.show(terminal.table(headers, rows, right=(1, 2, 3, *range(5, len(headers)))))
+        terminal.show(terminal.table(headers, rows, right=right))
+
+
+def _heading(column: str) -> str:
+    return column.replace("_", " ")
 
 
 def _is_shown(column: str, users: list[UserShare]) -> bool:
-    if column == "guarantee":
-        return any(user.guarantee != user.protected for user in users)
-    return column != "quota" or any(user.quota for user in users)
+    match column:
+        case "guarantee":
+            return any(user.guarantee != user.protected for user in users)
+        case "effective_weight":
+            return any(user.parent or user.effective_weight != user.weight for user in users)
+        case "copies" | "max_running":
+            return any(user.max_running is not None for user in users)
+        case "quota" | "past_use":
+            return any(getattr(user, column) for user in users)
+    return True
 
 
 def _lines(user: UserShare, columns: list[str]) -> list[list[object]]:
-    amounts = [msgspec.structs.asdict(user)[column] for column in columns]
-    resources = dict.fromkeys(name for named in amounts for name in named)
-    absent = ["-" if column == "quota" else 0 for column in columns]
-    return [
-        [name, *(a.get(name, none) for a, none in zip(amounts, absent, strict=True))]
-        for name in resources
-    ]
+    resources = dict.fromkeys(name for column in columns for name in getattr(user, column))
+    return [[name, *(_cell(user, column, name) for column in columns)] for name in resources]
+
+
+def _cell(user: UserShare, column: str, resource: str) -> object:
+    amount = getattr(user, column).get(resource, _NO_LIMIT if column == "quota" else 0)
+    return f"{round(amount, 2 if amount < 100 else 0):.15g}" if column == "past_use" else amount
