@@ -51,8 +51,8 @@ def test_swf(load):
     trace = load(SWF)
     used = {"cpu": 0.5, "memory": 0.5}
     assert trace.jobs == [
-        TraceJob("1", 10, 100, {"cpu": 4000, "memory": 8}, "7", 1, True, 600, used),
-        TraceJob("2", 20, 30, {"cpu": 2000}, "unknown", divisible=True),
+        TraceJob("1", 10, 100, {"cpu": 4000, "memory": 8}, "7", 1, True, 600, used, account="g1"),
+        TraceJob("2", 20, 30, {"cpu": 2000}, "unknown", divisible=True, account="g1"),
     ]
     assert [node.resources["cpu"] for node in trace.nodes] == [5000, 4000, 4000]
 

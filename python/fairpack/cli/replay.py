@@ -6,19 +6,21 @@ from pathlib import PurePath
 from typing import Any
 
 import click
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from fairpack.cli import arguments, simulation, terminal
 from fairpack.messages.wording import counted
 from fairpack.sim import replays
 from fairpack.sim.replays import Replay
 from fairpack.sim.replays.inputs import Workload, read_nodes
+from fairpack.sim.replays.limits import LimitWait
 from fairpack.sim.replays.scenario import Scenario
 from fairpack.sim.report import figures
 from fairpack.sim.report.replay_page import write_report
 
-_TABLES = ("summary", "sizes", "users", "jobs", "timeline")
+_TABLES = ("summary", "sizes", "users", "jobs", "timeline", "accounts", "limits")
 _SHOWN_USERS = 10
+_SHOWN_ACCOUNTS = 30
 _UNSET: list[str | None] = [None]
 
 
@@ -33,6 +35,13 @@ _UNSET: list[str | None] = [None]
 )
 @click.option(
     "--config", "configs", multiple=True, metavar="FILE", help="Settings. Repeat it to compare."
+)
+@click.option(
+    "--topology",
+    "topologies",
+    multiple=True,
+    metavar="PROPERTY",
+    help="Keep gangs together: meta.rack, meta.rack+meta.block or none. Repeat it to compare.",
 )
 @click.option(
     "--set",
@@ -57,6 +66,7 @@ def command(
     trace: str,
     policies: Sequence[str],
     configs: Sequence[str],
+    topologies: Sequence[str],
     changes: dict[str, str],
     nodes: str | None,
     as_json: bool,
@@ -79,7 +89,8 @@ def command(
     if "nodes" in changes:
         raise click.UsageError("give the nodes with --nodes")
     arguments.check_output("--report", report, [trace, nodes, *configs])
-    scenarios = list(_scenarios(configs, policies, simulation.given(settings) | changes))
+    fixed = simulation.given(settings) | changes
+    scenarios = list(_scenarios(configs, policies, topologies, fixed))
     with terminal.progress("Reading"):
         fleet = read_nodes(nodes)
         loaded, fleet = Workload(trace).on(fleet, scenarios[0][1].seed)
@@ -98,15 +109,21 @@ def command(
 
 
 def _scenarios(
-    configs: Sequence[str], policies: Sequence[str], settings: dict[str, Any]
+    configs: Sequence[str],
+    policies: Sequence[str],
+    topologies: Sequence[str],
+    settings: dict[str, Any],
 ) -> Iterator[tuple[str, Scenario]]:
     stems = [PurePath(path).stem for path in configs]
     labels = dict(zip(configs, stems if len(set(stems)) == len(stems) else configs, strict=True))
-    for path, policy in product([*configs] or _UNSET, [*policies] or _UNSET):
-        chosen = {"config": simulation.read_config(path)} | simulation.given({"policy": policy})
-        scenario = Scenario().changed(settings | chosen)
+    for path, policy, topology in product(
+        *([*a] or _UNSET for a in (configs, policies, topologies))
+    ):
+        chosen = simulation.given({"policy": policy, "topology": topology})
+        scenario = Scenario().changed(settings | {"config": simulation.read_config(path)} | chosen)
         label = labels[path] if path and (len(configs) > 1 or not scenario.policy) else None
-        yield ", ".join(filter(None, (label, scenario.policy))) or "default", scenario
+        levels = f"topology {topology}" if len(topologies) > 1 else None
+        yield ", ".join(filter(None, (label, scenario.policy, levels))) or "default", scenario
 
 
 def _as_json(run: Replay) -> dict[str, object]:
@@ -124,13 +141,21 @@ def _show_text(runs: list[Replay]) -> None:
     for run in runs:
         of = f" ({run.name})" if len(runs) > 1 else ""
         summary = run.summary
-        headings = figures.COHORT_HEADINGS
-        _show_table([f"size{of}", *headings], figures.cohort_rows(summary.by_size))
+        _show_table([f"size{of}", *figures.COHORT_HEADINGS], figures.cohort_rows(summary.by_size))
+        _show_table(
+            *figures.user_table(summary, f"account{of}", summary.by_account, _SHOWN_ACCOUNTS)
+        )
         if len(runs) == 1:
-            _show_table(["user", *headings], figures.cohort_rows(summary.by_user, _SHOWN_USERS))
+            _show_table(*figures.user_table(summary, "user", summary.by_user, _SHOWN_USERS))
+        limit, *headings = figures.LIMIT_HEADINGS
+        _show_table([limit + of, *headings], figures.limit_rows(summary, _SHOWN_USERS))
     if len(runs) > 1 or len(first.by_user) > _SHOWN_USERS:
         terminal.show("")
         terminal.show(terminal.text("--csv users lists every user.", "dim"))
+    if any(len(run.summary.by_account) > _SHOWN_ACCOUNTS for run in runs):
+        terminal.show(terminal.text("--csv accounts lists every account.", "dim"))
+    if any(len(run.summary.limits) > _SHOWN_USERS for run in runs):
+        terminal.show(terminal.text("--csv limits lists every limit that was in the way.", "dim"))
 
 
 def _show_table(headings: list[str], rows: list[list[str]]) -> None:
@@ -143,14 +168,11 @@ def _show_table(headings: list[str], rows: list[list[str]]) -> None:
 def _show_csv(runs: list[Replay], table: str) -> None:
     if table == "summary":
         simulation.show_csv([{"run": run.name} | figures.flat(run.summary) for run in runs])
-    elif table in ("sizes", "users"):
-        key = table.removesuffix("s")
-        rows = [
-            {"run": run.name, key: name} | figures.flat_cohort(cohort)
-            for run in runs
-            for name, cohort in getattr(run.summary, f"by_{key}").items()
-        ]
-        simulation.show_csv(rows)
+    elif table in ("sizes", "users", "accounts"):
+        simulation.show_csv([row for run in runs for row in _cohort_rows(run, table[:-1])])
+    elif table == "limits":
+        limits = ((run.name, *astuple(limit)) for run in runs for limit in run.summary.limits)
+        simulation.show_rows(["run", *LimitWait.__struct_fields__], limits)
     elif table == "jobs":
         jobs = (
             (run.name, *row)
@@ -162,12 +184,23 @@ def _show_csv(runs: list[Replay], table: str) -> None:
         simulation.show_csv([row for run in runs for row in _timeline_rows(run)])
 
 
+def _cohort_rows(run: Replay, key: str) -> Iterator[dict[str, object]]:
+    summary = run.summary
+    for name, cohort in getattr(summary, f"by_{key}").items():
+        row = {"run": run.name, key: name} | figures.flat_cohort(cohort)
+        if key != "size":
+            row |= {"parent": summary.parents.get(name), "past_use": summary.past_use.get(name)}
+        yield row
+
+
 def _timeline_rows(run: Replay) -> Iterator[dict[str, object]]:
     timeline = run.timeline
     families = {
         "utilisation": timeline.utilisation,
         "price": timeline.prices,
         "share": timeline.shares,
+        "account_share": timeline.account_shares,
+        "past_use": timeline.past_use,
     }
     columns = {"time": timeline.times, "waiting": timeline.waiting}
     for family, series in families.items():

@@ -28,6 +28,9 @@ _OPTIONS = (
     click.option("--mtbf", metavar="TIME", help="Make each node fail this often, on average."),
     click.option("--repair", metavar="TIME", help="How long a node stays down.  [default: 1h]"),
     click.option("--checkpoint", metavar="TIME", help="Jobs save their work this often."),
+    click.option(
+        "--accounts", is_flag=True, default=None, help="Put users under the log's accounts."
+    ),
     click.option("--json", "as_json", is_flag=True, help="Print the results as JSON."),
 )
 

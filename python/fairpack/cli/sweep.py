@@ -32,6 +32,7 @@ _HEADINGS = ["utilisation", "mean wait", "p90", "light users", "heavy users", "w
 )
 @click.option("--policy", metavar="POLICY", help="The policy, as for replay, of all runs.")
 @click.option("--config", metavar="FILE", help="The settings to start from.")
+@click.option("--topology", metavar="PROPERTY", help="The topology, as for replay, of all runs.")
 @simulation.options
 @click.option("--csv", "as_csv", is_flag=True, help="Print the results as CSV.")
 @click.option(

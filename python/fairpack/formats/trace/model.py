@@ -30,6 +30,9 @@ class TraceJob(Struct, frozen=True, repr_omit_defaults=True, gc=False):
         constraints: Hard rules that its nodes must satisfy.
         service: A name shared by the jobs that `max_per_node` counts.
         max_per_node: The most jobs of that `service` on one node. 0 means no limit.
+        account: The account or group that it ran under, or "" if the log names none.
+        max_runtime: How long it may run before it is stopped for good, in seconds. None means no
+            limit.
     """
 
     id: str
@@ -47,6 +50,8 @@ class TraceJob(Struct, frozen=True, repr_omit_defaults=True, gc=False):
     constraints: Sequence[Constraint] = ()
     service: str = ""
     max_per_node: int = 0
+    account: str = ""
+    max_runtime: float | None = None
 
 
 class Skipped(Struct):

@@ -49,6 +49,7 @@ def jobs(text: str, path: str, skips: SkipCounts) -> list[TraceJob]:
         raise FileError(f"the log has more than the limit of {MAX_LINES:,} lines", path)
     found = []
     ask_of = cache(_ask)
+    account_of = cache(_account)
     for number, line in enumerate(text.split("\n"), 1):
         fields = line.split()
         if not fields or fields[0][0] == ";":
@@ -74,10 +75,14 @@ def jobs(text: str, path: str, skips: SkipCounts) -> list[TraceJob]:
         user = "unknown" if fields[11] == "-1" else fields[11]
         expected = limit if 0 < limit <= MAX_SECONDS else None
         resources, count, divisible = ask
-        found.append(
-            TraceJob(fields[0], submit, runtime, resources, user, count, divisible, expected, used)
-        )
+        job = (fields[0], submit, runtime, resources, user, count, divisible, expected, used)
+        found.append(TraceJob(*job, account=account_of(fields[12])))
     return found
+
+
+def _account(group: str) -> str:
+    """Users and groups are both numbered from 1, so a group's name gets a letter."""
+    return "" if group == "-1" else f"g{group}"
 
 
 def _ask(given: str, wanted: str, memory: str, memory_used: str, pbs: str | None) -> _Ask | None:

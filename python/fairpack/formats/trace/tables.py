@@ -15,7 +15,7 @@ _TIMES = ("submit", "start", "end", "runtime")
 _TITLES = (
     *("id", "name", *_TIMES, *shorthands.RESOURCES, "resources.", "used.", "num_gpu", "gpu_milli"),
     *("user", "count", "priority", "preemptible", "pool", "expected_runtime", "model"),
-    *("constraints", "service", "max_per_node", "role"),
+    *("constraints", "service", "max_per_node", "role", "account", "group", "max_runtime"),
 )
 _ALIASES = {
     **JOB_ALIASES,
@@ -111,13 +111,17 @@ def _columns(table: Table) -> dict[str, Sequence[Any]]:
     for row, count in enumerate(counts):
         if count is not None and count < 1:
             table.refuse(f"must be at least 1, not {count}", row, "count")
+    accounts = table.texts("account" if "account" in table else "group")
+    table.ignore("group")
     return {
         "user": table.texts("user"),
+        "account": accounts,
         "count": counts,
         "priority": table.wholes("priority"),
         "preemptible": table.flags("preemptible"),
         "pool": table.texts("pool"),
         "expected_runtime": [span or None for span in table.measures("expected_runtime", _limit)],
+        "max_runtime": [span or None for span in table.measures("max_runtime", _limit)],
         "service": table.texts("service"),
         "max_per_node": [max(cap or 0, 0) for cap in table.wholes("max_per_node")],
     }

@@ -1,15 +1,17 @@
 """Replays a trace through the real engine."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
+from msgspec.structs import replace
 
 from fairpack.config import Config
 from fairpack.errors import InputError
 from fairpack.formats.files import collector_paused
 from fairpack.formats.trace.model import MAX_SECONDS, SkipCounts, Trace, TraceJob, fault_in_times
 from fairpack.models import Duration, Node
+from fairpack.sim.replays.accounts import under_accounts
 from fairpack.sim.replays.history import Columns, History
 from fairpack.sim.replays.inputs import NodeSource, TraceSource, Workload, read_nodes
 from fairpack.sim.replays.scenario import Scenario
@@ -34,7 +36,7 @@ class Replay:
         self._samples = simulator.samples
         skipped = [*trace.skipped, *simulator.skips.values()]
         self.summary: Summary = summarise(
-            self._history, skipped, simulator.failures, simulator.overloaded
+            self._history, self._samples, skipped, simulator.failures, simulator.overloaded
         )
 
     @cached_property
@@ -87,6 +89,8 @@ def replay(
     seed: int = 0,
     name: str | None = None,
     progress: Callable[[int], object] | None = None,
+    accounts: bool = False,
+    topology: str | Sequence[str] = (),
 ) -> Replay:
     """Run a trace through the scheduler on a simulated clock.
 
@@ -110,6 +114,9 @@ def replay(
         seed: The seed for node failures and generated jobs.
         name: What a report calls this run. None means the policy, or else "default".
         progress: Called with the number of jobs that have finished since its last call.
+        accounts: Whether to put each user under the account that the trace gives its jobs.
+        topology: Node properties, such as "meta.rack", within one value of which every gang would
+            rather run. The tightest comes first.
     """
     settings = {
         "config": config,
@@ -121,6 +128,8 @@ def replay(
         "repair": repair,
         "checkpoint": checkpoint,
         "seed": seed,
+        "accounts": accounts,
+        "topology": topology,
     }
     scenario = Scenario().changed(settings)
     loaded, fleet = Workload(trace).on(read_nodes(nodes), scenario.seed)
@@ -137,6 +146,9 @@ def run(
 ) -> Replay:
     skips = SkipCounts()
     jobs, submits = _arrivals(trace, scenario.load, skips)
+    if jobs and scenario.accounts:
+        jobs, config = under_accounts(jobs, scenario.config)
+        scenario = replace(scenario, config=config)
     if jobs:
         simulator = Simulator(jobs, submits, nodes, scenario, skips)
         simulator.run(progress)

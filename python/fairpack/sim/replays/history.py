@@ -1,11 +1,15 @@
 """What a simulation did, as columns: one table of jobs and one of allocations."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fairpack.sim.replays.accounts import Subtree, subtrees
 from fairpack.sim.replays.simulator import Simulator
+from fairpack.sim.replays.topology import domains
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -18,6 +22,10 @@ SHORTEST_FOR_SLOWDOWN = 10.0
 class History:
     """Jobs are the rows that the scheduler accepted. What never happened is NaN."""
 
+    # For a history that an earlier release pickled.
+    subtrees: Sequence[Subtree] = ()
+    domains: Mapping[str, Ints] = {}
+
     def __init__(self, simulator: Simulator) -> None:
         self.fleet = simulator.fleet
         self.scenario = simulator.scenario
@@ -28,6 +36,10 @@ class History:
         self._read_jobs(simulator)
         self._read_attempts(simulator)
         self._read_allocations(simulator)
+        jobs = [simulator.jobs[row] for row in self._rows.tolist()]
+        self.subtrees = subtrees(simulator.cluster, self.scenario, jobs, self.job)
+        if (self.copies > 1).any():
+            self.domains = domains(simulator.cluster, self.fleet.ids, simulator.topology)
         self.work: Floats = self.share * self.runtime * self.is_done
         self.start_time = float(self.submit.min())
         self.end_time = float(np.nanmax(np.concatenate([self.submit, self.ended])))
@@ -45,9 +57,13 @@ class History:
         # A shape is known by its first group, whose name is its place among the asks.
         shapes = [simulator.submitter.groups_of[row] for row in rows]
         totals = np.zeros_like(self.asks)
+        copies = np.zeros(len(self.asks))
         for first, groups in {shape[0].name: shape for shape in shapes}.items():
             totals[int(first)] = sum(group.count * self.asks[int(group.name)] for group in groups)
-        self.request: Floats = totals[[int(shape[0].name) for shape in shapes]]
+            copies[int(first)] = sum(group.count for group in groups)
+        shape_of = np.array([int(shape[0].name) for shape in shapes])
+        self.request: Floats = totals[shape_of]
+        self.copies: Floats = copies[shape_of]
         self.share: Floats = (self.request / self.fleet.capacity.sum(axis=0)).max(axis=1)
 
     def _read_attempts(self, simulator: Simulator) -> None:
@@ -59,15 +75,18 @@ class History:
         self.outcome = np.array([attempt.outcome for attempt in attempts], dtype=object)
         self.started: Floats = np.minimum(self.began + self.scenario.start_delay, self.ended)
         worked = np.nan_to_num(self.ended - self.started)
-        is_last = (self.outcome == "complete") & ~np.isnan(self.ended)
-        lost = np.where(is_last, 0.0, worked - [attempt.kept for attempt in attempts])
+        is_timed_out = self.outcome == "timed out"
+        self.is_last = is_timed_out | (self.outcome == "complete") & ~np.isnan(self.ended)
+        lost = np.where(self.is_last, 0.0, worked - [attempt.kept for attempt in attempts])
 
         self.start: Floats = np.full(size, np.nan)
         np.fmin.at(self.start, self.job, self.started)
         self.finish: Floats = np.full(size, np.nan)
-        self.finish[self.job[is_last]] = self.ended[is_last]
+        self.finish[self.job[self.is_last]] = self.ended[self.is_last]
         self.is_done = ~np.isnan(self.finish)
         self.lost: Floats = np.bincount(self.job, lost, size).astype(float)
+        self.timed_out: Ints = self.job[is_timed_out]
+        self.runtime[self.timed_out] = np.bincount(self.job, worked - lost, size)[self.timed_out]
         self.preemptions, self.restarts = (
             np.bincount(self.job[(self.outcome == outcome) & ~np.isnan(self.began)], minlength=size)
             for outcome in ("preempted", "lost")
@@ -94,6 +113,14 @@ class History:
         self.ask = ask[began]
         self.held_from = self.began[self.attempt]
         self.held_until = until[began]
+
+    def jobs_by_account(self) -> dict[str, Ints]:
+        """The rows of all the jobs below each account, in all pools."""
+        parts = defaultdict(list)
+        for subtree in self.subtrees:
+            if subtree.settings.is_account:
+                parts[subtree.settings.user].append(subtree.jobs)
+        return {name: np.concatenate(rows) for name, rows in parts.items()}
 
     def job_columns(self) -> Columns:
         return {

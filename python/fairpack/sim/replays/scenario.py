@@ -1,6 +1,8 @@
 """The settings of one replay: a policy, and how the simulated world behaves."""
 
 import math
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -10,6 +12,7 @@ from msgspec.structs import replace
 from fairpack.cluster import Cluster
 from fairpack.config import Config, Preemption, Retention
 from fairpack.errors import InputError, dotted
+from fairpack.formats import values
 from fairpack.formats.documents.convert import FieldError, reader
 from fairpack.messages.suggestions import closest, quote, suggest
 from fairpack.units import parse_seconds
@@ -17,6 +20,7 @@ from fairpack.units import parse_seconds
 FEATURES = ("fair", "backfill", "preempt")
 _DURATIONS = ("start_delay", "stop_delay", "repair")
 _OPTIONAL_DURATIONS = ("mtbf", "checkpoint")
+_OFF = (None, "never", "none", "off")
 # A replay keeps its own record, and a node that is under repair must not be collected.
 _RETENTION = Retention(0, 0, 0, 0, node=10**12, allocation=0, interval=None)
 
@@ -33,6 +37,8 @@ class Scenario(Struct, frozen=True):
     repair: float = 3600.0
     checkpoint: float | None = None
     seed: int = 0
+    accounts: bool = False
+    topology: tuple[str, ...] = ()
 
     def has(self, feature: str) -> bool:
         return self.policy is None or feature in self.policy.split("+")
@@ -65,13 +71,17 @@ def _checked(key: str, value: Any) -> Any:
         return Cluster(value).config
     if key == "policy":
         return None if value is None else _policy(value)
-    if key in _OPTIONAL_DURATIONS and value in (None, "never", "none", "off"):
+    if key in _OPTIONAL_DURATIONS and value in _OFF:
         return None
     if key in _DURATIONS + _OPTIONAL_DURATIONS:
         seconds = parse_seconds(value, key)
         if key in _OPTIONAL_DURATIONS and not seconds:
             raise InputError("must be more than 0", key)
         return seconds
+    if key == "accounts":
+        return _flag(value, key)
+    if key == "topology":
+        return _levels(value)
     if key == "seed":
         return checked_seed(value)
     try:
@@ -88,6 +98,23 @@ def checked_seed(value: object) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise InputError(f"must be a whole number, 0 or more, not {quote(text)}", "seed")
     return int(text)
+
+
+def _flag(value: object, key: str) -> bool:
+    try:
+        return values.flag(str(value))
+    except InputError as error:
+        raise InputError(error.cause, key) from None
+
+
+def _levels(value: object) -> tuple[str, ...]:
+    """A list of properties, or text that joins them by "," or, as a sweep needs, by "+"."""
+    if value is None or isinstance(value, str):
+        value = [] if value in _OFF else re.split("[,+]", str(value))
+    levels = list(value) if isinstance(value, Iterable) else [value]
+    if not all(isinstance(level, str) for level in levels):
+        raise InputError(f'must be properties such as "meta.rack", not {value!r:.60}', "topology")
+    return tuple(filter(None, (str(level).strip() for level in levels)))
 
 
 def _policy(value: object) -> str:

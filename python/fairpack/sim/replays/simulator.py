@@ -19,13 +19,15 @@ from fairpack.results import Allocations, PoolShares
 from fairpack.sim.replays.nodes import ReplayNodes
 from fairpack.sim.replays.scenario import Scenario
 from fairpack.sim.replays.submitter import Submitter
+from fairpack.sim.replays.topology import checked_levels
 
-AttemptEnd = Literal["complete", "preempted", "lost"]
+AttemptEnd = Literal["complete", "preempted", "lost", "timed out"]
 
 USAGE_INTERVAL = 300.0
 MAX_EVENTS = 2_000_000
 _SAMPLES = 120
 _NEVER = math.inf
+_TIMED_OUT = "exceeded max_runtime"
 
 
 class Attempt(Struct, gc=False):
@@ -68,7 +70,8 @@ class Simulator:
         self.cluster.add_nodes(nodes)
         self._calls = UnlockedCalls(self.cluster)
         self.fleet = ReplayNodes(self.cluster, nodes)
-        self.submitter = Submitter(jobs, self.fleet, scenario)
+        self.topology = checked_levels(self.cluster, scenario.topology)
+        self.submitter = Submitter(jobs, self.fleet, scenario, self.topology)
         self.attempts: list[Attempt] = []
         self.placements: dict[int, tuple[int, str, str]] = {}
         self.released: dict[int, float] = {}
@@ -192,9 +195,11 @@ class Simulator:
             self._calls.complete(ids, now)
 
     def _stop(self, stopped: Allocations, now: float) -> None:
+        """A pending attempt that is to start elsewhere never began, so it is no preemption."""
         exiting = []
         for allocation in stopped:
-            self._interrupt(allocation.id, "preempted", now)
+            is_timed_out = allocation.reason == _TIMED_OUT
+            self._interrupt(allocation.id, "timed out" if is_timed_out else "preempted", now)
             if allocation.status == "stopping":
                 exiting.append(allocation.id)
             else:
@@ -216,6 +221,7 @@ class Simulator:
             return
         attempt.ended = now
         attempt.outcome = outcome
+        self._finished += outcome == "timed out"
         worked = now - attempt.began - self.scenario.start_delay
         interval = self.scenario.checkpoint
         if interval and worked > 0:

@@ -49,11 +49,14 @@ class _Service:
 class Submitter:
     """A job's id is its row, and a group's name is its place in `asks`."""
 
-    def __init__(self, jobs: Sequence[TraceJob], fleet: ReplayNodes, scenario: Scenario) -> None:
+    def __init__(
+        self, jobs: Sequence[TraceJob], fleet: ReplayNodes, scenario: Scenario, topology: list[str]
+    ) -> None:
         self.asks: list[Ask] = []
         self.groups_of: list[list[Group]] = [[]] * len(jobs)
         self.service_of: dict[int, _Service] = {}
         self._jobs = jobs
+        self._topology = topology
         self._resources = fleet.resources
         self._kinds, self._kind_counts = np.unique(fleet.capacity, axis=0, return_counts=True)
         self._keeps_users = scenario.has("fair")
@@ -69,16 +72,19 @@ class Submitter:
         key = (job.count, job.divisible, *job.resources.items(), *job.constraints)
         groups = self._shapes.get(key) or self._shapes.setdefault(key, self._groups(job))
         self.groups_of[row] = groups
+        is_gang = len(groups) > 1 or groups[0].count > 1
         made = Job(
             str(row),
             groups,
             "batch",
             job.user if self._keeps_users else "default",
             job.priority if self._keeps_priorities else 50,
-            len(groups) > 1 or groups[0].count > 1,
+            is_gang,
             pool=job.pool,
             preemptible=job.preemptible,
             expected_runtime=job.expected_runtime,
+            max_runtime=job.max_runtime,
+            topology=self._topology if is_gang else [],
         )
         return self._limited(row, made) if job.max_per_node else made
 
@@ -107,7 +113,7 @@ class Submitter:
             return replace(made, constraints=limit)
         key = (job.service, job.max_per_node, made.user, made.priority, job.pool, job.preemptible)
         if key not in self._open:
-            shared = replace(made, constraints=limit, expected_runtime=None)
+            shared = replace(made, constraints=limit, expected_runtime=None, max_runtime=None)
             self._open[key] = self._services[made.id] = _Service(key, shared)
         self.service_of[row] = self._open[key]
         return self._open[key].add(row, made.groups[0])

@@ -4,7 +4,10 @@ import numpy as np
 from msgspec import Struct
 
 from fairpack.formats.trace.model import Skipped
+from fairpack.messages.trees import outline
 from fairpack.sim.replays.history import Floats, History, Ints
+from fairpack.sim.replays.limits import LimitWait, limit_waits
+from fairpack.sim.replays.timeline import Samples, past_use
 
 _FRAGMENTATION_SAMPLES = 48
 _FRAGMENTATION_ASKS = 32
@@ -49,6 +52,22 @@ class Cohort(Struct, frozen=True):
     preemptions: int
 
 
+class Span(Struct, frozen=True):
+    """How many domains of one level, such as racks, the gangs of a replay ran in.
+
+    Attributes:
+        gangs: The number of gangs that finished. Each counts with its last placement.
+        in_one: The fraction of them that ran within one domain.
+        mean: The mean number of domains of a gang.
+        max: The most domains of any.
+    """
+
+    gangs: int
+    in_one: float
+    mean: float
+    max: int
+
+
 class Summary(Struct, frozen=True):
     """The figures for a whole replay. Work is a job's dominant share times its run time.
 
@@ -72,6 +91,13 @@ class Summary(Struct, frozen=True):
         heavy: The same for the fewest users who account for half of the work, or None.
         by_size: The same by a job's total cores: "1 core", "2-4 cores", "5-16 cores" and so on.
         by_user: The same for each user, most work first.
+        by_account: The same for each account, over all the users below it, in the tree's order.
+        parents: The account that each user or account is in, for those that are in one.
+        past_use: The highest past use of each user and account, as a dominant share. It is empty
+            without a `usage_half_life`.
+        limits: Each quota and `max_running` that kept jobs waiting, most waiting first.
+        spans: How far gangs were spread, by node property, such as "meta.rack".
+        timed_out: How many of the jobs that finished were stopped at their `max_runtime`.
     """
 
     nodes: int
@@ -92,10 +118,20 @@ class Summary(Struct, frozen=True):
     heavy: Cohort | None
     by_size: dict[str, Cohort]
     by_user: dict[str, Cohort]
+    by_account: dict[str, Cohort] = {}
+    parents: dict[str, str] = {}
+    past_use: dict[str, float] = {}
+    limits: list[LimitWait] = []
+    spans: dict[str, Span] = {}
+    timed_out: int = 0
 
 
 def summarise(
-    history: History, skipped: list[Skipped], node_failures: int, overloaded: float
+    history: History,
+    samples: Samples,
+    skipped: list[Skipped],
+    node_failures: int,
+    overloaded: float,
 ) -> Summary:
     duration = history.end_time - history.start_time
     nodes = len(history.fleet.ids)
@@ -108,6 +144,8 @@ def summarise(
     cohorts = _Cohorts(history, work / (work.sum() or 1))
     by_weight = cohorts.by(is_heavy(history).astype(np.int64))
     by_user = sorted(cohorts.by(history.user).items(), key=lambda item: -item[1].work)
+    settings = [subtree.settings for subtree in history.subtrees]
+    parents = {each.user: each.parent for each in settings if each.parent is not None}
     return Summary(
         nodes=nodes,
         jobs=len(history.ids),
@@ -129,6 +167,12 @@ def summarise(
         heavy=by_weight.get(1),
         by_size={_size_name(size): cohort for size, cohort in cohorts.by(_sizes(history)).items()},
         by_user={history.users[user]: cohort for user, cohort in by_user},
+        by_account=cohorts.by_account(parents),
+        parents=parents,
+        past_use={name: float(used.max()) for name, used in past_use(history, samples).items()},
+        limits=limit_waits(history),
+        spans=_spans(history),
+        timed_out=len(history.timed_out),
     )
 
 
@@ -151,6 +195,13 @@ class _Cohorts:
         distinct, firsts = np.unique(keys[rows], return_index=True)
         parts = np.split(rows, firsts[1:])
         return {key: self.of(part) for key, part in zip(distinct.tolist(), parts, strict=False)}
+
+    def by_account(self, parents: dict[str, str]) -> dict[str, Cohort]:
+        is_done = self._history.is_done
+        done = {name: rows[is_done[rows]] for name, rows in self._history.jobs_by_account().items()}
+        cohorts = {name: self.of(rows) for name, rows in done.items() if len(rows)}
+        heaviest = sorted(cohorts, key=lambda name: -cohorts[name].work)
+        return {name: cohorts[name] for name in outline(heaviest, parents)}
 
     def of(self, rows: Ints) -> Cohort:
         history = self._history
@@ -182,6 +233,19 @@ def _sizes(history: History) -> Ints:
 
 def _size_name(size: int) -> str:
     return f"{4 ** (size - 1) + 1}-{4**size} cores" if size else "1 core"
+
+
+def _spans(history: History) -> dict[str, Span]:
+    is_counted = (history.is_last & (history.copies[history.job] > 1))[history.attempt]
+    if not is_counted.any():
+        return {}
+    spans = {}
+    for level, domain in history.domains.items():
+        pairs = np.stack([history.attempt, domain[history.node]])[:, is_counted]
+        _, counts = np.unique(np.unique(pairs, axis=1)[0], return_counts=True)
+        in_one = float(np.mean(counts == 1))
+        spans[level] = Span(len(counts), in_one, float(counts.mean()), int(counts.max()))
+    return spans
 
 
 def _fragmentation(history: History) -> Floats:

@@ -1,5 +1,6 @@
 """A replay over time: means over equal steps, so that no burst falls between two samples."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ STEPS = 240
 MAX_USERS = 1000
 MAX_NODE_ROWS = 64
 
+Samples = Sequence[tuple[float, dict[str, PoolShares]]]
+
 
 class Timeline(Struct, frozen=True):
     """A replay's figures over time. Each series has a value for each of its equal steps.
@@ -23,6 +26,9 @@ class Timeline(Struct, frozen=True):
         shares: For each user, heaviest first, the dominant share of the whole fleet.
         guarantees: Each user's guarantee, as one dominant share for the whole replay.
         prices: The fair share prices by resource, or by "pool/resource" outside the default pool.
+        account_shares: For each account, the dominant share of all the users below it.
+        past_use: For each of those users and accounts, past use as a dominant share. It is empty
+            without a `usage_half_life`.
     """
 
     times: list[float]
@@ -31,9 +37,11 @@ class Timeline(Struct, frozen=True):
     shares: dict[str, list[float]]
     guarantees: dict[str, float]
     prices: dict[str, list[float]]
+    account_shares: dict[str, list[float]] = {}
+    past_use: dict[str, list[float]] = {}
 
 
-def timeline(history: History, samples: Sequence[tuple[float, dict[str, PoolShares]]]) -> Timeline:
+def timeline(history: History, samples: Samples) -> Timeline:
     edges = _edges(history, STEPS)
     capacity = history.fleet.capacity.sum(axis=0)
     work = np.bincount(history.user, history.work)
@@ -46,6 +54,9 @@ def timeline(history: History, samples: Sequence[tuple[float, dict[str, PoolShar
     held /= capacity[:, None, None]
     times = (edges[:-1] + edges[1:]) / 2
     users = [history.users[user] for user in heaviest]
+    account_shares = _account_shares(history, edges)
+    sampled = past_use(history, samples)
+    sampled_at = [time for time, _ in samples]
     return Timeline(
         times.tolist(),
         dict(zip(history.fleet.resources, _plain(held.sum(axis=1)), strict=True)),
@@ -53,7 +64,28 @@ def timeline(history: History, samples: Sequence[tuple[float, dict[str, PoolShar
         dict(zip(users, _plain(held.max(axis=0)[:-1]), strict=True)),
         _guarantees(samples, dict(zip(history.fleet.resources, capacity, strict=True))),
         _prices(samples, times, history.fleet.resources),
+        account_shares,
+        {
+            name: np.interp(times, sampled_at, sampled[name]).round(5).tolist()
+            for name in (*account_shares, *users)
+            if name in sampled
+        },
     )
+
+
+def past_use(history: History, samples: Samples) -> dict[str, Floats]:
+    """For each user and account that has any: its dominant share of the fleet in each sample."""
+    if history.scenario.config.fair_share.usage_half_life is None or not history.scenario.has(
+        "fair"
+    ):
+        return {}
+    resources = history.fleet.resources
+    used: defaultdict[str, Floats] = defaultdict(lambda: np.zeros((len(samples), len(resources))))
+    for at, (_, pools) in enumerate(samples):
+        for user in (user for pool in pools.values() for user in pool.users if user.past_use):
+            used[user.user][at] += [user.past_use.get(name, 0) for name in resources]
+    capacity = history.fleet.capacity.sum(axis=0)
+    return {name: (amounts / capacity).max(axis=1) for name, amounts in used.items()}
 
 
 def node_map(history: History) -> Floats:
@@ -98,6 +130,23 @@ def _held(history: History, edges: Floats, groups: Ints, size: int) -> Floats:
     return np.stack([step_means(edges, starts, ends, ask, groups, size) for ask in asks])
 
 
+def _account_shares(history: History, edges: Floats) -> dict[str, list[float]]:
+    """Of the heaviest accounts, heaviest first."""
+    accounts = sorted(history.jobs_by_account().items(), key=lambda a: -history.work[a[1]].sum())
+    job = history.job[history.attempt]
+    parts = history.asks / history.fleet.capacity.sum(axis=0)
+    shares = {}
+    for name, jobs in accounts[:MAX_USERS]:
+        rows = np.flatnonzero(np.isin(job, jobs))
+        spans = history.held_from[rows], history.held_until[rows]
+        means = [
+            step_means(edges, *spans, part, np.zeros_like(rows), 1)
+            for part in parts[history.ask[rows]].T
+        ]
+        shares[name] = _plain(np.max(means, axis=0))[0]
+    return shares
+
+
 def _waiting(history: History, edges: Floats) -> Floats:
     """Jobs that are in the system, less those at work. Those that never finish are left out."""
     done = history.is_done
@@ -108,9 +157,7 @@ def _waiting(history: History, edges: Floats) -> Floats:
     return step_means(edges, starts, ends, weights, np.zeros(len(starts), dtype=np.int64), 1)
 
 
-def _guarantees(
-    samples: Sequence[tuple[float, dict[str, PoolShares]]], capacity: dict[str, float]
-) -> dict[str, float]:
+def _guarantees(samples: Samples, capacity: dict[str, float]) -> dict[str, float]:
     in_pools = {
         (user.user, pool.pool): max(
             (
@@ -131,9 +178,7 @@ def _guarantees(
     return guarantees
 
 
-def _prices(
-    samples: Sequence[tuple[float, dict[str, PoolShares]]], times: Floats, resources: list[str]
-) -> dict[str, list[float]]:
+def _prices(samples: Samples, times: Floats, resources: list[str]) -> dict[str, list[float]]:
     seen: dict[str, list[tuple[float, float]]] = {}
     for time, pools in samples:
         for pool in pools.values():

@@ -59,7 +59,7 @@ def plot(label: str, x: Axis, y: Axis, *marks: Content, kind: str = "") -> Marku
 
 
 def line(x: Axis, y: Axis, xs: ArrayLike, ys: ArrayLike, colour: int, kind: str = "line") -> Markup:
-    """`kind` is "line", "dashed", or "area" for a line with a fill below it."""
+    """`kind` is a class of polyline in style.css, or "area" for a line with a fill below it."""
     across = x.scale(xs).tolist()
     down = (_SIDE - y.scale(ys)).tolist()
     points = " ".join(map("{},{}".format, across, down))

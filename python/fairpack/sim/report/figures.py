@@ -1,13 +1,16 @@
 """A summary's figures in words and in flat rows, the same for a terminal, a page and CSV."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 
 from msgspec.structs import asdict
 
-from fairpack.messages.wording import duration
+from fairpack.messages.trees import indented, outline
+from fairpack.messages.wording import duration, limit_name
 from fairpack.sim.replays.summary import Cohort, Summary
 
 COHORT_HEADINGS = ["jobs", "work", "wait p50", "p90", "p99", "slowdown p50", "p90", "p99"]
+LIMIT_HEADINGS = ["limit", "jobs held back", "mean wait for it", "jobs too large"]
 _NOTHING = "-"
 
 
@@ -37,6 +40,7 @@ def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
 
     add("jobs finished", lambda s: f"{s.finished:,}")
     add("jobs that never fit", lambda s: f"{s.never_fit:,}", any(s.never_fit for s in summaries))
+    add("jobs timed out", lambda s: f"{s.timed_out:,}", any(s.timed_out for s in summaries))
     add("duration", lambda s: duration(s.duration))
     for kind in ("utilisation", "fragmentation"):
         parts = [getattr(summary, kind) for summary in summaries]
@@ -59,10 +63,15 @@ def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
         lambda s: percent(s.overloaded),
         any(s.overloaded for s in summaries),
     )
+    for level in dict.fromkeys(level for summary in summaries for level in summary.spans):
+        spans = [summary.spans.get(level) for summary in summaries]
+        in_one = (percent(span.in_one) if span else _NOTHING for span in spans)
+        means = (f"{span.mean:.2f}" if span else _NOTHING for span in spans)
+        rows += [f"gangs within one {level}", *in_one], [f"mean span of a gang, {level}", *means]
     return rows
 
 
-def cohort_rows(cohorts: Mapping[str, Cohort], limit: int | None = None) -> list[list[str]]:
+def cohort_rows(cohorts: Mapping[str, Cohort]) -> list[list[str]]:
     """Each cohort's name, and then its cells for `COHORT_HEADINGS`."""
     return [
         [
@@ -70,12 +79,40 @@ def cohort_rows(cohorts: Mapping[str, Cohort], limit: int | None = None) -> list
             *map(duration, (each.wait.p50, each.wait.p90, each.wait.p99)),
             *map(number, (each.slowdown.p50, each.slowdown.p90, each.slowdown.p99)),
         ]
-        for name, each in list(cohorts.items())[:limit]
+        for name, each in cohorts.items()
+    ]
+
+
+def user_table(
+    summary: Summary, title: str, cohorts: Mapping[str, Cohort], limit: int
+) -> tuple[list[str], list[list[str]]]:
+    """The headings and the rows for users or accounts, each indented under its account."""
+    depths = dict(islice(outline(cohorts, summary.parents).items(), limit))
+    rows = cohort_rows({name: cohorts[name] for name in depths})
+    for row, (name, depth) in zip(rows, depths.items(), strict=True):
+        row[0] = indented(name, depth)
+        if summary.past_use:
+            row.append(percent(summary.past_use.get(name, 0)))
+    return [title, *COHORT_HEADINGS, *(["peak past use"] if summary.past_use else [])], rows
+
+
+def limit_rows(summary: Summary, limit: int) -> list[list[str]]:
+    """The cells for `LIMIT_HEADINGS`."""
+    accounts = set(summary.parents.values())
+    return [
+        [
+            f"{'account' if each.user in accounts else 'user'} {each.user}'s "
+            + limit_name(each.resource),
+            f"{each.jobs:,}",
+            duration(each.wait / each.jobs) if each.jobs else _NOTHING,
+            f"{each.never_fit:,}",
+        ]
+        for each in summary.limits[:limit]
     ]
 
 
 def flat(summary: Summary) -> dict[str, object]:
-    """All but the cohorts by size and by user, as one row of a table."""
+    """All but what is by size, user, account or limit, as one row of a table."""
     row: dict[str, object] = {}
     for name, value in asdict(summary).items():
         if name == "skipped":
@@ -86,6 +123,8 @@ def flat(summary: Summary) -> dict[str, object]:
             row |= {f"{name}.{key}": cell for key, cell in flat_cohort(value).items()}
         elif isinstance(value, int | float):
             row[name] = value
+    for level, span in summary.spans.items():
+        row |= {f"spans.{level}.{key}": cell for key, cell in asdict(span).items()}
     return row
 
 

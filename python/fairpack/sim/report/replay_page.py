@@ -9,7 +9,7 @@ from fairpack.formats.text import FilePath
 from fairpack.messages.wording import duration
 from fairpack.sim.replays import Replay, history_of
 from fairpack.sim.replays.summary import is_heavy
-from fairpack.sim.replays.timeline import MAX_NODE_ROWS, node_map
+from fairpack.sim.replays.timeline import MAX_NODE_ROWS, Timeline, node_map
 from fairpack.sim.report import charts, figures
 from fairpack.sim.report.charts import Axis
 from fairpack.sim.report.markup import Content, Markup, section, table, tag, tiles, write_page
@@ -35,8 +35,9 @@ def write_report(path: FilePath, replays: Replay | Iterable[Replay]) -> None:
     page = _Page(runs)
     title = ", ".join(dict.fromkeys(run.trace for run in runs))
     parts = (page.facts, page.who_waits, page.distribution, page.utilisation, page.queue)
-    more = (page.shares, page.prices, page.nodes, page.figures, page.cohorts)
-    write_page(path, "replay", title, [part() for part in (*parts, *more)])
+    sharing = (page.shares, page.account_shares, page.accounts, page.limits)
+    more = (page.prices, page.nodes, page.figures, page.cohorts)
+    write_page(path, "replay", title, [part() for part in (*parts, *sharing, *more)])
 
 
 class _Page:
@@ -128,33 +129,37 @@ class _Page:
         return section("Queue", "Jobs that wait, over time.", self._cards(draw))
 
     def shares(self) -> Markup:
-        timelines = [run.timeline for run in self.runs]
-        guaranteed = {user for each in timelines for user in each.guarantees}
-        heaviest = list(timelines[0].shares)
-        users = [user for user in heaviest if user in guaranteed][:_CHARTED_USERS]
-        users = sorted({*users, *heaviest[:_CHARTED_USERS]}, key=heaviest.index)
-        peaks = (
-            max(*each.shares.get(user, [0]), each.guarantees.get(user, 0))
-            for each in timelines
-            for user in users
-        )
-        y = charts.percent_axis(max(0.01, *peaks), ticks=4)
-        y = Axis(y.top, y.ticks[-1:])
+        note = "The heaviest users' dominant shares of the fleet."
+        return self._strips("Shares against guarantees", note, "user", lambda each: each.shares)
 
-        def strip(run: Replay, at: int, user: str) -> Markup:
-            share = run.timeline.shares.get(user)
-            guarantee = run.timeline.guarantees.get(user)
-            x = self.time if user == users[-1] else Axis(self.time.top)
-            marks = [self._series(run, y, share, at, "area")] if share else []
-            if guarantee:
-                marks.append(charts.line(x, y, [0, x.top], [guarantee] * 2, at, "dashed"))
-            strip = charts.plot(f"share of {user}", x, y, marks, kind="strip")
-            return tag("div.user", tag("span", f"user {user}"), strip)
+    def account_shares(self) -> Content:
+        if not any(run.timeline.account_shares for run in self.runs):
+            return None
+        note = "The heaviest accounts' dominant shares of the fleet, with all below them."
+        return self._strips("Shares of accounts", note, "account", lambda each: each.account_shares)
 
-        note = "The heaviest users' dominant shares of the fleet. "
-        note += "A dashed line is a guarantee." if guaranteed else "Nobody has a guarantee."
-        cards = self._cards(lambda run: [strip(run, *user) for user in enumerate(users)])
-        return section("Shares against guarantees", note, cards)
+    def accounts(self) -> Content:
+        def tree(run: Replay) -> Markup:
+            summary = run.summary
+            cohorts = summary.by_user | summary.by_account
+            heaviest = sorted(cohorts.items(), key=lambda item: -item[1].work)
+            # An account is at least as heavy as anything below it, so it is cut last.
+            listed = dict(heaviest[:_LISTED_USERS])
+            shown = table(*figures.user_table(summary, "", listed, len(listed)), "figures.tree")
+            return tag("details.card", tag("summary", run.name), shown, open="")
+
+        trees = [tree(run) for run in self.runs if run.summary.by_account]
+        note = f"An account's figures cover all below it. The heaviest {_LISTED_USERS} are listed."
+        return section("Accounts", note, trees) if trees else None
+
+    def limits(self) -> Content:
+        def card(run: Replay) -> Markup:
+            rows = figures.limit_rows(run.summary, _LISTED_USERS)
+            return tag("div.card", tag("h3", run.name), table(figures.LIMIT_HEADINGS, rows))
+
+        cards = [card(run) for run in self.runs if run.summary.limits]
+        note = "How long jobs waited while a quota or a max_running had no room for them."
+        return section("Limits in the way", note, tag("div.cards.pair", cards)) if cards else None
 
     def nodes(self) -> Markup:
         def draw(run: Replay) -> Markup:
@@ -182,16 +187,50 @@ class _Page:
     def cohorts(self) -> Markup:
         def tables(run: Replay) -> Markup:
             by_size = figures.cohort_rows(run.summary.by_size)
-            by_user = figures.cohort_rows(run.summary.by_user, _LISTED_USERS)
+            by_user = figures.user_table(run.summary, "user", run.summary.by_user, _LISTED_USERS)
             return tag(
                 "details.card",
                 tag("summary", run.name),
                 table(["size", *figures.COHORT_HEADINGS], by_size),
-                table(["user", *figures.COHORT_HEADINGS], by_user),
+                table(*by_user),
             )
 
         note = f"Heaviest users first, and no more than {_LISTED_USERS}."
         return section("By size and by user", note, map(tables, self.runs))
+
+    def _strips(
+        self, title: str, note: str, kind: str, pick: Callable[[Timeline], dict[str, list[float]]]
+    ) -> Markup:
+        """A small chart for each of the heaviest users or accounts, and those with guarantees."""
+        timelines = [run.timeline for run in self.runs]
+        heaviest = list(next(filter(None, map(pick, timelines)), {}))
+        guaranteed = [name for name in heaviest if any(name in t.guarantees for t in timelines)]
+        charted = {*guaranteed[:_CHARTED_USERS], *heaviest[:_CHARTED_USERS]}
+        names = sorted(charted, key=heaviest.index)
+        peaks = (
+            max(*pick(each).get(name, [0]), each.guarantees.get(name, 0))
+            for each in timelines
+            for name in names
+        )
+        y = charts.percent_axis(max(0.01, *peaks), ticks=4)
+        y = Axis(y.top, y.ticks[-1:])
+
+        def strip(run: Replay, at: int, name: str) -> Markup:
+            share = pick(run.timeline).get(name)
+            x = self.time if name == names[-1] else Axis(self.time.top)
+            marks = [self._series(run, y, share, at, "area")] if share else []
+            if past_use := run.timeline.past_use.get(name):
+                marks.append(self._series(run, y, past_use, at, "past"))
+            if guarantee := run.timeline.guarantees.get(name):
+                marks.append(charts.line(x, y, [0, x.top], [guarantee] * 2, at, "dashed"))
+            strip = charts.plot(f"share of {name}", x, y, marks, kind="strip")
+            return tag("div.user", tag("span", f"{kind} {name}"), strip)
+
+        note += " A dashed line is a guarantee." if guaranteed else " None has a guarantee."
+        if any(each.past_use for each in timelines):
+            note += " A solid dark line is past use."
+        cards = self._cards(lambda run: [strip(run, *name) for name in enumerate(names)])
+        return section(title, note, cards)
 
     def _by_resource(
         self,
