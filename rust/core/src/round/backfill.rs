@@ -32,16 +32,24 @@ impl Round<'_, '_> {
             return Ok(false);
         };
         let mut turns = Turns::default();
-        for owner in self.overdue_owners(pool, hold_after) {
-            let sought = match self.granted_work(owner) {
-                Some(work) => self.serve_granted(work, prices)?,
-                None => self.seek_grant(owner, hold_after, prices, &mut turns)?,
-            };
-            if sought == Sought::Placed {
-                return Ok(true);
+        loop {
+            let (mut has_passed_over, mut is_turn_passed_on) = (false, false);
+            for owner in self.overdue_owners(pool, hold_after) {
+                let sought = match self.granted_work(owner) {
+                    Some(work) => self.serve_granted(work, prices)?,
+                    None => self.seek_grant(owner, hold_after, prices, &mut turns)?,
+                };
+                match sought {
+                    Sought::Placed => return Ok(true),
+                    Sought::Reserved => {}
+                    Sought::NotYet => has_passed_over = true,
+                    Sought::InVain => is_turn_passed_on |= has_passed_over,
+                }
+            }
+            if !is_turn_passed_on {
+                return Ok(false);
             }
         }
-        Ok(false)
     }
 
     fn serve_granted(&mut self, work: QueuedWork, prices: &Prices) -> Result<Sought> {
