@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
-from simulation.draw_cluster import DISKS, USERS, draw_node, draw_user
+from simulation.draw_cluster import DISKS, STREAM_USERS, USERS, draw_node, draw_user
 from simulation.draw_jobs import JobDrawer
-from simulation.runner import pick_of
+from simulation.records import pick_of
 
 # Each method of `Actions`, the feature that it needs, and how often it is chosen.
 WEIGHTS = (
     ("submit", None, 5),
+    ("submit", "backlog", 15),
     ("update", None, 12),
     ("resubmit_earlier", None, 2),
     ("stop", None, 1),
@@ -29,6 +30,8 @@ WEIGHTS = (
     ("place_rows", "rows", 2),
     ("report_usage", "usage", 5),
     ("collect", "collection", 1),
+    ("go_away", "outages", 1),
+    ("stream", "streams", 0.3),
 )
 
 
@@ -37,7 +40,8 @@ class Actions:
         self.plane, self.do, self.model = plane, plane.do, plane.model
         self.random, self.pick, self.features = plane.random, plane.random.choice, plane.features
         self.jobs = JobDrawer(self.random, self.features, scale=1 + plane.size // 8)
-        self.most_jobs = self.pick([1, 2, 4, 7])
+        self.most_jobs = self.pick([5, 9] if "backlog" in self.features else [1, 2, 4, 7])
+        self.capacity = 4000 * plane.size
         self.submitted = []
         self.nodes_made = 0
         offered = [line for line in WEIGHTS if line[1] is None or line[1] in self.features]
@@ -46,7 +50,7 @@ class Actions:
 
     def set_up(self):
         self.do("add_nodes", [self._new_node() for _ in range(self.plane.size)])
-        for _ in range(2 * ("users" in self.features)):
+        for _ in range((5 if "accounts" in self.features else 2) * ("users" in self.features)):
             self.set_user()
         for _ in range(self.random.randint(1, self.most_jobs)):
             self.submit()
@@ -101,8 +105,8 @@ class Actions:
 
     def resubmit_earlier(self):
         for job in self._some(self.model.jobs.values()):
-            earlier = [spec for spec in self.submitted if spec.id == job.id]
-            self._submit(self.pick(earlier[-3:]))
+            if earlier := [spec for spec in self.submitted if spec.id == job.id]:
+                self._submit(self.pick(earlier[-3:]))
 
     def stop(self):
         for job in self._some(self.model.jobs):
@@ -208,7 +212,22 @@ class Actions:
     # The rest
 
     def set_user(self):
-        self.do("set_user", *draw_user(self.random, self.features, 4000 * self.plane.size))
+        self.do("set_user", *draw_user(self.random, self.features, self.capacity))
+
+    def go_away(self):
+        """The control plane is down for hours, in which its work grows old."""
+        self.plane.now += self.pick([1, 5, 30]) * 3600
+        self.do("outlast_holds")
+
+    def stream(self):
+        fair_share = self.model.config.fair_share
+        if fair_share.hold_after is None or not fair_share.overtake or self.plane.size > 9:
+            return
+        # Work within a guarantee may use held room.
+        features = self.features - {"guarantees"}
+        for _ in range(3 * ("users" in features)):
+            self.do("set_user", *draw_user(self.random, features, self.capacity, STREAM_USERS))
+        self.do("stream", self.plane.is_released, self.jobs.stream(self.plane.size))
 
     def collect(self):
         self.do("gc", self.random.random() < 0.5)

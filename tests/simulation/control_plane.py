@@ -7,7 +7,8 @@ from random import Random
 
 from simulation.actions import Actions
 from simulation.draw_cluster import draw_config
-from simulation.runner import Runner, ends, is_to_be_marked, pick_of
+from simulation.records import pick_of
+from simulation.runner import Runner, is_to_be_marked
 from simulation.script import Failure, Script, Step
 from simulation.twins import TWINS
 
@@ -92,7 +93,8 @@ class ControlPlane:
         self.later(delay, self._operate, pause)
 
     def _schedule(self):
-        self.do("schedule", self.random.random() < 0.02)
+        chance = self.random.random()
+        self.do("schedule", chance < 0.02, chance < 0.15)
 
     def _wait(self):
         """Sometimes runs a round that nothing has asked for."""
@@ -131,7 +133,7 @@ class ControlPlane:
         for batch in self._batches(doomed):
             self.later(pick([0, 2, 20]), self._exit, batch, "running", "failed")
         copies = [copy for copy in copies if copy not in doomed]
-        for batch in self._batches([copy for copy in copies if ends(copy)]):
+        for batch in self._batches([copy for copy in copies if copy.ends]):
             self.later(pick([10, 60, 100, 600, 3000]), self._exit, batch, "running", "complete")
         for batch in self._batches([c for c in copies if is_to_be_marked(c, self.is_released)]):
             self.later(pick([0, 1, 5, 5, 15, 60]), self._turn_healthy, batch)

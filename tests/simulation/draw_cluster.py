@@ -1,8 +1,12 @@
 """Random settings, nodes and users."""
 
+from msgspec.structs import replace
+
 import fairpack as fp
 
 USERS = ("ana", "ben", "ops")
+STREAM_USERS = ("sam", "sid", "sue")
+ACCOUNTS = ("lab", "org")
 RACKS = ("r0", "r1", "r2")
 ZONES = ("a", "b")
 DISKS = ("ssd", "hdd")
@@ -22,11 +26,18 @@ def draw_config(random, features):
         hold_after=pick([0, 60, 300, 1800]) if "holds" in features else None,
         overtake="fifo" not in features,
     )
+    if "turns" in features:
+        fair_share = replace(fair_share, hold_out_of_turn_after=pick([0, 100, 100, 900]))
+    if "past_use" in features:
+        fair_share = replace(fair_share, usage_half_life=pick([60, 3600, 20160, 604800]))
     settings = {"strategy": pick(["binpack", "spread", "tight"]), "fair_share": fair_share}
     if "preemption" in features:
         settings["preemption"] = fp.Preemption(
             pick([0, 0.05, 0.5]), pick([0, 0, 90]), pick([None, None, 1, 3])
         )
+        if "loss_budget" in features:
+            fraction = pick([None, 0.0001, 0.0001, 0.5])
+            settings["preemption"] = replace(settings["preemption"], max_lost_work=fraction)
     if "usage" in features:
         settings |= {"admission": pick(_ADMISSIONS), "stale_after": pick([100, 3600])}
     if "collection" in features:
@@ -61,7 +72,7 @@ def draw_node(random, features, name):
     return fp.Node(name, **fields)
 
 
-def draw_user(random, features, capacity):
+def draw_user(random, features, capacity, users=USERS):
     """The arguments of `set_user`. `capacity` is roughly the cluster's CPU."""
     pick = random.choice
     settings = {"weight": pick([0.5, 1, 3])}
@@ -69,4 +80,12 @@ def draw_user(random, features, capacity):
         settings["guarantee"] = pick([{}, {"cpu": capacity // 8}, {"cpu": capacity // 3}])
     if "quotas" in features:
         settings["quota"] = pick([{}, {"cpu": capacity // 4}, {"cpu": capacity // 2}])
-    return pick(USERS), settings
+    if "max_running" in features:
+        settings["max_running"] = pick([-1, -1, -1, 0, 2, capacity // 1000, capacity // 1000])
+    if "accounts" not in features:
+        return pick(users), settings
+    # A user who has work may become an account, and a parent may make a cycle.
+    settings["parent"] = pick(["", *ACCOUNTS, *ACCOUNTS, pick(USERS)])
+    if random.random() < 0.3:
+        settings = {"parent": settings["parent"]}
+    return pick([*users, *ACCOUNTS]), settings

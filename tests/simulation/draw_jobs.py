@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 import fairpack as fp
-from simulation.draw_cluster import DISKS, MODELS, USERS, ZONES
-from simulation.rules import PER_NODE
+from simulation.draw_cluster import DISKS, MODELS, STREAM_USERS, USERS, ZONES
+from simulation.rules import FINISHING, PER_NODE
+from simulation.streams import Stream
 
 # A payload is a number and one of these, which tells the simulated process how to behave.
 BAD_VERSIONS = ("sick", "flaps", "crashes")
@@ -22,6 +23,7 @@ FILTERS = (
     fp.Constraint("${meta.rack}", "is_set"),
     fp.Constraint("${meta.rack}", "set_contains_any", "r1,r2"),
 )
+TOPOLOGIES = (["${meta.rack}"], ["${meta.rack}", "${meta.zone}"], ["${node.unique.id}"])
 # A label tells its port, so that an allocation shows which version it is.
 PORTS = (fp.Port("p80", 80), fp.Port("p443", 443), fp.Port("any"), fp.Port("other"))
 
@@ -38,7 +40,7 @@ class JobDrawer:
         others = [
             kind for kind in ("batch", "batch", "system", "sysbatch") if kind in self.features
         ]
-        kind = self.pick(["service"] * 3 + others)
+        kind = self.pick(["service"] * 3 + others + ["batch"] * 8 * ("backlog" in self.features))
         self.serial += 1
         job = fp.Job(
             f"{kind}{self.serial}",
@@ -53,8 +55,37 @@ class JobDrawer:
         if self.sometimes("pools", 0.3):
             pool, datacenter = self.pick(["default", "other", "all"]), self.pick(["dc1", "dc*"])
             job = replace(job, pool=pool, datacenters=(datacenter,))
+        job = replace(job, **self.time_limit(job), **self.topology(job))
         names = "gh" if self.sometimes("groups", 0.3) else "g"
         return replace(job, groups=[self.group(job, name, nodes) for name in names])
+
+    def time_limit(self, job):
+        if job.type in FINISHING and self.sometimes("time_limits", 0.4):
+            return {"max_runtime": self.pick([30, 100, 700])}
+        return {}
+
+    def topology(self, job):
+        if job.gang and self.sometimes("topology", 0.6):
+            return {"topology": self.pick(TOPOLOGIES)}
+        return {}
+
+    def stream(self, nodes):
+        """Users of its own have no other work, and no settings until they are given some."""
+        users = self.random.sample(STREAM_USERS, self.pick([1, 2, 3]))
+        cpu = self.pick([250, 500, 500])
+        small = [self._plain_batch(user, 6 * self.scale, cpu) for user in users]
+        large = [
+            self._plain_batch(user, self.pick([1, 1, 2, nodes]), self.pick([1500, 2000, 3500]))
+            for user in self.random.sample(STREAM_USERS, self.pick([1, 1, 2]))
+        ]
+        large = [replace(job, gang=job.groups[0].count > 1) for job in large]
+        large = [replace(job, **self.topology(job)) for job in large]
+        return Stream(small, large, tells_runtimes=self.random.random() < 0.5)
+
+    def _plain_batch(self, user, count, cpu):
+        resources = {"cpu": cpu, "memory": cpu // 2}
+        group = fp.Group("g", count, resources, payload=self.payload(0), reschedule=fp.Reschedule())
+        return fp.Job(f"stream{self.serial}", [group], "batch", user=user)
 
     def group(self, job, name, nodes):
         resources = self.resources(job)
@@ -83,6 +114,8 @@ class JobDrawer:
     def resources(self, job):
         sizes = [250, 500, 1000] if job.type in PER_NODE else [250, 500, 500, 1000, 1000, 2000]
         cpu = self.pick(sizes + [4000] * (job.type == "batch"))
+        if job.type not in PER_NODE and self.sometimes("backlog", 0.4):
+            cpu = self.pick([1000, 1500, 2000, 3500])
         resources = {"cpu": cpu, "memory": self.pick([250, 500, 1000, 2000])}
         if self.sometimes("devices", 0.2):
             resources["gpu"] = self.pick([0.25, 0.5, 1, 2])
@@ -110,6 +143,8 @@ class JobDrawer:
             options["stop_first"] = True
         if is_service and self.sometimes("worst_first", 0.5):
             options["scale_down"] = "worst"
+        if job.gang and count and self.sometimes("elastic", 0.6):
+            options["min_count"] = self.random.randint(1, count)
         if job.gang or job.type not in ("service", "system"):
             return options
         if is_service and "stop_first" not in options:
@@ -142,6 +177,10 @@ class JobDrawer:
         job = replace(job, groups=[self.made_valid(job, group) for group in groups])
         if self.random.random() < 0.05:
             job = replace(job, priority=self.pick([10, 50, 90]), constraints=self.constraints(0.3))
+        if self.sometimes("time_limits", 0.2):
+            job = replace(job, **{"max_runtime": None} | self.time_limit(job))
+        if self.sometimes("topology", 0.1):
+            job = replace(job, **{"topology": []} | self.topology(job))
         return job
 
     def new_payload(self, job, group):
@@ -168,6 +207,8 @@ class JobDrawer:
 
     def made_valid(self, job, group):
         """Mostly mends a floor that a scale-down has passed. `submit` must accept it either way."""
+        if (getattr(group, "min_count", None) or 0) > group.count > 0:
+            group = replace(group, min_count=group.count)
         if job.type == "service" and floor_is_too_high(group) and self.random.random() < 0.7:
             return replace(group, min_available=group.count - 1 if group.count else None)
         return group

@@ -37,6 +37,7 @@ RELEASED = (
     "slow_exits",
     "bad_versions",
     "released_caller",
+    "backlog",
 )
 NEW = (
     "floors",
@@ -49,14 +50,27 @@ NEW = (
     "reverts",
     "health_checks",
     "assumed_health",
+    "accounts",
+    "max_running",
+    "past_use",
+    "turns",
+    "loss_budget",
+    "time_limits",
+    "topology",
+    "elastic",
+    "outages",
+    "streams",
 )
 ALL = RELEASED + NEW
 
 # These hide much else, so they are on less often.
-_RARE = {"fifo": 0.25, "released_caller": 0.3}
+_RARE = {"fifo": 0.25, "released_caller": 0.3, "backlog": 0.5}
+# A backlog is several users' batch work, more than the cluster has room for.
+_NEEDED_BY_BACKLOG = {"batch", "users"}
 
 
 def draw_features(seed, offered):
     random = Random(f"features {seed}")
     share = random.choice([0.25, 0.5, 0.75, 1])
-    return frozenset(name for name in offered if random.random() < share * _RARE.get(name, 1))
+    drawn = {name for name in offered if random.random() < share * _RARE.get(name, 1)}
+    return frozenset(drawn | _NEEDED_BY_BACKLOG if "backlog" in drawn else drawn)

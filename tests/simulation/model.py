@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from math import inf
 
 import fairpack as fp
+from simulation.losses import LostWork, capacity_of, loss
 from simulation.records import Copy, GroupRecord, JobRecord, NodeRecord, Slot
-from simulation.rules import Spec, seconds
+from simulation.rules import STARTS_ELSEWHERE, TIMED_OUT, Spec, seconds
 from simulation.trials import judge
+from simulation.users import Users
 
 
 @dataclass
@@ -28,6 +30,10 @@ class Round:
     is_extra: bool  # whether it came with no input, and before `due`
 
 
+def _work(copy):
+    return copy.group, copy.place, copy.revision
+
+
 class Model:
     def __init__(self, config, situations=None):
         self.config = config
@@ -37,7 +43,11 @@ class Model:
         self.now, self.due, self.has_input = 0, None, False
         self.nodes, self.jobs, self.copies = {}, {}, {}
         self.last_round, self.last_placed = 0, []
-        self.users = defaultdict(dict)
+        self.users = Users()
+        # When the queue was last listed, by job: the room and a quota that were held for it.
+        self.holds, self.quota_holds = {}, {}
+        self.lost_work = {}  # by pool, if there is a budget
+        self.evictions_since_input = Counter()
 
     def note(self, situation, times=1):
         self.situations[situation] += times
@@ -144,6 +154,8 @@ class Model:
             group.most_attempts = min(limit for limit in limits if limit is not None)
         for slot in group.slots.values():
             slot.retry_from, slot.failed_on = -inf, []
+            slot.has_timed_out = slot.is_interrupted = False
+        group.least_minimum = min(group.least_minimum, new.minimum if new else 0)
         if new:
             earlier = group.least_count if was_updating else old.count if old else 0
             group.least_count = min(earlier, new.count)
@@ -320,13 +332,14 @@ class Model:
         self.due, self.has_input = due, False
         changes = defaultdict(Change)
         stopped = [self._stop(allocation) for allocation in stopped]
+        withdrawn = {_work(copy): copy for copy in stopped if copy.reason == STARTS_ELSEWHERE}
         for copy in stopped:
             if copy.group:
                 changes[copy.group].stopped.append(copy)
         for copy in stopped:
             if copy.eviction and copy.group and copy.group.spec:
                 self._hand_over_turns(copy.group, [copy.place])
-        self.last_placed = placed = [self._place(allocation) for allocation in placed]
+        self.last_placed = placed = [self._place(allocation, withdrawn) for allocation in placed]
         for copy in placed:
             changes[copy.group].placed.append(copy)
         begun = {copy.group for copy in placed if copy.begins_trial}
@@ -337,7 +350,26 @@ class Model:
         for job in self.jobs.values():
             job.had_round = True
         self.last_round = self.now
+        for copy in stopped:
+            if copy.eviction:
+                self._count_eviction(copy)
+        for job in {copy.job for copy in placed}:
+            for group in job.wanted():
+                group.least_minimum = group.spec.minimum
         return Round(placed, stopped, dict(changes), waiting, due, is_extra)
+
+    def read_holds(self, queue):
+        self.holds = {entry.job: entry.held for entry in queue if entry.held}
+        excesses = [entry.quota for entry in queue if getattr(entry.quota, "held_for", None)]
+        self.quota_holds = {excess.held_for: excess for excess in excesses}
+
+    def _count_eviction(self, copy):
+        if copy.group:
+            self.evictions_since_input[copy.group, copy.place] += 1
+        budget = getattr(self.config.preemption, "max_lost_work", None)
+        if budget and copy.eviction.ground == "dru":
+            lost = loss(copy, capacity_of(self, copy.pool), self.now)
+            self.lost_work.setdefault(copy.pool, LostWork(budget)).add(lost, self.now)
 
     def _hand_over_turns(self, group, places):
         """A new copy that is lost and finds no place holds up neither the next one nor the end."""
@@ -352,10 +384,17 @@ class Model:
         copy.maybe_was_available = copy.maybe_available(self.now)
         copy.status = "stopping"
         group = copy.group
+        if copy.reason == STARTS_ELSEWHERE:
+            del self.copies[copy.id], copy.node.copies[copy.id], group.active[copy.id]
+            copy.status = allocation.status
+            return copy
         if group:
             group.stopping[copy.id] = group.active.pop(copy.id)
             slot = group.slots[copy.place]
             slot.left_for, slot.was_forced = copy.reason, copy.node.deadline <= self.now
+            if copy.reason == TIMED_OUT:
+                copy.job.has_timed_out = True
+                slot.has_timed_out = copy.placed_as is group.spec and not copy.job.is_per_node
             if copy.taken_out:
                 slot.failed_on.append(copy.node.id)
             is_shared = copy.place in group.places()
@@ -378,10 +417,16 @@ class Model:
             self.end(copy, allocation.status)
         return copy
 
-    def _place(self, allocation):
+    def _place(self, allocation, withdrawn):
         group = self.jobs[allocation.job].groups[allocation.group]
         beside = list(group.active.values())
         copy = self._issue(allocation, group)
+        if (former := withdrawn.get(_work(copy))) and copy.placed_for in (
+            former.placed_for,
+            "rescheduled",
+        ):
+            del withdrawn[_work(copy)]
+            return self._take_over(copy, former)
         slot = group.slots[copy.place]
         beside = [other for other in beside if other.place == copy.place]
         for each in (copy, *beside):
@@ -401,6 +446,25 @@ class Model:
         slot.last_version = None if copy.maybe_outdated else group.spec.version
         slot.is_uncertain = slot.is_late = slot.was_forced = slot.was_shared = False
         slot.retry_from = slot.retry_by = -inf
+        slot.is_interrupted = not copy.is_extra and not copy.job.is_updating
+        if copy.status == "running":
+            self.start(copy)
+        return copy
+
+    def _take_over(self, copy, former):
+        """A copy that starts elsewhere is the one that was pending, in all but its node."""
+        for name in (
+            "role",
+            "least_trial",
+            "most_trial",
+            "follows_trial",
+            "is_extra",
+            "was_forced",
+        ):
+            setattr(copy, name, getattr(former, name))
+        copy.moved_from = former
+        copy.is_misfit = not copy.group.spec.suits(copy.node)
+        copy.maybe_misfit = copy.is_misfit or former.maybe_misfit
         if copy.status == "running":
             self.start(copy)
         return copy

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from math import inf
 
-from simulation.rules import FINISHING, PER_NODE, revision_of, value_of
+from simulation.rules import FINISHING, PER_NODE, revision_of, seconds, value_of
+from simulation.script import Pick
 
 _descriptions = count()
 
@@ -60,6 +61,8 @@ class Slot:
     retry_from: float = -inf
     retry_by: float = -inf
     was_done: bool = False  # whether a batch copy has ever completed here
+    has_timed_out: bool = False  # in the job as it was last submitted
+    is_interrupted: bool = False  # whether it has had a copy of the job as it was last submitted
 
 
 class Copy:
@@ -86,6 +89,7 @@ class Copy:
         self.follows_trial = False  # whether it replaces a copy that was never healthy
         self.is_extra = False  # whether it has shared its index with another copy
         self.was_forced = False  # whether it replaces one that a drain's deadline stopped
+        self.moved_from = None  # the pending copy whose place it took, to start elsewhere
         self.taken_out = None  # "unhealthy" or "evicted"
         self.is_misfit = self.maybe_misfit = False
         self.reported_at, self.has_burst = -inf, False
@@ -103,6 +107,19 @@ class Copy:
         return self.is_marked or self.started_at + self.least_trial <= now
 
     @property
+    def ends(self):
+        """Whether it ends by itself."""
+        return not self.job or self.job.finishes
+
+    @property
+    def pool(self):
+        return self.job.spec.pool if self.job else "default"
+
+    @property
+    def time_limit(self):
+        return self.started_at + seconds(getattr(self.job and self.job.spec, "max_runtime", None))
+
+    @property
     def surely_outdated(self):
         spec = self.group.spec
         return self.revision != spec.revision or (self.is_misfit and not spec.suits(self.node))
@@ -114,6 +131,12 @@ class Copy:
     def __repr__(self):
         what = f"{self.group}[{self.place}] {self.payload!r}" if self.group else "row"
         return f"#{self.id} {what} on {self.node.id}"
+
+
+def pick_of(copy):
+    if not copy.group:
+        return Pick(copy.status, None, None, copy.place)
+    return Pick(copy.status, copy.job.id, copy.group.name, copy.place, copy.payload)
 
 
 class GroupRecord:
@@ -131,6 +154,7 @@ class GroupRecord:
         self.began_at = -inf  # when its part in this update began
         self.earlier = set()  # the ids of the copies that it had then
         self.least_count = 0  # since its job was last up to date
+        self.least_minimum = 0  # since its gang last started
         self.most_attempts = None  # the least that any of its versions has allowed
 
     @property
@@ -161,7 +185,8 @@ class GroupRecord:
         return {copy.place for copy in self.active.values()}
 
     def maybe_gave_up(self, slot):
-        return self.most_attempts is not None and slot.failures > self.most_attempts
+        has_failed_too_often = self.most_attempts is not None and slot.failures > self.most_attempts
+        return has_failed_too_often or self.job.has_timed_out
 
     def surely_backs_off(self, slot, now):
         return now < slot.retry_from and not self.maybe_gave_up(slot)
@@ -187,7 +212,7 @@ class JobRecord:
         self.stable = None
         self.changed_at = -inf
         self.had_round = True  # since its version last changed, or was promoted
-        self.is_going_back = False
+        self.is_going_back = self.has_timed_out = False
 
     def wanted(self):
         return [group for group in self.groups.values() if group.spec]

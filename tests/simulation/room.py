@@ -5,10 +5,7 @@ from math import inf
 
 import fairpack as fp
 from simulation.rules import value_of
-
-
-def requested(works, resource):
-    return sum(work.resources.get(resource, 0) for work in works)
+from simulation.users import requested
 
 
 def device_loads(copies):
@@ -47,18 +44,20 @@ def fits(spec, node, copies, rivals=()):
     return True
 
 
-def owned(model, user, pool):
-    """The work that counts towards a quota. Rows are in the default pool."""
-    return [
-        copy
-        for copy in model.copies.values()
-        if copy.user == user and copy.status != "stopping"
-        if (copy.job.spec.pool if copy.job else "default") == pool
-    ]
+def counted(model, cap, pool):
+    """The work that counts against a cap."""
+    active = [copy for copy in model.copies.values() if copy.status != "stopping"]
+    return model.users.counted(cap, active, pool)
 
 
 def has_quota(model, user):
-    return bool(model.users[user].get("quota"))
+    return bool(model.users.caps_on(user))
+
+
+def is_bursting(model, node):
+    """Whether measured use may take more room than the requests do."""
+    fresh_since = model.now - model.stale_after
+    return any(copy.has_burst and copy.reported_at >= fresh_since for copy in node.copies.values())
 
 
 def system_claims(model, node, but=None):
@@ -92,15 +91,30 @@ def limits_allow(group, spec, node):
 
 def nodes_with_room(model, group, spec):
     """The nodes that would take one more copy at once, if nothing is held."""
-    user = spec.job.user
-    for resource, most in model.users[user].get("quota", {}).items():
-        if requested([spec, *owned(model, user, spec.job.pool)], resource) > most:
+    for cap in model.users.caps_on(spec.job.user):
+        if requested([spec, *counted(model, cap, spec.job.pool)], cap.resource) > cap.most:
             return []
-    fresh_since = model.now - model.stale_after
     return [
         node
         for node in model.nodes.values()
         if node.takes_work and spec.suits(node) and limits_allow(group, spec, node)
-        if not any(c.has_burst and c.reported_at >= fresh_since for c in node.copies.values())
+        if not is_bursting(model, node)
         if fits(spec, node, node.copies.values(), system_claims(model, node))
     ]
+
+
+def could_start_in_the_end(model, job):
+    """Whether a job of one group, with no rules, would fit whole once all that ends had ended."""
+    (spec,) = (group.spec for group in job.wanted())
+    for cap in model.users.caps_on(job.spec.user):
+        unending = [copy for copy in counted(model, cap, job.spec.pool) if not copy.ends]
+        if requested([spec] * spec.count + unending, cap.resource) > cap.most:
+            return False
+    fitting = 0
+    for node in model.nodes.values():
+        if node.takes_work and spec.suits(node) and not is_bursting(model, node):
+            beside = [copy for copy in node.staying() if not copy.ends] + system_claims(model, node)
+            while fits(spec, node, beside):
+                beside.append(spec)
+                fitting += 1
+    return fitting >= spec.count

@@ -8,6 +8,7 @@ from typing import NamedTuple
 PER_NODE = ("system", "sysbatch")
 FINISHING = ("batch", "sysbatch")
 COUNTING = ("distinct_hosts", "distinct_property", "same_property")
+TIMED_OUT, STARTS_ELSEWHERE = "exceeded max_runtime", "starts elsewhere"
 
 _TESTS = {
     "=": lambda found, value: found == value,
@@ -58,6 +59,8 @@ class Spec:
         self.auto_revert = getattr(group, "auto_revert", False)
         self.drain_parallel = getattr(group, "drain_parallel", None)
         self.drain_pace = self.max_parallel if self.drain_parallel is None else self.drain_parallel
+
+        self.minimum = min(self.count, getattr(group, "min_count", None) or self.count)
 
         self.keeps_up = job.type not in FINISHING and not job.gang
         options = (self.max_parallel, self.min_available, self.max_surge, self.canaries)

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import fairpack as fp
-from simulation import checks
+from simulation import checks, streams
 from simulation.draw_jobs import floor_is_too_high
 from simulation.model import Model
-from simulation.script import Failure, Pick
+from simulation.records import pick_of
+from simulation.script import Failure
 from simulation.twins import TWINS
 
 HAS_DEPLOYMENTS = hasattr(fp.Cluster, "deployment")
 MOST_ROUNDS_TO_SETTLE = 1000
 # Prices may ask for rounds for days. After this many empty ones, the clock jumps by a day.
 MOST_IDLE_ROUNDS = 12
+DAY = 86400
 
 
 @dataclass
@@ -87,6 +89,8 @@ class Runner:
             if theirs != answer:
                 raise Failure(f"the {name} twin differs", f"{method} gave it {theirs}")
         self.model.has_input |= method not in ("schedule", "gc")
+        if method not in ("schedule", "gc", "finish", "mark_healthy"):
+            self.model.evictions_since_input.clear()
         return answer
 
     def _forget_collected(self):
@@ -120,8 +124,9 @@ class Runner:
     # Settings and nodes
 
     def set_user(self, user, settings):
-        self._call("set_user", user, pool="*", **settings)
-        self.model.users[user] |= settings
+        if user not in self.model.users.lineage(settings.get("parent")):
+            self._call("set_user", user, pool="*", **settings)
+            self.model.users.set(user, settings)
 
     def add_nodes(self, nodes):
         if nodes := [node for node in nodes if node.id not in self.model.nodes]:
@@ -237,6 +242,8 @@ class Runner:
     def finish(self, picks, status):
         if copies := self._picked(picks):
             ready = self._call("finish", [copy.id for copy in copies], status, now=self.model.now)
+            if any(copy.status != "stopping" for copy in copies):
+                self.model.evictions_since_input.clear()
             for copy in copies:
                 self.model.end(copy, status)
             ready = [self.model.copies[allocation.id] for allocation in ready]
@@ -268,8 +275,8 @@ class Runner:
 
     # Rounds and collection
 
-    def schedule(self, inspect=False):
-        """With `inspect`, the costly checks run too."""
+    def schedule(self, inspect=False, reads_holds=False):
+        """With `inspect`, the costly checks run too. With `reads_holds`, those on holds do."""
         model, forecast = self.model, None
         if inspect and self.cluster.now == model.now:
             forecast = {name: self.cluster.explain(name) for name in model.jobs}
@@ -292,6 +299,10 @@ class Runner:
             model.set_stable(report.job, report.job.versions.get(report.after.stable_version))
             self._check("deployment", report)
         self._forget_collected()
+        if inspect or reads_holds:
+            may_hold = played.waiting and model.config.fair_share.hold_after is not None
+            model.read_holds(self.cluster.queue() if may_hold else ())
+            self._check("holds", played)
         if inspect:
             self.cluster._engine.audit()
             if forecast is not None:
@@ -334,8 +345,21 @@ class Runner:
                 return
             else:
                 idle += 1
-                model.now = model.due if idle <= MOST_IDLE_ROUNDS else model.now + 86400
+                model.now = model.due if idle <= MOST_IDLE_ROUNDS else model.now + DAY
         raise Failure("plans never become empty", f"after {MOST_ROUNDS_TO_SETTLE} rounds")
+
+    def outlast_holds(self):
+        """Nothing ends for longer than a hold may last: a day, doubled with each lapse."""
+        model = self.model
+        self.schedule(reads_holds=True)
+        if holders := model.holds.keys() | model.quota_holds.keys():
+            model.now += model.now + 2 * DAY
+            self.schedule(reads_holds=True)
+            self._check("outlasted", holders)
+
+    def stream(self, is_released_caller, stream):
+        self.settle(is_released_caller, ends_work=True)
+        self._check("stream", streams.play(self, stream))
 
     def _tend(self, is_released_caller, ends_work):
         def those(test):
@@ -345,7 +369,7 @@ class Runner:
         self.finish(those(lambda copy: copy.status == "stopping"), "complete")
         self.mark_healthy(those(lambda copy: is_to_be_marked(copy, is_released_caller)))
         if ends_work:
-            self.finish(those(lambda copy: copy.status == "running" and ends(copy)), "complete")
+            self.finish(those(lambda copy: copy.status == "running" and copy.ends), "complete")
         self._forget_collected()
         for job in list(self.model.jobs.values()):
             if (
@@ -358,16 +382,6 @@ class Runner:
 
 def _began_at(job):
     return min(group.began_at for group in job.wanted())
-
-
-def pick_of(copy):
-    if not copy.group:
-        return Pick(copy.status, None, None, copy.place)
-    return Pick(copy.status, copy.job.id, copy.group.name, copy.place, copy.payload)
-
-
-def ends(copy):
-    return not copy.job or copy.job.finishes
 
 
 def is_to_be_marked(copy, is_released_caller):

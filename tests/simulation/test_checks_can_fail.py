@@ -22,6 +22,10 @@ UNPACED = s.groups_with(max_parallel=0, min_available=None, drain_parallel=None)
 NO_CANARIES = s.groups_with(canaries=0, auto_promote=False)
 NO_DEADLINE = s.groups_with(health_deadline=None, auto_revert=False)
 BY_INDEX = s.groups_with(scale_down="highest_index")
+PREEMPTING = fp.Config(preemption=fp.Preemption(), fair_share=fp.FairShare(hold_after=None))
+NO_HOLDS = s.config_with(fair_share=fp.FairShare(hold_after=None))
+SLOW = fp.Reschedule(delay=3600)
+LIMITED = "batch time_limits"
 FULL_OF_BATCH = "system batch crashes"
 
 
@@ -40,6 +44,36 @@ def without_replacements(plan):
 
 def all_fit(explanation):
     return replace(explanation, groups=[replace(g, verdict="fits") for g in explanation.groups])
+
+
+def all_hold(queue):
+    return [replace(entry, held={"n1": entry.resources}) for entry in queue]
+
+
+def all_keep(queue):
+    """Each entry that is over its quota says that the quota is held for it."""
+    return [
+        replace(e, quota=e.quota and replace(e.quota, held=e.quota.asked, held_for=e.job))
+        for e in queue
+    ]
+
+
+def with_max_runtime(length):
+    return lambda job: replace(job, max_runtime=job.max_runtime and length)
+
+
+def run_batch_work_again(cluster, _):
+    for job in cluster.jobs():
+        if job.type == "batch" and not cluster.allocations(job=job.id):
+            cluster.stop(job.id, cluster.now)
+            cluster.submit(job, cluster.now)
+
+
+def take_turns(cluster, _):
+    """Whoever has nothing running has much the greater weight."""
+    running = {allocation.user for allocation in cluster.allocations()}
+    for user in ("ana", "ben"):
+        cluster.set_user(user, weight=1 if user in running else 10)
 
 
 def failed_if_running(deployment):
@@ -65,6 +99,20 @@ CASES = {
     "processes_fit_their_node": ("ports", s.plans_whose("placed", ports={"p80": 80})),
     "row_fits": ("rows", s.nodes_with(resources=HUGE)),
     "quotas_hold": ("users quotas", s.ignoring("set_user")),
+    "nothing_is_held_behind_unending_work": ("holds", s.answering("queue", all_hold)),
+    "no_quota_is_held_behind_unending_work": ("holds users quotas", s.answering("queue", all_keep)),
+    "every_hold_lapses": ("holds outages", s.answering("queue", all_hold)),
+    "hold_leaves_a_service_its_room": ("holds crashes", s.groups_with(reschedule=SLOW)),
+    "large_job_starts_in_a_stream_of_small_ones": ("holds streams", NO_HOLDS),
+    "overrunning_work_is_stopped": (LIMITED, s.jobs_with(with_max_runtime(None))),
+    "due_covers_time_limits": (LIMITED, s.plans_with(due=None)),
+    "only_overrunning_work_times_out": (LIMITED, s.jobs_with(with_max_runtime(5))),
+    "timed_out_work_is_not_run_again": (LIMITED, s.doing_too("finish", run_batch_work_again)),
+    "gang_never_runs_below_its_minimum": ("gangs elastic crashes", s.groups_with(min_count=1)),
+    "copy_starts_elsewhere_only_to_run_at_once": (
+        "",
+        s.plans_whose("stopped", reason="starts elsewhere"),
+    ),
     "placed_copy_is_wanted": ("drains", s.ignoring("set_node_mode")),
     "rules_hold": ("count_limits", s.groups_with(constraints=[])),
     "gang_starts_whole": ("gangs", s.jobs_with(lambda job: replace(job, gang=False))),
@@ -119,6 +167,20 @@ def spread_service(count):
     return fp.Job("web", [group])
 
 
+def owned_by(user, name, cpu=2000):
+    return fp.Job(name, [fp.Group("g", 1, {"cpu": cpu, "memory": 500}, **PLAIN)], user=user)
+
+
+def claims(times):
+    """Ben evicts Ana's service whenever it has had the whole pool for half a day."""
+    for day in range(times):
+        noon = (day + 0.5) * 86400
+        yield Step(day * 86400, "settle", (False, False))
+        yield Step(noon, "submit", (owned_by("ben", "visit", 500),))
+        yield Step(noon, "settle", (False, False))
+        yield Step(noon, "stop", ("visit",))
+
+
 # Random episodes reach these too seldom for a quick test.
 SCRIPTED = {
     "scale_down_evens_the_spread": (
@@ -132,6 +194,37 @@ SCRIPTED = {
             Step(1, "schedule"),
             Step(2, "submit", (spread_service(2),)),
             Step(2, "schedule"),
+        ],
+    ),
+    "victims_lose_least": (
+        s.jobs_with(lambda job: replace(job, preemptible=job.id != "young")),
+        [
+            Step(0, "add_nodes", ([zoned("a"), zoned("b")],)),
+            Step(0, "set_user", ("ben", {"guarantee": {"cpu": 2000}})),
+            Step(0, "submit", (owned_by("ana", "old"),)),
+            Step(0, "schedule"),
+            Step(90, "submit", (owned_by("ops", "young"),)),
+            Step(90, "schedule"),
+            Step(100, "submit", (owned_by("ben", "claim"),)),
+            Step(100, "schedule"),
+        ],
+    ),
+    "lost_work_stays_within_the_budget": (
+        s.config_with(preemption=fp.Preemption(max_lost_work=None)),
+        [
+            Step(0, "add_nodes", ([zoned("a")],)),
+            Step(0, "submit", (owned_by("ana", "web"),)),
+            *claims(3),
+        ],
+    ),
+    "preemption_settles": (
+        s.doing_too("finish", take_turns),
+        [
+            Step(0, "add_nodes", ([zoned("a")],)),
+            Step(0, "submit", (owned_by("ana", "web"),)),
+            Step(0, "schedule"),
+            Step(0, "submit", (owned_by("ben", "visit", 500),)),
+            Step(0, "settle", (False, False)),
         ],
     ),
     "rows_leave_a_system_job_its_room": (
@@ -150,7 +243,7 @@ SCRIPTED = {
 @pytest.mark.parametrize("name", SCRIPTED)
 def test_check_notices_in_a_script(name):
     sabotage, steps = SCRIPTED[name]
-    script = Script(fp.Config(), (), steps)
+    script = Script(PREEMPTING, (), steps)
     assert replay(script) is None
     with sabotage:
         assert replay(script)[0].name == name

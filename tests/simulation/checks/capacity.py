@@ -1,9 +1,10 @@
-"""No node is overfull, and no user is over quota."""
+"""No node is overfull, and no placement passes a user's or an account's quota."""
 
 from collections import Counter
 
 from simulation.checks.registry import after
-from simulation.room import device_loads, has_quota, most_requested, owned, requested
+from simulation.room import counted, device_loads, most_requested
+from simulation.users import requested
 
 
 def _excess(model, copy, beside):
@@ -21,10 +22,16 @@ def _excess(model, copy, beside):
             yield f"{copy} shares a port: {dict(users)}"
 
 
-def _over_quota(model, user, pool):
-    for resource, most in model.users[user].get("quota", {}).items():
-        if (total := requested(owned(model, user, pool), resource)) > most:
-            yield f"{user} runs {total} {resource}, with a quota of {most}"
+def _over_quota(model, placed):
+    for user, pool in {(copy.user, copy.pool): None for copy in placed}:
+        for cap in model.users.caps_on(user):
+            total = requested(counted(model, cap, pool), cap.resource)
+            whose = "own" if cap.user == user else "account's"
+            model.note(
+                f"placement that reaches its {whose} {cap.resource} limit", total == cap.most
+            )
+            if total > cap.most:
+                yield f"work of {user} makes {total}, under {cap}"
 
 
 @after("round")
@@ -44,18 +51,11 @@ def processes_fit_their_node(run, started):
 @after("row")
 def row_fits(run, row):
     yield from _excess(run.model, row, row.node.staying())
-    yield from _over_quota(run.model, row.user, "default")
+    yield from _over_quota(run.model, [row])
     if not row.node.takes_work or row.node.spec.pool != "default":
         yield f"{row} is on a node that it may not use"
 
 
 @after("round")
 def quotas_hold(run, played):
-    growing = {
-        (group.job.spec.user, group.job.spec.pool): None
-        for group, change in played.changes.items()
-        if change.placed and has_quota(run.model, group.job.spec.user)
-        if requested(change.placed, "cpu") > requested(change.stopped, "cpu")
-    }
-    for user, pool in growing:
-        yield from _over_quota(run.model, user, pool)
+    yield from _over_quota(run.model, played.placed)

@@ -15,7 +15,7 @@ def surge_is_bounded(run, played):
 
 
 def _is_late_restart(model, copy, change):
-    """A missing copy that has no place does not hold up the others, and restarts once it has one."""
+    """A missing copy that has no place holds up no other, and restarts once it has one."""
     is_move = copy.place in replaced_places(change)
     return copy in change.placed and not is_move and may_be_late(model, copy)
 

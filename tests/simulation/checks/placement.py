@@ -71,8 +71,19 @@ def gang_starts_whole(run, played):
     for job in {copy.job: None for copy in played.placed if copy.job.spec.gang}:
         for group in job.wanted():
             ended = sum(slot.was_done or group.maybe_gave_up(slot) for slot in group.slots.values())
-            if len(group.active) + ended < group.spec.count:
-                yield f"{group} has {len(group.active)} of {group.spec.count}"
+            run.model.note("gang below its count", len(group.active) + ended < group.spec.count)
+            if len(group.active) + ended < group.spec.minimum:
+                yield f"{group} has {len(group.active)} of {group.spec.minimum}"
+
+
+@after("round")
+def gang_never_runs_below_its_minimum(run, played):
+    """A gang whose minimum has been raised runs on while it waits for more."""
+    for group in run.model.groups():
+        if group.job.spec.gang and group.job.active():
+            done = sum(slot.was_done for slot in group.slots.values())
+            if len(group.active) + done < group.least_minimum:
+                yield f"{group} has {len(group.active)} of {group.least_minimum}"
 
 
 @after("round")

@@ -13,7 +13,10 @@ BY_EVENT = {
     "refusal": [],  # "promote" or "revert", and the job for which it raised
     "forecast": [],  # each job's explanation just before a round, and that `Round`
     "inspection": [],  # a sample of rounds, for costly checks
+    "holds": [],  # a larger sample, after which the model knows what is held
     "settled": [],  # the empty `Round` that ends a time without faults
+    "outlasted": [],  # the ids of the jobs that had a hold, a long time without exits ago
+    "stream": [],  # the `Wait` of each large job in a stream of small ones
 }
 
 

@@ -5,9 +5,13 @@ from simulation.room import nodes_with_room
 
 
 def _has_room(run, group, specs):
-    if not all(nodes_with_room(run.model, group, spec) for spec in specs):
-        return False
-    return not any(entry.held for entry in run.cluster.queue())
+    return all(nodes_with_room(run.model, group, spec) for spec in specs)
+
+
+def _may_be_kept_out(model, group):
+    """A hold is no excuse for a replacement. It is for a copy that has never run."""
+    is_missing = len(group.places()) < group.spec.count
+    return is_missing and bool(model.holds or model.quota_holds)
 
 
 def _services(model):
@@ -40,6 +44,7 @@ def missing_copies_start_where_there_is_room(run, played):
         given_up = sum(map(group.maybe_gave_up, group.slots.values()))
         is_missing = len(group.places()) + given_up < group.spec.count
         may_wait = group.job.is_updating and (group.spec.canaries or group.job.has_failed)
+        may_wait = may_wait or _may_be_kept_out(model, group)
         if is_missing and not may_wait and _has_room(run, group, group.specs):
             yield f"{group} has {len(group.places())} of {group.spec.count}, and there is room"
 
@@ -98,6 +103,7 @@ def update_waits_for_a_true_reason(run, played):
                 for slot in group.slots.values()
             )
             may_be_behind = job.is_per_node or job.spec.gang or not model.config.fair_share.overtake
+            may_be_behind |= _may_be_kept_out(model, group)
             is_true = {
                 None: not any(copy.surely_outdated and model.wants(copy) for copy in copies),
                 "round": False,

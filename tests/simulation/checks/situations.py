@@ -67,5 +67,5 @@ def count_deployment(run, report):
 @after("settled")
 def count_settling(run, played):
     run.model.note("settled")
-    run.model.note("settled with a hold", any(entry.held for entry in run.cluster.queue()))
+    run.model.note("settled with a hold", bool(run.model.holds))
     return ()

@@ -1,6 +1,10 @@
 """Every stop has a cause, and what must stop does."""
 
 from simulation.checks.registry import after
+from simulation.rules import STARTS_ELSEWHERE, TIMED_OUT
+
+# How long a pending copy waits for an exit before it may start elsewhere.
+PATIENCE = 60
 
 
 def is_forced(model, copy):
@@ -14,6 +18,8 @@ def _has_cause(model, copy):
         return True
     if not group:
         return False
+    if reason == TIMED_OUT:
+        return copy.job.spec.max_runtime is not None
     if not group.spec or reason == "gang broken":
         return not group.spec or copy.job.spec.gang
     if reason == "drained":
@@ -34,6 +40,17 @@ def stop_has_a_cause(run, played):
     for copy in played.stopped:
         if not _has_cause(run.model, copy):
             yield f"{copy} is stopped as {copy.reason!r}"
+
+
+@after("round")
+def copy_starts_elsewhere_only_to_run_at_once(run, played):
+    successors = {copy.moved_from: copy for copy in played.placed}
+    overdue = [c.job for c in played.stopped if c.started_at + PATIENCE <= run.model.now]
+    for copy in played.stopped:
+        if copy.reason == STARTS_ELSEWHERE:
+            successor = successors.get(copy)
+            if copy.job not in overdue or not successor or successor.status != "running":
+                yield f"{copy}, pending since {copy.started_at}, gives way to {successor}"
 
 
 def _may_be_a_victim(model, copy):

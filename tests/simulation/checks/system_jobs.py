@@ -1,7 +1,8 @@
 """A system job has first call on its nodes, and keeps its room while it backs off."""
 
 from simulation.checks.registry import after
-from simulation.room import fits, has_quota, most_requested, requested, system_claims
+from simulation.room import fits, has_quota, most_requested, system_claims
+from simulation.users import requested
 
 
 def _vacancies(model, nodes):
@@ -49,7 +50,7 @@ def _may_be_evicted(model, copy, claimant):
         return False
     return (
         (spec.priority if spec else 50) < claimant.priority
-        and not model.users[copy.user].get("guarantee")
+        and not model.users.may_have_guarantee(copy.user)
         and copy.status == "running"
         and copy.started_at + model.config.preemption.min_runtime <= model.now
     )
