@@ -45,7 +45,7 @@ def random_job(rng, name, users, **fields):
 
 def checked_round(cluster, now):
     cluster.finish([], now=now)  # so that the model reads the round's prices
-    model = Model(cluster)
+    model = Model(cluster, now)
     check_scores(cluster.dru(), model)
     plan = cluster.schedule(now=now)
     model.check(plan)
@@ -110,7 +110,7 @@ def test_the_queue_is_served_in_the_documented_order(seed):
         cluster.finish(rng.sample(running, len(running) // 3), now=now)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(200))
 def test_preempting_rounds_take_the_victims_that_the_rules_give(seed):
     rng = random.Random(seed)
     cluster = random_cluster(rng, nodes=5)
@@ -118,7 +118,7 @@ def test_preempting_rounds_take_the_victims_that_the_rules_give(seed):
     cluster.submit(early, now=0)
     started = {a.job for a in cluster.schedule(now=0).placed}
     cluster.stop([each.id for each in early if each.id not in started], now=0)
-    preemption = fp.Preemption(margin=rng.choice([0, 0.05, 0.5]))
+    preemption = fp.Preemption(margin=rng.choice([0, 0.05, 0.5]), max_lost_work=None)
     cluster.configure(fp.Config(preemption=preemption, fair_share=cluster.config.fair_share))
     for step in range(3):
         now = step * 9000

@@ -125,6 +125,7 @@ def test_room_is_held_where_the_port_will_come_free():
     run(cluster, job("server", ports=PORT, constraints=on[0]))
     run(cluster, batch("busy", count=2, constraints=on[1]))
     run(cluster, batch("large", 2000, ports=PORT))
+    run(cluster, now=HOLD_AFTER)
     plan = run(cluster, batch("small", count=3, user="a"), now=HOLD_AFTER)
     assert [a.node for a in plan.placed] == ["n1", "n1"]
 

@@ -152,6 +152,7 @@ def test_a_round_warns_when_the_pool_turns_out_too_small():
 
 
 def test_shares_point_out_a_misspelt_resource(cluster):
-    cluster.set_user("ana", quota={"cpus": 1})
+    with pytest.warns(fp.FairpackWarning, match="cpus"):
+        cluster.set_user("ana", quota={"cpus": 1})
     [warning] = cluster.shares()["default"].warnings
     assert warning == 'user "ana": the quota names "cpus", which no node has'

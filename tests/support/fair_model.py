@@ -4,8 +4,9 @@ It knows CPU, memory and one kind of constraint, and leaves the choice among nod
 to the engine, whose search has a reference of its own.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import compress, product
 
 import numpy as np
 
@@ -14,6 +15,10 @@ RESOURCES = ("cpu", "memory")
 
 def vector(amounts):
     return np.array([amounts.get(name, 0) for name in RESOURCES])
+
+
+def members_of(victims):
+    return [member for victim in victims for member in victim]
 
 
 @dataclass(eq=False)
@@ -26,6 +31,7 @@ class Work:
     ask: np.ndarray
     node: str | None = None
     id: float = float("inf")
+    started_at: float = 0
     is_new: bool = False
     is_exiting: bool = False
 
@@ -41,8 +47,8 @@ class Work:
 class Model:
     """A cluster's one pool, at a moment when nothing is stopping."""
 
-    def __init__(self, cluster):
-        config = cluster.config
+    def __init__(self, cluster, now=0):
+        config, self.now = cluster.config, now
         self.nodes = {node.id: node for node in cluster.nodes()}
         self.capacity = sum(vector(node.resources) for node in self.nodes.values())
         prices = cluster.shares()["default"].prices
@@ -57,7 +63,7 @@ class Model:
                 ask = vector(group.resources)
                 live = [a for a in copies if a.group == group.name]
                 over = [a for a in done if a.group == group.name and a.eviction is None]
-                self.work += [Work(job, turn, at, ask, a.node, a.id) for a in live]
+                self.work += [Work(job, turn, at, ask, a.node, a.id, a.started_at) for a in live]
                 self.work += [
                     Work(job, turn, at, ask) for _ in range(group.count - len(live) - len(over))
                 ]
@@ -147,21 +153,79 @@ class Model:
         scored = sorted(running, key=lambda w: (self.dru(w), w.order), reverse=True)
         return [self.unit(work) for work in scored]
 
-    def evictions(self, work, victims):
-        """For each node that ties for the highest lowest victim: the victims that it needs."""
-        for count in range(1, len(victims) + 1):
-            gone = [member for victim in victims[:count] for member in victim]
-            if nodes := [node for node in self.nodes if self.fits(work, node, gone)]:
-                return {node: self.fewest(work, node, victims[:count]) for node in nodes}
-        return {}
+    def cost(self, victims, node):
+        """The work lost, in the engine's integers so that ties are the same, and the members elsewhere."""
+        members = [member for victim in victims for member in victim]
+        sizes = [int(max(2**52 // self.capacity * member.ask)) for member in members]
+        ages = [int(self.now - member.started_at) for member in members]
+        elsewhere = sum(member.node != node for member in members) if node else 0
+        return sum(size * age for size, age in zip(sizes, ages, strict=True)), elsewhere
 
-    def fewest(self, work, node, victims):
-        needed = [member for victim in victims for member in victim]
-        for victim in sorted(victims, key=len)[::-1]:
-            rest = [member for member in needed if member not in victim]
-            if self.fits(work, node, rest):
-                needed = rest
-        return needed
+    def choices(self, victims, places, is_enough):
+        """(Place, victims) for each choice that ties. A place is a node, or None for a quota."""
+        for count in range(1, len(victims) + 1):
+            if tied := [place for place in places if is_enough(place, victims[:count])]:
+                break
+        else:
+            return
+        for place in tied:
+            by_dru = victims[:count]
+            for victim in sorted(by_dru, key=len)[::-1]:
+                rest = [other for other in by_dru if other is not victim]
+                by_dru = rest if is_enough(place, rest) else by_dru
+            offered = [victim for victim in victims if self.is_offered(victim[0], by_dru)]
+            others = [(at, self.cheapest(offered, at, is_enough)) for at in places]
+            others = [(at, chosen) for at, chosen in others if chosen]
+            least = min(self.cost(chosen, at) for at, chosen in others)
+            if least < self.cost(by_dru, place):
+                yield from ((at, chosen) for at, chosen in others if self.cost(chosen, at) == least)
+            else:
+                yield place, by_dru
+
+    def is_offered(self, work, by_dru):
+        """An owner's lowest priority is, and any that the choice by DRU needs."""
+        needed = [victim[0].job.priority for victim in by_dru if victim[0].user == work.user]
+        running = [w.job.priority for w in self.work if w.user == work.user and w.node]
+        return work.job.priority <= max(needed, default=min(running))
+
+    def cheapest(self, victims, place, is_enough):
+        """Tries every subset. Of equals, the one that spares the costliest, then the lowest DRU."""
+        here = [v for v in victims[::-1] if place is None or any(m.node == place for m in v)]
+        here.sort(key=lambda victim: self.cost([victim], place), reverse=True)
+        subsets = (list(compress(here, taken)) for taken in product([0, 1], repeat=len(here)))
+        enough = (subset for subset in subsets if is_enough(place, subset))
+        return min(enough, key=lambda subset: self.cost(subset, place), default=None)
+
+    def options(self, work):
+        """(Node, victims) for each way in which it may be placed."""
+        if not self.is_over_quota(work.user, work.ask):
+            return self.options_within_quota(work)
+        if self.margin is None:
+            return []
+
+        def is_enough(_, victims):
+            freed = sum(member.ask for member in members_of(victims))
+            return not self.is_over_quota(work.user, work.ask - freed)
+
+        own = [victim for victim in self.victims_in_order(work) if victim[0].user == work.user]
+        for _, victims in self.choices(own, [None], is_enough):
+            gone, as_it_was = members_of(victims), self.work
+            self.work = [replace(w, node=None, is_exiting=True) if w in gone else w for w in as_it_was]
+            options = [(node, gone + more) for node, more in self.options_within_quota(work)]
+            self.work = as_it_was
+            return options
+        return []
+
+    def options_within_quota(self, work):
+        options = [(node, []) for node in self.nodes if self.fits(work, node)]
+        if options or self.margin is None:
+            return options
+        choices = self.choices(
+            self.victims_in_order(work),
+            self.nodes,
+            lambda node, victims: self.fits(work, node, members_of(victims)),
+        )
+        return [(node, members_of(victims)) for node, victims in choices]
 
     def next_entry(self, tried):
         """The waiting copy whose turn it is."""
@@ -181,10 +245,7 @@ class Model:
         """Assert that the plan is the one that the rules give. A waiting gang is not modelled."""
         placed, evicted, tried = list(plan.placed), [], set()
         while work := self.next_entry(tried):
-            options = {node: [] for node in self.nodes if self.fits(work, node)}
-            if not options and self.margin is not None:
-                options = self.evictions(work, self.victims_in_order(work))
-            if not options or self.is_over_quota(work.user, work.ask):
+            if not (options := dict(self.options(work))):
                 tried.add((work.turn, work.group))
                 continue
             assert placed, f"{work.job.id} should have been placed on one of {list(options)}"
