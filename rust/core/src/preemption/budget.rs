@@ -9,7 +9,7 @@ use super::victims::Victim;
 use crate::fair::Claimant;
 use crate::forecast::{ExpectedExit, expected_exit};
 use crate::model::{Ask, PoolId, Seconds, Time, Totals};
-use crate::state::{Debts, LostWork, State};
+use crate::state::{Allocation, Debts, LostWork, State};
 
 /// The part of `max_lost_work` that goes to evictions which are not worthwhile.
 const OTHER_PART: f64 = 0.02;
@@ -18,6 +18,35 @@ const WORTHWHILE_BURST: Seconds = Seconds(6.0 * 3600.0);
 const OTHER_BURST: Seconds = Seconds(3600.0);
 /// A claimant is taken to be spared a wait of this long, or of as long as it has waited if that is more.
 const LEAST_SPARED: Seconds = Seconds(1800.0);
+
+/// Where a victim's DRU is no more than this many times the claimant's, the two would only trade
+/// places. That spares no wait in all, so it is worthwhile only once the claimant has waited this long.
+const CLEARLY_MORE: f64 = 2.0;
+const LONG_WAIT: Seconds = Seconds(86_400.0);
+/// A victim that fills the pool may have to wait this long for its room again, and a smaller one in
+/// proportion.
+const LONGEST_REQUEUE: Seconds = Seconds(12.0 * 3600.0);
+
+/// What evicting one allocation or a whole gang costs the budget: the work that it has done, and the
+/// work that it could do in the time that it is likely to wait again.
+pub(super) fn price_of<'a>(
+    state: &State,
+    members: impl Iterator<Item = &'a Allocation> + Clone,
+) -> Loss {
+    let first = members.clone().next().expect("a victim has an allocation");
+    let pool = state.owner(first.owner).pool;
+    let meter = LossMeter::new(state, pool);
+    let mut request = Totals::default();
+    for member in members.clone() {
+        request.add_ask(&member.ask, 1);
+    }
+    let job = first.job().map(|job| state.job(job)).filter(|job| job.spec.kind.finishes());
+    let waited = job.map_or(0.0, |job| (first.started_at - job.changed_at).0);
+    let most = LONGEST_REQUEUE.0 * request.dominant_share_of(&state.capacity(pool));
+    let requeue = Seconds(waited.clamp(0.0, most));
+    let done: Loss = members.map(|member| meter.of(member)).sum();
+    done + meter.of_amounts(request.iter(), state.now() - requeue)
+}
 
 /// Whether the wait that an eviction spares is worth the work that it destroys.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +80,10 @@ impl Worth {
             spared.0 *= 2.0;
         }
         let next_doubling = job.changed_at + Seconds(2.0 * spared.0);
+        let is_near_tie = |victim: &&Victim| victim.dru <= CLEARLY_MORE * claimant.dru;
+        if spared < LONG_WAIT && victims.iter().any(is_near_tie) {
+            return Self::NotBefore(next_doubling);
+        }
         if let Some(time) = last_exit.time() {
             spared.0 = spared.0.min((time - state.now()).0);
         }

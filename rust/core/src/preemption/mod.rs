@@ -33,8 +33,8 @@ use crate::model::{
 use crate::place::Placer;
 use crate::rules::{Request, Topology, has_limits};
 use crate::state::{Allocation, Ground, Rank, State, When};
-use budget::{LossBudget, Worth};
-use loss::{Loss, LossMeter};
+use budget::{LossBudget, Worth, price_of};
+use loss::Loss;
 use node_victims::VictimSelector;
 use policy::EvictionPolicy;
 use selection::Selection;
@@ -222,7 +222,7 @@ impl<'a> Preemptor<'a> {
         if let Ok(candidate) = &found.candidate {
             worth = self.worth(state, context.claimant, ask, &candidate.victims);
             let budget = LossBudget::of(state, state.owner(context.claimant.owner).pool);
-            let budget = budget.filter(|_| lost_for_dru(&candidate.victims) != Loss::default());
+            let budget = budget.filter(|_| price_for_dru(state, &candidate.victims) != Loss::default());
             if let Some(time) = budget.and_then(|budget| budget.can_pay_at(worth)) {
                 self.retry_at = Time::earliest(
                     self.retry_at,
@@ -330,23 +330,23 @@ impl<'a> Preemptor<'a> {
             claimant,
             ask,
             &for_dru,
-            self.lost_for(claimant, victims),
+            self.price_for(state, claimant, victims),
         )
     }
 
     /// For DRU: with these victims, and for the earlier members of a gang.
-    fn lost_for(&self, claimant: &Claimant, victims: &[Victim]) -> Loss {
+    fn price_for(&self, state: &State, claimant: &Claimant, victims: &[Victim]) -> Loss {
         let earlier = self
             .budget
             .gang_claim
             .filter(|&(job, _)| claimant.is_gang && job == claimant.job);
-        lost_for_dru(victims) + earlier.map(|(_, loss)| loss).unwrap_or_default()
+        price_for_dru(state, victims) + earlier.map(|(_, loss)| loss).unwrap_or_default()
     }
 
     fn take(&mut self, state: &State, claimant: &Claimant, victims: &[Victim], worth: Worth) {
         self.budget.gang_claim = claimant
             .is_gang
-            .then(|| (claimant.job, self.lost_for(claimant, victims)));
+            .then(|| (claimant.job, self.price_for(state, claimant, victims)));
         for victim in victims {
             self.budget.victims = self.budget.victims.minus(victim.allocations.len() as u32);
             self.budget.cost = self.budget.cost + victim.cost;
@@ -367,32 +367,22 @@ impl<'a> Preemptor<'a> {
     /// Takes what was lost for DRU out of each pool's budget, once no more victims will be reprieved.
     pub fn charge_pools(&self, state: &mut State) {
         let mut charged = FxHashSet::default();
-        // By pool: its meter, and the losses that were worthwhile and that were not.
-        let mut losses = BTreeMap::new();
-        for Evicted {
-            allocations,
-            is_worthwhile,
-        } in self.evicted.iter().rev()
-        {
-            for former in allocations {
+        // By pool: the prices of the evictions that were worthwhile, and of the others.
+        let mut prices = BTreeMap::<PoolId, (Loss, Loss)>::new();
+        for Evicted { allocations, is_worthwhile } in self.evicted.iter().rev() {
+            let is_for_dru = |former: &&Allocation| {
                 let eviction = state.allocation(former.id).details().eviction.as_ref();
-                if eviction.is_some_and(|eviction| eviction.ground == Ground::Dru)
+                eviction.is_some_and(|eviction| eviction.ground == Ground::Dru)
                     && charged.insert(former.id)
-                {
-                    let pool = state.owner(former.owner).pool;
-                    let (meter, worthwhile, other) = losses.entry(pool).or_insert_with(|| {
-                        (
-                            LossMeter::new(state, pool),
-                            Loss::default(),
-                            Loss::default(),
-                        )
-                    });
-                    let sum = if *is_worthwhile { worthwhile } else { other };
-                    *sum = *sum + meter.of(former);
-                }
+            };
+            let members: Vec<_> = allocations.iter().filter(is_for_dru).collect();
+            if let Some(first) = members.first() {
+                let (worthwhile, other) = prices.entry(state.owner(first.owner).pool).or_default();
+                let sum = if *is_worthwhile { worthwhile } else { other };
+                *sum = *sum + price_of(state, members.into_iter());
             }
         }
-        for (pool, (_, worthwhile, other)) in losses {
+        for (pool, (worthwhile, other)) in prices {
             if let Some(budget) =
                 LossBudget::of(state, pool).filter(|_| worthwhile + other != Loss::default())
             {
@@ -404,9 +394,11 @@ impl<'a> Preemptor<'a> {
     }
 }
 
-fn lost_for_dru(victims: &[Victim]) -> Loss {
+fn price_for_dru(state: &State, victims: &[Victim]) -> Loss {
     let for_dru = victims.iter().filter(|victim| victim.ground == Ground::Dru);
-    for_dru.map(|victim| victim.cost.loss).sum()
+    for_dru
+        .map(|victim| price_of(state, victim.allocations.iter().map(|&id| state.allocation(id))))
+        .sum()
 }
 
 fn max_victims(settings: Preemption) -> Allowance {

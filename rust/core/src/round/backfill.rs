@@ -9,7 +9,7 @@ use super::Round;
 use super::serve::Attempt;
 use super::turns::Turns;
 use crate::fair::{Claimant, Prices};
-use crate::model::{OwnerId, PoolId, ReplicaIndex, Result, Seconds};
+use crate::model::{OwnerId, PoolId, ReplicaIndex, Result, Seconds, Time};
 use crate::queue::{QueuedWork, quota_reserved_against};
 
 /// What came of seeking a reservation for one entry.
@@ -121,15 +121,7 @@ impl Round<'_, '_> {
         if reservation.is_some() && !has_reservation {
             return Ok(Sought::NotYet);
         }
-        let now = self.state.now();
-        let since = self
-            .state
-            .owner(owner)
-            .blocked
-            .as_ref()
-            .map_or(now, |blocked| blocked.since);
-        // Once it starts, it is safe from fair-share preemption for as long as it has waited.
-        let exempt_until = Some(now + (now - since));
+        let exempt_until = Some(self.exemption_for_waiting(owner));
         if self.attempt(&mut self.cursor_at(work, prices), prices, exempt_until)?
             != Attempt::Blocked
         {
@@ -140,6 +132,14 @@ impl Round<'_, '_> {
         }
         self.sync_queue();
         self.reserve_on_nodes(work)
+    }
+
+    /// Work that starts out of the queue's order is safe from preemption for DRU until then: for as long
+    /// as its owner has been blocked.
+    pub(super) fn exemption_for_waiting(&self, owner: OwnerId) -> Time {
+        let now = self.state.now();
+        let blocked = self.state.owner(owner).blocked.as_ref();
+        blocked.map_or(now, |blocked| now + (now - blocked.since))
     }
 
     /// For the replica with this index or, if it is a gang's, for all that wait.

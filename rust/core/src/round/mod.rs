@@ -18,6 +18,7 @@ mod drain;
 mod due;
 mod gang;
 mod migrate;
+mod large_jobs;
 mod overdue_starts;
 mod placement;
 mod replace;

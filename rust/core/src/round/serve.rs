@@ -1,5 +1,5 @@
 //! Serves one pool's queue: work within its guarantee, then the job that has been blocked longest,
-//! then all by rising DRU.
+//! then large jobs whose room is free, then all by rising DRU.
 
 use std::cmp::Reverse;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
@@ -22,6 +22,12 @@ pub(super) struct QueueCursor<'a> {
     next_index: ReplicaIndex,
     /// Cleared once preemption is known to be of no use to this user.
     may_preempt: bool,
+}
+
+impl QueueCursor<'_> {
+    pub fn without_preemption(self) -> Self {
+        Self { may_preempt: false, ..self }
+    }
 }
 
 #[derive(PartialEq)]
@@ -63,6 +69,9 @@ impl Round<'_, '_> {
             return Ok(());
         }
         let mut has_placed_overdue = self.serve_longest_blocked(pool, &prices)?;
+        while self.place_large_job(pool, &prices)? {
+            has_placed_overdue = true;
+        }
         let mut has_room_to_offer = true;
         // Until the reservations are with the jobs that should now have them.
         loop {

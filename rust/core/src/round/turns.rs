@@ -5,8 +5,8 @@
 //! to keep room idle. Any other work gets one after `hold_out_of_turn_after`.
 
 use super::Round;
-use crate::fair::{Claimant, Dru, Prices};
-use crate::model::{OwnerId, PoolId, Seconds, Time};
+use crate::fair::{Claimant, Prices};
+use crate::model::{OwnerId, PoolId, Seconds, Time, Totals};
 use crate::queue::{QueueOrder, QueuedWork};
 use crate::state::{Blocked, Reservation, State};
 
@@ -16,16 +16,16 @@ const RESERVED_BURST: Seconds = Seconds(4.0 * 3600.0);
 const RESERVED_FRACTION: f64 = 0.05;
 /// The longest such pause.
 const MAX_PAUSE: Seconds = Seconds(5.0 * 86_400.0);
-/// Work that is behind only because of its owner's other batch work will have its turn when that ends.
-/// So it waits this many times as long for a reservation out of turn.
+/// Work that is behind mostly because of its owner's running work will have a better turn when that
+/// ends. If that has an expected end, it waits up to this many times as long for a reservation.
 const TIMES_LONGER_BEHIND_OWN_WORK: f64 = 4.0;
 
 /// An owner's first waiting entry.
-struct First {
+pub(super) struct First {
+    pub work: QueuedWork,
     order: QueueOrder,
-    dru: Dru,
-    owner: OwnerId,
-    is_over_quota: bool,
+    pub owner: OwnerId,
+    pub is_over_quota: bool,
 }
 
 /// Those of one pool's owners, in the order of the queue. Made when first needed.
@@ -46,15 +46,11 @@ pub(super) fn out_of_turn_times(state: &State, blocked: &Blocked) -> [Time; 2] {
 
 /// The pool's `reservations_repaid_at` once this reservation has ended now.
 pub(super) fn repaid_at_after(state: &State, pool: PoolId, reservation: &Reservation) -> Time {
-    let share = |(resource, total): (_, i64)| {
-        let reserved: i64 = reservation
-            .amounts
-            .iter()
-            .map(|(_, amounts)| amounts.get(resource))
-            .sum();
-        reserved as f64 / total as f64
-    };
-    let share = state.capacity(pool).iter().map(share).fold(0.0, f64::max);
+    let mut reserved = Totals::default();
+    for (_, amounts) in &reservation.amounts {
+        reserved.add_all(amounts, 1);
+    }
+    let share = reserved.dominant_share_of(&state.capacity(pool));
     let kept = share * (state.now() - reservation.made_at).0;
     let repaid_at = state
         .pool(pool)
@@ -97,19 +93,22 @@ impl Round<'_, '_> {
         };
         let order = QueueOrder::of(&self.claimant_without_prices(work));
         let firsts = turns.0.get_or_insert_with(|| self.firsts_in(pool));
-        let Some(ahead) = firsts
-            .iter()
-            .take_while(|other| other.order < order)
-            .find(is_rival)
-        else {
-            return true;
-        };
-        let mut without_batch_work = state.aggregates().owners[owner.index()].unending.clone();
-        without_batch_work.add_all(&request.amounts, 1);
-        let has_turn = is_late
-            && Dru(self.policies[owner].dru(&without_batch_work, &Prices::FLAT)) >= ahead.dru;
+        let mut ahead = firsts.iter().take_while(|other| other.order < order);
+        let has_turn = ahead.find(is_rival).is_none()
+            || (is_late && !self.is_behind_own_work(owner, &request.amounts));
         self.outlook.awaits_turn |= !has_turn;
         has_turn
+    }
+
+    /// Whether more of an owner's DRU would be from work that has an expected end, than from the rest
+    /// and this request.
+    fn is_behind_own_work(&self, owner: OwnerId, request: &Totals) -> bool {
+        let usage = &self.state.aggregates().owners[owner.index()];
+        let mut rest = usage.active.amounts.clone();
+        rest.add_all(&usage.with_expected_end, -1);
+        rest.add_all(request, 1);
+        let policy = &self.policies[owner];
+        policy.flat_dru(&usage.with_expected_end) > policy.flat_dru(&rest)
     }
 
     /// Whether no other owner has work ahead of a claimant that room would let start.
@@ -129,17 +128,16 @@ impl Round<'_, '_> {
     }
 
     /// Leaves out the owners to whom a reservation was of no use.
-    fn firsts_in(&self, pool: PoolId) -> Vec<First> {
+    pub(super) fn firsts_in(&self, pool: PoolId) -> Vec<First> {
         let is_hopeless = |owner| {
             self.timer(owner)
                 .is_some_and(|blocked| blocked.retry_at.is_some())
         };
         let first_of = |owner| {
             let work = self.queue.heads(owner, None).next()?;
-            let claimant = self.claimant_without_prices(work);
             Some(First {
-                order: QueueOrder::of(&claimant),
-                dru: Dru(claimant.dru),
+                work,
+                order: QueueOrder::of(&self.claimant_without_prices(work)),
                 owner,
                 is_over_quota: self.is_over_quota(work),
             })

@@ -97,8 +97,8 @@ pub struct Aggregates {
 pub struct OwnerUsage {
     /// Its running and pending work.
     pub active: Load,
-    /// What the services and system jobs among it request.
-    pub unending: Totals,
+    /// What the part of it that has an expected run time requests.
+    pub with_expected_end: Totals,
     /// That work in its owner's order: the fair-share index.
     pub work: PrefixSumTree,
 }
@@ -416,9 +416,7 @@ impl Aggregates {
         self.touch_owner(stored, allocation.owner);
         if let Some(origin) = allocation.replica() {
             let spec = &stored.job(origin.job).job.spec;
-            if !spec.kind.finishes() {
-                self.owners[allocation.owner.index()]
-                    .unending
+            if spec.time_to_finish().is_some() { self.owners[allocation.owner.index()].with_expected_end
                     .add_ask(&allocation.ask, change.sign());
             }
             if let Some(limit) = spec.max_runtime
