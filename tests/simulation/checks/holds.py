@@ -29,7 +29,9 @@ def no_quota_is_held_behind_unending_work(run, played):
         model.note("round with a hold on a quota")
         pool = model.jobs[job].spec.pool
         unending = model.users.counted(excess, _unending(model.copies.values()), pool)
-        if excess.held and excess.held + requested(unending, excess.resource) > excess.quota:
+        if excess.user not in model.users.lineage(model.jobs[job].spec.user):
+            yield f"{excess} is no limit on {job}"
+        elif excess.held and excess.held + requested(unending, excess.resource) > excess.quota:
             yield f"{excess} is behind {unending}"
 
 

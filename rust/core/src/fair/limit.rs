@@ -61,6 +61,16 @@ impl Limit {
         }
     }
 
+    /// Whether `request` would be within it once all the work that ends by itself had ended.
+    pub fn will_allow(&self, state: &State, owner: OwnerId, request: &Load) -> bool {
+        let unending = match self.account {
+            Some(account) => &state.accounts().all()[account.index()].unending,
+            None => &state.aggregates().owners[owner.index()].unending,
+        };
+        self.exceeded(unending, |capped| capped.in_load(request))
+            .is_none()
+    }
+
     /// As [`Self::active`], with what is reserved for a blocked job.
     pub fn taken(&self, state: &State, owner: OwnerId) -> Load {
         let mut taken = self.active(state, owner).clone();

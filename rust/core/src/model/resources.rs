@@ -170,7 +170,9 @@ impl Totals {
 
     /// The largest fraction that it is of any resource in `whole`.
     pub fn dominant_share_of(&self, whole: &Self) -> f64 {
-        let shares = whole.iter().map(|(resource, total)| self.get(resource) as f64 / total as f64);
+        let shares = whole
+            .iter()
+            .map(|(resource, total)| self.get(resource) as f64 / total as f64);
         shares.fold(0.0, f64::max)
     }
 

@@ -40,7 +40,10 @@ pub(super) fn price_of<'a>(
     for member in members.clone() {
         request.add_ask(&member.ask, 1);
     }
-    let job = first.job().map(|job| state.job(job)).filter(|job| job.spec.kind.finishes());
+    let job = first
+        .job()
+        .map(|job| state.job(job))
+        .filter(|job| job.spec.kind.finishes());
     let waited = job.map_or(0.0, |job| (first.started_at - job.changed_at).0);
     let most = LONGEST_REQUEUE.0 * request.dominant_share_of(&state.capacity(pool));
     let requeue = Seconds(waited.clamp(0.0, most));

@@ -222,7 +222,8 @@ impl<'a> Preemptor<'a> {
         if let Ok(candidate) = &found.candidate {
             worth = self.worth(state, context.claimant, ask, &candidate.victims);
             let budget = LossBudget::of(state, state.owner(context.claimant.owner).pool);
-            let budget = budget.filter(|_| price_for_dru(state, &candidate.victims) != Loss::default());
+            let budget =
+                budget.filter(|_| price_for_dru(state, &candidate.victims) != Loss::default());
             if let Some(time) = budget.and_then(|budget| budget.can_pay_at(worth)) {
                 self.retry_at = Time::earliest(
                     self.retry_at,
@@ -369,7 +370,11 @@ impl<'a> Preemptor<'a> {
         let mut charged = FxHashSet::default();
         // By pool: the prices of the evictions that were worthwhile, and of the others.
         let mut prices = BTreeMap::<PoolId, (Loss, Loss)>::new();
-        for Evicted { allocations, is_worthwhile } in self.evicted.iter().rev() {
+        for Evicted {
+            allocations,
+            is_worthwhile,
+        } in self.evicted.iter().rev()
+        {
             let is_for_dru = |former: &&Allocation| {
                 let eviction = state.allocation(former.id).details().eviction.as_ref();
                 eviction.is_some_and(|eviction| eviction.ground == Ground::Dru)
@@ -397,7 +402,12 @@ impl<'a> Preemptor<'a> {
 fn price_for_dru(state: &State, victims: &[Victim]) -> Loss {
     let for_dru = victims.iter().filter(|victim| victim.ground == Ground::Dru);
     for_dru
-        .map(|victim| price_of(state, victim.allocations.iter().map(|&id| state.allocation(id))))
+        .map(|victim| {
+            price_of(
+                state,
+                victim.allocations.iter().map(|&id| state.allocation(id)),
+            )
+        })
         .sum()
 }
 

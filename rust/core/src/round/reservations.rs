@@ -17,7 +17,8 @@ use crate::state::{AllocationReason, Grant, QuotaReservation, Reservation, State
 const PATIENCE: Seconds = Seconds(86_400.0);
 
 impl Round<'_, '_> {
-    /// Ends the grants whose job no longer waits, or whose time is up.
+    /// Ends the grants whose job no longer waits or whose time is up, and the reservations of quota
+    /// that no longer serve their job.
     pub(super) fn review_grants(&mut self, pool: PoolId) {
         self.sync_queue();
         let has_holds = self.state.stored().config.fair_share.hold_after.is_some();
@@ -29,15 +30,19 @@ impl Round<'_, '_> {
                 .grant()
                 .expect("it is listed for that");
             let granted_at = grant.granted_at;
-            if !has_holds || self.granted_work(owner).is_none() {
+            let Some(work) = self.granted_work(owner).filter(|_| has_holds) else {
                 self.end_grant(owner);
-            } else if grant.lapses_at <= now {
+                continue;
+            };
+            if grant.lapses_at <= now {
                 self.end_grant(owner);
                 self.restart_timer(owner);
                 self.edit_timer(owner, |blocked| {
                     blocked.lapses = blocked.lapses.saturating_add(1);
                     blocked.lapsed_from = Some(granted_at);
                 });
+            } else {
+                self.release_useless_quota(owner, work);
             }
         }
         // One from format 1 has no grant, and is made again.
@@ -50,6 +55,25 @@ impl Round<'_, '_> {
         };
         if !self.state.reservation(pool).is_some_and(is_granted) {
             self.set_reservation(pool, None);
+        }
+    }
+
+    /// Since it was reserved, the job may have changed or left the account, the quota may have been
+    /// lowered, or services may have taken it.
+    fn release_useless_quota(&mut self, owner: OwnerId, work: QueuedWork) {
+        let state = &*self.state;
+        let request = &self.queue.shapes[work.shape].request;
+        let limits = &self.policies[owner].limits;
+        let is_useful = |reserved: &&QuotaReservation| {
+            let limit = limits.iter().find(|limit| limit.user == reserved.user);
+            reserved.request == *request
+                && limit.is_some_and(|limit| limit.will_allow(state, owner, request))
+        };
+        let held = state.owner(owner).quota_reservations();
+        let useful: Vec<_> = held.iter().filter(is_useful).cloned().collect();
+        if useful.len() < held.len() {
+            self.has_released = true;
+            self.edit_grant(work, None, |grant| grant.quotas = useful);
         }
     }
 
@@ -200,9 +224,7 @@ impl Round<'_, '_> {
                 .quota_reservations
                 .get(&(limit.user.clone(), pool));
             let is_current = |former: &QuotaReservation| {
-                former.user == limit.user
-                    && former.request == *request
-                    && state.now() < renewal_time(state, former.made_at)
+                former.user == limit.user && state.now() < renewal_time(state, former.made_at)
             };
             if holder.is_some_and(|&holder| holder != owner) || held.iter().any(is_current) {
                 continue;

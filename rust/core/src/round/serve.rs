@@ -26,7 +26,10 @@ pub(super) struct QueueCursor<'a> {
 
 impl QueueCursor<'_> {
     pub fn without_preemption(self) -> Self {
-        Self { may_preempt: false, ..self }
+        Self {
+            may_preempt: false,
+            ..self
+        }
     }
 }
 

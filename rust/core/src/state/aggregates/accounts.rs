@@ -16,6 +16,8 @@ pub struct Account {
     pub parent: Option<AccountId>,
     /// The running and pending work of all below it, and its own.
     pub active: Load,
+    /// The services and system jobs among that.
+    pub unending: Load,
 }
 
 /// Every pool's accounts. A parent has a lower id than its children.
@@ -39,7 +41,10 @@ impl Accounts {
         }
         for (id, usage) in OwnerId::all(owners.len()).zip(owners) {
             new.add_owner(stored, id);
-            new.for_each_above(id, |account| account.active.add_all(&usage.active, 1));
+            new.for_each_above(id, |account| {
+                account.active.add_all(&usage.active, 1);
+                account.unending.add_all(&usage.unending, 1);
+            });
         }
         new
     }
@@ -57,6 +62,7 @@ impl Accounts {
             pool,
             parent,
             active: Load::default(),
+            unending: Load::default(),
         });
         id
     }
@@ -73,6 +79,12 @@ impl Accounts {
     #[inline]
     pub(super) fn count_ask(&mut self, owner: OwnerId, ask: &Ask, change: Change) {
         self.for_each_above(owner, |account| account.active.add_ask(ask, change.sign()));
+    }
+
+    pub(super) fn count_unending(&mut self, owner: OwnerId, ask: &Ask, change: Change) {
+        self.for_each_above(owner, |account| {
+            account.unending.add_ask(ask, change.sign())
+        });
     }
 
     #[inline]

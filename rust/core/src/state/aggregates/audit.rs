@@ -24,6 +24,7 @@ impl Aggregates {
             .all(|id| self.has_same_job(&fresh, id));
         let same_owners = self.owners.iter().zip(&fresh.owners).all(|(ours, theirs)| {
             ours.active == theirs.active
+                && ours.unending == theirs.unending
                 && ours.with_expected_end == theirs.with_expected_end
                 && ours.work.iter().eq(theirs.work.iter())
         });

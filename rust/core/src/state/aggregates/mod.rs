@@ -97,7 +97,9 @@ pub struct Aggregates {
 pub struct OwnerUsage {
     /// Its running and pending work.
     pub active: Load,
-    /// What the part of it that has an expected run time requests.
+    /// The services and system jobs among that.
+    pub unending: Load,
+    /// What the part that has an expected run time requests.
     pub with_expected_end: Totals,
     /// That work in its owner's order: the fair-share index.
     pub work: PrefixSumTree,
@@ -416,7 +418,16 @@ impl Aggregates {
         self.touch_owner(stored, allocation.owner);
         if let Some(origin) = allocation.replica() {
             let spec = &stored.job(origin.job).job.spec;
-            if spec.time_to_finish().is_some() { self.owners[allocation.owner.index()].with_expected_end
+            if !spec.kind.finishes() {
+                let owner = &mut self.owners[allocation.owner.index()];
+                owner.unending.add_ask(&allocation.ask, change.sign());
+                if let Some(accounts) = &mut self.accounts {
+                    accounts.count_unending(allocation.owner, &allocation.ask, change);
+                }
+            }
+            if spec.time_to_finish().is_some() {
+                self.owners[allocation.owner.index()]
+                    .with_expected_end
                     .add_ask(&allocation.ask, change.sign());
             }
             if let Some(limit) = spec.max_runtime
