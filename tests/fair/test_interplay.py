@@ -42,3 +42,12 @@ def test_quota_is_not_held_for_a_job_that_has_left_the_account():
     cluster = holding_the_labs_quota()
     cluster.set_user("ana", parent="", max_running=1)
     assert [copy.job for copy in cluster.schedule(now=602).placed] == ["small"]
+
+
+def test_nothing_is_held_on_a_node_that_a_service_overloads():
+    cluster = cluster_of(node("n1"), admission={"cpu": fp.Unchecked()}, stale_after="1d")
+    web = run(cluster, job("web")).placed
+    cluster.report_usage(web.ids, {"cpu": [9000]}, now=0)
+    run(cluster, batch("train"))
+    cluster.schedule(now=3600)
+    assert [entry.held for entry in cluster.queue()] == [{}]

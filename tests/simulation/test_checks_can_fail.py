@@ -100,6 +100,7 @@ CASES = {
     "row_fits": ("rows", s.nodes_with(resources=HUGE)),
     "quotas_hold": ("users quotas", s.ignoring("set_user")),
     "nothing_is_held_behind_unending_work": ("holds", s.answering("queue", all_hold)),
+    "hold_waits_for_something_that_ends": ("holds", s.answering("queue", all_hold)),
     "no_quota_is_held_behind_unending_work": ("holds users quotas", s.answering("queue", all_keep)),
     "every_hold_lapses": ("holds outages", s.answering("queue", all_hold)),
     "hold_leaves_a_service_its_room": ("holds crashes", s.groups_with(reschedule=SLOW)),

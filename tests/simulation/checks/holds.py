@@ -23,6 +23,18 @@ def nothing_is_held_behind_unending_work(run, played):
 
 
 @after("holds")
+def hold_waits_for_something_that_ends(run, played):
+    """Or else its job would have started. Only a hold in another pool may be in its way."""
+    model = run.model
+    for job, held in model.holds.items():
+        nodes = [model.nodes[name] for name in held]
+        copies = [copy for node in nodes for copy in node.copies.values()]
+        is_shared = any(held.keys() & other for name, other in model.holds.items() if name != job)
+        if len(_unending(copies)) == len(copies) and not is_shared:
+            yield f"{held} is held for {job}, and nothing there will end"
+
+
+@after("holds")
 def no_quota_is_held_behind_unending_work(run, played):
     model = run.model
     for job, excess in model.quota_holds.items():

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use super::{ExpectedExit, Forecaster};
-use crate::model::{GroupRef, NodeId, Resource, Time, Totals};
+use crate::model::{CPU, GroupRef, MEMORY, NodeId, Resource, Time, Totals};
 use crate::rules::{
     CapacityView, EligibilityCache, Level, Query, Request, SimulatedNode, Tentative, Topology,
 };
@@ -23,7 +23,6 @@ pub struct Forecast {
 struct Wait {
     /// When the last of it is expected to have gone; `None` if nothing is in the way.
     until: Option<ExpectedExit>,
-
     exits: u32,
 }
 
@@ -163,15 +162,18 @@ impl Forecaster<'_> {
                 + chosen.map_or(0, |chosen| chosen.get(resource));
             simulated.total_free(resource) < needed
         };
-        let asked = || demand.ask.iter().map(|(resource, _)| resource);
+        // A passed cap on CPU or memory shuts out even work that asks for none.
+        let asked = || demand.ask.resources().chain([CPU, MEMORY]);
         let has_amounts =
             |simulated: &SimulatedNode| !asked().any(|resource| lacks(simulated, resource));
+        let fits = |simulated: &SimulatedNode| {
+            has_amounts(simulated) && simulated.fits(CapacityView::NOW.with_reserved())
+        };
         let mut wait = Wait {
             until: None,
-
             exits: 0,
         };
-        if has_amounts(&simulated) && simulated.fits(CapacityView::NOW.with_reserved()) {
+        if fits(&simulated) {
             return Some(wait);
         }
         let mut exits: Vec<_> = state
@@ -190,13 +192,14 @@ impl Forecaster<'_> {
             let has_devices_or_ports = !details.ports.is_empty() || !details.devices.is_empty();
             if asked().any(|resource| frees(resource) && lacks(&simulated, resource))
                 || (has_devices_or_ports && !simulated.has_devices_and_ports())
+                || !simulated.is_open()
             {
                 simulated.remove(allocation);
                 wait.until = Some(exit);
                 wait.exits += 1;
             }
         }
-        (has_amounts(&simulated) && simulated.has_devices_and_ports()).then_some(wait)
+        fits(&simulated).then_some(wait)
     }
 }
 

@@ -1,6 +1,6 @@
 //! One node as it would be if some of its work stopped. Cheaper than effects and undo.
 
-use super::fit::NodeCheck;
+use super::fit::{NodeCheck, is_open};
 use super::{CapacityView, Query};
 use crate::model::{AllocationId, NodeId, Resource};
 use crate::state::{Allocation, NodeUsage, Status, When};
@@ -40,6 +40,11 @@ impl<'a> SimulatedNode<'a> {
 
     pub fn fits(&self, view: CapacityView) -> bool {
         self.check().fits(view)
+    }
+
+    /// Whether it is within its capacity, by charges and by measured use.
+    pub fn is_open(&self) -> bool {
+        is_open(&self.usage, When::Now)
     }
 
     /// Whether the demand's devices and ports are free once all that is stopping has exited.
