@@ -1,6 +1,6 @@
 """Fair share at scale: scoring, a round under a long backlog, and one preemption decision.
 
-    python benches/fair_share.py [scoring] [backlog] [preemption]
+    python benches/fair_share.py [scoring] [backlog] [accounts] [preemption]
 
 Prints each figure beside its target, and exits 1 on a miss. Needs a release build.
 """
@@ -134,6 +134,30 @@ def backlog() -> Iterator[Figure]:
         )
 
 
+def round_among_many_users(config: fp.Config) -> float:
+    """A round after one finish. Each of 10,000 users has work running or waiting."""
+    rng, cluster = np.random.default_rng(4), cluster_of(1000, 32_000, 131_072, config)
+    shapes = enumerate(rng.integers(len(SHAPES), size=50_000).tolist())
+    cluster.submit((job(str(at), f"u{at % 10_000:04}", SHAPES[s]) for at, s in shapes), now=0)
+    times = []
+    for id in rng.permutation(cluster.schedule(now=0).placed.ids)[:101]:
+        cluster.finish([id], now=0)
+        times.append(seconds(cluster.schedule, 0))
+    return median(times)
+
+
+def accounts() -> Iterator[Figure]:
+    """User "u1234" is in account "u123", and so on up to "u1"."""
+    names = [f"u{at:0{digits}}" for digits in (2, 3, 4) for at in range(10**digits)]
+    tree = fp.Config(users=[fp.User(name, parent=name[:-1]) for name in names])
+    flat, nested = round_among_many_users(fp.Config()), round_among_many_users(tree)
+    yield Figure(
+        f"a round after one finish, 10,000 users: {flat * 1e3:.1f} ms if flat, {nested * 1e3:.1f} ms"
+        f" in a tree four deep: {nested / flat:.1f} times (at most 2)",
+        nested <= 2 * flat,
+    )
+
+
 def one_decision(users: int, per_node: int, victims: int) -> tuple[float, float]:
     """A whole round that evicts for one job, in seconds and in NumPy placements.
 
@@ -171,7 +195,7 @@ def preemption() -> Iterator[Figure]:
 
 def main() -> int:
     gc.disable()
-    parts = {part.__name__: part for part in (scoring, backlog, preemption)}
+    parts = {part.__name__: part for part in (scoring, backlog, accounts, preemption)}
     misses = 0
     for name in sys.argv[1:] or parts:
         for figure in parts[name]():

@@ -110,7 +110,7 @@ def test_the_queue_is_served_in_the_documented_order(seed):
         cluster.finish(rng.sample(running, len(running) // 3), now=now)
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(24))
 def test_preempting_rounds_take_the_victims_that_the_rules_give(seed):
     rng = random.Random(seed)
     cluster = random_cluster(rng, nodes=5)

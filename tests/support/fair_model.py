@@ -153,13 +153,13 @@ class Model:
         scored = sorted(running, key=lambda w: (self.dru(w), w.order), reverse=True)
         return [self.unit(work) for work in scored]
 
-    def cost(self, victims, node):
-        """The work lost, in the engine's integers so that ties are the same, and the members elsewhere."""
-        members = [member for victim in victims for member in victim]
+    def cost(self, victims):
+        """The work lost, in the engine's integers so that ties are the same, and the bystanders."""
+        members = members_of(victims)
         sizes = [int(max(2**52 // self.capacity * member.ask)) for member in members]
         ages = [int(self.now - member.started_at) for member in members]
-        elsewhere = sum(member.node != node for member in members) if node else 0
-        return sum(size * age for size, age in zip(sizes, ages, strict=True)), elsewhere
+        lost = sum(size * age for size, age in zip(sizes, ages, strict=True))
+        return lost, len(members) - len(victims)
 
     def choices(self, victims, places, is_enough):
         """(Place, victims) for each choice that ties. A place is a node, or None for a quota."""
@@ -176,9 +176,9 @@ class Model:
             offered = [victim for victim in victims if self.is_offered(victim[0], by_dru)]
             others = [(at, self.cheapest(offered, at, is_enough)) for at in places]
             others = [(at, chosen) for at, chosen in others if chosen]
-            least = min(self.cost(chosen, at) for at, chosen in others)
-            if least < self.cost(by_dru, place):
-                yield from ((at, chosen) for at, chosen in others if self.cost(chosen, at) == least)
+            least = min(self.cost(chosen) for at, chosen in others)
+            if least < self.cost(by_dru):
+                yield from ((at, chosen) for at, chosen in others if self.cost(chosen) == least)
             else:
                 yield place, by_dru
 
@@ -191,10 +191,10 @@ class Model:
     def cheapest(self, victims, place, is_enough):
         """Tries every subset. Of equals, the one that spares the costliest, then the lowest DRU."""
         here = [v for v in victims[::-1] if place is None or any(m.node == place for m in v)]
-        here.sort(key=lambda victim: self.cost([victim], place), reverse=True)
+        here.sort(key=lambda victim: self.cost([victim]), reverse=True)
         subsets = (list(compress(here, taken)) for taken in product([0, 1], repeat=len(here)))
         enough = (subset for subset in subsets if is_enough(place, subset))
-        return min(enough, key=lambda subset: self.cost(subset, place), default=None)
+        return min(enough, key=self.cost, default=None)
 
     def options(self, work):
         """(Node, victims) for each way in which it may be placed."""

@@ -25,6 +25,7 @@ class SampleHistory:
     def run(self):
         for scenario in (
             self.settings,
+            self.lapses,
             self.garbage,
             self.every_field,
             self.usage,
@@ -35,6 +36,7 @@ class SampleHistory:
             self.node_states,
             self.adoption,
             self.evictions,
+            self.sharing,
             self.gangs,
             self.pins,
         ):
@@ -77,8 +79,8 @@ class SampleHistory:
         self.cluster.configure(
             fp.Config(
                 "tight",
-                fp.FairShare(half_life=900 + self.number, min_price=0.3, hold_after=110),
-                fp.Preemption(margin=0.07, min_runtime=2, max_victims=9),
+                fp.FairShare(900 + self.number, 0.3, 110, True, 41_000, usage_half_life=5000),
+                fp.Preemption(margin=0.07, min_runtime=2, max_victims=9, max_lost_work=0.04),
                 users=[fp.User("*", "*", weight=1.5)],
                 admission={"swap": fp.Reserved()},
                 pool_admission={f"usage{n}": overcommit for n in range(1, self.number + 1)},
@@ -312,6 +314,38 @@ class SampleHistory:
             self.cluster.set_user("guaranteed", guarantee={"cpu": 1000}, pool=self.pool)
             self.start(self.job("victim", 4, type="batch", user="heavy", priority=20))
             self.start(self.job("claimant", 1, 900, type="batch", user=claimant, priority=80))
+
+    def sharing(self):
+        """Accounts, a hold that has lapsed, held quota, and work that is stopped or moved in time."""
+        scenario = self.pool
+        self.add_node("n", meta={"rack": "r0"})
+        elastic = {"gang": True, "topology": [RACK], "type": "batch", "max_runtime": 2}
+        self.start(self.job("overrunning", 3, 100, {"min_count": 2}, **elastic))
+
+        self.pool = f"{scenario}-quota"
+        self.add_node("n", 9000)
+        self.cluster.set_user("lab", quota={"cpu": 3000}, max_running=7, pool=self.pool)
+        self.cluster.set_user("eve", parent="lab", pool=self.pool)
+        self.start(self.job("small", type="batch", user="eve", expected_runtime=400_000))
+        self.start(self.job("large", 1, 3000, type="batch", user="eve"))
+
+        self.pool = f"{scenario}-hung"
+        self.add_node("n", 1000)
+        self.start(self.job("victim", type="batch", priority=20))
+        self.now += 3
+        self.start(self.job("claimant", type="batch", priority=80))
+        self.add_node("spare", 1000)
+        self.now += 120
+        self.call("schedule")
+
+    def lapses(self):
+        """It comes first, as it takes a day."""
+        self.add_node("n")
+        self.start(self.job("stuck", type="batch", user="cy"))
+        self.start(self.job("waiting", 1, 4000, type="batch", user="cy"))
+        for wait in (120, 86_400, 120):
+            self.now += wait
+            self.call("schedule")
 
     def gangs(self):
         """The second gang breaks after the last round, so its other members still run."""
