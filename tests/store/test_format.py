@@ -112,7 +112,7 @@ FORMAT_2 = FORMAT_1._replace(
         "9.*.4.*.2": "running successful cancelled failed",
         "9.*.5.0": "NotNeeded Awaited Given",
         "9.*.5.3.1": "NotHealthyInTime NoProgress GaveUp",
-        "10.*.6": FORMAT_1.variants["10.*.6"] + " Unhealthy Evicted",
+        "10.*.6": FORMAT_1.variants["10.*.6"] + " Unhealthy Evicted TimedOut StartsElsewhere",
         "10.*.13": "Update Restart",
     },
     fields={
@@ -129,6 +129,19 @@ FORMAT_2 = FORMAT_1._replace(
         **{f"part {at} of a rollout": f"9.*.5.{at}" for at in range(7)},
         "a relocating allocation": "10.*.12",
         "a requested stop": "10.*.14",
+        "the half-life of past use": "0.1.5",
+        **{f"part {at} of lost work": f"5.*.4.{at}" for at in ("0", "2.0", "2.1")},
+        "when holds are repaid": "5.*.5",
+        "the exits before a hold": "5.*.3.6",
+        **{f"part {at} of a timer": f"6.*.2.{at}" for at in range(2, 6)},
+        **{f"part {at} of held quota": f"6.*.2.6.5.*.{at}" for at in range(4)},
+        **{f"part {at} of past use": f"6.*.3.{at}" for at in range(4)},
+        "a parent": "7.*.7",
+        "max_running": "7.*.8",
+        "max_runtime": "9.*.0.0.14",
+        "a topology": "9.*.0.0.15",
+        "min_count": "9.*.0.0.1.*.22",
+        "an interrupted copy": "9.*.2.*.9",
     },
 )
 FORMATS = {1: FORMAT_1, 2: FORMAT_2}

@@ -329,6 +329,11 @@ class SampleHistory:
         self.start(self.job("small", type="batch", user="eve", expected_runtime=400_000))
         self.start(self.job("large", 1, 3000, type="batch", user="eve"))
 
+        self.pool = f"{scenario}-in-vain"
+        self.add_node("n")
+        self.start(self.job("service"))
+        self.start(self.job("whole", 1, 4000, type="batch"))
+
         self.pool = f"{scenario}-hung"
         self.add_node("n", 1000)
         self.start(self.job("victim", type="batch", priority=20))

@@ -87,7 +87,7 @@ pub fn warnings_for(state: &State, pool: PoolId) -> Vec<Warning> {
 }
 
 /// A warning for each resource that a user's settings name and no node has. None while there are
-/// no nodes, since settings often come first.
+/// no nodes in the user's pool, since settings often come first.
 fn unoffered_resources(state: &State, user: &UserSpec) -> Vec<Warning> {
     let catalog = &state.stored().catalog;
     let mut offered = Totals::default();
@@ -95,7 +95,11 @@ fn unoffered_resources(state: &State, user: &UserSpec) -> Vec<Warning> {
         offered.add_all(&state.capacity(pool), 1);
     }
     let mut warnings = Vec::new();
-    if offered == Totals::default() {
+    let has_nodes = |pool| {
+        [ANY, &*state.pool(pool).name].contains(&&*user.pool)
+            && state.capacity(pool) != Totals::default()
+    };
+    if !state.pool_ids().any(has_nodes) {
         return warnings;
     }
     for (setting, amounts) in [

@@ -23,6 +23,7 @@ impl Round<'_, '_> {
         self.sync_queue();
         let has_holds = self.state.stored().config.fair_share.hold_after.is_some();
         let now = self.state.now();
+        self.grant_reservation_from_format_1(pool);
         for owner in self.state.granted_owners(pool).collect::<Vec<_>>() {
             let grant = self
                 .state
@@ -45,16 +46,30 @@ impl Round<'_, '_> {
                 self.release_useless_quota(owner, work);
             }
         }
-        // One from format 1 has no grant, and is made again.
-        let is_granted = |reservation: &Reservation| {
-            let mut grants = self
-                .state
-                .granted_owners(pool)
-                .filter_map(|owner| self.state.owner(owner).grant());
-            grants.any(|grant| grant.submit_seq == reservation.submit_seq)
+    }
+
+    /// That format had reservations but no grants.
+    fn grant_reservation_from_format_1(&mut self, pool: PoolId) {
+        let state = &*self.state;
+        let Some(reservation) = state.reservation(pool) else {
+            return;
         };
-        if !self.state.reservation(pool).is_some_and(is_granted) {
-            self.set_reservation(pool, None);
+        let has_it = |owner| {
+            let grant = state.owner(owner).grant();
+            grant.is_some_and(|grant| grant.submit_seq == reservation.submit_seq)
+        };
+        if state.granted_owners(pool).any(has_it) {
+            return;
+        }
+        let holder = self
+            .queue
+            .contenders(pool)
+            .filter(|&owner| state.owner(owner).blocked.is_some() && state.owner(owner).grant().is_none())
+            .flat_map(|owner| self.queue.heads(owner, None))
+            .find(|work| work.rank.submit_seq == reservation.submit_seq);
+        match holder {
+            Some(work) => self.edit_grant(work, reservation.start, |_| {}),
+            None => self.set_reservation(pool, None),
         }
     }
 
