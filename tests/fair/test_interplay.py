@@ -1,8 +1,9 @@
 """Holds, quotas, gangs and preemption where they meet. The simulation found each of these cases."""
 
-from support.builders import cluster_of, job, node, run
+import pytest
 
 import fairpack as fp
+from support.builders import cluster_of, job, node, run
 
 
 def batch(name, cpu=1000, **fields):
@@ -51,3 +52,51 @@ def test_nothing_is_held_on_a_node_that_a_service_overloads():
     run(cluster, batch("train"))
     cluster.schedule(now=3600)
     assert [entry.held for entry in cluster.queue()] == [{}]
+
+
+def test_a_guarantee_gives_no_right_to_held_max_running():
+    fair_share = fp.FairShare(hold_after=600, hold_out_of_turn_after=600)
+    cluster = cluster_of(node("n1"), fair_share=fair_share)
+    cluster.set_user("lab", guarantee={"cpu": 8000}, max_running=1)
+    for user in ("ana", "ben"):
+        cluster.set_user(user, parent="lab")
+    first = run(cluster, batch("small", 250, count=4, user="ben")).placed
+    run(cluster, batch("large", 3000, user="ana"), now=1)
+
+    started = []
+    for now in (1000, 2000, 3000):
+        cluster.schedule(now=now)
+        cluster.finish(first.ids, now=now)
+        first = cluster.schedule(now=now).placed
+        started += [copy.job for copy in first]
+    assert "large" in started
+
+
+def elastic_gang_with_a_pending_member():
+    """Two members run, which is its minimum. The third waits for an exit."""
+    cluster = cluster_of(node("n1", 3000), preemption=fp.Preemption())
+    run(cluster, batch("old"))
+    cluster.stop("old", now=0)
+    cluster.schedule(now=0)
+    members = run(cluster, batch("train", count=3, min_count=2, gang=True)).placed
+    assert [member.status for member in members] == ["running", "running", "pending"]
+    return cluster, members.ids.tolist()
+
+
+@pytest.mark.parametrize("call", ["finish", "evict"])
+def test_a_pending_member_does_not_stand_in_for_one_that_ran(call):
+    cluster, (first, second, third) = elastic_gang_with_a_pending_member()
+    getattr(cluster, call)([first], *["failed"] * (call == "finish"), now=1)
+    assert {second, third} <= set(cluster.schedule(now=1).stopped.ids)
+
+
+def test_a_member_that_a_deadline_stops_exits_before_its_index_runs_again():
+    cluster = cluster_of(node("n1", 1000), node("n2", 1000))
+    run(cluster, batch("train", count=2, min_count=1, gang=True))
+    cluster.add_nodes(node("n3"))
+    cluster.set_node_mode("n1", "draining", now=1, deadline=0)
+    plan = cluster.schedule(now=1)
+    assert (len(plan.stopped), len(plan.placed)) == (1, 0)
+
+    cluster.finish(plan.stopped.ids, now=2)
+    assert [member.node for member in cluster.schedule(now=2).placed] == ["n3"]

@@ -155,6 +155,8 @@ class Model:
         for slot in group.slots.values():
             slot.retry_from, slot.failed_on = -inf, []
             slot.has_timed_out = slot.is_interrupted = False
+        for copy in group.active.values():
+            copy.is_spare = False
         group.least_minimum = min(group.least_minimum, new.minimum if new else 0)
         if new:
             earlier = group.least_count if was_updating else old.count if old else 0
@@ -441,6 +443,7 @@ class Model:
         copy.was_forced = slot.was_forced
         if not group.spec:
             return copy
+        copy.is_spare = len(group.active) > group.spec.minimum
         judge(copy, slot, beside, self.assumed_after)
         slot.last, slot.left_for = copy.revision, None
         slot.last_version = None if copy.maybe_outdated else group.spec.version

@@ -88,6 +88,7 @@ class Copy:
         self.begins_trial = self.is_marked = False
         self.follows_trial = False  # whether it replaces a copy that was never healthy
         self.is_extra = False  # whether it has shared its index with another copy
+        self.is_spare = False  # whether its gang already had its minimum, in this version of it
         self.was_forced = False  # whether it replaces one that a drain's deadline stopped
         self.moved_from = None  # the pending copy whose place it took, to start elsewhere
         self.taken_out = None  # "unhealthy" or "evicted"

@@ -111,3 +111,15 @@ def dry_runs_with(**fields):
         return replace(plan, **fields) if dry_run else plan
 
     return _wrap("schedule", schedule)
+
+
+def exits_at_once():
+    """The engine is told that all which a plan stops has exited."""
+
+    def schedule(real, self, now, dry_run=False):
+        plan = real(self, now, dry_run)
+        if not dry_run:
+            self.finish(self.allocations(status="stopping").ids, now=now)
+        return plan
+
+    return _wrap("schedule", schedule)

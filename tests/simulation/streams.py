@@ -53,12 +53,15 @@ def play(runner, stream):
     for job in stream.large:
         runner.submit(replace(job, expected_runtime=runtime))
     waits = [Wait(model.jobs[job.id], bound) for job in stream.large]
-    give_up_at = model.now + (1 + len(waits)) * bound
+    # Work within a guarantee may use what is held, for as long as it keeps coming.
+    is_guaranteed = any(model.users.may_have_guarantee(job.user) for job in small)
+    give_up_at = model.now + bound if is_guaranteed else model.now + (1 + len(waits)) * bound
     while model.now < give_up_at and (waiting := [w for w in waits if not w.has_started]):
         placed = feed.advance()
         for wait in waiting:
             wait.has_started = wait.job in placed
-            wait.waited = wait.waited + tick if _is_next(model, wait.job) else 0
+            is_due = _is_next(model, wait.job) and not is_guaranteed
+            wait.waited = wait.waited + tick if is_due else 0
         if any(wait.waited > bound for wait in waiting):
             break
         if not any(could_start_in_the_end(model, wait.job) for wait in waiting):

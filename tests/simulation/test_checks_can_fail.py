@@ -110,6 +110,7 @@ CASES = {
     "only_overrunning_work_times_out": (LIMITED, s.jobs_with(with_max_runtime(5))),
     "timed_out_work_is_not_run_again": (LIMITED, s.doing_too("finish", run_batch_work_again)),
     "gang_never_runs_below_its_minimum": ("gangs elastic crashes", s.groups_with(min_count=1)),
+    "gang_member_waits_for_its_last_copy": ("gangs crashes", s.exits_at_once()),
     "copy_starts_elsewhere_only_to_run_at_once": (
         "",
         s.plans_whose("stopped", reason="starts elsewhere"),

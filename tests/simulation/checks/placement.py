@@ -78,12 +78,23 @@ def gang_starts_whole(run, played):
 
 @after("round")
 def gang_never_runs_below_its_minimum(run, played):
-    """A gang whose minimum has been raised runs on while it waits for more."""
+    """It runs on while it waits for a minimum that was raised, or for members that are replaced."""
     for group in run.model.groups():
-        if group.job.spec.gang and group.job.active():
+        if group.job.spec.gang and any(c.status == "running" for c in group.job.active()):
+            members = [c for c in group.active.values() if c.status == "running" or not c.is_spare]
             done = sum(slot.was_done for slot in group.slots.values())
-            if len(group.active) + done < group.least_minimum:
-                yield f"{group} has {len(group.active)} of {group.least_minimum}"
+            if len(members) + done < group.least_minimum:
+                yield f"{group} has {members}, and needs {group.least_minimum}"
+
+
+@after("round")
+def gang_member_waits_for_its_last_copy(run, played):
+    for copy in played.placed:
+        if copy.job.spec.gang and copy.placed_for != "replacement":
+            for last in copy.group.stopping.values():
+                is_lost = last.eviction or last.reason in ("drained", "gang broken")
+                if last.place == copy.place and is_lost and last.placed_as is copy.placed_as:
+                    yield f"{copy} is placed before {last} has exited"
 
 
 @after("round")

@@ -49,6 +49,9 @@ def copy_starts_elsewhere_only_to_run_at_once(run, played):
     for copy in played.stopped:
         if copy.reason == STARTS_ELSEWHERE:
             successor = successors.get(copy)
+            if any(group.spec.minimum < group.spec.count for group in copy.job.wanted()):
+                # An elastic gang may start with fewer.
+                successor = next((c for c in played.placed if c.job is copy.job), None)
             if copy.job not in overdue or not successor or successor.status != "running":
                 yield f"{copy}, pending since {copy.started_at}, gives way to {successor}"
 

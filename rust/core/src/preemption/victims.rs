@@ -88,7 +88,7 @@ impl<'a> VictimFinder<'a> {
     ) -> Vec<PotentialVictim> {
         let (state, policy) = (self.state, self.policy);
         let mut potential = Vec::<PotentialVictim>::new();
-        let mut spared = FxHashMap::<GroupRef, u32>::default();
+        let mut spared = FxHashMap::<GroupRef, Vec<&Allocation>>::default();
         let mut positions = FxHashMap::<JobId, Option<usize>>::default();
         for allocation in allocations.filter(|allocation| policy.is_evictable(state, allocation)) {
             let member = allocation
@@ -99,9 +99,9 @@ impl<'a> VictimFinder<'a> {
                 continue;
             };
             let spared = spared.entry(group).or_default();
-            if *spared < state.spare_members(group) {
-                potential.extend(self.spare_member(allocation, group, *spared));
-                *spared += 1;
+            if state.can_spare(group, spared.iter().copied().chain([allocation])) {
+                potential.extend(self.spare_member(allocation, group, spared.len() as u32));
+                spared.push(allocation);
             } else if let Some(known) = positions.get(&group.job) {
                 known.inspect(|&position| potential[position].here.push(allocation.id));
             } else {

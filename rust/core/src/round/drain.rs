@@ -38,9 +38,17 @@ impl Round<'_, '_> {
             .map(|allocation| allocation.id)
             .collect();
         for id in active {
-            match self.state.gang_needing(self.state.allocation(id)) {
-                Some(gang) => self.state.break_gang(gang),
-                None => self.stop(id, AllocationReason::Drained),
+            let allocation = self.state.allocation(id);
+            if let Some(gang) = self.state.gang_needing(allocation) {
+                self.state.break_gang(gang);
+                continue;
+            }
+            let is_member = allocation
+                .job()
+                .is_some_and(|job| self.state.job(job).spec.gang);
+            self.stop(id, AllocationReason::Drained);
+            if is_member {
+                self.state.await_exit(id);
             }
         }
     }

@@ -115,17 +115,23 @@ impl Round<'_, '_> {
             return;
         }
         for group in self.state.groups(id).collect::<Vec<_>>() {
-            let sets = self.sets(group);
-            let leaving: Vec<_> = sets.must_stop.union(&sets.to_migrate).copied().collect();
-            if leaving.len() > self.state.spare_members(group) as usize {
+            let (sets, status) = (self.sets(group), self.state.group_status(group));
+            let leaving: Vec<_> = sets
+                .must_stop
+                .union(&sets.to_migrate)
+                .map(|&index| {
+                    status
+                        .allocation(index)
+                        .expect("both sets are of active members")
+                })
+                .collect();
+            if !self
+                .state
+                .can_spare(group, leaving.iter().map(|&id| self.state.allocation(id)))
+            {
                 return;
             }
-            for index in leaving {
-                let member = self
-                    .state
-                    .group_status(group)
-                    .allocation(index)
-                    .expect("both sets are of active members");
+            for member in leaving {
                 if self.state.allocation(member).must_stop.is_some() {
                     self.stop_as_requested(member);
                 } else {

@@ -26,7 +26,7 @@ impl Round<'_, '_> {
             }
             let start = self.checkpoint();
             let first_new = self.state.next_allocation_id();
-            let is_placed = if self.state.gang_needing(allocation).is_some() {
+            let is_placed = if self.waits_with_its_gang(allocation, job) {
                 tried_gangs.push(job);
                 self.place_gang_again(job)?
             } else {
@@ -76,6 +76,14 @@ impl Round<'_, '_> {
                 .forerunners_of(origin.index)
                 .next()
                 .is_none()
+    }
+
+    /// False for a member that an elastic gang has only grown by.
+    fn waits_with_its_gang(&self, allocation: &Allocation, job: JobId) -> bool {
+        let groups = &self.state.job_status(job).groups;
+        let pending: u32 = groups.iter().map(|group| group.counts.pending).sum();
+        self.state.job(job).spec.gang
+            && (pending > 1 || self.state.gang_needing(allocation).is_some())
     }
 
     /// The version that it could be placed in again.

@@ -1,16 +1,18 @@
 //! How a gang stands against its minimum. Only an elastic gang has members to spare.
 
-use super::{Allocation, State};
+use std::iter::once;
+
+use super::{Allocation, State, Status};
 use crate::model::{GroupId, GroupRef, JobId, Totals};
 
 impl State {
-    /// The members that count towards a group's minimum: those that run, and those that are done.
+    /// The members that count towards a group's minimum: those that are active or done.
     pub fn members(&self, group: GroupRef) -> u32 {
         let counts = self.group_status(group).counts;
         counts.active - counts.surplus + counts.done
     }
 
-    /// How many running members a gang's group could lose without the gang breaking.
+    /// How many members a gang's group could lose without the gang breaking.
     pub fn spare_members(&self, group: GroupRef) -> u32 {
         let job = self.job(group.job);
         let (minimum, wanted) = (job.minimum(group.group), job.wanted(group.group));
@@ -20,11 +22,41 @@ impl State {
         self.members(group).saturating_sub(minimum)
     }
 
+    /// As [`Self::spare_members`], of those that run. One that is pending cannot stand in for them.
+    fn spare_running_members(&self, group: GroupRef) -> u32 {
+        let pending = self.group_status(group).counts.pending;
+        self.spare_members(group).saturating_sub(pending)
+    }
+
+    /// Whether a gang's group could lose all of these members together.
+    pub fn can_spare<'a>(
+        &self,
+        group: GroupRef,
+        members: impl Iterator<Item = &'a Allocation>,
+    ) -> bool {
+        let (mut all, mut running) = (0, 0);
+        for member in members {
+            all += 1;
+            running += u32::from(member.status == Status::Running);
+        }
+        all <= self.spare_members(group) && running <= self.spare_running_members(group)
+    }
+
+    /// Whether an elastic gang's group runs with its minimum, after it has lost a member.
+    pub fn goes_on(&self, group: GroupRef) -> bool {
+        let job = self.job(group.job);
+        let (minimum, pending) = (
+            job.minimum(group.group),
+            self.group_status(group).counts.pending,
+        );
+        minimum < job.wanted(group.group) && self.members(group) >= minimum + pending
+    }
+
     /// The gang that would break if an active allocation stopped.
     pub fn gang_needing(&self, allocation: &Allocation) -> Option<JobId> {
         let origin = allocation.replica()?;
         let is_needed =
-            self.job(origin.job).spec.gang && self.spare_members(origin.group_ref()) == 0;
+            self.job(origin.job).spec.gang && !self.can_spare(origin.group_ref(), once(allocation));
         is_needed.then_some(origin.job)
     }
 

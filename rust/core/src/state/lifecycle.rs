@@ -203,10 +203,7 @@ impl State {
         let is_current = job.live_revision(origin.group) == Some(origin.revision);
         let is_wanted = job.wants(origin.group, origin.index);
         let is_done = exit.status == Status::Complete && job.spec.kind.finishes();
-        let minimum = job.minimum(origin.group);
-        let goes_on =
-            minimum < job.wanted(origin.group) && self.members(origin.group_ref()) >= minimum;
-        if job.spec.gang && !is_done && !goes_on {
+        if job.spec.gang && !is_done && !self.goes_on(origin.group_ref()) {
             self.break_gang(origin.job);
         }
         self.vacate(origin);
