@@ -64,7 +64,9 @@ impl Round<'_, '_> {
         let holder = self
             .queue
             .contenders(pool)
-            .filter(|&owner| state.owner(owner).blocked.is_some() && state.owner(owner).grant().is_none())
+            .filter(|&owner| {
+                state.owner(owner).blocked.is_some() && state.owner(owner).grant().is_none()
+            })
             .flat_map(|owner| self.queue.heads(owner, None))
             .find(|work| work.rank.submit_seq == reservation.submit_seq);
         match holder {
@@ -143,6 +145,14 @@ impl Round<'_, '_> {
         };
         self.set_reservation(pool, Some(reservation));
         Ok(Sought::Reserved)
+    }
+
+    /// For a round that does not come to work it out again. Its job keeps the grant.
+    pub(super) fn drop_invalid_reservation(&mut self, pool: PoolId) {
+        let reservation = self.state.reservation(pool);
+        if reservation.is_some_and(|reservation| !self.is_still_valid(reservation)) {
+            self.set_reservation(pool, None);
+        }
     }
 
     /// It is not yet due for renewal, and nothing has happened on its nodes that exits will not mend.

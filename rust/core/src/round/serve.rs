@@ -68,6 +68,7 @@ impl Round<'_, '_> {
             preemptor.begin_pool(self.state, self.policies, pool);
         }
         if self.run_pass(pool, &prices, Pass::Guaranteed)? == PassEnd::Stopped {
+            self.drop_invalid_reservation(pool);
             self.start_timers(pool);
             return Ok(());
         }
