@@ -3,7 +3,7 @@
 import pytest
 
 import fairpack as fp
-from support.builders import cluster_of, job, node, run
+from support.builders import changed, cluster_of, job, node, run
 
 
 def batch(name, cpu=1000, **fields):
@@ -100,3 +100,26 @@ def test_a_member_that_a_deadline_stops_exits_before_its_index_runs_again():
 
     cluster.finish(plan.stopped.ids, now=2)
     assert [member.node for member in cluster.schedule(now=2).placed] == ["n3"]
+
+
+def test_a_gang_that_a_scale_down_leaves_below_its_minimum_restarts_whole():
+    cluster = cluster_of(node("n1"))
+    train = batch("train", count=4, min_count=2, gang=True)
+    members = run(cluster, train).placed
+    cluster.evict(members.ids[:1], now=1)
+    cluster.schedule(now=1)
+
+    run(cluster, changed(train, count=2), now=2)
+    assert not cluster.allocations(status="running")
+
+
+def test_a_hold_is_reviewed_while_guaranteed_work_stops_the_queue():
+    cluster = cluster_of(node("n1"), fair_share=fp.FairShare(hold_after=60, overtake=False))
+    cluster.set_user("ops", guarantee={"cpu": 8000})
+    run(cluster, batch("first", 5000))
+    run(cluster, batch("large", 8000, user="ana"))
+    cluster.schedule(now=60)
+    assert cluster.queue()[0].held
+
+    run(cluster, job("web", 2000, count=2, user="ops"), now=61)
+    assert not any(entry.held for entry in cluster.queue())

@@ -7,7 +7,7 @@ use super::Round;
 use crate::model::{AllocationId, GroupRef, JobId, ReplicaIndex, ScaleDown};
 use crate::queue::{Cause, Missing, Pace};
 use crate::rules::MostCrowded;
-use crate::state::{Allocation, AllocationReason, Effect, Job, Phase, ReplicaState, State};
+use crate::state::{Allocation, AllocationReason, Effect, Job, Phase, ReplicaState, State, Status};
 
 /// How much a replica that has an allocation is worth keeping. The least goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,7 +22,17 @@ enum Condition {
 impl Round<'_, '_> {
     pub(super) fn stop_unwanted(&mut self, id: JobId) {
         for group in self.state.job(id).group_ids() {
-            self.scale_down(id.group(group));
+            let group = id.group(group);
+            let stopped_before = self.stopped.len();
+            self.scale_down(group);
+            // What an elastic gang keeps may include indexes that it had given up.
+            let was_running = |&id: &_| self.state.allocation(id).status == Status::Stopping;
+            if self.state.job(id).spec.gang
+                && self.stopped[stopped_before..].iter().any(was_running)
+                && !self.state.has_minimum(group)
+            {
+                self.state.break_gang(id);
+            }
         }
         self.stop_broken_gang(id);
     }

@@ -42,14 +42,10 @@ impl State {
         all <= self.spare_members(group) && running <= self.spare_running_members(group)
     }
 
-    /// Whether an elastic gang's group runs with its minimum, after it has lost a member.
-    pub fn goes_on(&self, group: GroupRef) -> bool {
-        let job = self.job(group.job);
-        let (minimum, pending) = (
-            job.minimum(group.group),
-            self.group_status(group).counts.pending,
-        );
-        minimum < job.wanted(group.group) && self.members(group) >= minimum + pending
+    /// Whether enough of a group's members are running or done.
+    pub fn has_minimum(&self, group: GroupRef) -> bool {
+        let pending = self.group_status(group).counts.pending;
+        self.members(group) >= self.job(group.job).minimum(group.group) + pending
     }
 
     /// The gang that would break if an active allocation stopped.

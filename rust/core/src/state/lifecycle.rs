@@ -203,7 +203,11 @@ impl State {
         let is_current = job.live_revision(origin.group) == Some(origin.revision);
         let is_wanted = job.wants(origin.group, origin.index);
         let is_done = exit.status == Status::Complete && job.spec.kind.finishes();
-        if job.spec.gang && !is_done && !self.goes_on(origin.group_ref()) {
+        let goes_on = || {
+            job.minimum(origin.group) < job.wanted(origin.group)
+                && self.has_minimum(origin.group_ref())
+        };
+        if job.spec.gang && !is_done && !goes_on() {
             self.break_gang(origin.job);
         }
         self.vacate(origin);
