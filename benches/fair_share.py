@@ -152,8 +152,8 @@ def accounts() -> Iterator[Figure]:
     tree = fp.Config(users=[fp.User(name, parent=name[:-1]) for name in names])
     flat, nested = round_among_many_users(fp.Config()), round_among_many_users(tree)
     yield Figure(
-        f"a round after one finish, 10,000 users: {flat * 1e3:.1f} ms if flat, {nested * 1e3:.1f} ms"
-        f" in a tree four deep: {nested / flat:.1f} times (at most 2)",
+        f"a round after one finish, 10,000 users: {flat * 1e3:.1f} ms if flat,"
+        f" {nested * 1e3:.1f} ms in a tree four deep: {nested / flat:.1f} times (at most 2)",
         nested <= 2 * flat,
     )
 

@@ -232,11 +232,12 @@ class Copies(Answer, frozen=True):
         running: Those whose allocation is running or pending.
         waiting: Those that should run and do not, including `backing_off` and `exiting`.
         done: Those that have completed.
-        given_up: Those that failed and have no reschedule attempts left.
+        given_up: Those that failed and have no reschedule attempts left, or that timed out.
         backing_off: Those that failed and wait for their retry.
         exiting: Those that were preempted, and whose old allocation has not yet exited.
         outdated: Those that run and are due to be replaced.
         gated: Replacements that have not yet been marked healthy.
+        timed_out: Those of `given_up` that were stopped for exceeding `max_runtime`.
     """
 
     running: int
@@ -247,6 +248,7 @@ class Copies(Answer, frozen=True):
     exiting: int
     outdated: int
     gated: int
+    timed_out: int = 0
 
 
 class Charge(Answer, frozen=True):
@@ -393,6 +395,11 @@ def verdict_text(answer: Explanation, group: GroupExplanation) -> str:
         return "fits by preempting other work"
     if group.verdict == "gated" and group.copies.gated:
         return "its rolling update waits until replacements are marked healthy"
+    if group.verdict == "gave_up" and group.copies.timed_out:
+        return "was stopped for exceeding its max_runtime"
+    over = group.queue.quota if group.queue else None
+    if group.verdict == "over_quota" and over and over.user not in ("", answer.user):
+        return f"would exceed a limit of the account {over.user}"
     if group.verdict == "limited":
         reached = (why for why in group.reasons if why.kind == "limit" and not why.permanent)
         if limits := dict.fromkeys(_limit(why.subject) for why in reached if not why.moot):
@@ -503,7 +510,8 @@ def _copies(copies: Copies) -> str:
         "running": copies.running,
         "waiting": copies.waiting,
         "done": copies.done,
-        "failed for good": copies.given_up,
+        "failed for good": copies.given_up - copies.timed_out,
+        "timed out": copies.timed_out,
     }
     return ", ".join(f"{n:,} {what}" for what, n in counts.items() if n) or "no copies"
 
@@ -516,8 +524,8 @@ def _replica_states(group: GroupExplanation, now: float) -> Iterator[str]:
         yield f"{counted(copies.backing_off, 'copy', 'copies')} failed; the next retry is {when}."
     if copies.exiting:
         yield f"{counted(copies.exiting, 'copy is', 'copies are')} still stopping after preemption."
-    if copies.given_up and group.verdict != "gave_up":
-        yield f"{counted(copies.given_up, 'copy', 'copies')} failed with no attempts left."
+    if (failed := copies.given_up - copies.timed_out) and group.verdict != "gave_up":
+        yield f"{counted(failed, 'copy', 'copies')} failed with no attempts left."
     if copies.outdated:
         outdated = counted(copies.outdated, "running copy is", "running copies are")
         is_blocked = group.queue and group.queue.status == "unqueued" and not group.queue.next_round

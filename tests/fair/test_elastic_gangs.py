@@ -1,4 +1,4 @@
-"""With `min_count`, a gang starts at its minimum, grows, and gives up further members one by one."""
+"""With `min_count`, a gang starts at its minimum, grows, and gives up spare members one by one."""
 
 import pytest
 
@@ -87,7 +87,11 @@ def test_it_prefers_a_rack_with_room_for_all_that_it_wants():
 
 @pytest.mark.parametrize(
     ("fields", "cause"),
-    [({"gang": False}, "needs gang"), ({"min_count": 0}, "at least 1"), ({"count": 2}, "count of 2")],
+    [
+        ({"gang": False}, "needs gang"),
+        ({"min_count": 0}, "at least 1"),
+        ({"count": 2}, "count of 2"),
+    ],
 )
 def test_a_minimum_that_makes_no_sense_is_refused(fields, cause):
     with pytest.raises(fp.InputError, match=f"min_count.*{cause}"):

@@ -346,3 +346,18 @@ def test_leaps_through_long_ledgers_evict_as_single_steps_do(seed, monkeypatch):
         plans.append(run(cluster, *claims, now=60))
     assert plans[0] == plans[1]
     assert plans[0].stopped
+
+
+def test_a_canary_that_is_reprieved_stays_healthy():
+    cluster = preempting(node("a", 2000))
+    web = job("web", count=2, canaries=1, user="ben")
+    run(cluster, web)
+    cluster.add_nodes(node("b", 4000))
+    canary = run(cluster, changed(web, payload=2)).placed
+    cluster.mark_healthy(canary.ids, now=0)
+    run(cluster, job("large", 3000, priority=10), now=0)
+    on_b = [fp.Constraint("${node.unique.id}", "=", "b")]
+    cluster.set_user("default", guarantee={"cpu": 5000})
+    plan = run(cluster, job("urgent", count=2, priority=90, constraints=on_b), now=10)
+    assert jobs_of(plan.stopped) == ["large"]
+    assert cluster.deployment("web").waits_for == "promotion"

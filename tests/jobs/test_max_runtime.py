@@ -23,6 +23,14 @@ def test_work_is_stopped_on_time_and_for_good(fields):
     assert (len(cluster.allocations()), plan.waiting, plan.due) == (0, 0, None)
 
 
+def test_explain_tells_it_from_a_failure():
+    cluster = cluster_of(node("n"))
+    run(cluster, limited(count=2))
+    settle(cluster, now=100)
+    expected = "etl.app (2 timed out): was stopped for exceeding its max_runtime"
+    assert str(cluster.explain("etl")) == expected
+
+
 def test_each_copy_has_its_own_time():
     cluster = cluster_of(node("n", 1000))
     first = run(cluster, limited(count=2)).placed

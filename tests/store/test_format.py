@@ -142,6 +142,7 @@ FORMAT_2 = FORMAT_1._replace(
         "a topology": "9.*.0.0.15",
         "min_count": "9.*.0.0.1.*.22",
         "an interrupted copy": "9.*.2.*.9",
+        "a copy that timed out": "9.*.2.*.10",
     },
 )
 FORMATS = {1: FORMAT_1, 2: FORMAT_2}

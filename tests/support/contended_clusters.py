@@ -76,7 +76,7 @@ def add_accounts(rng, cluster):
 
 
 def random_cluster(rng, is_flat):
-    """Returns it and its time. If `is_flat`, it has no accounts or history, and only plain batch work."""
+    """With its time. If `is_flat`, it has no accounts or history, and only plain batch work."""
     history = None if is_flat else rng.choice([None, "10m", "1d"])
     fair_share = fp.FairShare(half_life="1h", usage_half_life=history)
     cluster, now = fp.Cluster(fp.Config(fair_share=fair_share)), 0

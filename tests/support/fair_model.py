@@ -210,7 +210,9 @@ class Model:
         own = [victim for victim in self.victims_in_order(work) if victim[0].user == work.user]
         for _, victims in self.choices(own, [None], is_enough):
             gone, as_it_was = members_of(victims), self.work
-            self.work = [replace(w, node=None, is_exiting=True) if w in gone else w for w in as_it_was]
+            self.work = [
+                replace(w, node=None, is_exiting=True) if w in gone else w for w in as_it_was
+            ]
             options = [(node, gone + more) for node, more in self.options_within_quota(work)]
             self.work = as_it_was
             return options

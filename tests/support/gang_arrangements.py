@@ -1,4 +1,4 @@
-"""Small random gangs, and an exhaustive search for an arrangement that shares no code with the engine."""
+"""Small random gangs, and an exhaustive search that shares no code with the engine."""
 
 import itertools
 import random
@@ -95,7 +95,7 @@ def has_arrangement(gang, nodes):
 
 
 def compare(seed):
-    """Whether the search and the engine place one random gang. What the engine says must be true."""
+    """Whether the search and the engine place one random gang. The engine must say no falsehood."""
     rng = random.Random(seed)
     nodes, gang = list(random_nodes(rng)), random_gang(rng)
     is_possible = has_arrangement(gang, nodes)

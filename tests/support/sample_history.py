@@ -316,7 +316,7 @@ class SampleHistory:
             self.start(self.job("claimant", 1, 900, type="batch", user=claimant, priority=80))
 
     def sharing(self):
-        """Accounts, a hold that has lapsed, held quota, and work that is stopped or moved in time."""
+        """Accounts, held quota, a hold that is of no use, and work that is stopped or moved."""
         scenario = self.pool
         self.add_node("n", meta={"rack": "r0"})
         elastic = {"gang": True, "topology": [RACK], "type": "batch", "max_runtime": 2}

@@ -42,6 +42,8 @@ pub struct Copies {
     pub outdated: u32,
     /// Replacements that have yet to be marked healthy.
     pub gated: u32,
+    /// Those of `given_up` that exceeded `max_runtime`.
+    pub timed_out: u32,
 }
 
 impl Copies {
@@ -59,6 +61,9 @@ impl Copies {
             exiting: status.counts.deferred.saturating_sub(backing_off),
             outdated: status.sets().to_replace.len() as u32,
             gated: status.sets().awaiting_health.len() as u32 + status.counts.restarting,
+            timed_out: replica_states(state, group)
+                .filter(|replica| replica.phase == Phase::GaveUp && replica.has_timed_out)
+                .count() as u32,
         }
     }
 }

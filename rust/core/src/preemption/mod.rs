@@ -32,7 +32,7 @@ use crate::model::{
 };
 use crate::place::Placer;
 use crate::rules::{Request, Topology, has_limits};
-use crate::state::{Allocation, Ground, Rank, State, When};
+use crate::state::{Allocation, Ground, Rank, ReplicaState, State, When};
 use budget::{LossBudget, Worth, price_of};
 use loss::Loss;
 use node_victims::VictimSelector;
@@ -65,6 +65,8 @@ pub struct Preemptor<'a> {
 pub struct Evicted {
     /// As they were.
     pub allocations: Vec<Allocation>,
+    /// So were their replicas, where they had a record.
+    pub replicas: Vec<Option<ReplicaState>>,
     is_worthwhile: bool,
 }
 
@@ -355,7 +357,13 @@ impl<'a> Preemptor<'a> {
                 .allocations
                 .iter()
                 .map(|&id| state.allocation(id).clone());
+            let replica_of = |allocation: Allocation| {
+                state
+                    .replica_state(allocation.replica()?.replica_ref())
+                    .cloned()
+            };
             self.evicted.push(Evicted {
+                replicas: allocations.clone().map(replica_of).collect(),
                 allocations: allocations.collect(),
                 is_worthwhile: worth == Worth::Worthwhile,
             });
@@ -373,6 +381,7 @@ impl<'a> Preemptor<'a> {
         for Evicted {
             allocations,
             is_worthwhile,
+            ..
         } in self.evicted.iter().rev()
         {
             let is_for_dru = |former: &&Allocation| {

@@ -17,17 +17,23 @@ impl Round<'_, '_> {
             return;
         };
         // The later a victim was taken, the lower its DRU.
-        for Evicted { allocations, .. } in preemptor.evicted.clone().into_iter().rev() {
+        for Evicted {
+            allocations,
+            replicas,
+            ..
+        } in preemptor.evicted.clone().into_iter().rev()
+        {
             let start = self.state.savepoint();
             // A gang comes back whole or not at all.
             let is_whole =
                 allocations.len() > 1 || allocations.iter().all(|only| self.gang_is_intact(only));
-            for allocation in allocations.into_iter().filter(|_| is_whole) {
+            for (allocation, replica) in allocations.into_iter().zip(replicas).filter(|_| is_whole)
+            {
                 if !self.may_stay(&allocation) {
                     self.state.roll_back(start);
                     break;
                 }
-                self.reinstate(allocation);
+                self.reinstate(allocation, replica.unwrap_or_default());
             }
         }
     }
@@ -63,11 +69,11 @@ impl Round<'_, '_> {
             && Topology::new(self.state, group).allows(former.node)
     }
 
-    fn reinstate(&mut self, former: Allocation) {
+    fn reinstate(&mut self, former: Allocation, replica: ReplicaState) {
         let Allocation { id, node, .. } = former;
         if let Some(origin) = former.replica() {
             self.state
-                .edit_replica(origin.replica_ref(), ReplicaState::occupy);
+                .edit_replica(origin.replica_ref(), |state| *state = replica);
         }
         self.state
             .apply(Effect::Allocation(id, Some(Box::new(former))));

@@ -2,7 +2,7 @@
 
 use super::Round;
 use crate::model::{AllocationId, JobId, Time};
-use crate::state::{AllocationReason, Phase};
+use crate::state::{AllocationReason, Phase, ReplicaState};
 
 impl Round<'_, '_> {
     pub(super) fn enforce_time_limits(&mut self) {
@@ -41,9 +41,8 @@ impl Round<'_, '_> {
             && job.live_revision(origin.group) == Some(origin.revision);
         self.stop(id, AllocationReason::TimedOut);
         if is_final {
-            self.state.edit_replica(origin.replica_ref(), |replica| {
-                replica.phase = Phase::GaveUp
-            });
+            self.state
+                .edit_replica(origin.replica_ref(), ReplicaState::time_out);
         } else {
             self.state.await_exit(id);
         }
@@ -67,7 +66,7 @@ impl Round<'_, '_> {
                 self.state
                     .edit_replica(id.group(group).replica(index), |replica| {
                         if replica.phase != Phase::Done {
-                            replica.phase = Phase::GaveUp;
+                            replica.time_out();
                         }
                     });
             }

@@ -30,6 +30,8 @@ pub struct ReplicaState {
     pub reservation: Option<Arc<SystemReservation>>,
     /// It is a service's, had an allocation and has none now. No backfill reservation keeps it out.
     pub is_interrupted: bool,
+    /// It gave up because its job's `max_runtime` was up.
+    pub has_timed_out: bool,
 }
 
 /// The room that is kept on its node for a system job's replica.
@@ -101,12 +103,18 @@ impl ReplicaState {
         self.awaiting_health && !only_lacks_a_place
     }
 
+    pub fn time_out(&mut self) {
+        self.phase = Phase::GaveUp;
+        self.has_timed_out = true;
+    }
+
     /// To be called just before it is given an allocation.
     pub fn occupy(&mut self) {
         self.phase = Phase::Schedulable;
         self.restarts_as = None;
         self.is_interrupted = false;
         self.reservation = None;
+        self.has_timed_out = false;
     }
 
     /// Keeps only that it waits for an evicted allocation to exit.

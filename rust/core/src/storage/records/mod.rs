@@ -364,6 +364,7 @@ record!(ReplicaState {
     avoids_failed_nodes since 2 else false,
     reservation since 2 else None,
     is_interrupted since 2 else false,
+    has_timed_out since 2 else false,
 });
 variants!(Version { "Current" => Current, "Stable" => Stable });
 record!(SystemReservation {
