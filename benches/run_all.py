@@ -28,6 +28,7 @@ BENCHMARKS = [
     "vector_packing.py --cp-sat",
     "replay.py",
     "replay.py --policies",
+    "gpu_sharing.py",
 ]
 
 

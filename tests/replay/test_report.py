@@ -12,6 +12,7 @@ from msgspec.structs import replace
 import fairpack as fp
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&</title></style>" + "w" * 200
+ACCOUNT = f"lab {HOSTILE}"
 # Frames the page at a phone's width and at a desk's, and writes down what the browser made of it.
 PROBE = """<!doctype html><pre id=out></pre><script>
 for (const width of [360, 1400]) {
@@ -51,7 +52,11 @@ def replay_report(tmp_path):
     trace = fp.sim.synthetic_trace(200, users=6)
     jobs = [replace(job, user=HOSTILE) if job.user == "u1" else job for job in trace.jobs]
     trace = replace(trace, jobs=jobs, name=HOSTILE)
-    config = fp.Config(users=[fp.User(HOSTILE, guarantee={"cpu": 16_000})])
+    users = [
+        fp.User(HOSTILE, guarantee={"cpu": 16_000}, parent=ACCOUNT),
+        fp.User(ACCOUNT, max_running=3),
+    ]
+    config = fp.Config(fair_share=fp.FairShare(usage_half_life="1h"), users=users)
     runs = [fp.sim.replay(trace, policy="fcfs"), fp.sim.replay(trace, config=config, name=HOSTILE)]
     fp.sim.write_report(tmp_path / "report.html", runs)
     return tmp_path / "report.html"
@@ -155,3 +160,11 @@ def test_the_browser_would_tell_of_an_error(replay_report, chromium):
     probe = replay_report.with_name("probe.html")
     probe.write_text(PROBE)
     assert "attribute points" in chromium(probe)[1][0]
+
+
+def test_a_report_shows_accounts_past_use_and_limits(replay_report):
+    page = Page(replay_report)
+    assert {"Accounts", "Shares of accounts", "Limits in the way"} <= set(page.texts)
+    assert page.texts.index(ACCOUNT) < page.texts.index(f"  {HOSTILE}")
+    assert {f"account {ACCOUNT}'s max_running", "peak past use"} <= set(page.texts)
+    assert any(value.startswith("past ") for name, value in page.attributes if name == "class")

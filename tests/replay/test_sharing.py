@@ -204,13 +204,14 @@ def table(text):
 
 
 def test_the_command_compares_topologies(command):
-    output = command("replay", "--topology", "none", "--topology", "meta.rack")
+    output = command("replay", "--topology", "none", "--topology", "meta.rack", "--report", "r")
     lines = [" ".join(line.split()) for line in output.splitlines()]
     assert "c, topology none c, topology meta.rack" in lines
     assert "gangs within one meta.rack 0.0% 100.0%" in lines
     assert "user u0's max_running 0 - 2" in lines
     assert any(line.startswith("=lab\\x1b 2 100.0%") for line in lines)
     assert "peak past use" in output
+    assert "gangs within one meta.rack" in Path("r").read_text()
 
 
 def test_the_tables_have_accounts_and_limits(command):

@@ -211,3 +211,9 @@ def test_ambiguous_numbers_do_not_cost_a_trace_its_long_jobs(tmp_path):
     (tmp_path / "jobs.csv").write_text('submit,runtime,cpu_cores\n0,300,1\n0,"3,600",1\n')
     with pytest.raises(fp.FileError, match=r"jobs\.csv:3: runtime: .* is ambiguous"):
         fp.formats.load_trace(tmp_path / "jobs.csv")
+
+
+def test_a_column_that_resembles_a_newer_one_is_still_only_left_out(load):
+    with pytest.warns(fp.FairpackWarning, match="left out unknown column"):
+        [job] = load("submit,runtime,cpu,groups,max_time,Max Runtime\n0,9,1,a,01:00:00,5").jobs
+    assert (job.account, job.max_runtime) == ("", 5)

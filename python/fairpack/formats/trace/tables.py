@@ -12,10 +12,12 @@ from fairpack.formats.trace import timestamps
 from fairpack.formats.trace.model import SkipCounts, TraceJob, fault_in_times
 
 _TIMES = ("submit", "start", "end", "runtime")
+# "account", "group" and "max_runtime" are read too. Listing them would make an error of any column
+# that resembles them, in logs that earlier releases read.
 _TITLES = (
     *("id", "name", *_TIMES, *shorthands.RESOURCES, "resources.", "used.", "num_gpu", "gpu_milli"),
     *("user", "count", "priority", "preemptible", "pool", "expected_runtime", "model"),
-    *("constraints", "service", "max_per_node", "role", "account", "group", "max_runtime"),
+    *("constraints", "service", "max_per_node", "role"),
 )
 _ALIASES = {
     **JOB_ALIASES,

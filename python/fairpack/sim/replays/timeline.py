@@ -24,7 +24,8 @@ class Timeline(Struct, frozen=True):
         utilisation: For each resource, the fraction of capacity that running work requested.
         waiting: The mean number of waiting jobs, leaving out those that never finish.
         shares: For each user, heaviest first, the dominant share of the whole fleet.
-        guarantees: Each user's guarantee, as one dominant share for the whole replay.
+        guarantees: Each user's and account's guarantee, as one dominant share for the whole replay.
+            Of one that changes, as a part of an account's does, it is the last.
         prices: The fair share prices by resource, or by "pool/resource" outside the default pool.
         account_shares: For each account, the dominant share of all the users below it.
         past_use: For each of those users and accounts, past use as a dominant share. It is empty
