@@ -3,7 +3,7 @@
 import pytest
 
 import fairpack as fp
-from support.builders import changed, cluster_of, job, node, run
+from support.builders import changed, cluster_of, job, node, run, settle
 
 
 def batch(name, cpu=1000, **fields):
@@ -123,3 +123,18 @@ def test_a_hold_is_reviewed_while_guaranteed_work_stops_the_queue():
 
     run(cluster, job("web", 2000, count=2, user="ops"), now=61)
     assert not any(entry.held for entry in cluster.queue())
+
+
+def test_no_round_is_due_after_the_last_time_that_a_clock_can_show():
+    cluster = cluster_of(
+        node("n1"),
+        fair_share=fp.FairShare(hold_after=None, min_price=1),
+        preemption=fp.Preemption(max_lost_work=1e-6),
+    )
+    run(cluster, job("web", 8000, user="ana"))
+    for now in (1e7, 2e7):
+        run(cluster, batch("visit", user="ben"), now=now)
+        cluster.stop("visit", now=now)
+        settle(cluster, now)
+    plan = run(cluster, batch("visit", user="ben"), now=3e7)
+    assert (plan.waiting, plan.due) == (1, None)

@@ -423,12 +423,9 @@ class Model:
         group = self.jobs[allocation.job].groups[allocation.group]
         beside = list(group.active.values())
         copy = self._issue(allocation, group)
-        if (former := withdrawn.get(_work(copy))) and copy.placed_for in (
-            former.placed_for,
-            "rescheduled",
-        ):
-            del withdrawn[_work(copy)]
-            return self._take_over(copy, former)
+        former = withdrawn.get(_work(copy))
+        if former and (copy.job.spec.gang or copy.placed_for in (former.placed_for, "rescheduled")):
+            return self._take_over(copy, withdrawn.pop(_work(copy)))
         slot = group.slots[copy.place]
         beside = [other for other in beside if other.place == copy.place]
         for each in (copy, *beside):

@@ -2,7 +2,7 @@
 
 use super::{Indexes, Outcome, Round, run};
 use crate::fair::{Claimant, Dru, History, next_price_change};
-use crate::model::{JobId, OwnerId, Progress, Result, Time};
+use crate::model::{JobId, MAX_SECONDS, OwnerId, Progress, Result, Time};
 use crate::queue::{has_replicas_to_reconcile, health_deadline};
 use crate::state::State;
 
@@ -91,7 +91,12 @@ impl Round<'_, '_> {
             self.next_drain_deadline(),
             self.next_time_limit(),
         ];
-        times.into_iter().flatten().min()
+        // A debt of lost work may outlast the clock.
+        times
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|time| time.0 <= MAX_SECONDS)
     }
 
     pub(super) fn next_review(&self, waiting: u64) -> Option<Time> {
