@@ -110,10 +110,6 @@ def settings_cases(trace):
             "config": fp.Config(fair_share=fp.FairShare(usage_half_life="7d"))
         },
         "Preemption": {"config": fp.Config(preemption=preemption)},
-        "Preemption, hourly checkpoints": {
-            "config": fp.Config(preemption=preemption),
-            "checkpoint": "1h",
-        },
         "Preemption, guarantees": {"config": fp.Config(preemption=preemption, users=guarantees)},
     }
     return {name: (BUSY, case | {"topology": RACK}) for name, case in cases.items()}
@@ -136,7 +132,7 @@ def replayed(trace, name, racks, arguments):
     nodes = pool(racks)
     run = fp.sim.replay(trace, nodes, name=name, **arguments)
     print(f"| {' | '.join(cells(run))} |", flush=True)
-    faults = [] if "checkpoint" in arguments else checks.faults(run, trace, nodes)[:5]
+    faults = checks.faults(run, trace, nodes)[:5]
     if run.summary.never_fit:
         faults.append(f"{run.summary.never_fit} jobs never ran")
     return run.summary.spans[RACK].in_one, [f"{name}: {fault}" for fault in faults]
