@@ -88,3 +88,8 @@ def test_room_is_held_in_the_rack_that_comes_free_first():
 def test_a_topology_that_makes_no_sense_is_refused(fields, cause):
     with pytest.raises(fp.InputError, match=cause):
         cluster_of().submit(job(**fields))
+
+
+def test_a_level_that_no_node_has_gives_a_warning():
+    with pytest.warns(fp.FairpackWarning, match=r'"gang": its topology names "\$\{meta.rak\}"'):
+        cluster_of(*racks(a=1)).submit(gang(1, topology=[RACK, "${meta.rak}"]))

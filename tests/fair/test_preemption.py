@@ -361,3 +361,16 @@ def test_a_canary_that_is_reprieved_stays_healthy():
     plan = run(cluster, job("urgent", count=2, priority=90, constraints=on_b), now=10)
     assert jobs_of(plan.stopped) == ["large"]
     assert cluster.deployment("web").waits_for == "promotion"
+
+
+def test_a_gang_avoids_the_node_that_any_member_failed_on_last():
+    cluster = cluster_of(node("a"), node("b"))
+    retry = fp.Reschedule(delay=0, backoff="constant")
+    members = run(cluster, job(count=2, gang=True, reschedule=retry)).placed
+    nodes = []
+    for now, index in enumerate([1, 0, 0, 0, 0, 0], 1):
+        nodes.append(members[index].node)
+        cluster.finish([members[index].id], "failed", now=now)
+        settle(cluster, now)
+        members = cluster.allocations()
+    assert nodes[2:] == ["a", "b", "a", "b"]

@@ -32,10 +32,9 @@ def test_a_spent_budget_of_victims_asks_for_another_round_only_if_that_will_use_
 
 def test_room_that_a_hold_gives_up_is_used_in_the_same_round():
     cluster = cluster_of(node("n", 4000))
-    web = job(cpu=100)
-    run(cluster, web, job("batch", 3000, type="batch"), job("big", 3900, type="batch", user="ml"))
+    run(cluster, job("batch", 3000, type="batch"), job("big", 3900, type="batch", user="ml"))
     cluster.schedule(now=1800)
-    assert not run(cluster, changed(web, resources={"cpu": 200}), now=1900).placed
+    assert not run(cluster, job(cpu=200), now=1900).placed
     cluster.stop("big", now=2000)
     assert [a.job for a in cluster.schedule(now=2000).placed] == ["web"]
 

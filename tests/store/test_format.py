@@ -143,6 +143,7 @@ FORMAT_2 = FORMAT_1._replace(
         "min_count": "9.*.0.0.1.*.22",
         "an interrupted copy": "9.*.2.*.9",
         "a copy that timed out": "9.*.2.*.10",
+        "when a copy last failed": "9.*.2.*.11",
     },
 )
 FORMATS = {1: FORMAT_1, 2: FORMAT_2}

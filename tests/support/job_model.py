@@ -265,6 +265,7 @@ class Model:
             return self.preempts
         return {
             "job stopped": lambda: work.stopped,
+            "starts elsewhere": lambda: a.status == "pending" and a.started_at + 60 <= self.now,
             "scaled down": lambda: not work.wants(a),
             "updated": lambda: self.is_outdated(a),
             "rules changed": lambda: a.id in self.suspects,

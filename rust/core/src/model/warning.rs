@@ -13,6 +13,8 @@ pub enum Warning {
     LiteralAttribute { text: Name, meant: String },
     #[error("a rule's value looks like a ${{...}} target, but no node can have it")]
     UnknownTarget,
+    #[error("its topology names {0:?}, which no node has")]
+    UnknownLevel(Name),
     #[error("group {0:?} has a rule about devices, but asks for none")]
     DeviceRuleWithoutDevices(Name),
     #[error(

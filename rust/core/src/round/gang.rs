@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::Round;
 use super::domains::{Domain, domains_with_room};
 use super::placement::PlacementOptions;
-use crate::model::{AllocationId, GroupRef, JobId, JobType, NodeId, ReplicaIndex, Result};
+use crate::model::{AllocationId, GroupRef, JobId, JobType, NodeId, ReplicaIndex, Result, Time};
 use crate::preemption::{Cost, Preemptor};
 use crate::queue::{Missing, hardest_first, placeable};
 use crate::rules::{CapacityView, Level, Topology, count_replicas};
@@ -396,14 +396,18 @@ pub(super) fn depends_on_order(state: &State, members: &[(GroupRef, u32)]) -> bo
 /// first. A member's place is as good as another's, so they share what they have learned.
 fn failed_nodes(state: &State, job: JobId) -> (Vec<NodeId>, Vec<NodeId>) {
     struct Failures {
-        /// How many other nodes a member has failed on since it failed here, at the least.
-        age: usize,
+        /// How many other nodes a member has failed on since it failed here, at the least, and then
+        /// how long ago that member last failed.
+        age: (usize, Reverse<Time>),
         is_avoided: bool,
     }
     let mut by_node = BTreeMap::<NodeId, Failures>::new();
     for replica in state.job_record(job).replicas.values() {
         for (age, &node) in replica.failed_on.iter().enumerate() {
-            let is_avoided = replica.avoids_failed_nodes;
+            let (age, is_avoided) = (
+                (age, Reverse(replica.failed_at)),
+                replica.avoids_failed_nodes,
+            );
             by_node
                 .entry(node)
                 .and_modify(|failures| {

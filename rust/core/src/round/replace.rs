@@ -193,11 +193,13 @@ impl Round<'_, '_> {
         if !job.wants(origin.group, origin.index) {
             return;
         }
-        let policy = job.reschedule(origin.group);
+        let (policy, now) = (job.reschedule(origin.group), self.state.now());
         self.state
             .edit_replica(origin.replica_ref(), |replica| match reason {
-                AllocationReason::Unhealthy => replica.record_unhealthy(&policy, node, ran_for),
-                AllocationReason::Evicted => replica.record_eviction(node),
+                AllocationReason::Unhealthy => {
+                    replica.record_unhealthy(&policy, node, ran_for, now)
+                }
+                AllocationReason::Evicted => replica.record_eviction(node, now),
                 _ => {}
             });
     }

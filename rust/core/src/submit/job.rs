@@ -11,7 +11,7 @@ use crate::model::{
     Name, Result, RevisionId, SWAP, Shared, Warning, require,
 };
 use crate::rules::{
-    EligibilityCache, RuleSet, check_rules, check_topology, compile_group, revalidate,
+    EligibilityCache, Level, RuleSet, check_rules, check_topology, compile_group, revalidate,
 };
 use crate::state::{
     CurrentGroup, DeploymentStatus, Effect, GroupRecord, Job, Revision, Rollout, State,
@@ -128,6 +128,26 @@ impl Submitter {
         }
         self.warn(&job.id, warnings);
         Ok(compiled)
+    }
+
+    /// A misspelt level of a stored job's `topology` would otherwise do nothing, silently.
+    pub fn warn_of_unknown_levels(&mut self, state: &State, id: JobId) {
+        let spec = &state.job(id).spec;
+        if spec.topology.is_empty() || state.present_nodes().next().is_none() {
+            return;
+        }
+        let levels = Level::all_for(state, &state.groups(id).collect::<Vec<_>>());
+        let unknown = spec
+            .topology
+            .iter()
+            .zip(levels.into_iter().flatten())
+            .filter(|(_, level)| !level.is_known(state));
+        self.warn(
+            &spec.id,
+            unknown
+                .map(|(name, _)| Warning::UnknownLevel(name.clone()))
+                .collect(),
+        );
     }
 
     fn warn(&mut self, job: &Name, warnings: Vec<Warning>) {

@@ -51,12 +51,13 @@ impl Cluster {
         if let Some(id) = former {
             finish_completed_updates(&mut self.state, id);
         }
-        self.submitter.store_job(
+        let id = self.submitter.store_job(
             &mut self.state,
             &mut self.indexes.placer.eligibility,
             spec,
             former,
         )?;
+        self.submitter.warn_of_unknown_levels(&self.state, id);
         Ok(())
     }
 

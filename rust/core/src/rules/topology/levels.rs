@@ -34,12 +34,21 @@ impl Level {
         levels.map(|rule| Some(Self(rule?.counter_id))).collect()
     }
 
+    /// Whether some node has, or has had, its property.
+    pub fn is_known(self, state: &State) -> bool {
+        self.column(state).domain_count() > 0
+    }
+
+    fn column(self, state: &State) -> &Column {
+        let column = state.aggregates().counts[self.0].column();
+        &state.aggregates().properties[column.expect("a level is a node property")]
+    }
+
     /// The nodes of each domain that the gang could be within, in order of their first nodes. Once
     /// some members run, that is at most the domain that has them all.
     pub fn domains(self, state: &State) -> Vec<Vec<NodeId>> {
         let counter = &state.aggregates().counts[self.0];
-        let column = counter.column().expect("a level is a node property");
-        let column = &state.aggregates().properties[column];
+        let column = self.column(state);
         let has_all_members = |domain: DomainId| counter.get(domain) == counter.total();
         let nodes = state
             .present_nodes()

@@ -25,6 +25,8 @@ pub struct ReplicaState {
     pub attempts: Vec<Time>,
     /// Latest first.
     pub failed_on: Vec<NodeId>,
+    /// When the first of them was added.
+    pub failed_at: Time,
     /// It keeps failing, or was evicted, so those nodes are a last resort whatever their scores.
     pub avoids_failed_nodes: bool,
     pub reservation: Option<Arc<SystemReservation>>,
@@ -146,22 +148,29 @@ impl ReplicaState {
         }
     }
 
-    pub fn record_eviction(&mut self, node: NodeId) {
-        self.remember_node(node);
+    pub fn record_eviction(&mut self, node: NodeId, now: Time) {
+        self.remember_node(node, now);
         self.avoids_failed_nodes = true;
     }
 
     /// As a failure, but with no attempt spent and no back-off.
-    pub fn record_unhealthy(&mut self, policy: &Reschedule, node: NodeId, ran_for: Seconds) {
+    pub fn record_unhealthy(
+        &mut self,
+        policy: &Reschedule,
+        node: NodeId,
+        ran_for: Seconds,
+        now: Time,
+    ) {
         if ran_for > policy.max_delay {
             self.consecutive_failures = 0;
         }
         self.avoids_failed_nodes = self.consecutive_failures > 0 || self.failed_on.contains(&node);
         self.consecutive_failures = self.consecutive_failures.saturating_add(1);
-        self.remember_node(node);
+        self.remember_node(node, now);
     }
 
-    fn remember_node(&mut self, node: NodeId) {
+    fn remember_node(&mut self, node: NodeId, now: Time) {
+        self.failed_at = now;
         self.failed_on.retain(|&other| other != node);
         self.failed_on.truncate(REMEMBERED_FAILURES - 1);
         self.failed_on.insert(0, node);
@@ -175,7 +184,7 @@ impl ReplicaState {
         ran_for: Seconds,
         now: Time,
     ) {
-        self.record_unhealthy(policy, node, ran_for);
+        self.record_unhealthy(policy, node, ran_for, now);
         self.attempts.retain(|&then| now - then < policy.interval);
         if let Some(allowed) = policy.attempts {
             if self.attempts.len() >= allowed.into() {

@@ -365,6 +365,7 @@ record!(ReplicaState {
     reservation since 2 else None,
     is_interrupted since 2 else false,
     has_timed_out since 2 else false,
+    failed_at since 2 else Time::default(),
 });
 variants!(Version { "Current" => Current, "Stable" => Stable });
 record!(SystemReservation {
