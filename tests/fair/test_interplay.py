@@ -138,3 +138,24 @@ def test_no_round_is_due_after_the_last_time_that_a_clock_can_show():
         settle(cluster, now)
     plan = run(cluster, batch("visit", user="ben"), now=3e7)
     assert (plan.waiting, plan.due) == (1, None)
+
+
+@pytest.mark.parametrize("change", ["overloaded", "shrunk", "relabelled"])
+def test_a_hold_moves_at_once_if_its_node_will_no_longer_do(change):
+    nodes = [node(name, meta={"disk": "ssd"}) for name in ("n1", "n2")]
+    cluster = cluster_of(*nodes)
+    apart = [fp.Constraint(operator="distinct_hosts")]
+    web = run(cluster, job("web", 3000, count=2, constraints=apart)).placed
+    run(cluster, batch("first", 5000, count=2))
+    run(cluster, batch("next", 4000, constraints=[fp.Constraint("${meta.disk}", "=", "ssd")]))
+    cluster.schedule(now=1800)
+    assert list(cluster.queue()[0].held) == ["n1"]
+
+    if change == "overloaded":
+        cluster.report_usage([copy.id for copy in web if copy.node == "n1"], {"cpu": [9000]}, 1801)
+    elif change == "shrunk":
+        cluster.update_nodes(node("n1", 6000, meta={"disk": "ssd"}))
+    else:
+        cluster.update_nodes(node("n1", meta={"disk": "hdd"}))
+    cluster.schedule(now=1801)
+    assert list(cluster.queue()[0].held) == ["n2"]

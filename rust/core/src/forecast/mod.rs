@@ -6,7 +6,7 @@
 mod quota;
 mod reservation;
 
-pub use reservation::Forecast;
+pub use reservation::{Forecast, will_come_free};
 
 use crate::model::Time;
 use crate::state::{Allocation, State, Status};

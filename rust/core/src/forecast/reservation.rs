@@ -5,12 +5,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use super::{ExpectedExit, Forecaster};
+use super::{ExpectedExit, Forecaster, expected_exit};
 use crate::model::{CPU, GroupRef, MEMORY, NodeId, Resource, Time, Totals};
 use crate::rules::{
     CapacityView, EligibilityCache, Level, Query, Request, SimulatedNode, Tentative, Topology,
+    available, is_open,
 };
-use crate::state::When;
+use crate::state::{Allocation, State, When};
 
 pub struct Forecast {
     pub amounts: Vec<(NodeId, Totals)>,
@@ -201,6 +202,27 @@ impl Forecaster<'_> {
         }
         fits(&simulated).then_some(wait)
     }
+}
+
+/// Whether a node's services, as they are charged and measured now, leave these amounts to come
+/// free. Devices are not judged.
+pub fn will_come_free(state: &State, node: NodeId, amounts: &Totals) -> bool {
+    let ends = |allocation: &&Allocation| expected_exit(state, allocation) != ExpectedExit::Never;
+    if state
+        .allocations_on(node)
+        .all(|allocation| ends(&allocation))
+    {
+        return true;
+    }
+    let mut usage = state.usage(node).clone();
+    for allocation in state.allocations_on(node).filter(ends) {
+        usage.remove(allocation, state.stored().tracks(allocation.id));
+    }
+    is_open(&usage, When::Now)
+        && amounts.iter().all(|(resource, amount)| {
+            usage.has_devices(resource)
+                || amount <= available(&usage, resource, CapacityView::NOW.with_reserved())
+        })
 }
 
 impl Choices {

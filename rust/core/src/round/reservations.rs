@@ -7,9 +7,9 @@ use super::backfill::{Sought, renewal_interval};
 use super::gang::{Gang, depends_on_order};
 use super::placement::PlacementOptions;
 use super::turns::repaid_at_after;
-use crate::forecast::{ExpectedExit, Forecast, Forecaster, expected_exit};
+use crate::forecast::{ExpectedExit, Forecast, Forecaster, expected_exit, will_come_free};
 use crate::model::{GroupRef, NodeId, OwnerId, PoolId, Result, Seconds, Time, Totals};
-use crate::queue::{QueuedWork, hardest_first};
+use crate::queue::{QueuedWork, hardest_first, members_of};
 use crate::state::{AllocationReason, Grant, QuotaReservation, Reservation, State, Status};
 
 /// A grant lapses this long after its job was expected to start or, with no such time, after it was
@@ -125,9 +125,12 @@ impl Round<'_, '_> {
     pub(super) fn reserve_on_nodes(&mut self, work: QueuedWork) -> Result<Sought> {
         let job = self.state.job(work.job).clone();
         let pool = self.state.pool_of(work.job);
-        let former = self.state.reservation(pool);
-        if former.is_some_and(|former| former.version == job.version && self.is_still_valid(former))
-        {
+        let former = self.state.pool(pool).reservation.clone();
+        if former.is_some_and(|former| {
+            former.version == job.version
+                && self.is_still_valid(&former)
+                && self.still_suits(&former, work)
+        }) {
             return Ok(Sought::Reserved);
         }
         let Some(Forecast { amounts, start }) = self.forecast_room(work)? else {
@@ -171,11 +174,23 @@ impl Round<'_, '_> {
                     .any(|(resource, amount)| amount > usage.resource(resource).usable);
             usage.takes_work
                 && !has_shrunk
+                && will_come_free(state, *node, amounts)
                 && newer
                     .all(|&id| expected_exit(state, state.allocation(id)) != ExpectedExit::Never)
         };
         state.now() < renewal_on_nodes(state, reservation)
             && reservation.amounts.iter().all(is_intact)
+    }
+
+    /// Whether each of its nodes, as it is described now, is one that the entry could use.
+    fn still_suits(&mut self, reservation: &Reservation, work: QueuedWork) -> bool {
+        let state = &*self.state;
+        let mut unsuitable: Vec<_> = reservation.nodes().collect();
+        for (group, _) in members_of(state, work.group()) {
+            let query = self.placer.query(state, state.demand(state.queued(group)));
+            unsuitable.retain(|&node| !query.eligible.contains(node));
+        }
+        unsuitable.is_empty()
     }
 
     fn forecast_room(&mut self, work: QueuedWork) -> Result<Option<Forecast>> {
