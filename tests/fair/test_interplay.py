@@ -3,7 +3,7 @@
 import pytest
 
 import fairpack as fp
-from support.builders import changed, cluster_of, job, node, run, settle
+from support.builders import changed, cluster_of, group, job, node, racks, run, settle
 
 
 def batch(name, cpu=1000, **fields):
@@ -113,7 +113,7 @@ def test_a_gang_that_a_scale_down_leaves_below_its_minimum_restarts_whole():
     assert not cluster.allocations(status="running")
 
 
-def test_a_hold_is_reviewed_while_guaranteed_work_stops_the_queue():
+def test_nothing_is_held_while_guaranteed_work_stops_the_queue():
     cluster = cluster_of(node("n1"), fair_share=fp.FairShare(hold_after=60, overtake=False))
     cluster.set_user("ops", guarantee={"cpu": 8000})
     run(cluster, batch("first", 5000))
@@ -159,3 +159,32 @@ def test_a_hold_moves_at_once_if_its_node_will_no_longer_do(change):
         cluster.update_nodes(node("n1", meta={"disk": "hdd"}))
     cluster.schedule(now=1801)
     assert list(cluster.queue()[0].held) == ["n2"]
+
+
+def test_a_gang_starts_elsewhere_only_once_all_its_members_have_waited():
+    cluster = cluster_of(node("n1", 2000))
+    run(cluster, batch("old", 2000))
+    cluster.stop("old", now=0)
+    run(cluster, fp.Job("train", [group("ps"), group("worker")], gang=True))
+    updated = fp.Job("train", [group("ps"), group("worker", payload="new")], gang=True)
+    run(cluster, updated, now=30)
+
+    cluster.add_nodes(node("n2", 2000))
+    assert not cluster.schedule(now=60).placed
+    assert [member.node for member in cluster.schedule(now=90).placed] == ["n2", "n2"]
+
+
+def test_a_hold_follows_a_job_that_must_stay_in_one_rack():
+    cluster = cluster_of(*racks(4000, a=1, b=1))
+    run(
+        cluster,
+        batch("first", 2000, count=2, constraints=[fp.Constraint(operator="distinct_hosts")]),
+    )
+    together = [fp.Constraint("${meta.rack}", "same_property")]
+    placed = run(cluster, batch("train", 2000, count=2, constraints=together)).placed
+    cluster.schedule(now=1800)
+    assert list(cluster.queue()[0].held) == [placed[0].node]
+
+    cluster.evict(placed.ids, now=1801)
+    moved = cluster.schedule(now=1801).placed[0]
+    assert list(cluster.queue()[0].held) == [moved.node] != [placed[0].node]

@@ -10,20 +10,15 @@ const PATIENCE: Seconds = Seconds(60.0);
 
 impl Round<'_, '_> {
     pub(super) fn start_overdue_elsewhere(&mut self) -> Result<()> {
-        let now = self.state.now();
         let mut tried_gangs = Vec::new();
         for id in self.state.aggregates().pending.clone() {
             self.check_interrupt()?;
             let allocation = self.state.allocation(id);
-            let Some(job) = allocation
-                .job()
-                .filter(|_| self.may_start_elsewhere(allocation))
-            else {
+            let is_to_be_tried =
+                |job: &JobId| self.is_overdue(allocation) && !tried_gangs.contains(job);
+            let Some(job) = allocation.job().filter(is_to_be_tried) else {
                 continue;
             };
-            if now < allocation.started_at + PATIENCE || tried_gangs.contains(&job) {
-                continue;
-            }
             let start = self.checkpoint();
             let first_new = self.state.next_allocation_id();
             let is_placed = if self.waits_with_its_gang(allocation, job) {
@@ -57,6 +52,10 @@ impl Round<'_, '_> {
             .filter(|allocation| self.may_start_elsewhere(allocation))
             .map(|allocation| allocation.started_at + PATIENCE);
         times.filter(|&time| time > self.state.now()).min()
+    }
+
+    fn is_overdue(&self, allocation: &Allocation) -> bool {
+        allocation.started_at + PATIENCE <= self.state.now() && self.may_start_elsewhere(allocation)
     }
 
     /// Not if it has only one node to go to, is about to be replaced, or must follow its own forerunner.
@@ -120,10 +119,7 @@ impl Round<'_, '_> {
             .map(|id| self.state.allocation(id))
             .filter(|member| member.status == Status::Pending)
             .collect();
-        if !pending
-            .iter()
-            .all(|member| self.may_start_elsewhere(member))
-        {
+        if !pending.iter().all(|member| self.is_overdue(member)) {
             return Ok(false);
         }
         let first = pending[0];

@@ -10,7 +10,8 @@ use super::turns::repaid_at_after;
 use crate::forecast::{ExpectedExit, Forecast, Forecaster, expected_exit, will_come_free};
 use crate::model::{GroupRef, NodeId, OwnerId, PoolId, Result, Seconds, Time, Totals};
 use crate::queue::{QueuedWork, hardest_first, members_of};
-use crate::state::{AllocationReason, Grant, QuotaReservation, Reservation, State, Status};
+use crate::rules::{Request, Topology};
+use crate::state::{AllocationReason, Grant, QuotaReservation, Reservation, State, Status, When};
 
 /// A grant lapses this long after its job was expected to start or, with no such time, after it was
 /// given. Each lapse doubles that, so that one of them outlasts any work that ends.
@@ -150,14 +151,6 @@ impl Round<'_, '_> {
         Ok(Sought::Reserved)
     }
 
-    /// For a round that does not come to work it out again. Its job keeps the grant.
-    pub(super) fn drop_invalid_reservation(&mut self, pool: PoolId) {
-        let reservation = self.state.reservation(pool);
-        if reservation.is_some_and(|reservation| !self.is_still_valid(reservation)) {
-            self.set_reservation(pool, None);
-        }
-    }
-
     /// It is not yet due for renewal, and nothing has happened on its nodes that exits will not mend.
     fn is_still_valid(&self, reservation: &Reservation) -> bool {
         let state = &*self.state;
@@ -182,13 +175,17 @@ impl Round<'_, '_> {
             && reservation.amounts.iter().all(is_intact)
     }
 
-    /// Whether each of its nodes, as it is described now, is one that the entry could use.
+    /// Whether each of its nodes, as it is described now and with the job's replicas where they
+    /// are now, is one that the entry could use.
     fn still_suits(&mut self, reservation: &Reservation, work: QueuedWork) -> bool {
         let state = &*self.state;
         let mut unsuitable: Vec<_> = reservation.nodes().collect();
         for (group, _) in members_of(state, work.group()) {
-            let query = self.placer.query(state, state.demand(state.queued(group)));
-            unsuitable.retain(|&node| !query.eligible.contains(node));
+            let request = Request::for_group(state, state.queued(group));
+            let eligibility = &mut self.placer.eligibility;
+            let topology = Topology::for_request(state, eligibility, &request, When::Empty);
+            let query = self.placer.query(state, request.demand);
+            unsuitable.retain(|&node| !(query.eligible.contains(node) && topology.allows(node)));
         }
         unsuitable.is_empty()
     }

@@ -68,7 +68,8 @@ impl Round<'_, '_> {
             preemptor.begin_pool(self.state, self.policies, pool);
         }
         if self.run_pass(pool, &prices, Pass::Guaranteed)? == PassEnd::Stopped {
-            self.drop_invalid_reservation(pool);
+            // The job that has the grant cannot start either, so nothing is kept for it meanwhile.
+            self.set_reservation(pool, None);
             self.start_timers(pool);
             return Ok(());
         }
