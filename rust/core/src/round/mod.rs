@@ -127,6 +127,26 @@ struct Checkpoint {
 
 pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) -> Result<Outcome> {
     indexes.sync(state);
+    let mut attempts_left = MAX_PASSES;
+    loop {
+        let mut outcome = run_under_fixed_weights(state, indexes, progress)?;
+        // The round may have changed what is in demand: by stopping work for good, or ending an update.
+        let has_new_weights = indexes.sync(state) && outcome.waiting > 0;
+        let is_empty = outcome.placed.is_empty() && outcome.stopped.is_empty();
+        attempts_left -= 1;
+        // An empty plan must not ask for another round at once.
+        if !(has_new_weights && is_empty) || attempts_left == 0 {
+            outcome.may_have_more |= has_new_weights;
+            return Ok(outcome);
+        }
+    }
+}
+
+fn run_under_fixed_weights(
+    state: &mut State,
+    indexes: &mut Indexes,
+    progress: &mut Progress,
+) -> Result<Outcome> {
     let Indexes {
         placer,
         policies,
@@ -154,10 +174,7 @@ pub fn run(state: &mut State, indexes: &mut Indexes, progress: &mut Progress) ->
     let result = round.run_steps();
     round.placer.reset_group_placers();
     result?;
-    let mut outcome = round.into_outcome();
-    // Work that the round stopped for good no longer counts as demand.
-    outcome.may_have_more |= indexes.sync(state) && outcome.waiting > 0;
-    Ok(outcome)
+    Ok(round.into_outcome())
 }
 
 impl Round<'_, '_> {
