@@ -233,3 +233,15 @@ def test_a_missing_copy_that_only_new_rules_have_a_place_for_starts_before_anoth
     not_on_a = [fp.Constraint("${node.unique.id}", "!=", "a")]
     plan = run(cluster, changed(web, constraints=not_on_a), now=100)
     assert ([a.index for a in plan.placed], len(plan.stopped)) == ([1], 0)
+
+
+def test_a_drain_that_waits_for_the_floor_does_not_move_a_job_to_another_rack():
+    cluster = cluster_of(*racks(a=3))
+    together = [fp.Constraint("${meta.rack}", "same_property")]
+    on_a0, _, last = run(cluster, job(count=3, max_parallel=1, constraints=together)).placed
+    cluster.finish([last.id], "failed", now=1)
+    cluster.set_node_mode(on_a0.node, "draining", now=1, deadline=None)
+    before = set(cluster.allocations().ids.tolist())
+    settle(cluster, now=1)
+    settle(cluster, now=100)
+    assert before - set(cluster.allocations().ids.tolist()) == {on_a0.id}

@@ -41,7 +41,13 @@ impl Round<'_, '_> {
             return Ok(None);
         };
         let mut step = self.replace_for_drain(replacer, index, old)?;
-        if step != Step::Made && !replacer.has_tried_relocating {
+        // One that only waits for the floor may well have a place where it is.
+        let lacks_a_place = match step {
+            Step::Made => false,
+            Step::NoPlace => true,
+            Step::NotAllowed => replacer.pace(self.state).surge_budget() > 0,
+        };
+        if lacks_a_place && !replacer.has_tried_relocating {
             replacer.has_tried_relocating = true;
             if self.relocate(old) {
                 step = self.replace_for_drain(replacer, index, old)?;
