@@ -10,6 +10,7 @@ from simulation.records import pick_of
 WEIGHTS = (
     ("submit", None, 5),
     ("submit", "backlog", 15),
+    ("visit", "preemption", 4),
     ("update", None, 12),
     ("resubmit_earlier", None, 2),
     ("stop", None, 1),
@@ -97,6 +98,16 @@ class Actions:
         if len(jobs) > self.most_jobs + 1:
             self.do("stop", self.pick(jobs).id)
         self._submit(self.jobs.job(list(self.model.nodes)))
+
+    def visit(self):
+        """A newcomer's one copy, in a round of its own, so that checks can judge its victims."""
+        guarantee = self.pick([{}, {"cpu": 2000}]) if "guarantees" in self.features else {}
+        self.do("set_user", "guest", {"guarantee": guarantee})
+        self.do("schedule")
+        job = self.jobs.plain_batch("guest", 1, self.pick([500, 1000, 2000]))
+        self.do("submit", job)
+        self.do("schedule")
+        self.plane.later(self.pick([10, 100]), self.do, "stop", job.id)
 
     def update(self):
         for job in self._some(self._open_jobs()):

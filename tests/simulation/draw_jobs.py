@@ -73,19 +73,19 @@ class JobDrawer:
         """Users of its own have no other work, and no settings until they are given some."""
         users = self.random.sample(STREAM_USERS, self.pick([1, 2, 3]))
         cpu = self.pick([250, 500, 500])
-        small = [self._plain_batch(user, 6 * self.scale, cpu) for user in users]
+        small = [self.plain_batch(user, 6 * self.scale, cpu) for user in users]
         large = [
-            self._plain_batch(user, self.pick([1, 1, 2, nodes]), self.pick([1500, 2000, 3500]))
+            self.plain_batch(user, self.pick([1, 1, 2, nodes]), self.pick([1500, 2000, 3500]))
             for user in self.random.sample(STREAM_USERS, self.pick([1, 1, 2]))
         ]
         large = [replace(job, gang=job.groups[0].count > 1) for job in large]
         large = [replace(job, **self.topology(job)) for job in large]
         return Stream(small, large, tells_runtimes=self.random.random() < 0.5)
 
-    def _plain_batch(self, user, count, cpu):
+    def plain_batch(self, user, count, cpu):
         resources = {"cpu": cpu, "memory": cpu // 2}
         group = fp.Group("g", count, resources, payload=self.payload(0), reschedule=fp.Reschedule())
-        return fp.Job(f"stream{self.serial}", [group], "batch", user=user)
+        return fp.Job(f"plain{self.serial}", [group], "batch", user=user)
 
     def group(self, job, name, nodes):
         resources = self.resources(job)

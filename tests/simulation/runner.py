@@ -48,7 +48,7 @@ class Runner:
 
     def __enter__(self):
         self._warnings.__enter__()
-        warnings.filterwarnings("ignore", ".*guarantee", fp.FairpackWarning)
+        warnings.filterwarnings("ignore", ".*(guarantee|topology)", fp.FairpackWarning)
         return self
 
     def __exit__(self, *error):

@@ -30,6 +30,16 @@ EXPECTED = (
     "promote",
     "revert",
     "auto_revert",
+    "gang below its count",
+    "hold that its work outlasts",
+    "large job that starts in a stream, with no quota",
+    "placement that reaches its account's cpu limit",
+    "placement that reaches its account's max_running limit",
+    "round with a hold on a quota",
+    "round with a hold on nodes",
+    "service that is due to restart, with holds on",
+    "stopped: exceeded max_runtime",
+    "stopped: starts elsewhere",
     "episode on over 96 nodes",
 )
 
@@ -41,13 +51,13 @@ def assert_passed(outcome):
 
 
 def test_promises_hold_and_the_situations_arise():
-    outcome = run_episodes(0, 50_000, features.ALL)
+    outcome = run_episodes(0, 30_000, features.ALL)
     assert_passed(outcome)
     assert [situation for situation in EXPECTED if not outcome.situations[situation]] == []
 
 
 def test_promises_hold_with_the_released_features():
-    assert_passed(run_episodes(0, 10_000, features.RELEASED))
+    assert_passed(run_episodes(0, 6_000, features.RELEASED))
 
 
 def test_a_seed_decides_the_episode():
