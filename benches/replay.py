@@ -27,6 +27,8 @@ FLEETS = {
     "DLRM": checks.dlrm_nodes(4000),
 }
 POLICIES = ("fcfs", "backfill", "fair", "fair+backfill", "fair+backfill+preempt")
+# In the MetaCentrum log, these jobs account for most of the light users' waiting.
+BURST_USER, BURST_CPU = "503", 32_000
 
 
 def timed(call, *arguments, **options):
@@ -80,6 +82,18 @@ def compare_policies():
         cells = [duration(value) for wait in waits for value in (wait.mean, wait.p90)]
         cells += [f"{summary.preemptions:,}", percent(summary.work_lost)]
         print(f"| `{run.name}` | {' | '.join(cells)} |")
+    print()
+    for run in runs:
+        print(f"| `{run.name}` | {' | '.join(map(duration, light_waits(run)))} |")
+
+
+def light_waits(run):
+    """The mean wait of the burst, and that of the light users' other jobs."""
+    jobs, summary = run.jobs, run.summary
+    is_burst = (jobs["user"] == BURST_USER) & (jobs["resources.cpu"] == BURST_CPU)
+    burst = jobs["wait"][is_burst]
+    rest = summary.light.wait.mean * summary.light.jobs - burst.sum()
+    return burst.mean(), rest / (summary.light.jobs - len(burst))
 
 
 if __name__ == "__main__":
