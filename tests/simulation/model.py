@@ -395,6 +395,7 @@ class Model:
             slot = group.slots[copy.place]
             slot.left_for, slot.was_forced = copy.reason, copy.node.deadline <= self.now
             if copy.reason == TIMED_OUT:
+                self.evictions_since_input.clear()
                 copy.job.has_timed_out = True
                 slot.has_timed_out = copy.placed_as is group.spec and not copy.job.is_per_node
             if copy.taken_out:
