@@ -188,3 +188,15 @@ def test_a_hold_follows_a_job_that_must_stay_in_one_rack():
     cluster.evict(placed.ids, now=1801)
     moved = cluster.schedule(now=1801).placed[0]
     assert list(cluster.queue()[0].held) == [moved.node] != [placed[0].node]
+
+
+@pytest.mark.parametrize(
+    ("ports", "work"),
+    [([fp.Port("http", 80)], [batch("first")]), ([fp.Port("a"), fp.Port("b")], [])],
+)
+def test_nothing_is_held_for_a_gang_whose_groups_cannot_share_the_ports(ports, work):
+    cluster = cluster_of(node("n1", 2000, dynamic_ports=(20000, 20002)))
+    groups = [group(name, ports=ports) for name in ("ps", "worker")]
+    run(cluster, *work, fp.Job("train", groups, gang=True))
+    cluster.schedule(now=1800)
+    assert [entry.held for entry in cluster.queue()] == [{}, {}]

@@ -3,10 +3,10 @@
 //! That time is the shadow time of EASY backfill (Lifka, 1995).
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use super::{ExpectedExit, Forecaster, expected_exit};
-use crate::model::{CPU, GroupRef, MEMORY, NodeId, Resource, Time, Totals};
+use crate::model::{CPU, Demand, GroupRef, MEMORY, NodeId, PortSpec, Resource, Time, Totals};
 use crate::rules::{
     CapacityView, EligibilityCache, Level, Query, Request, SimulatedNode, Tentative, Topology,
     available, is_open,
@@ -17,6 +17,8 @@ pub struct Forecast {
     pub amounts: Vec<(NodeId, Totals)>,
     /// `None` if it depends on work with no known end.
     pub start: Option<Time>,
+    /// False if nothing is in the way.
+    pub awaits_exits: bool,
 }
 
 /// What stands between a replica and a node. Less is better.
@@ -100,9 +102,12 @@ impl Forecaster<'_> {
             };
             let topology = Topology::for_request(state, eligibility, &request, When::Empty);
             let query = Query::new(state, eligibility, request.demand);
+            let port_taken = choices.nodes_with_a_port_of(state, request.demand);
             // For the replica that would be the node's `nth` of this group.
             let candidate = |node: NodeId, nth: u32, chosen: &Choices| {
-                if !query.capacity(node, CapacityView::EMPTY).allows(nth) {
+                if port_taken.contains(&node)
+                    || !query.capacity(node, CapacityView::EMPTY).allows(nth)
+                {
                     return None;
                 }
                 Some(Reverse((
@@ -150,6 +155,7 @@ impl Forecaster<'_> {
             start: choices
                 .last_exit
                 .map_or(Some(state.now()), ExpectedExit::time),
+            awaits_exits: choices.last_exit.is_some(),
             amounts: choices.amounts.into_iter().collect(),
         }
     }
@@ -226,6 +232,26 @@ pub fn will_come_free(state: &State, node: NodeId, amounts: &Totals) -> bool {
 }
 
 impl Choices {
+    /// Where a replica that has been chosen needs one of the demand's static ports.
+    fn nodes_with_a_port_of(&self, state: &State, demand: &Demand) -> BTreeSet<NodeId> {
+        let is_wanted = |port: &PortSpec| {
+            let mut wanted = demand.selector.ports.iter();
+            port.number.is_some()
+                && wanted
+                    .any(|other| (other.number, &other.network) == (port.number, &port.network))
+        };
+        let clashes = |group| {
+            state
+                .demand(state.queued(group))
+                .selector
+                .ports
+                .iter()
+                .any(is_wanted)
+        };
+        let clashing = self.replicas.iter().filter(|&&(group, _)| clashes(group));
+        clashing.map(|&(_, node)| node).collect()
+    }
+
     fn add(&mut self, query: Query, group: GroupRef, node: NodeId, wait: Wait) {
         self.amounts
             .entry(node)

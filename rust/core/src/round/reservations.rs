@@ -134,7 +134,7 @@ impl Round<'_, '_> {
         }) {
             return Ok(Sought::Reserved);
         }
-        let Some(Forecast { amounts, start }) = self.forecast_room(work)? else {
+        let Some(Forecast { amounts, start, .. }) = self.forecast_room(work)? else {
             return Ok(Sought::InVain);
         };
         self.edit_grant(work, start, |_| {});
@@ -195,7 +195,10 @@ impl Round<'_, '_> {
         let eligibility = &mut self.placer.eligibility;
         let members = hardest_first(self.state, eligibility, work.group());
         let greedy = forecaster(self.state, owner).forecast(eligibility, &members);
-        if greedy.is_some() || !depends_on_order(self.state, &members) {
+        // The forecast only adds up amounts. If it sees nothing in the way of a gang that has just been
+        // blocked, the members may not fit together on the nodes' devices or ports.
+        let is_credible = greedy.as_ref().is_some_and(|greedy| greedy.awaits_exits);
+        if is_credible || !depends_on_order(self.state, &members) {
             return Ok(greedy);
         }
         let replicas = self.arrange_after_exits(owner, &members)?;
