@@ -245,3 +245,15 @@ def test_a_drain_that_waits_for_the_floor_does_not_move_a_job_to_another_rack():
     settle(cluster, now=1)
     settle(cluster, now=100)
     assert before - set(cluster.allocations().ids.tolist()) == {on_a0.id}
+
+
+def test_a_drain_that_lacks_quota_does_not_move_a_job_to_another_rack():
+    cluster = cluster_of(*racks(a=3, b=3))
+    together = [fp.Constraint("${meta.rack}", "same_property")]
+    first, *others = run(cluster, job(count=3, constraints=together)).placed
+    cluster.set_user("default", quota={"cpu": 2000})
+    cluster.set_node_mode(first.node, "draining", now=1, deadline=None)
+    settle(cluster, now=1)
+    cluster.set_user("default", quota={})
+    settle(cluster, now=2)
+    assert {each.id for each in others} < set(cluster.allocations().ids.tolist())

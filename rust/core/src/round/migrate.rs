@@ -6,7 +6,7 @@ use super::rollout::Step;
 use crate::model::{AllocationId, GroupRef, ReplicaIndex, Result, Scope};
 use crate::queue::{Cause, Missing, Pace};
 use crate::rules::{Topology, some_domain_fits_all};
-use crate::state::AllocationReason;
+use crate::state::{Allocation, AllocationReason};
 
 impl Round<'_, '_> {
     pub(super) fn migrate_all(&mut self, replacer: &mut Replacer) -> Result<()> {
@@ -41,13 +41,7 @@ impl Round<'_, '_> {
             return Ok(None);
         };
         let mut step = self.replace_for_drain(replacer, index, old)?;
-        // One that only waits for the floor may well have a place where it is.
-        let lacks_a_place = match step {
-            Step::Made => false,
-            Step::NoPlace => true,
-            Step::NotAllowed => replacer.pace(self.state).surge_budget() > 0,
-        };
-        if lacks_a_place && !replacer.has_tried_relocating {
+        if !replacer.has_tried_relocating && self.lacks_a_node(replacer, old, step) {
             replacer.has_tried_relocating = true;
             if self.relocate(old) {
                 step = self.replace_for_drain(replacer, index, old)?;
@@ -55,6 +49,20 @@ impl Round<'_, '_> {
             }
         }
         Ok(Some(step))
+    }
+
+    /// Whether a replacement that was not made is short of a node, and not of quota or of its turn.
+    fn lacks_a_node(&mut self, replacer: &Replacer, old: AllocationId, step: Step) -> bool {
+        let start = self.checkpoint();
+        match step {
+            Step::NoPlace => self.stop(old, AllocationReason::Drained),
+            Step::NotAllowed if replacer.pace(self.state).surge_budget() > 0 => {}
+            Step::NotAllowed | Step::Made => return false,
+        }
+        let Allocation { owner, ask, .. } = self.state.allocation(old);
+        let has_quota = self.policies[*owner].is_within_quota(self.state, *owner, ask);
+        self.roll_back(start);
+        has_quota
     }
 
     /// A node is to be emptied even if its work has nowhere to go. To be called once every migration
