@@ -172,7 +172,7 @@ def test_victims_are_capped_per_round():
     run(cluster, job("low", count=5, priority=10))
     plans = [run(cluster, job("high", count=5)) for _ in range(4)]
     assert [len(plan.stopped) for plan in plans] == [2, 2, 1, 0]
-    assert [plan.due for plan in plans] == [0, 0, 60, 60]  # when the pending look elsewhere
+    assert [plan.due for plan in plans] == [0, 0, None, None]
 
 
 def test_a_node_that_needs_too_many_victims_is_passed_over():

@@ -101,13 +101,12 @@ impl Round<'_, '_> {
 
     pub(super) fn next_review(&self, waiting: u64) -> Option<Time> {
         if waiting == 0 {
-            return self.next_overdue_start();
+            return None;
         }
         let stale_after = self.state.stored().config.stale_after;
         let oldest_reading = self.state.aggregates().oldest_reading();
         let times = [
             self.next_reservation_review(),
-            self.next_overdue_start(),
             // A reading is still fresh at exactly that age.
             oldest_reading.map(|taken_at| Time((taken_at + stale_after).0.next_up())),
             self.next_deciding_change_of_dru(),

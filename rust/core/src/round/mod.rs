@@ -196,6 +196,7 @@ impl Round<'_, '_> {
             preemptor.charge_pools(self.state);
         }
         self.update_records();
+        self.look_ahead_to_overdue_starts()?;
         for pool in self.state.pool_ids() {
             self.look_ahead_to_timers(pool);
         }

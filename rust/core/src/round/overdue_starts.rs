@@ -1,5 +1,7 @@
 //! Starts pending work elsewhere, if what it waits for is slow to exit and other room has come free.
 
+use rustc_hash::FxHashSet;
+
 use super::Round;
 use super::placement::PlacementOptions;
 use crate::model::{AllocationId, JobId, Result, Seconds, Time, Version};
@@ -10,52 +12,63 @@ const PATIENCE: Seconds = Seconds(60.0);
 
 impl Round<'_, '_> {
     pub(super) fn start_overdue_elsewhere(&mut self) -> Result<()> {
+        let now = self.state.now();
         let mut tried_gangs = Vec::new();
         for id in self.state.aggregates().pending.clone() {
-            self.check_interrupt()?;
             let allocation = self.state.allocation(id);
             let is_to_be_tried =
-                |job: &JobId| self.is_overdue(allocation) && !tried_gangs.contains(job);
-            let Some(job) = allocation.job().filter(is_to_be_tried) else {
-                continue;
-            };
-            let start = self.checkpoint();
-            let first_new = self.state.next_allocation_id();
-            let is_placed = if self.waits_with_its_gang(allocation, job) {
-                tried_gangs.push(job);
-                self.place_gang_again(job)?
-            } else {
-                self.place_again(id)
-            };
-            if is_placed
-                && self
-                    .placed_since(first_new)
-                    .all(|new| self.state.allocation(new).status == Status::Running)
-            {
-                self.needs_another_pass = true;
-            } else {
-                self.roll_back(start);
+                |job: &JobId| self.is_overdue(allocation, now) && !tried_gangs.contains(job);
+            if let Some(job) = allocation.job().filter(is_to_be_tried) {
+                tried_gangs.extend(self.waits_with_its_gang(allocation, job).then_some(job));
+                self.needs_another_pass |= self.start_elsewhere(id, job, now)?;
             }
         }
         Ok(())
     }
 
-    /// When the next pending allocation will have waited for too long.
-    pub(super) fn next_overdue_start(&self) -> Option<Time> {
-        let pending = self
-            .state
-            .aggregates()
-            .pending
-            .iter()
-            .map(|&id| self.state.allocation(id));
-        let times = pending
-            .filter(|allocation| self.may_start_elsewhere(allocation))
-            .map(|allocation| allocation.started_at + PATIENCE);
-        times.filter(|&time| time > self.state.now()).min()
+    /// Notes when the first pending allocation that has room elsewhere will have waited for too long.
+    pub(super) fn look_ahead_to_overdue_starts(&mut self) -> Result<()> {
+        let mut tried = FxHashSet::default();
+        for id in self.state.aggregates().pending.clone() {
+            let allocation = self.state.allocation(id);
+            let overdue_at = allocation.started_at + PATIENCE;
+            let Some(origin) = allocation.replica() else {
+                continue;
+            };
+            let is_to_come = overdue_at > self.state.now() && self.may_start_elsewhere(allocation);
+            if !is_to_come || !tried.insert((origin.group_ref(), overdue_at.0.to_bits())) {
+                continue;
+            }
+            let start = self.checkpoint();
+            if self.start_elsewhere(id, origin.job, overdue_at)? {
+                self.roll_back(start);
+                self.outlook.add_event(Some(overdue_at));
+                break;
+            }
+        }
+        Ok(())
     }
 
-    fn is_overdue(&self, allocation: &Allocation) -> bool {
-        allocation.started_at + PATIENCE <= self.state.now() && self.may_start_elsewhere(allocation)
+    /// For one that is overdue at `time`. Returns false, having changed nothing, unless it now runs.
+    fn start_elsewhere(&mut self, id: AllocationId, job: JobId, time: Time) -> Result<bool> {
+        self.check_interrupt()?;
+        let start = self.checkpoint();
+        let first_new = self.state.next_allocation_id();
+        let is_placed = if self.waits_with_its_gang(self.state.allocation(id), job) {
+            self.place_gang_again(job, time)?
+        } else {
+            self.place_again(id)
+        };
+        let is_running = |new| self.state.allocation(new).status == Status::Running;
+        let has_started = is_placed && self.placed_since(first_new).all(is_running);
+        if !has_started {
+            self.roll_back(start);
+        }
+        Ok(has_started)
+    }
+
+    fn is_overdue(&self, allocation: &Allocation, time: Time) -> bool {
+        allocation.started_at + PATIENCE <= time && self.may_start_elsewhere(allocation)
     }
 
     /// Not if it has only one node to go to, is about to be replaced, or must follow its own forerunner.
@@ -113,13 +126,13 @@ impl Round<'_, '_> {
         self.place_replica(&options, origin.index, old.reason)
     }
 
-    fn place_gang_again(&mut self, job: JobId) -> Result<bool> {
+    fn place_gang_again(&mut self, job: JobId, time: Time) -> Result<bool> {
         let members = self.state.job_status(job).active_allocations();
         let pending: Vec<_> = members
             .map(|id| self.state.allocation(id))
             .filter(|member| member.status == Status::Pending)
             .collect();
-        if !pending.iter().all(|member| self.is_overdue(member)) {
+        if !pending.iter().all(|member| self.is_overdue(member, time)) {
             return Ok(false);
         }
         let first = pending[0];

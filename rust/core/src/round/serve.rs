@@ -184,12 +184,13 @@ impl Round<'_, '_> {
         if !may_preempt && shapes.are_all_blocked(self.state.owner(owner).pool) {
             return None;
         }
+        // Only an eviction could bring an owner back under a quota.
+        let is_capped = self.preemptor.is_none() && !self.policies[owner].limits.is_empty();
         // A guarantee is judged resource by resource, so later work may be within it when earlier is not.
         let mut unguaranteed = ResourceSet::default();
         for work in self.queue.heads(owner, after) {
             let may_fit = may_preempt || !shapes.is_blocked(work.shape);
-            // Only an eviction could bring its owner back under the quota.
-            if !may_fit || (self.preemptor.is_none() && self.is_over_quota(work)) {
+            if !may_fit || (is_capped && self.is_over_quota(work)) {
                 continue;
             }
             let mut asked = shapes[work.shape].request.amounts.iter();

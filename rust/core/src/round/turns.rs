@@ -139,7 +139,7 @@ impl Round<'_, '_> {
                 work,
                 order: QueueOrder::of(&self.claimant_without_prices(work)),
                 owner,
-                is_over_quota: self.is_over_quota(work),
+                is_over_quota: !self.policies[owner].limits.is_empty() && self.is_over_quota(work),
             })
         };
         let hopeful = self
