@@ -12,6 +12,8 @@ BENCHMARKS = [
     "yardstick.py nomad",
     "growth.py",
     "fair_share.py",
+    "exhaustive.py settling",
+    "exhaustive.py gangs",
     "rolling_update.py",
     "service_growth.py",
     "price_flip.py",

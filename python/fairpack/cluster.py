@@ -597,7 +597,7 @@ class Cluster:
         values["resource_price"] = {pool.pool: pool.prices for pool in shares}
         for field in ("dru", "running"):
             values[f"user_{field}"] = {
-                pool.pool: {user.user: getattr(user, field) for user in pool.users}
+                pool.pool: {u.user: getattr(u, field) for u in pool.users if not u.is_account}
                 for pool in shares
             }
         counters = {name: value for name, value in values.items() if name.endswith("_total")}

@@ -175,6 +175,13 @@ def test_shares_show_the_tree():
     assert ana.effective_weight == pytest.approx(cy.effective_weight / 2)
 
 
+def test_metrics_count_an_account_s_work_once():
+    cluster = pool()
+    under(cluster, "lab", "ana")
+    run(cluster, asking("ana"))
+    assert cluster.metrics()["user_running"] == {"default": {"ana": {"cpu": 100}}}
+
+
 @pytest.mark.parametrize(
     ("user", "parent", "cause"),
     [

@@ -1,7 +1,7 @@
 """`plan.due` is the first time at which a round would do anything."""
 
 import fairpack as fp
-from support.builders import changed, cluster_of, job, node, run
+from support.builders import cluster_of, job, node, run
 
 
 def first_action(cluster, plan):
