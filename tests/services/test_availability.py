@@ -257,3 +257,11 @@ def test_a_drain_that_lacks_quota_does_not_move_a_job_to_another_rack():
     cluster.set_user("default", quota={})
     settle(cluster, now=2)
     assert {each.id for each in others} < set(cluster.allocations().ids.tolist())
+
+
+def test_a_stopped_job_lends_its_floor_to_no_submission():
+    cluster = cluster_of(node("n"))
+    run(cluster, job(count=4, min_available=3))
+    cluster.stop("web", now=0)
+    with pytest.raises(fp.InputError, match="min_available"):
+        cluster.submit(job(count=3, min_available=3), now=0)

@@ -264,3 +264,21 @@ def test_an_unhealthy_copy_of_a_superseded_update_stops_although_nothing_can_rep
     assert not run(cluster, changed(new, payload="newer", canaries=1), now=20).stopped
     cluster.mark_unhealthy(first.placed.ids, now=30)
     assert [a.reason for a in cluster.schedule(now=30).stopped] == ["unhealthy"]
+
+
+def test_a_restart_that_was_pending_does_not_put_off_the_deadline():
+    cluster, _, first = updating(1, health_deadline=100, stop_first=True)
+    cluster.set_node_mode(first.placed[0].node, "draining", now=50, deadline=0)
+    cluster.finish(run(cluster, now=50).stopped.ids, now=60)
+    assert run(cluster, now=60).due == 110
+
+
+def test_a_drain_keeps_a_canary_that_its_floor_needs():
+    cluster = cluster_of(node("a", 1000))
+    web = job(canaries=1, count=2, drain_parallel=1)
+    old = run(cluster, web).placed
+    cluster.add_nodes(node("b", 1000))
+    cluster.mark_healthy(run(cluster, changed(web, payload=2)).placed.ids, now=0)
+    cluster.remove_nodes(old[0].node, now=1)
+    cluster.set_node_mode("b", "draining", now=1, deadline=None)
+    assert not run(cluster, now=1).stopped

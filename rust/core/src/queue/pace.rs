@@ -111,10 +111,15 @@ impl<'a> Pace<'a> {
     /// as good as a replacement.
     pub fn may_drop(&self, index: ReplicaIndex, extra: &Allocation) -> bool {
         let regular = self.status.allocation(index.base());
-        if regular.is_some_and(|id| self.state.allocation(id).is_available()) {
-            self.may_replace(extra, Cause::Update)
+        let cause = if self.job.must_migrate(extra, self.state.node(extra.node)) {
+            Cause::Drain
         } else {
-            self.may_stop(extra, Cause::Update)
+            Cause::Update
+        };
+        if regular.is_some_and(|id| self.state.allocation(id).is_available()) {
+            self.may_replace(extra, cause)
+        } else {
+            self.may_stop(extra, cause)
         }
     }
 

@@ -301,15 +301,17 @@ impl State {
         started.extend(self.dependents_of(exited).filter(may_start));
         let now = self.now();
         for &id in &started[first..] {
+            let placed_at = self.allocation(id).started_at;
             self.edit_allocation(id, |dependent| {
                 dependent.status = Status::Running;
                 dependent.started_at = now;
                 dependent.changed_at = now;
             });
-            // The time spent pending does not count against a health deadline.
+            // The time that an update's first attempt spends pending does not count against a deadline.
             if let Some(origin) = self.allocation(id).replica() {
                 self.edit_replica(origin.replica_ref(), |state| {
-                    if state.awaiting_health && state.failed_on.is_empty() {
+                    let is_first = state.failed_on.is_empty() && state.awaited_since >= placed_at;
+                    if state.awaiting_health && is_first {
                         state.await_health(now);
                     }
                 });

@@ -46,7 +46,11 @@ impl Cluster {
                 return Ok(());
             }
         }
-        check_floors(&spec, former.map(|id| &**self.state.job(id)))?;
+        // A stopped job may have been collected by now, so nothing may depend on it.
+        let live = former
+            .map(|id| &**self.state.job(id))
+            .filter(|job| !job.stopped);
+        check_floors(&spec, live)?;
         // An update whose last replica has just turned healthy is the one to go back to.
         if let Some(id) = former {
             finish_completed_updates(&mut self.state, id);
