@@ -203,6 +203,7 @@ class Model:
     def _begin_update(self, group, old, was_updating):
         group.earlier = set(group.active)
         new, stable = group.spec, group.stable
+        group.already_new = {c.id for c in group.active.values() if c.revision == new.revision}
         serving = [copy for copy in group.active.values() if copy.surely_available(self.now)]
         group.has_fallback = stable is not None and any(
             copy.revision == stable.revision for copy in serving

@@ -154,6 +154,7 @@ class GroupRecord:
         self.most_extra = 0  # the most surge copies and canaries that this update has allowed
         self.began_at = -inf  # when its part in this update began
         self.earlier = set()  # the ids of the copies that it had then
+        self.already_new = set()  # those of them that had the new revision, and so return with it
         self.least_count = 0  # since its job was last up to date
         self.least_minimum = 0  # since its gang last started
         self.most_attempts = None  # the least that any of its versions has allowed

@@ -46,9 +46,12 @@ def _role(copy, slot, beside, is_new, maybe_stable):
     is_retry = slot.on_trial == version
 
     is_forgotten = slot.is_uncertain and (not replaces or copy.revision == slot.last)
-    returns_beside_a_canary = beside and not is_drain and (job.is_going_back or not is_new)
+    may_be_old = job.is_going_back or maybe_stable or not is_new
+    returns_beside_a_canary = beside and not is_drain and may_be_old
     if is_forgotten or slot.was_shared or returns_beside_a_canary:
         return "uncertain"
+    if is_new and job.is_going_back and is_drain:
+        return "restart or update"
     if is_new and job.is_updating and slot.tried == version and not is_retry:
         return "restart or update"
     follows_old_copy = slot.last not in (None, copy.revision)
@@ -60,7 +63,8 @@ def _role(copy, slot, beside, is_new, maybe_stable):
         return "update"
     if slot.last is None:
         return "uncertain" if job.is_updating else "first"
-    may_be_updated = is_new and (maybe_stable or slot.last_version != version)
+    is_after_extra = slot.had_new_copy and job.is_updating
+    may_be_updated = is_new and (maybe_stable or slot.last_version != version or is_after_extra)
     if slot.maybe_on_trial or replaces or may_be_updated:
         return "restart or update"
     return "drain" if is_drain else "restart"

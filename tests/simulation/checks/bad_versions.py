@@ -13,6 +13,8 @@ def _on_trial(model, group):
         place
         for place, slot in group.slots.items()
         if slot.on_trial == group.spec.version
+        # On a node that only the new rules allow, a system job has no other version to run.
+        if place not in model.nodes or not group.stable or group.stable.suits(model.nodes[place])
         if place not in model.nodes or model.nodes[place].takes_work or place in places
         if place in places
         or model.now < slot.retry_from
@@ -51,7 +53,8 @@ def old_copies_wait_for_promotion(run, played):
                 yield f"{copy} is stopped as {copy.reason!r} before promotion"
         new = [copy for copy in group.active.values() if copy.revision == group.spec.revision]
         new = [copy for copy in new if copy.id not in group.earlier]
-        if len(new) > group.spec.canaries and any(copy in new for copy in change.placed):
+        most = group.spec.canaries + len(group.already_new - group.active.keys())
+        if len(new) > most and any(copy in new for copy in change.placed):
             yield f"{new} run before promotion, with canaries={group.spec.canaries}"
 
 

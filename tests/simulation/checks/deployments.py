@@ -16,11 +16,12 @@ def _is_rollback(report):
     """Whether each group is as in the stable version, or unchanged, or has no earlier version."""
     stable, last = _versions(report.old_stable), _versions(report.old_spec or report.old_stable)
     new = _versions(report.job.spec)
+    idle = {group.name for group in report.job.spec.groups if not group.count}
     goes_back = any(new.get(name) == stable[name] != last.get(name) for name in stable)
     goes_back |= report.before.stable_version == report.before.version and stable == last
     goes_back &= report.before.status != "complete"
     return goes_back and all(
-        name not in stable or version in (stable[name], last.get(name))
+        name not in stable or name in idle or version in (stable[name], last.get(name))
         for name, version in new.items()
     )
 
@@ -81,7 +82,7 @@ def revert_restores_the_stable_version(run, report):
 
 @after("deployment")
 def overdue_update_fails(run, report):
-    job, now = report.job, run.model.now
+    job, now, nodes = report.job, run.model.now, run.model.nodes
     if report.call != "schedule" or job.is_going_back:
         return
     if report.after.status == "failed":
@@ -93,6 +94,8 @@ def overdue_update_fails(run, report):
             yield f"{job.id} is past its deadline of {report.after.deadline}"
         for group in _deadlines(job):
             for place, slot in group.slots.items():
+                if job.is_per_node and not (place in nodes and nodes[place].takes_work):
+                    continue
                 since = max(slot.on_trial_since, job.changed_at)
                 if (
                     slot.on_trial == group.spec.version

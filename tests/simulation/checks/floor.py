@@ -45,6 +45,13 @@ def _count_and_missing(model, group, change):
         # The first replacement may move the job to another value, and so give the others a place.
         stopped &= {copy.place for copy in chosen_stops(model, group, change)}
     late = [c for c in change.placed if c.place not in stopped and may_be_late(model, c)]
+    # A canary or surge copy does not make up for the one beside it that has given up.
+    late += [
+        copy
+        for copy in group.active.values()
+        if copy.is_extra and copy.place not in stopped
+        if group.maybe_gave_up(group.slots[copy.place])
+    ]
     places = {copy.place for copy in group.active.values() if copy not in late}
     if group.job.is_per_node:
         nodes = [node for node in model.nodes.values() if node.takes_work and spec.suits(node)]

@@ -102,6 +102,7 @@ def update_waits_for_a_true_reason(run, played):
                 slot.maybe_on_trial or slot.is_uncertain or group.maybe_gave_up(slot)
                 for slot in group.slots.values()
             )
+            has_given_up = any(map(group.maybe_gave_up, group.slots.values()))
             may_be_behind = job.is_per_node or job.spec.gang or not model.config.fair_share.overtake
             may_be_behind |= _may_be_kept_out(model, group)
             is_true = {
@@ -109,7 +110,7 @@ def update_waits_for_a_true_reason(run, played):
                 "round": False,
                 "promotion": any(other.spec.canaries for other in job.wanted()),
                 "health": is_unproven or not are_available,
-                "availability": is_short or not are_available,
+                "availability": is_short or not are_available or has_given_up,
                 "room": may_be_behind or not _has_room(run, group, group.specs),
             }
             if not is_true[line.waits_for]:
