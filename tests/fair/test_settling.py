@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 import fairpack as fp
+from support.builders import changed, cluster_of, job, node, run, settle
 from support.contended_clusters import (
     MAX_PREEMPTING_ROUNDS,
     moments,
@@ -136,6 +137,37 @@ def checked_rounds(seed):
 
 def test_every_victim_ranks_below_its_claimant():
     assert sum(checked_rounds(seed) > 0 for seed in range(60)) > 30
+
+
+def test_it_settles_where_a_start_leaves_other_copies_at_their_count_limit():
+    cluster = cluster_of(node("n", 4000), preemption=fp.Preemption())
+    cluster.set_user("lab", guarantee={"cpu": 8000})
+    cluster.set_user("ben", parent="lab", safe_threshold=0.5)
+    cluster.set_user("cy", weight=100)
+    apart = [fp.Constraint(operator="distinct_hosts")]
+    run(cluster, job("b", 3000, count=4, user="ben", constraints=apart), job("c", 3000, user="cy"))
+    settle(cluster)
+    assert [each.user for each in cluster.allocations()] == ["ben"]
+
+
+def test_it_settles_where_only_the_stable_version_is_within_the_guarantee():
+    cluster = cluster_of(preemption=fp.Preemption())
+    cluster.set_user("ana", weight=0.5, guarantee={"cpu": 2000})
+    web = job("web", 1000, {"memory": 250}, count=4, max_parallel=1, user="ana")
+    cluster.add_nodes(node("old", 4000, 8000))
+    run(cluster, web, job("other", 500, {"memory": 2000}, count=3, user="ben"))
+    cluster.remove_nodes("old", now=0)
+    cluster.add_nodes(node("n", 4000, 8000, {"licence": 2}))
+    larger = changed(web, resources={"cpu": 500, "memory": 2000, "licence": 2})
+    on_any_pool = job("filler", 1000, {"memory": 250}, count=2, user="ben", pool="all")
+    small = [job(user, 250, {"memory": 1000}, user=user) for user in ("ana", "ops")]
+    run(cluster, larger, on_any_pool, *small)
+    plans = []
+    for _ in range(20):
+        cluster.finish(cluster.allocations(status="stopping").ids, now=0)
+        plans.append(run(cluster))
+    assert any(plan.stopped for plan in plans[:10])
+    assert not any(plan.stopped for plan in plans[10:])
 
 
 def test_it_settles_with_accounts_history_system_jobs_and_elastic_gangs():

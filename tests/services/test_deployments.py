@@ -282,3 +282,11 @@ def test_a_drain_keeps_a_canary_that_its_floor_needs():
     cluster.remove_nodes(old[0].node, now=1)
     cluster.set_node_mode("b", "draining", now=1, deadline=None)
     assert not run(cluster, now=1).stopped
+
+
+def test_a_new_submission_does_not_put_off_the_stop_of_an_unhealthy_copy():
+    cluster, new, first = updating(1)
+    cluster.mark_unhealthy(first.placed.ids, now=20)
+    cluster.set_node_mode([each.id for each in cluster.nodes()], "ineligible", now=20)
+    plan = run(cluster, changed(new, payload="newer", canaries=1), now=20)
+    assert [each.reason for each in plan.stopped] == ["unhealthy"]

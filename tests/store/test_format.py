@@ -126,7 +126,7 @@ FORMAT_2 = FORMAT_1._replace(
         "since when health is awaited": "9.*.2.*.5",
         "nodes that are avoided": "9.*.2.*.7",
         **{f"part {at} of a system job's reservation": f"9.*.2.*.8.{at}" for at in range(3)},
-        **{f"part {at} of a rollout": f"9.*.5.{at}" for at in range(7)},
+        **{f"part {at} of a rollout": f"9.*.5.{at}" for at in range(8)},
         "a relocating allocation": "10.*.12",
         "a requested stop": "10.*.14",
         "the half-life of past use": "0.1.5",

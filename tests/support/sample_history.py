@@ -250,6 +250,15 @@ class SampleHistory:
         self.call("finish", update("gave-up", **once), "failed")
         self.call("finish", self.cluster.allocations(job=self.name("gave-up")).ids, "failed")
 
+        scenario, self.pool = self.pool, f"{self.pool}-fallen-back"
+        lost, _ = (self.add_node(f"n{at}", 100) for at in range(2))
+        update("fallen-back", max_parallel=1)
+        self.call("set_node_status", lost, "down")
+        self.call("schedule")
+        self.call("set_node_status", lost, "ready")
+        self.call("schedule")
+        self.pool = scenario
+
         worst = {"scale_down": "worst", "stop_first": True, "max_parallel": 2}
         first, *others = self.start(self.job("worst", 4, 100, worst))
         self.call("finish", [first], "failed")

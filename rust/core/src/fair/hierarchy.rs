@@ -17,7 +17,8 @@ const MAX_PENALTY: f64 = 16.0;
 
 /// The queue, as far as it bears on demand.
 pub trait WaitingWork {
-    fn work_of(&self, owner: OwnerId) -> &PrefixSumTree;
+    /// What could run, and what only its own count limits rule out.
+    fn work_of(&self, owner: OwnerId) -> [&PrefixSumTree; 2];
     fn changed_owners(&self) -> &Feed<OwnerId>;
 }
 
@@ -248,8 +249,8 @@ impl Hierarchy {
         policy: &OwnerPolicy,
     ) -> bool {
         let member = &mut self.members[self.first_owner + owner.index()];
-        let (active, waiting) = (state.active_work(owner), waiting.work_of(owner));
-        let is_active = active.len() + waiting.len() > 0;
+        let (active, [waiting, at_limits]) = (state.active_work(owner), waiting.work_of(owner));
+        let is_active = active.len() + waiting.len() + at_limits.len() > 0;
         let mut has_changed = std::mem::replace(&mut member.is_active, is_active) != is_active;
         if state.accounts().is_empty() {
             return has_changed;
@@ -264,9 +265,11 @@ impl Hierarchy {
                 .cap(entry.replicas)
         };
         let capacity = &self.capacities[member.pool.index()];
-        let curve = DemandCurve::of_work(capacity, active.merged_with(waiting), room);
+        let work = active.merged_with(waiting.merged_with(at_limits.iter()));
+        let curve = DemandCurve::of_work(capacity, work, room);
         let mut wanted = state.active_total(owner).clone();
         waiting.add_before(Rank::LAST, &mut wanted);
+        at_limits.add_before(Rank::LAST, &mut wanted);
         wanted.lower_to(|resource| member.cap(resource));
         has_changed |= curve != member.curves[0] || wanted != member.wanted;
         (member.curves[0], member.wanted) = (curve, wanted);

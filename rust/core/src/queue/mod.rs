@@ -58,6 +58,8 @@ pub struct Queue {
 struct OwnerQueue {
     /// What counts towards DRU: all but work that is over the quota by itself, or could never fit.
     work: PrefixSumTree,
+    /// What only its own count limits rule out. It counts as demand, or that would change with a start.
+    at_limits: PrefixSumTree,
     entries: BTreeMap<EntryKey, JobId>,
     heads: BTreeMap<Rank, (ShapeId, JobId)>,
     /// Those that the entries were queued under.
@@ -93,8 +95,15 @@ struct QueuedJob {
     /// In order of rank.
     entries: SmallVec<[EntryKey; 1]>,
     in_work: SmallVec<[Rank; 1]>,
+    in_at_limits: Vec<Rank>,
     attention: Option<Rank>,
     waiting: u64,
+}
+
+impl QueuedJob {
+    fn is_demand(&self) -> bool {
+        !(self.in_work.is_empty() && self.in_at_limits.is_empty())
+    }
 }
 
 impl Queue {
@@ -269,12 +278,15 @@ impl Queue {
         }
         self.waiting -= queued.waiting;
         let (_, owner) = queued.contender;
-        if !queued.in_work.is_empty() {
+        if queued.is_demand() {
             self.changed_owners.push(owner, self.owners.len());
         }
         let owner = &mut self.owners[owner.index()];
         for rank in queued.in_work {
             owner.work.remove(rank);
+        }
+        for rank in queued.in_at_limits {
+            owner.at_limits.remove(rank);
         }
         for entry in queued.entries {
             owner.remove(entry, &mut self.shapes);
@@ -297,6 +309,7 @@ impl Queue {
             contender: (state.pool_of(id), job.owner),
             entries: SmallVec::new(),
             in_work: SmallVec::new(),
+            in_at_limits: Vec::new(),
             attention: needs_attention(state, id).then(|| Rank::of_waiting(job, GroupId::MIN)),
             waiting: 0,
         };
@@ -321,7 +334,16 @@ impl Queue {
             };
             let shape_id = self.shapes.acquire(state, eligibility, &members);
             let shape = &self.shapes[shape_id];
-            let could_run = shape.could_fit && policies[job.owner].could_allow(&shape.request);
+            let could_allow = policies[job.owner].could_allow(&shape.request);
+            let could_run = shape.could_fit && could_allow;
+            for &group in groups
+                .iter()
+                .filter(|_| shape.is_at_its_limit && could_allow)
+            {
+                let entry = work_entry(state, group);
+                queued.in_at_limits.push(entry.rank);
+                owner.at_limits.insert(entry);
+            }
             for &group in groups.iter().filter(|_| could_run) {
                 let entry = work_entry(state, group);
                 queued.in_work.push(entry.rank);
@@ -343,7 +365,7 @@ impl Queue {
         if let Some(rank) = queued.attention {
             self.attention.insert(rank, id);
         }
-        if !queued.in_work.is_empty() {
+        if queued.is_demand() {
             self.changed_owners.push(job.owner, self.owners.len());
         }
         self.waiting += queued.waiting;
@@ -355,8 +377,9 @@ impl Queue {
 }
 
 impl WaitingWork for Queue {
-    fn work_of(&self, owner: OwnerId) -> &PrefixSumTree {
-        &self.owners[owner.index()].work
+    fn work_of(&self, owner: OwnerId) -> [&PrefixSumTree; 2] {
+        let queue = &self.owners[owner.index()];
+        [&queue.work, &queue.at_limits]
     }
 
     fn changed_owners(&self) -> &Feed<OwnerId> {

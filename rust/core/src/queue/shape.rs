@@ -42,6 +42,8 @@ pub struct Shape {
     pub request: Load,
     /// Whether it would fit if the pool were empty.
     pub could_fit: bool,
+    /// It would not, but only because of its count limits.
+    pub is_at_its_limit: bool,
     /// The pass over the queue in which it was last found blocked.
     blocked_in: Option<u64>,
     pool: PoolId,
@@ -125,9 +127,12 @@ impl Shapes {
         let key = ShapeKey::of(state, members);
         let id = self.ids.get(&key).copied().unwrap_or_else(|| {
             let pool = state.pool_of(members[0].0.job);
+            let could_fit = key.could_fit(state, eligibility, pool);
             let id = ShapeId::at(self.shapes.insert(Shape {
                 request: key.request(),
-                could_fit: key.could_fit(state, eligibility, pool),
+                could_fit,
+                is_at_its_limit: !could_fit
+                    && key.could_fit_without_limits(state, eligibility, pool),
                 key: key.clone(),
                 blocked_in: None,
                 pool,
@@ -157,8 +162,12 @@ impl Shapes {
         let mut changed = Vec::new();
         for (index, shape) in &mut self.shapes {
             let could_fit = shape.key.could_fit(state, eligibility, shape.pool);
-            if shape.could_fit != could_fit {
-                shape.could_fit = could_fit;
+            let is_at_its_limit = !could_fit
+                && shape
+                    .key
+                    .could_fit_without_limits(state, eligibility, shape.pool);
+            if (shape.could_fit, shape.is_at_its_limit) != (could_fit, is_at_its_limit) {
+                (shape.could_fit, shape.is_at_its_limit) = (could_fit, is_at_its_limit);
                 changed.push(ShapeId::at(index));
             }
         }
@@ -199,6 +208,23 @@ impl ShapeKey {
             .iter()
             .all(|part| part.could_fit(state, eligibility))
             && (self.parts.len() == 1 || self.is_within_capacity(state, pool))
+    }
+
+    /// False if it has none.
+    fn could_fit_without_limits(
+        &self,
+        state: &State,
+        eligibility: &mut EligibilityCache,
+        pool: PoolId,
+    ) -> bool {
+        if self.parts[0].group.is_none() {
+            return false;
+        }
+        let mut unlimited = self.clone();
+        for part in &mut unlimited.parts {
+            part.group = None;
+        }
+        unlimited.could_fit(state, eligibility, pool)
     }
 
     fn is_within_capacity(&self, state: &State, pool: PoolId) -> bool {

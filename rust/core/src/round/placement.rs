@@ -105,7 +105,7 @@ impl Round<'_, '_> {
         options: &PlacementOptions,
         replica: ReplicaRef,
     ) -> Option<Assignment> {
-        let (claimant, prices) = options.claimant.as_ref()?;
+        let (claimant, prices) = self.claim_in(options)?;
         let context = Context {
             policies: self.policies,
             prices,
@@ -232,8 +232,19 @@ impl Round<'_, '_> {
         }
     }
 
+    /// `None` if it may not preempt.
+    fn claim_in<'o, 'p>(
+        &self,
+        options: &'o PlacementOptions<'p>,
+    ) -> Option<&'o (Claimant, &'p Prices)> {
+        let GroupVersion { group, version } = options.group;
+        let could_loop =
+            version == Version::Stable && self.state.rollout(group.job).has_fallen_back;
+        options.claimant.as_ref().filter(|_| !could_loop)
+    }
+
     fn preempt(&mut self, options: &PlacementOptions, request: &Request) -> Option<Assignment> {
-        let (claimant, prices) = options.claimant.as_ref()?;
+        let (claimant, prices) = self.claim_in(options)?;
         let context = Context {
             policies: self.policies,
             prices,

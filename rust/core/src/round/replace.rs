@@ -241,6 +241,8 @@ impl Round<'_, '_> {
                 return Ok(false);
             }
             version = Version::Stable;
+            self.state
+                .edit_rollout(group.job, |rollout| rollout.has_fallen_back = true);
             self.state.edit_replica(group.replica(index), |replica| {
                 replica.stop_awaiting_health();
                 replica.restarts_as = Some(version);

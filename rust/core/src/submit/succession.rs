@@ -198,6 +198,7 @@ impl Succession {
                 rollout.failure = None;
             }
             rollout.has_begun &= !is_new_update;
+            rollout.has_fallen_back &= !is_new_update;
             if has_new_canaries {
                 rollout.promotion = Promotion::Awaited;
             } else if !has_canaries && (is_new_update || rollout.promotion == Promotion::Awaited) {
@@ -244,7 +245,9 @@ impl Succession {
                     replica.stop_awaiting_health();
                     replica.restarts_as = replica.restarts_as.and(Some(Version::Stable));
                 });
-                if let Some(id) = allocation {
+                // The caller's own request stands.
+                if let Some(id) = allocation.filter(|&id| state.allocation(id).must_stop.is_none())
+                {
                     state.request_stop(id, AllocationReason::Updated);
                 }
             }

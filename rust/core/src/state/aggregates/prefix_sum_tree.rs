@@ -207,9 +207,12 @@ impl PrefixSumTree {
         leaves.flat_map(|leaf| leaf.iter().rev())
     }
 
-    /// The entries of both, in order.
-    pub fn merged_with<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a Entry> {
-        let (mut ours, mut theirs) = (self.iter().peekable(), other.iter().peekable());
+    /// Its entries and others that are in order, in order.
+    pub fn merged_with<'a>(
+        &'a self,
+        other: impl Iterator<Item = &'a Entry>,
+    ) -> impl Iterator<Item = &'a Entry> {
+        let (mut ours, mut theirs) = (self.iter().peekable(), other.peekable());
         std::iter::from_fn(move || {
             let bound = theirs.peek().map_or(Rank::LAST, |entry| entry.rank);
             ours.next_if(|entry| entry.rank < bound)

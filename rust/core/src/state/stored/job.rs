@@ -27,6 +27,7 @@ pub struct JobRecord {
 }
 
 static NO_ROLLOUT: Rollout = Rollout {
+    has_fallen_back: false,
     promotion: Promotion::NotNeeded,
     has_begun: false,
     waiting_since: None,

@@ -19,6 +19,9 @@ pub struct Rollout {
     pub scaled: Vec<GroupId>,
     /// The groups for which the last round could not place a replica that was due.
     pub blocked: Vec<GroupId>,
+    /// A replica that had the new version has returned as the stable one. From then on the stable
+    /// version evicts nothing: the two may rank differently, and could take turns for ever.
+    pub has_fallen_back: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -326,7 +326,8 @@ record!(Rollout {
     failure,
     reverted_from,
     scaled,
-    blocked
+    blocked,
+    has_fallen_back
 });
 variants!(Promotion { "NotNeeded" => NotNeeded, "Awaited" => Awaited, "Given" => Given });
 record!(Failure { group, kind });
