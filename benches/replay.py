@@ -1,7 +1,8 @@
 """Replays each public trace in full, checks the results independently, and times the largest.
 
 Exits 1 if a check fails or a job costs more than 2 NumPy placements. With --policies, it prints
-the comparison of docs/replay.md instead, and writes its report to replay.html.
+the comparison of docs/replay.md instead, and writes its report to replay.html. With --logs, it
+compares three policies on two more logs.
 """
 
 import sys
@@ -87,6 +88,16 @@ def compare_policies():
         print(f"| `{run.name}` | {' | '.join(map(duration, light_waits(run)))} |")
 
 
+def compare_on_other_logs():
+    for name, load in ("KTH", 1), ("NASA", 1.6):
+        trace = fp.formats.load_trace(data_path(checks.LOGS[name]))
+        for policy in ("backfill", *POLICIES[-2:]):
+            summary = fp.sim.replay(trace, policy=policy, load=load).summary
+            waits = summary.light.wait.mean, summary.all.wait.mean, summary.all.wait.max
+            cells = [name, f"`{policy}`", *map(duration, waits), percent(summary.work_lost)]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def light_waits(run):
     """The mean wait of the burst, and that of the light users' other jobs."""
     jobs, summary = run.jobs, run.summary
@@ -100,6 +111,8 @@ if __name__ == "__main__":
     warnings.filterwarnings("ignore", ".*left out rows")
     if sys.argv[1:] == ["--policies"]:
         compare_policies()
+    elif sys.argv[1:] == ["--logs"]:
+        compare_on_other_logs()
     else:
         passed = [time_first_come_first_served(), *map(check_whole_trace, FLEETS)]
         sys.exit(0 if all(passed) else 1)

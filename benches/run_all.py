@@ -30,6 +30,7 @@ BENCHMARKS = [
     "vector_packing.py --cp-sat",
     "replay.py",
     "replay.py --policies",
+    "replay.py --logs",
     "gpu_sharing.py",
 ]
 
