@@ -70,3 +70,13 @@ def test_a_hold_that_is_made_beside_another_pools_leaves_nothing_to_the_next_rou
     cluster.finish([1], "failed", now=1)
     cluster.schedule(now=10)
     assert not cluster.schedule(now=10).placed
+
+
+def test_it_covers_a_stale_report_that_gives_pending_work_room_elsewhere():
+    cluster = cluster_of(node("busy", 4000))
+    cluster.report_usage(cluster.place({"cpu": 1000}, now=0).ids, {"cpu": 5000}, now=0)
+    cluster.add_nodes(node("small", 1000))
+    run(cluster, job("old"))
+    cluster.stop("old", now=0)
+    plan, now = first_action(cluster, run(cluster, job()))
+    assert ([each.node for each in plan.placed], round(now)) == (["busy"], 3600)

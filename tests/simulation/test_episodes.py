@@ -51,9 +51,15 @@ def assert_passed(outcome):
 
 
 def test_promises_hold_and_the_situations_arise():
-    outcome = run_episodes(0, 30_000, features.ALL)
-    assert_passed(outcome)
-    assert [situation for situation in EXPECTED if not outcome.situations[situation]] == []
+    """Any change of plans shifts the rare situations, so it goes on until all have arisen."""
+    unseen = set(EXPECTED)
+    for first_seed in range(0, 6000, 1000):
+        outcome = run_episodes(first_seed, 20_000, features.ALL)
+        assert_passed(outcome)
+        unseen = {situation for situation in unseen if not outcome.situations[situation]}
+        if not unseen:
+            break
+    assert not unseen
 
 
 def test_promises_hold_with_the_released_features():

@@ -30,7 +30,11 @@ def hold_waits_for_something_that_ends(run, played):
         nodes = [model.nodes[name] for name in held]
         copies = [copy for node in nodes for copy in node.copies.values()]
         is_shared = any(held.keys() & other for name, other in model.holds.items() if name != job)
-        if len(_unending(copies)) == len(copies) and not is_shared:
+        # A sysbatch job keeps its room while it backs off, and will end once it has run again.
+        sysbatch = (each for each in model.jobs.values() if each.spec.type == "sysbatch")
+        slots = (g.slots.get(name) for each in sysbatch for g in each.wanted() for name in held)
+        backs_off = any(slot and model.now < slot.retry_by for slot in slots)
+        if len(_unending(copies)) == len(copies) and not (is_shared or backs_off):
             yield f"{held} is held for {job}, and nothing there will end"
 
 

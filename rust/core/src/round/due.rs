@@ -100,15 +100,17 @@ impl Round<'_, '_> {
     }
 
     pub(super) fn next_review(&self, waiting: u64) -> Option<Time> {
-        if waiting == 0 {
-            return None;
-        }
         let stale_after = self.state.stored().config.stale_after;
         let oldest_reading = self.state.aggregates().oldest_reading();
+        // A reading is still fresh at exactly that age.
+        let stale_at = oldest_reading.map(|taken_at| Time((taken_at + stale_after).0.next_up()));
+        if waiting == 0 {
+            // Pending work may then have room elsewhere.
+            return stale_at.filter(|_| !self.state.aggregates().pending.is_empty());
+        }
         let times = [
             self.next_reservation_review(),
-            // A reading is still fresh at exactly that age.
-            oldest_reading.map(|taken_at| Time((taken_at + stale_after).0.next_up())),
+            stale_at,
             self.next_deciding_change_of_dru(),
         ];
         times.into_iter().flatten().min()
