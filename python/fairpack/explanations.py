@@ -6,7 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from fairpack.deployments import Deployment, deployment_lines
-from fairpack.messages.wording import abridged, amount, as_text, counted, cpu_unit_note, duration
+from fairpack.messages.wording import (
+    abridged,
+    amount,
+    as_text,
+    counted,
+    cpu_unit_note,
+    duration,
+    limit_name,
+)
 from fairpack.results import Amounts, Answer, Utilisation
 
 Kind = Literal[
@@ -638,7 +646,7 @@ def _excess(over: Excess, owner: str) -> str:
         amount(over.resource, n) for n in (over.asked, over.running, over.quota, over.held)
     )
     whose = f"User {owner}" if over.user in ("", owner) else f"Account {over.user}"
-    limit = "max_running" if over.resource == "max_running" else f"quota of {over.resource}"
+    limit = limit_name(over.resource)
     kept = f" {held} is held for the job {over.held_for}," if over.held_for else ""
     return f"{whose}'s {limit} is {quota}: {running} is in use,{kept} and this needs {asked} more."
 

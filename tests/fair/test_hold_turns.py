@@ -6,13 +6,9 @@ from itertools import count
 import pytest
 
 import fairpack as fp
-from support.builders import changed, cluster_of, job, node, run, settle
+from support.builders import batch, changed, cluster_of, job, node, run, settle
 
 HOUR = 3600
-
-
-def batch(name, cpu=1000, **fields):
-    return job(name, cpu, type="batch", **fields)
 
 
 def busy_pool(**settings):

@@ -5,15 +5,11 @@ from itertools import count
 import pytest
 
 import fairpack as fp
-from support.builders import cluster_of, group, job, node, run
+from support.builders import batch, cluster_of, group, job, node, run
 
 MINUTE = 60
 HOLD_AFTER = 30 * MINUTE
 PORT = [fp.Port("http", 80)]
-
-
-def batch(name, cpu=1000, **fields):
-    return job(name, cpu, type="batch", **fields)
 
 
 def minutes_until_it_finishes(cluster, large, user="small", **small):

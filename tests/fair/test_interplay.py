@@ -3,11 +3,7 @@
 import pytest
 
 import fairpack as fp
-from support.builders import changed, cluster_of, group, job, node, racks, run, settle
-
-
-def batch(name, cpu=1000, **fields):
-    return job(name, cpu, type="batch", **fields)
+from support.builders import batch, changed, cluster_of, group, job, node, racks, run, settle
 
 
 def test_turn_passes_on_in_the_round_that_finds_a_hold_useless():

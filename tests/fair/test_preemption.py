@@ -6,11 +6,7 @@ import pytest
 
 import fairpack as fp
 from fairpack.results import Eviction
-from support.builders import changed, cluster_of, group, job, node, run, settle
-
-
-def preempting(*nodes, **settings):
-    return cluster_of(*nodes, preemption=fp.Preemption(**settings))
+from support.builders import changed, cluster_of, group, job, node, preempting, run, settle
 
 
 def jobs_of(allocations):

@@ -2,18 +2,9 @@
 
 import pytest
 
-import fairpack as fp
-from support.builders import cluster_of, job, node, run, settle
+from support.builders import batch, node, preempting, run, settle
 
 HOUR = 3600
-
-
-def preempting(*nodes, **settings):
-    return cluster_of(*nodes, preemption=fp.Preemption(**settings))
-
-
-def batch(name, cpu=1000, **fields):
-    return job(name, cpu, type="batch", **fields)
 
 
 def victims(plan):

@@ -3,9 +3,8 @@
 import pytest
 
 import fairpack as fp
-from fairpack.formats.files import read_config, read_jobs
-from fairpack.formats.source import with_locations
-from support.job_files import SYNTAXES, written
+from fairpack.formats.files import read_config
+from support.job_files import SYNTAXES, assert_is_refused, written
 
 ROLLING = {
     "count": 3,
@@ -52,14 +51,7 @@ def test_an_empty_cell_is_the_default_and_zero_is_not(load):
     ],
 )
 def test_a_refusal_names_file_line_and_field(syntax, field, value, cause):
-    name, text = f"jobs.{syntax}", written(syntax, SERVICE | {field: value})
-    with pytest.raises(fp.FileError) as caught:
-        loaded = read_jobs(name, text)
-        with with_locations(loaded):
-            fp.Cluster().submit(loaded.items)
-    error = caught.value
-    assert (error.path, error.line, error.field) == (name, len(text.splitlines()), field)
-    assert cause in error.cause
+    assert_is_refused(syntax, SERVICE | {field: value}, field, cause)
 
 
 @pytest.mark.parametrize(

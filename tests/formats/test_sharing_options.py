@@ -6,9 +6,9 @@ import msgspec
 import pytest
 
 import fairpack as fp
-from fairpack.formats.files import read_config, read_jobs
+from fairpack.formats.files import read_config
 from fairpack.formats.source import with_locations
-from support.job_files import SYNTAXES, written
+from support.job_files import SYNTAXES, assert_is_refused, written
 
 RACK, BLOCK = "${meta.rack}", "${meta.block}"
 GANG = {"id": "train", "type": "batch", "gang": True, "count": 4}
@@ -67,14 +67,7 @@ def test_empty_cells_are_the_defaults(load):
     ],
 )
 def test_a_refusal_names_file_line_and_field(syntax, field, value, cause):
-    name, text = f"jobs.{syntax}", written(syntax, GANG | {field: value})
-    with pytest.raises(fp.FileError) as caught:
-        loaded = read_jobs(name, text)
-        with with_locations(loaded):
-            fp.Cluster().submit(loaded.items)
-    error = caught.value
-    assert (error.path, error.line, error.field) == (name, len(text.splitlines()), field)
-    assert cause in error.cause
+    assert_is_refused(syntax, GANG | {field: value}, field, cause)
 
 
 @pytest.mark.parametrize("name", TREE_FILES)

@@ -32,6 +32,10 @@ def job(name="web", cpu=1000, resources=None, **fields):
     return fp.Job(name, [group("app", cpu, resources, **own)], **fields)
 
 
+def batch(name, cpu=1000, **fields):
+    return job(name, cpu, type="batch", **fields)
+
+
 def changed(original, **fields):
     """The job with these fields of each of its groups changed."""
     return replace(original, groups=[replace(each, **fields) for each in original.groups])
@@ -41,6 +45,10 @@ def cluster_of(*nodes, **config):
     cluster = fp.Cluster(fp.Config(**config))
     cluster.add_nodes(nodes)
     return cluster
+
+
+def preempting(*nodes, **settings):
+    return cluster_of(*nodes, preemption=fp.Preemption(**settings))
 
 
 def run(cluster, *jobs, now=0):

@@ -21,7 +21,7 @@ impl Round<'_, '_> {
             let mut cursor = self.cursor_at(work, prices).without_preemption();
             let exempt_until = self.exemption_for_waiting(self.state.job(work.job).owner);
             if !self.is_over_quota(work)
-                && !self.is_kept_from_quota(work, &self.claimant_of(work, prices))
+                && !self.is_kept_from_quota(work, &cursor.claimant)
                 && self.attempt(&mut cursor, prices, Some(exempt_until))? != Attempt::Blocked
             {
                 self.sync_queue();

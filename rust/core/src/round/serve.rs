@@ -16,7 +16,7 @@ pub(super) struct QueueCursor<'a> {
     work: QueuedWork,
     /// The cumulative request of the next replica.
     cumulative: Totals,
-    claimant: Claimant,
+    pub claimant: Claimant,
     /// Made when the entry is first tried, which most never are.
     options: Option<PlacementOptions<'a>>,
     next_index: ReplicaIndex,
