@@ -265,3 +265,23 @@ def test_a_stopped_job_lends_its_floor_to_no_submission():
     cluster.stop("web", now=0)
     with pytest.raises(fp.InputError, match="min_available"):
         cluster.submit(job(count=3, min_available=3), now=0)
+
+
+def test_missing_copies_start_in_the_new_rack_before_the_last_available_one_moves():
+    cluster = cluster_of(*racks(3000, a=1, b=1))
+    together = [fp.Constraint("${meta.rack}", "same_property")]
+    first, *others = run(cluster, job(count=3, max_parallel=1, constraints=together)).placed
+    cluster.finish([each.id for each in others], "failed", now=1)
+    cluster.set_node_mode(first.node, "draining", now=100, deadline=None)
+    plan = run(cluster, now=100)
+    assert ([a.index for a in plan.placed], plan.stopped) == ([1, 2], [])
+    settle(cluster, now=101)
+    assert per_rack(cluster.allocations()) == {"b": 3}
+
+
+def test_a_surge_copy_whose_index_is_given_up_stops_as_scaled_down_and_not_as_updated():
+    cluster, web = serving(2, max_surge=1, canaries=1)
+    cluster.set_node_mode("n1", "draining", now=1)
+    (surge,) = run(cluster, now=1).placed
+    plan = run(cluster, changed(web, count=1, payload="v2"), now=2)
+    assert {a.id: a.reason for a in plan.stopped} == {2: "scaled down", surge.id: "scaled down"}

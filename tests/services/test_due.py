@@ -1,7 +1,9 @@
 """`plan.due` is the first time at which a round would do anything."""
 
+import pytest
+
 import fairpack as fp
-from support.builders import cluster_of, job, node, run
+from support.builders import batch, cluster_of, job, node, run
 
 
 def first_action(cluster, plan):
@@ -80,3 +82,18 @@ def test_it_covers_a_stale_report_that_gives_pending_work_room_elsewhere():
     cluster.stop("old", now=0)
     plan, now = first_action(cluster, run(cluster, job()))
     assert ([each.node for each in plan.placed], round(now)) == (["busy"], 3600)
+
+
+@pytest.mark.parametrize("freed", [0, 1])
+def test_due_covers_whichever_pending_copy_has_room_on_its_own_node(freed):
+    cluster = cluster_of(node("a", 2000), node("b", 2000))
+    apart = [fp.Constraint(operator="distinct_hosts")]
+    ending = run(cluster, batch("ending", count=2, constraints=apart)).placed
+    run(cluster, job("slow", count=2))
+    cluster.stop("slow", now=10)
+    assert [a.status for a in run(cluster, job(count=2), now=10).placed] == ["pending"] * 2
+    cluster.finish(ending[freed].id, now=20)
+    assert run(cluster, now=20).due == 70
+    assert [(a.node, a.status) for a in run(cluster, now=70).placed] == [
+        (ending[freed].node, "running")
+    ]

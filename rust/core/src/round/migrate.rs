@@ -3,7 +3,7 @@
 use super::Round;
 use super::replace::{Replacement, Replacer};
 use super::rollout::Step;
-use crate::model::{AllocationId, GroupRef, ReplicaIndex, Result, Scope};
+use crate::model::{AllocationId, GroupRef, GroupVersion, ReplicaIndex, Result, Scope};
 use crate::queue::{Cause, Missing, Pace};
 use crate::rules::{Topology, some_domain_fits_all};
 use crate::state::{Allocation, AllocationReason};
@@ -40,15 +40,29 @@ impl Round<'_, '_> {
         let Some(old) = self.replaceable(group, index) else {
             return Ok(None);
         };
+        if self.ties_down_missing_replicas(replacer, old) {
+            self.relocate(replacer, old);
+        }
         let mut step = self.replace_for_drain(replacer, index, old)?;
-        if !replacer.has_tried_relocating && self.lacks_a_node(replacer, old, step) {
-            replacer.has_tried_relocating = true;
-            if self.relocate(old) {
-                step = self.replace_for_drain(replacer, index, old)?;
-                self.needs_another_pass = true;
-            }
+        if !replacer.has_tried_relocating
+            && self.lacks_a_node(replacer, old, step)
+            && self.relocate(replacer, old)
+        {
+            step = self.replace_for_drain(replacer, index, old)?;
         }
         Ok(Some(step))
+    }
+
+    /// Whether an allocation alone may keep the missing replicas from a domain that has room. If so,
+    /// they are no reason to stop it below the floor.
+    fn ties_down_missing_replicas(&self, replacer: &Replacer, old: AllocationId) -> bool {
+        let group = replacer.group();
+        let pace = Pace::new(self.state, group, Missing::Untried);
+        replacer.missing == Missing::Unplaceable
+            && self.state.group_status(group).counts.active == 1
+            && pace.missing() > 0
+            && !pace.may_replace(self.state.allocation(old), Cause::Drain)
+            && self.tied_to(old).is_some_and(|(_, tied)| tied == [old])
     }
 
     /// Whether a replacement that was not made is short of a node, and not of quota or of its turn.
@@ -115,45 +129,55 @@ impl Round<'_, '_> {
 
     /// Starts to move all the replicas that a `same_property` ties to `drained`, if another value of
     /// the property has room for them all. Until they have all moved, they span two values.
-    fn relocate(&mut self, drained: AllocationId) -> bool {
-        let origin = self
-            .state
-            .allocation(drained)
-            .replica()
-            .expect("rows are not migrated");
-        let group = origin.group_ref();
-        let is_tied = |version: &_| {
-            Topology::new(self.state, Some(*version))
-                .scope_of_fixed_domain()
-                .is_some()
-        };
-        let version = Some(group.at(self.state.version_after(origin)))
-            .filter(is_tied)
-            .unwrap_or(group.current());
-        let Some(scope) = Topology::new(self.state, Some(version)).scope_of_fixed_domain() else {
-            return false;
-        };
-        let job = self.state.job_status(group.job);
+    fn relocate(&mut self, replacer: &mut Replacer, drained: AllocationId) -> bool {
+        replacer.has_tried_relocating = true;
+        let job = self.state.job_status(replacer.group().job);
         if job.has_any(|counts| counts.leaving) {
             return false;
         }
-        let tied: Vec<_> = match scope {
-            Scope::Job => job.active_allocations().collect(),
-            Scope::Group => self
-                .state
-                .group_status(group)
-                .active_allocations()
-                .collect(),
+        let Some((version, tied)) = self.tied_to(drained) else {
+            return false;
         };
         let start = self.checkpoint();
         for id in tied {
             self.state
                 .edit_allocation(id, |allocation| allocation.relocating = true);
         }
-        let fits = some_domain_fits_all(self.state, &mut self.placer.eligibility, version);
-        if !fits {
+        if !some_domain_fits_all(self.state, &mut self.placer.eligibility, version) {
             self.roll_back(start);
+            return false;
         }
-        fits
+        replacer.missing = Missing::Untried;
+        self.needs_another_pass = true;
+        true
+    }
+
+    /// The version whose `same_property` binds an allocation, and all that it keeps in one domain.
+    fn tied_to(&self, id: AllocationId) -> Option<(GroupVersion, Vec<AllocationId>)> {
+        let origin = self
+            .state
+            .allocation(id)
+            .replica()
+            .expect("rows are not migrated");
+        let group = origin.group_ref();
+        let with_scope = |version| {
+            let scope = Topology::new(self.state, Some(version)).scope_of_fixed_domain()?;
+            Some((version, scope))
+        };
+        let (version, scope) = with_scope(group.at(self.state.version_after(origin)))
+            .or_else(|| with_scope(group.current()))?;
+        let tied = match scope {
+            Scope::Job => self
+                .state
+                .job_status(group.job)
+                .active_allocations()
+                .collect(),
+            Scope::Group => self
+                .state
+                .group_status(group)
+                .active_allocations()
+                .collect(),
+        };
+        Some((version, tied))
     }
 }

@@ -4,7 +4,8 @@ use rustc_hash::FxHashSet;
 
 use super::Round;
 use super::placement::PlacementOptions;
-use crate::model::{AllocationId, JobId, Result, Seconds, Time, Version};
+use crate::model::{AllocationId, GroupVersion, JobId, Result, Seconds, Time, Version};
+use crate::rules::{SimulatedNode, Topology};
 use crate::state::{Allocation, AllocationReason, Status};
 
 /// Longer than the grace period that Nomad and Kubernetes give a stopping task by default.
@@ -36,7 +37,14 @@ impl Round<'_, '_> {
                 continue;
             };
             let is_to_come = overdue_at > self.state.now() && self.may_start_elsewhere(allocation);
-            if !is_to_come || !tried.insert((origin.group_ref(), overdue_at.0.to_bits())) {
+            let Some(version) = self.version_of(allocation).filter(|_| is_to_come) else {
+                continue;
+            };
+            // Of those that are alike, a later one has only its own room to add to the first's.
+            let group = origin.group_ref().at(version);
+            let domains = Topology::new(self.state, Some(group)).domains_of(allocation.node);
+            let is_first = tried.insert((group, overdue_at.0.to_bits(), domains));
+            if !is_first && !self.may_start_in_place(id, group) {
                 continue;
             }
             let start = self.checkpoint();
@@ -47,6 +55,14 @@ impl Round<'_, '_> {
             }
         }
         Ok(())
+    }
+
+    fn may_start_in_place(&mut self, id: AllocationId, group: GroupVersion) -> bool {
+        let (state, allocation) = (&*self.state, self.state.allocation(id));
+        !self.waits_with_its_gang(allocation, group.group.job) && {
+            let query = self.placer.query(state, state.demand(group));
+            SimulatedNode::new(query, allocation.node).fits_without(|other| other.id == id)
+        }
     }
 
     /// For one that is overdue at `time`. Returns false, having changed nothing, unless it now runs.
@@ -105,9 +121,7 @@ impl Round<'_, '_> {
         if !job.is_outdated(allocation) {
             return Some(Version::Current);
         }
-        let is_stable = job.falls_back(origin.group)
-            && job.at(Version::Stable).current(origin.group).revision == origin.revision;
-        is_stable.then_some(Version::Stable)
+        (job.falls_back(origin.group) && job.is_stable(allocation)).then_some(Version::Stable)
     }
 
     /// The new allocation takes the place of the old one in every respect.

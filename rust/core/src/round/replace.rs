@@ -15,7 +15,7 @@ use crate::state::{Allocation, AllocationReason, HealthWait, Phase, ReplicaState
 /// What the replacements of one group have in common within a pass.
 pub(super) struct Replacer {
     options: PlacementOptions<'static>,
-    missing: Missing,
+    pub missing: Missing,
     /// The versions that have searched the whole pool for victims in vain.
     has_searched_for_victims: Vec<Version>,
     /// How far the round had got when a replacement in the current version last found no place.

@@ -25,13 +25,9 @@ impl Round<'_, '_> {
         let mut jobs = jobs.to_vec();
         while !jobs.is_empty() {
             let before = self.changes();
-            for &id in &jobs {
-                if self.state.job(id).spec.gang {
-                    self.replace_gang(id)?;
-                    continue;
-                }
-                for group in self.state.groups(id).collect::<Vec<_>>() {
-                    self.roll_out(group, missing)?;
+            for id in std::mem::take(&mut jobs) {
+                if self.roll_out_job(id, missing)? {
+                    jobs.push(id);
                 }
             }
             // Last, since any replacement may make room for a replica that had nowhere to go.
@@ -59,20 +55,37 @@ impl Round<'_, '_> {
         Ok(self.changes() != at_start)
     }
 
+    /// Returns false if the queue must try the job's missing replicas again before it goes on: it has
+    /// begun to move to another domain, which may have a place for them.
+    fn roll_out_job(&mut self, id: JobId, missing: Missing) -> Result<bool> {
+        if self.state.job(id).spec.gang {
+            self.replace_gang(id)?;
+            return Ok(true);
+        }
+        for group in self.state.groups(id).collect::<Vec<_>>() {
+            let replacer = &mut self.replacer_for(group, missing);
+            self.roll_out(replacer)?;
+            if replacer.missing != missing {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// How many allocations the round has placed, and how many it has stopped.
     pub(super) fn changes(&self) -> (u64, usize) {
         (self.placed_count(), self.stopped.len())
     }
 
     /// Returns the nodes of the outdated allocations whose replacement had no place.
-    pub(super) fn roll_out(&mut self, group: GroupRef, missing: Missing) -> Result<Vec<NodeId>> {
+    pub(super) fn roll_out(&mut self, replacer: &mut Replacer) -> Result<Vec<NodeId>> {
+        let group = replacer.group();
         let job = self.state.job(group.job);
         let has_work = has_replicas_to_reconcile(self.state.group_status(group))
             || job.falls_back(group.group);
         if !has_work || job.wanted(group.group) == 0 {
             return Ok(Vec::new());
         }
-        let replacer = &mut self.replacer_for(group, missing);
         self.replace_requested(replacer)?;
         self.settle_extras(replacer);
         self.scale_down(group);

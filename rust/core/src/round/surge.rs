@@ -111,7 +111,8 @@ fn fate_of(
     let extra = state.allocation(id);
     let is_outdated = job.is_outdated(extra);
     let is_on_update = extra.health_wait == Some(HealthWait::Update);
-    let unneeded = Fate::Dropped(if is_outdated {
+    let is_surplus = !job.wants(group.group, index.base()) && job.is_stable(extra);
+    let unneeded = Fate::Dropped(if is_outdated && !is_surplus {
         AllocationReason::Updated
     } else {
         AllocationReason::ScaledDown

@@ -31,7 +31,8 @@ impl Round<'_, '_> {
             let replacer = &mut self.replacer_for(group, Missing::Unplaceable);
             self.replace_requested(replacer)?;
             self.fill_nodes(replacer)?;
-            blocked_updates.push(self.roll_out(group, Missing::Unplaceable)?);
+            let replacer = &mut self.replacer_for(group, Missing::Unplaceable);
+            blocked_updates.push(self.roll_out(replacer)?);
         }
         // Last, since a later replica may have used up the limit that an earlier one waited under.
         for (group, blocked_updates) in groups.into_iter().zip(blocked_updates) {

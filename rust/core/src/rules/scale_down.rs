@@ -35,11 +35,7 @@ impl MostCrowded {
         let mut classes = BTreeMap::<_, Vec<Member>>::new();
         for (position, &id) in candidates.iter().enumerate() {
             let node = state.allocation(id).node;
-            let by_property = topology
-                .rules
-                .iter()
-                .filter(|rule| rule.counts_by_property());
-            let domains: Vec<_> = by_property.map(|rule| rule.domain_of(node)).collect();
+            let domains = topology.domains_of(node);
             let earlier_on_node = on_node.entry(node).or_default();
             classes.entry(domains).or_default().push(Member {
                 earlier_on_node: *earlier_on_node,

@@ -114,6 +114,12 @@ impl<'a> Topology<'a> {
         }
     }
 
+    /// A node's domain under each rule that counts by a property.
+    pub fn domains_of(&self, node: NodeId) -> Vec<Option<DomainId>> {
+        let by_property = self.rules.iter().filter(|rule| rule.counts_by_property());
+        by_property.map(|rule| rule.domain_of(node)).collect()
+    }
+
     /// Whose replicas must stay in one domain with this group's, if any must.
     pub fn scope_of_fixed_domain(&self) -> Option<Scope> {
         let fixing = self.rules.iter().filter(|rule| rule.fixes_domain());

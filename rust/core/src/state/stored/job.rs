@@ -256,6 +256,14 @@ impl Job {
                 .is_some_and(|origin| self.live_revision(origin.group) != Some(origin.revision))
     }
 
+    /// Whether an allocation of this job has the revision of the stable version.
+    pub fn is_stable(&self, allocation: &Allocation) -> bool {
+        allocation.replica().is_some_and(|origin| {
+            let stable = self.stable_with(origin.group);
+            stable.is_some_and(|stable| stable.current(origin.group).revision == origin.revision)
+        })
+    }
+
     /// Whether a drain moves an allocation of this job, which is on `node`.
     pub fn must_migrate(&self, allocation: &Allocation, node: &Node) -> bool {
         self.spec.kind == JobType::Service
