@@ -181,3 +181,15 @@ def test_explain_ranks_held_nodes_last_as_the_round_does():
     assert [fit.node for fit in best] == ["free", "n"]
     assert best[0].score.total < best[1].score.total
     assert [each.node for each in run(cluster, now=21).placed] == ["free"]
+
+
+def test_a_service_restarts_in_room_that_another_pool_holds_and_does_not_grow_there():
+    cluster = cluster_of(node("n", 4000))
+    lost = run(cluster, job(), batch("ending", 2000)).placed
+    run(cluster, batch("large", 3000, pool="all"))
+    cluster.finish([a.id for a in lost if a.job == "web"], "failed", now=1)
+    run(cluster, now=1)
+    cluster.set_node_mode("n", "ineligible", now=1)
+    cluster.set_node_mode("n", "eligible", now=HOLD_AFTER + 1)
+    plan = run(cluster, job(count=2), now=HOLD_AFTER + 1)
+    assert [(a.job, a.index) for a in plan.placed] == [("web", 0)]

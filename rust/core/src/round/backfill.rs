@@ -146,9 +146,9 @@ impl Round<'_, '_> {
     pub(super) fn may_use_reservation(&self, claimant: &Claimant, index: ReplicaIndex) -> bool {
         let state = &*self.state;
         let owner = state.owner(claimant.owner);
-        let Some(reservation) = state.reservation(owner.pool) else {
+        if state.stored().reservations().next().is_none() {
             return false;
-        };
+        }
         let job = state.job(claimant.job);
         let is_restart = if claimant.is_gang {
             state
@@ -159,6 +159,10 @@ impl Round<'_, '_> {
             state
                 .replica_state(replica)
                 .is_some_and(|replica| replica.is_interrupted)
+        };
+        // A restart may also use what another pool has reserved on a node that they share.
+        let Some(reservation) = state.reservation(owner.pool) else {
+            return is_restart;
         };
         // Its owner may put more urgent work first, but not ahead of other users whose turn it is.
         let holder = owner.grant().and_then(|grant| state.granted_job(grant));

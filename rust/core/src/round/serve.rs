@@ -281,10 +281,7 @@ impl Round<'_, '_> {
             .counts
             .interrupted
             > 0;
-        let is_reserved = self
-            .state
-            .reservation(self.state.pool_of(cursor.work.job))
-            .is_some();
+        let is_reserved = self.state.stored().reservations().next().is_some();
         has_restarts
             && is_reserved
             && cursor
@@ -332,12 +329,14 @@ impl Round<'_, '_> {
     fn place_uncontended(&mut self, cursor: &mut QueueCursor, prices: &Prices) -> Result<Attempt> {
         let options = cursor.options.as_ref().expect("a replica has been placed");
         let group = options.group.group;
-        // Whether a replica may use a reservation depends on whether it is itself guaranteed.
+        // Whether a replica may use a reservation depends on whether it is itself guaranteed, or a
+        // restart, and the reservation may be another pool's.
         if self
             .state
             .granted_owners(self.state.pool_of(group.job))
             .next()
             .is_some()
+            || self.state.stored().reservations().next().is_some()
             || self.state.job(group.job).spec.gang
             || !self.placer.tuning().indexes
         {
