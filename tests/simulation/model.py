@@ -171,7 +171,13 @@ class Model:
             return
         if (old.checks_health, old.checks_updates) != (new.checks_health, new.checks_updates):
             self._doubt(group)
-        if new.count < old.count:
+        # A scale-down that has yet to stop its copies follows the latest order.
+        is_reordered = (
+            new.worst_first
+            and not old.worst_first
+            and any(place >= old.count for place in group.places() if isinstance(place, int))
+        )
+        if new.count < old.count or is_reordered:
             for place, slot in group.slots.items():
                 if (
                     new.worst_first
@@ -212,6 +218,8 @@ class Model:
             new.canaries > 0
             and group.has_fallback
             and new.revision not in (old.revision, stable.revision)
+            # Healthy canaries of this version may be left from an earlier update.
+            and not group.may_promote_itself
         )
         for slot in group.slots.values():
             slot.is_late, slot.tried = False, None
@@ -268,12 +276,8 @@ class Model:
         if copy.revision == slot.last:
             slot.on_trial = None
             slot.maybe_on_trial &= copy.taken_out is not None
-        if group.spec.auto_promote and copy.revision == group.spec.revision:
-            healthy = sum(
-                c.is_marked and c.revision == copy.revision for c in group.active.values()
-            )
-            if healthy >= min(group.spec.canaries, group.spec.count, len(group.active) - healthy):
-                self.promote(group.job)
+        if copy.revision == group.spec.revision and group.may_promote_itself:
+            self.promote(group.job)
 
     def take_out(self, copy, why):
         if copy.taken_out != "evicted":
@@ -356,7 +360,13 @@ class Model:
         for copy in stopped:
             if copy.eviction:
                 self._count_eviction(copy)
-        for job in {copy.job for copy in placed}:
+        for copy in placed:
+            # A pending member that moves does not start a gang that was running already.
+            copy.starts_gang = copy.job.spec.gang and not (
+                copy.moved_from
+                and any(c.status == "running" and c not in placed for c in copy.job.active())
+            )
+        for job in {copy.job for copy in placed if copy.starts_gang or not copy.job.spec.gang}:
             for group in job.wanted():
                 group.least_minimum = group.spec.minimum
         return Round(placed, stopped, dict(changes), waiting, due, is_extra)
@@ -405,9 +415,13 @@ class Model:
             slot.was_shared = copy.is_extra and not is_shared
             if is_shared:
                 slot.left_for = None
+                # A copy that had to go has not thereby handed over its index.
+                is_succeeded = not (
+                    copy.eviction or copy.reason == "scaled down" or slot.was_forced
+                )
                 for other in group.active.values():
                     if other.place == copy.place and other.surely_available(self.now):
-                        other.is_extra = bool(copy.eviction) or copy.reason == "scaled down"
+                        other.is_extra = not is_succeeded
                 slot.last = next(c.revision for c in group.active.values() if c.place == copy.place)
                 slot.is_uncertain |= not copy.is_marked and copy.role != "first"
                 if copy.role == "update" and not copy.is_marked:

@@ -89,6 +89,7 @@ class Copy:
         self.follows_trial = False  # whether it replaces a copy that was never healthy
         self.is_extra = False  # whether it has shared its index with another copy
         self.is_spare = False  # whether its gang already had its minimum, in this version of it
+        self.starts_gang = False  # whether its gang must be whole once it is placed
         self.was_forced = False  # whether it replaces one that a drain's deadline stopped
         self.moved_from = None  # the pending copy whose place it took, to start elsewhere
         self.taken_out = None  # "unhealthy" or "evicted"
@@ -176,6 +177,13 @@ class GroupRecord:
     def maybe_unpromoted(self):
         lines = self.job.deployment.groups if self.job.deployment else ()
         return any(line.canaries for line in lines if line.group == self.name)
+
+    @property
+    def may_promote_itself(self):
+        spec, copies = self.spec, self.active.values()
+        healthy = sum(copy.is_marked and copy.revision == spec.revision for copy in copies)
+        needed = min(spec.canaries, spec.count, len(copies) - healthy)
+        return spec.auto_promote and healthy >= max(1, needed)
 
     def is_under_way(self):
         """Whether the update surely has something left to do in this group."""

@@ -21,7 +21,8 @@ def chosen_stops(model, group, change):
 def may_be_late(model, copy):
     """Whether a missing copy may have had no place, or have given up, until this round's stops."""
     spec = copy.group.spec
-    is_capped = spec.limits or has_quota(model, spec.job.user)
+    limits = any(each.limits for each in copy.group.specs if each.revision == copy.revision)
+    is_capped = limits or has_quota(model, spec.job.user)
     is_revived = copy.role == "update" and copy.group.maybe_gave_up(copy.group.slots[copy.place])
     has_lost_its_turn = copy.follows_trial and copy.revision != spec.revision
     # Other work may have held the room, or have been ahead in the queue, until it took theirs.

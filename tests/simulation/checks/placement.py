@@ -1,9 +1,10 @@
 """What is placed is wanted, and obeys the rules of its version."""
 
+from collections import defaultdict
 from math import ceil
 
 from simulation.checks.registry import after
-from simulation.room import nodes_with_room
+from simulation.room import fits, nodes_with_room, system_claims
 from simulation.rules import value_of
 
 # A copy that has failed this often in a row on one node must be tried on another.
@@ -68,7 +69,7 @@ def rules_hold(run, played):
 
 @after("round")
 def gang_starts_whole(run, played):
-    for job in {copy.job: None for copy in played.placed if copy.job.spec.gang}:
+    for job in {copy.job: None for copy in played.placed if copy.starts_gang}:
         for group in job.wanted():
             ended = sum(slot.was_done or group.maybe_gave_up(slot) for slot in group.slots.values())
             run.model.note("gang below its count", len(group.active) + ended < group.spec.count)
@@ -97,6 +98,23 @@ def gang_member_waits_for_its_last_copy(run, played):
                     yield f"{copy} is placed before {last} has exited"
 
 
+def _fit_elsewhere(model, members, avoided):
+    """Whether the nodes that are not avoided surely have room for all of these together."""
+    added = defaultdict(list)
+    for member in members:
+        spec = member.group.spec
+        nodes = [
+            node
+            for node in nodes_with_room(model, member.group, spec)
+            if node.id not in avoided
+            if fits(spec, node, node.copies.values(), system_claims(model, node) + added[node])
+        ]
+        if spec.limits or not nodes:
+            return False
+        added[nodes[0]].append(spec)
+    return True
+
+
 @after("round")
 def failing_copy_is_tried_elsewhere(run, played):
     model = run.model
@@ -110,6 +128,12 @@ def failing_copy_is_tried_elsewhere(run, played):
             if copy.job.spec.gang:
                 slots = [slot for each in copy.job.wanted() for slot in each.slots.values()]
                 failed_on = [node for slot in slots for node in slot.failed_on]
+                # It gives up its domain only to keep off those nodes altogether.
+                members = [member for member in played.placed if member.job is copy.job]
+                if getattr(copy.job.spec, "topology", ()) and not _fit_elsewhere(
+                    model, members, failed_on
+                ):
+                    continue
             nodes = nodes_with_room(model, group, group.spec)
             if untried := [node.id for node in nodes if node.id not in failed_on]:
                 yield f"{copy} has failed on {failed_on}, and {untried} have room"
