@@ -222,7 +222,7 @@ class Model:
             and not group.may_promote_itself
         )
         for slot in group.slots.values():
-            slot.is_late, slot.tried = False, None
+            slot.is_late, slot.tried, slot.maybe_tried = False, None, None
             slot.had_new_copy &= was_updating
         for place in group.slots.keys() - group.places():
             group.slots[place].on_trial = group.slots[place].last_version = None
@@ -349,6 +349,8 @@ class Model:
         self.last_placed = placed = [self._place(allocation, withdrawn) for allocation in placed]
         for copy in placed:
             changes[copy.group].placed.append(copy)
+        for group, change in changes.items():
+            self._note_move(group, change)
         begun = {copy.group for copy in placed if copy.begins_trial}
         for job in self.jobs.values():
             for group in job.wanted() if job.is_updating and not job.is_per_node else ():
@@ -370,6 +372,15 @@ class Model:
             for group in job.wanted():
                 group.least_minimum = group.spec.minimum
         return Round(placed, stopped, dict(changes), waiting, due, is_extra)
+
+    def _note_move(self, group, change):
+        """A drain that has taken a job to a second value goes on, even if it is called off."""
+        for limit in (limit for spec in group.specs for limit in spec.limits) if group.spec else ():
+            if limit.most is None and len(group.tally(limit)) > 1:
+                earlier = [c for c in group.counted_with(limit) if c not in self.last_placed]
+                if any(copy.node.mode == "draining" for copy in earlier + change.stopped):
+                    for copy in earlier:
+                        copy.may_be_moving = True
 
     def read_holds(self, queue):
         self.holds = {entry.job: entry.held for entry in queue if entry.held}

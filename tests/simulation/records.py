@@ -54,6 +54,7 @@ class Slot:
     maybe_on_trial: bool = False
     was_shared: bool = False  # whether its last copy was one of two with this index
     tried: tuple | None = None  # as `on_trial`, but kept until the next update
+    maybe_tried: tuple | None = None  # the same, for a copy whose role is uncertain
     had_new_copy: bool = False  # since the job was last up to date
     failures: int = 0
     trial_failures: int = 0
@@ -91,6 +92,7 @@ class Copy:
         self.is_spare = False  # whether its gang already had its minimum, in this version of it
         self.starts_gang = False  # whether its gang must be whole once it is placed
         self.was_forced = False  # whether it replaces one that a drain's deadline stopped
+        self.may_be_moving = False  # to another value of its same_property
         self.moved_from = None  # the pending copy whose place it took, to start elsewhere
         self.taken_out = None  # "unhealthy" or "evicted"
         self.is_misfit = self.maybe_misfit = False

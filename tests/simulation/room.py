@@ -83,7 +83,7 @@ def limits_allow(group, spec, node):
             continue
         tied = group.counted_with(limit)
         # A drain moves them to another value only if that has room for them all.
-        is_free_to_move = len(tied) == 1 and tied[0].node.mode == "draining"
+        is_free_to_move = [(c.group, c.node.mode) for c in tied] == [(group, "draining")]
         if not is_free_to_move and group.tally(limit).keys() - {value}:
             return False
     return True

@@ -37,6 +37,8 @@ def judge(copy, slot, beside, assumed_after):
     elif role != "update":
         slot.on_trial = None
     slot.maybe_on_trial = copy.role in ("update", "uncertain")
+    if is_new and copy.role == "uncertain":
+        slot.maybe_tried = spec.version
 
 
 def _role(copy, slot, beside, is_new, maybe_stable):

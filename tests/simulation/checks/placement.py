@@ -40,7 +40,8 @@ def _breach(copy, spec, stopped):
 
 
 def _may_move(copy):
-    return copy.node.mode == "draining" or not copy.group.spec or copy.maybe_outdated
+    is_drained = copy.node.mode == "draining" or copy.may_be_moving
+    return is_drained or not copy.group.spec or copy.maybe_outdated
 
 
 @after("round")

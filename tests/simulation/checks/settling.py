@@ -63,7 +63,8 @@ def updates_finish_where_there_is_room(run, played):
         deployment = group.job.deployment
         stuck = [copy for copy in group.active.values() if copy.surely_outdated]
         if any(
-            s.tried == group.spec.version and group.maybe_gave_up(s) for s in group.slots.values()
+            group.spec.version in (slot.tried, slot.maybe_tried) and group.maybe_gave_up(slot)
+            for slot in group.slots.values()
         ):
             continue  # A new copy that has given up still counts against max_parallel.
         is_held_up = deployment and (

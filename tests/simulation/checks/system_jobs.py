@@ -69,7 +69,9 @@ def system_job_comes_first(run, played):
                 yield f"other work takes the room of {group} on {node.id}"
             yield f"{group} fits on {node.id} by requests, and is not placed"
         elif preemption and preemption.max_victims is None:
-            firm = [copy for copy in copies if not _may_be_evicted(model, copy, group.job.spec)]
+            # A sysbatch copy restarts in the room kept for it, and only the next round evicts it.
+            new = played.placed if played.due == model.now else ()
+            firm = [c for c in copies if c in new or not _may_be_evicted(model, c, group.job.spec)]
             if len(firm) < len(copies) and _fits(model, group, node, firm):
                 yield f"{group} could evict work of a lower priority on {node.id}"
 
