@@ -42,7 +42,7 @@ class Model:
         self.assumed_after = seconds(getattr(config, "assume_healthy_after", "5m"))
         self.now, self.due, self.has_input = 0, None, False
         self.nodes, self.jobs, self.copies = {}, {}, {}
-        self.last_round, self.last_placed = 0, []
+        self.last_round, self.last_placed, self.last_stopped = 0, [], []
         self.users = Users()
         # When the queue was last listed, by job: the room and a quota that were held for it.
         self.holds, self.quota_holds = {}, {}
@@ -338,13 +338,21 @@ class Model:
         is_extra = not self.has_input and (self.due is None or self.now < self.due)
         self.due, self.has_input = due, False
         changes = defaultdict(Change)
-        stopped = [self._stop(allocation) for allocation in stopped]
+        self.last_stopped = stopped = [self._stop(allocation) for allocation in stopped]
         withdrawn = {_work(copy): copy for copy in stopped if copy.reason == STARTS_ELSEWHERE}
         for copy in stopped:
             if copy.group:
                 changes[copy.group].stopped.append(copy)
+        replaced = {(a.job, a.group, a.index) for a in placed if a.reason == "replacement"}
         for copy in stopped:
-            if copy.eviction and copy.group and copy.group.spec:
+            if not (copy.group and copy.group.spec):
+                continue
+            had_nowhere_to_go = (
+                copy.reason == "drained"
+                and copy.node.deadline > self.now
+                and (copy.job.id, copy.group.name, copy.place) not in replaced
+            )
+            if copy.eviction or had_nowhere_to_go:
                 self._hand_over_turns(copy.group, [copy.place])
         self.last_placed = placed = [self._place(allocation, withdrawn) for allocation in placed]
         for copy in placed:

@@ -30,7 +30,11 @@ def may_be_late(model, copy):
         model.config.fair_share.hold_after is not None
         and any(c.after and c.id < copy.id and c.placed_for == "placed" for c in model.last_placed)
     )
-    return bool(copy.after or is_capped or is_revived or has_lost_its_turn or is_behind)
+    # The room of a victim that was only pending is free at once.
+    follows_others = copy.after or any(
+        c.eviction and c.was == "pending" and c.node is copy.node for c in model.last_stopped
+    )
+    return bool(follows_others or is_capped or is_revived or has_lost_its_turn or is_behind)
 
 
 def replaced_places(change):
