@@ -260,3 +260,11 @@ def test_a_running_nomad_is_planned_on_in_mhz(fairpack, nomad):
     result = fairpack("plan --json", arguments, w_hcl=HCL)
     assert (counts(result), result.stderr) == ((fitting, 1), "")
     assert "MHz" in fairpack("plan", arguments).stdout
+
+
+def test_bench_reports_rows_and_rounds(fairpack):
+    figures = json.loads(fairpack("bench --nodes 100 --users 5 --json").stdout)
+    assert figures["allocations"] > 1000
+    assert figures["copies_of_jobs_per_second"] > 0
+    rounds = [figures[f"{name}_round_ms"] for name in ("median", "99th_percentile", "slowest")]
+    assert 0 < rounds[0] <= rounds[1] <= rounds[2]
