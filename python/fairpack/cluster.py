@@ -16,7 +16,7 @@ from fairpack.config import Config, User
 from fairpack.deployments import Deployment
 from fairpack.errors import InputError
 from fairpack.explanations import Explanation, Headroom, QueueEntry
-from fairpack.gc import GcPass
+from fairpack.gc import GcPass, report_of
 from fairpack.models import (
     Adoption,
     Constraint,
@@ -104,20 +104,19 @@ class Cluster:
         return result
 
     def _run_maintenance(self) -> None:
-        """Runs garbage collection and log compaction if they are due.
+        """Takes a step of garbage collection and of log compaction, if they are due.
 
         It follows a change that is already committed, so it logs its failures and raises none.
         """
         with self._lock:
             if _core.in_transaction(self._engine):
                 return
-            if _core.take_due_gc(self._engine):
-                try:
-                    self._delete(self._gc_pass())
-                except Exception:
-                    _log.exception("garbage collection failed, and waits for the next interval")
-            if self._store and _core.wants_snapshot(self._engine):
-                self._store.compact()
+            try:
+                self._collect()
+            except Exception:
+                _log.exception("garbage collection failed, and waits for the next interval")
+            if self._store and _core.log_bytes_left(self._engine) < 0:
+                self._store.take_compaction_step()
             deleted = self._pending_gc.copy()
             self._pending_gc.clear()
         # Without the lock, so that the listener may wait for other threads that use the cluster.
@@ -668,6 +667,14 @@ class Cluster:
     def pins(self) -> list[tuple[Kind, str | int]]:
         """The kind and id of every pinned record."""
         return self._query(_core.pins, self._engine)
+
+    def _collect(self) -> None:
+        if self.gc_policy is None:
+            deleted = _core.collect_step(self._engine)
+            if deleted and self.on_collect is not None:
+                self._pending_gc.append(report_of(deleted, self._engine.now() or 0.0))
+        elif _core.take_due_gc(self._engine):  # A caller's policy is shown all records at once.
+            self._delete(self._gc_pass())
 
     def _gc_pass(self, *, force: bool = False) -> GcPass:
         return GcPass(self._engine, self.gc_policy, self.trial, force=force)

@@ -1,57 +1,29 @@
-"""Garbage collection policy: when finished records expire.
-
-The engine lists the records, deletes them, and protects those that must stay.
-"""
+"""A whole pass of garbage collection, which a caller's policy may steer, and reports."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from fairpack import _core
 from fairpack.errors import InputError
 from fairpack.messages.wording import duration, ended_ago
-from fairpack.records import Collection, Columns, Finished, Kept, Kind, Policy
+from fairpack.records import Collection, Finished, Kept, Kind, Policy
 
-_EVALUATION, _DEPLOYMENT, _ALLOCATION = map(
-    _core.RECORD_KINDS.index, ("evaluation", "deployment", "allocation")
-)
+_ALLOCATION = _core.RECORD_KINDS.index("allocation")
 _NONE = -1
 
 
-class _Settings(msgspec.Struct):
-    """The part of the configuration that is needed here, in seconds."""
-
-    retention: dict[str, float | None]
-
-
-def by_age(ages: dict[str, float], records: Columns) -> NDArray[np.float64]:
-    """The policy that `Retention` describes."""
-    kind = records["kind"]
-    since = records["since"]
-    batch = records["batch"]
-    expiry: NDArray[np.float64] = since + np.array([ages[k] for k in _core.RECORD_KINDS])[kind]
-    evaluation_age = np.where(batch, ages["batch_evaluation"], ages["evaluation"])
-    np.copyto(expiry, since + evaluation_age, where=kind == _EVALUATION)
-    expiry[(kind == _ALLOCATION) & (batch | records["sysbatch"])] = np.inf
-
-    # Cascade: an expired evaluation is deleted with those of its allocations that are as old.
-    (rows,) = np.nonzero(records["evaluation_row"] != _NONE)
-    with_evaluation = np.maximum(
-        expiry[records["evaluation_row"][rows]], (since + evaluation_age)[rows]
-    )
-    expiry[rows] = np.minimum(expiry[rows], with_evaluation)
-
-    # Cascade: a job is deleted with all its records, once each is older than the job's retention.
-    (rows,) = np.nonzero(records["job_row"] != _NONE)
-    jobs = records["job_row"][rows]
-    old_at = np.minimum(expiry[rows], since[rows] + ages["job"])
-    delays_job = kind[rows] != _DEPLOYMENT
-    np.maximum.at(expiry, jobs[delays_job], old_at[delays_job])
-    expiry[rows] = np.minimum(expiry[rows], expiry[jobs])
-    return expiry
+def report_of(deleted: _core.FinishedRecords, now: float, *, forced: bool = False) -> Collection:
+    numbers = deleted.numbers()
+    job, evaluation = numbers["job_row"], numbers["evaluation_row"]
+    columns = deleted.labels(np.arange(len(deleted), dtype=np.int64)) | {
+        "kind": numbers["kind"],
+        "age": now - numbers["since"],
+        "taker": np.where(job == _NONE, evaluation, job),
+    }
+    return Collection(columns, forced)
 
 
 class GcPass:
@@ -76,8 +48,7 @@ class GcPass:
         if force or not self._finished:
             self._expiry = np.zeros(len(self._finished))
             return
-        settings = msgspec.msgpack.decode(engine.config(), type=_Settings).retention
-        self._expiry = by_age({name: age or 0.0 for name, age in settings.items()}, self._numbers)
+        self._expiry = self._finished.expiry(engine)
         if policy is not None:
             with trial():  # The policy may call the cluster, and must not invalidate the records.
                 self._expiry = _times(policy(self.records()), len(self._finished))
@@ -90,18 +61,7 @@ class GcPass:
 
     def report(self) -> Collection:
         """What `delete` deletes."""
-        goes = self._finished.deadlines(self._expiry) <= self._now
-        rows = np.flatnonzero(goes).astype(np.int64)
-        # Each row's position in the report. The extra last entry maps _NONE (-1) to itself.
-        positions = np.append(np.where(goes, np.cumsum(goes) - 1, _NONE), _NONE)
-        job = positions[self._numbers["job_row"][rows]]
-        evaluation = positions[self._numbers["evaluation_row"][rows]]
-        columns = self._finished.labels(rows) | {
-            "kind": self._numbers["kind"][rows],
-            "age": self._now - self._numbers["since"][rows],
-            "taker": np.where(job == _NONE, evaluation, job),
-        }
-        return Collection(columns, self._force)
+        return report_of(self._finished.due(self._expiry, self._now), self._now, forced=self._force)
 
     def why_kept(self, kind: Kind, id: str | int) -> Kept:
         row = self._finished.find(self._engine, kind, id)

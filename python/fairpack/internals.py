@@ -4,7 +4,6 @@ This is the only module besides `cluster` that uses a cluster's private attribut
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,9 +15,6 @@ from fairpack.cluster import Cluster
 from fairpack.models import Constraint, Job
 from fairpack.results import Allocations, Amounts
 from fairpack.wire import decode, encode
-
-# The fields of an `Allocation`, in order.
-AllocationFields = tuple[Any, ...]
 
 
 class Shortfall(Struct, frozen=True):
@@ -111,12 +107,11 @@ class UnlockedCalls:
 
     def schedule(
         self, now: float
-    ) -> tuple[list[AllocationFields] | None, Allocations | None, int, float | None]:
+    ) -> tuple[Allocations | None, Allocations | None, int, float | None]:
         """The fields of a `Plan`, with None where nothing is placed or nothing is stopped."""
         placed, stopped, waiting, due = self._engine.schedule(now, False, None)
-        count = len(placed)
         return (
-            placed.rows(0, count, decode) if count else None,
+            Allocations(placed) if placed else None,
             Allocations(stopped) if stopped else None,
             waiting,
             due,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, overload
 
 import msgspec
@@ -44,6 +45,9 @@ class Eviction(Struct, frozen=True):
     ground: Literal["guarantee", "dru", "priority"]
     victim_dru: float
     claimant_dru: float
+
+
+_decode_eviction = msgspec.msgpack.Decoder(Eviction).decode
 
 
 class Allocation(Struct, frozen=True, repr_omit_defaults=True):
@@ -110,8 +114,9 @@ class Allocations(Sequence[Allocation]):
         return len(self._listing)
 
     def __iter__(self) -> Iterator[Allocation]:
-        for start in range(0, len(self), _ROWS_AT_A_TIME):
-            yield from self._rows(start, _ROWS_AT_A_TIME)
+        if len(self._listing) <= _ROWS_AT_A_TIME:
+            return iter(self._rows(0))
+        return chain.from_iterable(map(self._rows, range(0, len(self), _ROWS_AT_A_TIME)))
 
     @overload
     def __getitem__(self, at: int) -> Allocation: ...
@@ -137,14 +142,8 @@ class Allocations(Sequence[Allocation]):
     def __setstate__(self, packed: bytes) -> None:
         self._listing = _core.Listing(packed)
 
-    def _rows(self, start: int, count: int) -> list[Allocation]:
-        rows = self._listing.rows(start, count, decode)
-        return [Allocation(*row) if row[-1] is None else _evicted(row) for row in rows]
-
-
-def _evicted(row: tuple[Any, ...]) -> Allocation:
-    eviction = msgspec.msgpack.decode(row[-1], type=Eviction)
-    return msgspec.structs.replace(Allocation(*row), eviction=eviction)
+    def _rows(self, start: int, count: int = _ROWS_AT_A_TIME) -> list[Allocation]:
+        return self._listing.rows(start, count, Allocation, decode, _decode_eviction)
 
 
 class Plan(Struct, frozen=True):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairpack import _core
+from fairpack.compaction import Compaction, is_mostly_free, pragma, shrinks_in_steps
 from fairpack.errors import InputError, StoreError
 
 _log = logging.getLogger(__name__)
@@ -21,9 +22,13 @@ _TABLES = (
     "CREATE TABLE log (number INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, effects BLOB NOT NULL)",  # noqa: E501
 )
 _APPEND = "INSERT INTO log (number, checksum, effects) VALUES (?, ?, ?)"
-_PART_BYTES = 4 << 20
+_PART_BYTES = 1 << 20
+_MAX_WAL_BYTES = 8 << 20
 # The log may grow to the snapshot's size, so that writing snapshots at most doubles the work.
 _MIN_LOG_BYTES = 1 << 20
+# A step of compaction writes this much, and more for each byte logged, so that it keeps up.
+_STEP_BYTES = 256 << 10
+_STEP_BYTES_PER_LOGGED = 4
 
 _FOREIGN = "this is not a fairpack state file"
 _CAUSES = {
@@ -55,6 +60,8 @@ class Store:
         With `first`, a snapshot, the file must be new.
         """
         self._path = path
+        self._compaction: Compaction | None = None
+        self._logged = 0  # since that began
         with _explained(path), ExitStack() as resources:
             if _has_state(path) and first is not None:  # and leave no lock beside a foreign file
                 raise StoreError("it already holds a cluster")
@@ -67,10 +74,11 @@ class Store:
                 raise StoreError("it already holds a cluster")
             self.engine = found.engine
             self._file = resources.enter_context(closing(_connect(path, "mode=rwc")))
+            self._file.execute("PRAGMA auto_vacuum = INCREMENTAL")  # if new, or once vacuumed
             self._file.execute("PRAGMA journal_mode = WAL")
             self._file.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self._file.execute(f"PRAGMA fullfsync = {int(sync)}")  # what fsync means on macOS
-            self._file.execute(f"PRAGMA journal_size_limit = {2 * _PART_BYTES}")
+            self._file.execute(f"PRAGMA journal_size_limit = {_MAX_WAL_BYTES}")
             self._file.execute("PRAGMA secure_delete = FAST")
             # Neither a new file nor one in format 1 has a cluster id yet.
             stored_position = _core.log_position(self.engine)
@@ -78,22 +86,51 @@ class Store:
             append = partial(self._file.execute, _APPEND)
             _core.store_commits(self.engine, position, append, partial(_explain, path))
             allowance = found.log_bytes_left
-            if not stored_position or _pragma(self._file, "user_version") < _core.FORMAT_VERSION:
+            if not stored_position or pragma(self._file, "user_version") < _core.FORMAT_VERSION:
                 allowance = self._write_snapshot(create=is_new)
             _core.allow_log(self.engine, allowance)
             self._resources = resources.pop_all()
 
+    def take_compaction_step(self) -> None:
+        """Begin or go on with a compaction. A failure loses nothing, so it is only logged."""
+        logged = -_core.log_bytes_left(self.engine)
+        compaction, self._compaction = self._compaction, None
+        if compaction is None:
+            compaction = Compaction(self._file, self.engine, _MIN_LOG_BYTES)
+            self._logged = 0
+        self._logged += logged
+        with self._compacting():
+            if compaction.step(_STEP_BYTES + _STEP_BYTES_PER_LOGGED * logged):
+                allowance = max(compaction.snapshot_bytes, _MIN_LOG_BYTES)
+                _core.allow_log(self.engine, max(allowance - self._logged, _MIN_LOG_BYTES))
+                if not shrinks_in_steps(self._file):
+                    self._vacuum(allowance)
+            else:
+                self._compaction = compaction
+                _core.allow_log(self.engine, 0)
+
     def compact(self) -> None:
-        """Replace the log with a snapshot. If that fails nothing is lost, so it is only logged."""
-        _core.allow_log(self.engine, _MIN_LOG_BYTES)
-        try:
+        """Replace the log with a snapshot, all at once."""
+        self._compaction = None
+        with self._compacting():
             allowance = self._write_snapshot()
             _core.allow_log(self.engine, allowance)
-            free = _pragma(self._file, "freelist_count") * _pragma(self._file, "page_size")
-            if free > 4 * allowance:
-                self._file.execute("VACUUM")
+            self._vacuum(allowance)
+
+    @contextmanager
+    def _compacting(self) -> Iterator[None]:
+        _core.allow_log(self.engine, _MIN_LOG_BYTES)
+        try:
+            yield
         except sqlite3.Error as error:
             _log.warning("could not compact %s", _explain(self._path, error))
+        finally:
+            if self._compaction is None:
+                _core.end_snapshot(self.engine)
+
+    def _vacuum(self, live_bytes: int) -> None:
+        if is_mostly_free(self._file, live_bytes):
+            self._file.execute("VACUUM")
 
     def close(self) -> None:
         self._resources.close()
@@ -109,6 +146,7 @@ class Store:
                 for table in _TABLES:
                     file.execute(table)
             file.execute(f"PRAGMA user_version = {_core.FORMAT_VERSION}")
+            file.execute("DROP TABLE IF EXISTS spare")
             file.execute("DELETE FROM log")
             file.execute("DELETE FROM snapshot")
             file.executemany("INSERT INTO snapshot (bytes) VALUES (?)", parts)
@@ -143,9 +181,9 @@ def _has_state(path: Path) -> bool:
     if not path.is_file():
         raise StoreError(_FOREIGN)
     with _reader(path) as file:
-        owner, version = _pragma(file, "application_id"), _pragma(file, "user_version")
+        owner, version = pragma(file, "application_id"), pragma(file, "user_version")
         # SQLite takes a file of one byte for an empty one.
-        if not (owner or version or _pragma(file, "schema_version") or path.stat().st_size == 1):
+        if not (owner or version or pragma(file, "schema_version") or path.stat().st_size == 1):
             return False
     if owner != _APPLICATION_ID:
         raise StoreError(_FOREIGN)
@@ -212,10 +250,6 @@ def _connect(path: Path, mode: str, timeout: float = 5) -> sqlite3.Connection:
     return sqlite3.connect(
         address, timeout, uri=True, isolation_level=None, check_same_thread=False
     )
-
-
-def _pragma(file: sqlite3.Connection, name: str) -> int:
-    return int(file.execute(f"PRAGMA {name}").fetchone()[0])
 
 
 @contextmanager

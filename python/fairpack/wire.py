@@ -1,5 +1,6 @@
 """Carries models to the engine and back, as MessagePack."""
 
+import struct
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
@@ -15,6 +16,8 @@ T = TypeVar("T")
 M = TypeVar("M", bound=Model)
 
 _ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError)
+# How MessagePack begins a long array: a marker, and the length.
+_ARRAY_HEADER, _ARRAY_32 = struct.Struct(">BI"), 0xDD
 _MAX_DEPTH = 100
 
 
@@ -31,7 +34,8 @@ def _as_plain(value: Any) -> Any:
     raise TypeError(f"must be plain data, not {type(value).__name__}")
 
 
-_encode = msgspec.msgpack.Encoder(enc_hook=_as_plain).encode
+_encoder = msgspec.msgpack.Encoder(enc_hook=_as_plain)
+_encode = _encoder.encode
 decode = msgspec.msgpack.Decoder().decode
 
 
@@ -39,21 +43,32 @@ def encode(value: object, field: str = "") -> bytes:
     try:
         return _encode(value)
     except _ENCODING_ERRORS as error:
-        cause = {
-            OverflowError: "is a number too large to hold",
-            RecursionError: "contains itself, or is nested too deeply",
-        }.get(type(error), str(error))
-        raise InputError(cause, _path_of_fault(value, (field,) if field else ())) from None
+        raise _refusal(error, value, (field,) if field else ()) from None
 
 
 def encode_each(items: M | Iterable[M], kind: type[M], field: str) -> bytes:
-    """One model or many, which must all be of this kind."""
-    rows = list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
-    for row, item in enumerate(rows):
+    """One model or many, which must all be of this kind. It keeps none that it has encoded."""
+    rows = items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+    array, count = bytearray(_ARRAY_HEADER.size), 0
+    for item in rows:
         if not isinstance(item, kind):
             cause = f"must be a fairpack.{kind.__name__}, not {type(item).__name__}"
-            raise InputError(cause, (field, row))
-    return encode(rows, field)
+            raise InputError(cause, (field, count))
+        try:
+            _encoder.encode_into(item, array, -1)
+        except _ENCODING_ERRORS as error:
+            raise _refusal(error, item, (field, count)) from None
+        count += 1
+    _ARRAY_HEADER.pack_into(array, 0, _ARRAY_32, count)
+    return bytes(array)
+
+
+def _refusal(error: Exception, value: object, path: Steps) -> InputError:
+    cause = {
+        OverflowError: "is a number too large to hold",
+        RecursionError: "contains itself, or is nested too deeply",
+    }.get(type(error), str(error))
+    return InputError(cause, _path_of_fault(value, path))
 
 
 def _path_of_fault(value: object, path: Steps) -> Steps:

@@ -71,12 +71,15 @@ def test_the_same_commit_from_another_cluster_is_refused(tmp_path):
         fp.Cluster.load(ours)
 
 
-def test_a_commit_that_the_snapshot_already_includes_is_refused(tmp_path):
+def test_a_commit_that_the_snapshot_already_includes_is_not_applied_again(tmp_path):
+    """Compaction leaves such commits for a later step to delete."""
     add(path := tmp_path / "state.db", "a")
     earlier = shutil.copy(path, tmp_path / "earlier.db")
     add(path, compact=True)
+    before = fp.Cluster.load(path).snapshot()
     with closing(sqlite3.connect(path)) as file, file:
         file.execute("ATTACH ? AS earlier", (str(earlier),))
         file.execute("INSERT INTO log SELECT * FROM earlier.log")
-    with pytest.raises(fp.StoreError, match="commit 2 is missing or altered"):
-        fp.Cluster.load(path)
+    assert fp.Cluster.load(path).snapshot() == before
+    add(path, "b")
+    assert [node.id for node in fp.Cluster.load(path).nodes()] == ["a", "b"]

@@ -47,6 +47,7 @@ def calls(cluster, seed):
 
 def write_for_ever(path, seed):
     fp.store._MIN_LOG_BYTES = 1 << 12  # so that many a kill falls in a compaction
+    fp.store._STEP_BYTES, fp.store._STEP_BYTES_PER_LOGGED = 1 << 10, 1  # and between its steps
     with fp.Cluster.open(path, CONFIG, sync=seed % 4 == 0) as cluster:
         os.write(1, b"!")
         for _ in calls(cluster, seed):

@@ -246,14 +246,23 @@ class Model:
     def check(self, plan):
         """Assert that the plan is the one that the rules give. A waiting gang is not modelled."""
         placed, evicted, tried = list(plan.placed), [], set()
+        passed_over = set()
         while work := self.next_entry(tried):
-            if not (options := dict(self.options(work))):
-                tried.add((work.turn, work.group))
+            entry, options = (work.turn, work.group), dict(self.options(work))
+            if entry in passed_over:
+                # Blocked work may take what victims left over, but has had its turn to preempt.
+                name = (work.job.id, work.job.groups[work.group].name)
+                is_next = placed and (placed[0].job, placed[0].group) == name
+                options = {node: [] for node, gone in options.items() if is_next and not gone}
+            if not options:
+                tried.add(entry)
                 continue
             assert placed, f"{work.job.id} should have been placed on one of {list(options)}"
             actual = placed.pop(0)
             assert (actual.job, actual.group) == (work.job.id, work.job.groups[work.group].name)
             assert actual.node in options
+            if options[actual.node]:
+                passed_over, tried = passed_over | tried, set()
             for victim in options[actual.node]:
                 evicted.append((victim, victim.id, victim.node))
                 victim.node, victim.id, victim.is_exiting = None, float("inf"), True

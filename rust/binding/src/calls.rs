@@ -58,7 +58,10 @@ impl Engine {
     /// Whether garbage collection or compaction is due, and no transaction is open.
     fn needs_maintenance(&self) -> bool {
         self.lock().is_ok_and(|cluster| {
-            !cluster.is_in_transaction() && (cluster.is_gc_due() || self.store.wants_snapshot())
+            !cluster.is_in_transaction()
+                && (cluster.is_gc_due()
+                    || cluster.is_collecting()
+                    || self.store.log_bytes_left() < 0)
         })
     }
 

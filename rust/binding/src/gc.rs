@@ -1,8 +1,8 @@
 //! Finished records, as columns for the policy in Python.
 
-use fairpack_core::cluster::{FinishedRecord, KeepReason, deadlines};
+use fairpack_core::cluster::{FinishedRecord, KeepReason, deadlines, select};
 use fairpack_core::model::{
-    AllocationId, DeploymentId, Error, EvaluationId, JobType, Name, Problem, RecordKey,
+    AllocationId, DeploymentId, Error, EvaluationId, Name, Problem, RecordKey,
 };
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::IntoPyObjectExt;
@@ -37,18 +37,8 @@ impl FinishedRecords {
     fn numbers<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let columns = PyDict::new(py);
         let row = |row: Option<u32>| row.map_or(-1, i64::from);
-        let is =
-            |record: &FinishedRecord, kind| record.job.as_ref().is_some_and(|job| job.kind == kind);
         columns.set_item("kind", self.column(py, |record| kind_of(&record.key)))?;
         columns.set_item("since", self.column(py, |record| record.since.0))?;
-        columns.set_item(
-            "batch",
-            self.column(py, |record| is(record, JobType::Batch)),
-        )?;
-        columns.set_item(
-            "sysbatch",
-            self.column(py, |record| is(record, JobType::Sysbatch)),
-        )?;
         columns.set_item("job_row", self.column(py, |record| row(record.job_row)))?;
         columns.set_item(
             "evaluation_row",
@@ -86,6 +76,19 @@ impl FinishedRecords {
             texts(|record| record.kept_because.map(KeepReason::as_str)),
         )?;
         Ok(columns)
+    }
+
+    /// The time from which the cluster's `Retention` would let each be deleted.
+    fn expiry<'py>(&self, py: Python<'py>, engine: &Engine) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        engine.with(|cluster| Ok(cluster.expiry(&self.0).into_pyarray(py)))
+    }
+
+    /// Those that `collect` would delete at this time.
+    fn due(&self, expiry: PyReadonlyArray1<f64>, now: f64) -> PyResult<Self> {
+        let deadlines = deadlines(&self.0, expiry.as_slice()?);
+        Ok(Self(select(self.0.iter().cloned(), |row| {
+            deadlines[row] <= now
+        })))
     }
 
     fn deadlines<'py>(
@@ -199,12 +202,27 @@ fn pass_time(engine: &Engine, now: &Any) -> PyResult<()> {
     engine.change(py, Work::Rows(1), |cluster, _| cluster.pass_time(now))
 }
 
-/// Says whether a pass is due, only once. Inside a transaction none is.
+/// Takes a step of the automatic pass, if one is due or under way. Returns what it deleted.
+#[pyfunction]
+fn collect_step(py: Python<'_>, engine: &Engine) -> PyResult<FinishedRecords> {
+    if !engine.with(|cluster| Ok(cluster.is_gc_due() || cluster.is_collecting()))? {
+        return Ok(FinishedRecords(Vec::new()));
+    }
+    let deleted = engine.change(py, Work::Long, |cluster, _| cluster.collect_step());
+    if deleted.is_err() {
+        engine.lock()?.abandon_pass();
+    }
+    deleted.map(FinishedRecords)
+}
+
+/// Says whether a whole pass is due, only once. Inside a transaction none is.
 #[pyfunction]
 fn take_due_gc(engine: &Engine) -> PyResult<bool> {
     engine.with(|cluster| {
-        let is_due = !cluster.is_in_transaction() && cluster.is_gc_due();
+        let is_due =
+            !cluster.is_in_transaction() && (cluster.is_gc_due() || cluster.is_collecting());
         if is_due {
+            cluster.abandon_pass();
             cluster.mark_gc_done();
         }
         Ok(is_due)
@@ -216,6 +234,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<FinishedRecords>()?;
     module.add_function(wrap_pyfunction!(set_pins, module)?)?;
     module.add_function(wrap_pyfunction!(pins, module)?)?;
+    module.add_function(wrap_pyfunction!(collect_step, module)?)?;
     module.add_function(wrap_pyfunction!(pass_time, module)?)?;
     module.add_function(wrap_pyfunction!(take_due_gc, module)?)
 }

@@ -23,6 +23,11 @@ mod wire;
 
 use pyo3::prelude::*;
 
+/// The engine's records are many and small, and most of its time goes to reaching them. This
+/// allocator keeps them together, on huge pages where the system offers those.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;

@@ -1,7 +1,11 @@
 //! Results stay in Rust until Python asks for them as columns or as rows.
 
+use std::collections::hash_map::Entry;
+
 use fairpack_core::cluster::{self, ListedAllocation};
-use fairpack_core::model::{CPU, Catalog, MEMORY, MEMORY_MAX, Name, Quantity, WHOLE_DEVICE};
+use fairpack_core::model::{
+    AllocationId, CPU, Catalog, MEMORY, MEMORY_MAX, Name, Quantity, WHOLE_DEVICE,
+};
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -80,8 +84,37 @@ fn group(row: &ListedAllocation) -> Option<&str> {
     row.revision.as_ref().map(|revision| &*revision.group)
 }
 
-fn after(row: &ListedAllocation) -> impl ExactSizeIterator<Item = u64> {
-    row.details().after.iter().map(|id| id.0)
+/// Makes each row's `after`. All of a gang's members get the same object, as it may be long.
+struct Exits<'a, 'py> {
+    by_gang: &'a [Vec<AllocationId>],
+    made: FxHashMap<u32, Any<'py>>,
+}
+
+impl<'a, 'py> Exits<'a, 'py> {
+    fn new(listing: &'a cluster::Listing) -> Self {
+        Self {
+            by_gang: &listing.gang_exits,
+            made: FxHashMap::default(),
+        }
+    }
+
+    fn of(
+        &mut self,
+        row: &ListedAllocation,
+        make: impl Fn(Vec<u64>) -> PyResult<Any<'py>>,
+    ) -> PyResult<Any<'py>> {
+        let make = |ids: &[AllocationId]| make(ids.iter().map(|id| id.0).collect());
+        let Some((gang, exits)) = row
+            .gang
+            .and_then(|gang| Some((gang, self.by_gang.get(gang as usize)?)))
+        else {
+            return make(&row.details().after);
+        };
+        Ok(match self.made.entry(gang) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => slot.insert(make(exits)?).clone(),
+        })
+    }
 }
 
 fn ports<'py>(py: Python<'py>, row: &ListedAllocation) -> PyResult<Any<'py>> {
@@ -134,42 +167,50 @@ impl Listing {
         PyArray1::from_iter(py, self.0.rows.iter().map(|row| row.id.0 as i64))
     }
 
-    /// The fields of `Allocation`, in its order, for some rows. An eviction is left packed.
+    /// Some rows, each made by `allocation` from its fields in order. An eviction is read by
+    /// `unpack_eviction`, and a payload by `unpack`.
     fn rows<'py>(
         &self,
         start: usize,
         count: usize,
+        allocation: &Any<'py>,
         unpack: &Any<'py>,
-    ) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+        unpack_eviction: &Any<'py>,
+    ) -> PyResult<Bound<'py, PyList>> {
         let py = unpack.py();
         let mut strings = Strings::new(py);
+        let mut exits = Exits::new(&self.0);
         let rows = self.0.rows.iter().skip(start).take(count).map(|row| {
+            let details = row.details();
+            let packed_eviction = details
+                .eviction
+                .as_ref()
+                .map(|eviction| (encode(py, eviction),));
             let fields = [
                 row.id.0.into_bound_py_any(py)?,
-                strings.get(job(row)),
+                job(row).into_bound_py_any(py)?,
                 strings.get(group(row)),
                 row.index.0.into_bound_py_any(py)?,
-                strings.get(Some(&row.node)),
-                strings.get(Some(&row.user)),
+                (&*row.node).into_bound_py_any(py)?,
+                (&*row.user).into_bound_py_any(py)?,
                 strings.get(Some(row.status.as_str())),
                 eviction(py, row).unwrap_or_else(|| strings.get(Some(row.reason.as_str()))),
                 resources(&self.0.catalog, row, &mut strings)?,
-                PyList::new(py, &row.details().devices)?.into_any(),
+                PyList::new(py, &details.devices)?.into_any(),
                 ports(py, row)?,
                 payload(row, unpack)?,
-                PyList::new(py, after(row))?.into_any(),
+                exits.of(row, |ids| ids.into_bound_py_any(py))?,
                 row.healthy.into_bound_py_any(py)?,
                 row.started_at.0.into_bound_py_any(py)?,
-                strings.get(row.details().external_id.as_deref()),
-                row.details()
-                    .eviction
-                    .as_ref()
-                    .map(|eviction| encode(py, eviction))
+                details.external_id.as_deref().into_bound_py_any(py)?,
+                packed_eviction
+                    .map(|packed| unpack_eviction.call1(packed))
+                    .transpose()?
                     .into_bound_py_any(py)?,
             ];
-            PyTuple::new(py, fields)
+            allocation.call1(PyTuple::new(py, fields)?)
         });
-        rows.collect()
+        PyList::new(py, rows.collect::<PyResult<Vec<_>>>()?)
     }
 
     fn columns<'py>(&self, unpack: &Any<'py>) -> PyResult<Bound<'py, PyDict>> {
@@ -200,24 +241,25 @@ impl Listing {
         let detailed: Vec<_> = rows
             .iter()
             .enumerate()
-            .filter(|(_, row)| row.details.is_some())
+            .filter(|(_, row)| row.details.is_some() || row.gang.is_some())
             .collect();
         // Few rows have details, so these columns begin as if none had.
-        let put =
-            |name, mut cells: Vec<Any<'py>>, cell: &dyn Fn(&ListedAllocation) -> Cell<'py>| {
-                for &(at, row) in &detailed {
-                    if let Some(cell) = cell(row)? {
-                        cells[at] = cell;
-                    }
+        let put = |name,
+                   mut cells: Vec<Any<'py>>,
+                   cell: &mut dyn FnMut(&ListedAllocation) -> Cell<'py>| {
+            for &(at, row) in &detailed {
+                if let Some(cell) = cell(row)? {
+                    cells[at] = cell;
                 }
-                columns.set_item(name, objects(py, cells.into_iter()))
-            };
-        put("reason", reasons, &|row| Ok(eviction(py, row)))?;
+            }
+            columns.set_item(name, objects(py, cells.into_iter()))
+        };
+        put("reason", reasons, &mut |row| Ok(eviction(py, row)))?;
         self.add_amounts(&columns)?;
-        put("devices", vec![empty.clone(); rows.len()], &|row| {
+        put("devices", vec![empty.clone(); rows.len()], &mut |row| {
             Ok(Some(PyTuple::new(py, &row.details().devices)?.into_any()))
         })?;
-        put("ports", vec![none; rows.len()], &|row| {
+        put("ports", vec![none; rows.len()], &mut |row| {
             (!row.details().ports.is_empty())
                 .then(|| ports(py, row))
                 .transpose()
@@ -227,8 +269,11 @@ impl Listing {
             .map(|row| payload(row, unpack))
             .collect::<PyResult<Vec<_>>>()?;
         columns.set_item("payload", objects(py, payloads.into_iter()))?;
-        put("after", vec![empty; rows.len()], &|row| {
-            Ok(Some(PyTuple::new(py, after(row))?.into_any()))
+        let mut exits = Exits::new(&self.0);
+        put("after", vec![empty; rows.len()], &mut |row| {
+            exits
+                .of(row, |ids| Ok(PyTuple::new(py, ids)?.into_any()))
+                .map(Some)
         })?;
         Ok(columns)
     }
@@ -238,7 +283,7 @@ impl Listing {
     /// A column for CPU, for memory, and for each other resource that some row asks for.
     fn add_amounts(&self, columns: &Bound<'_, PyDict>) -> PyResult<()> {
         let py = columns.py();
-        let cluster::Listing { catalog, rows } = &self.0;
+        let cluster::Listing { catalog, rows, .. } = &self.0;
         let mut is_shown: Vec<_> = catalog
             .resources()
             .map(|resource| [CPU, MEMORY].contains(&resource))

@@ -1,7 +1,7 @@
 //! What the Python store needs of an engine.
 
 use fairpack_core::model::{ClusterId, CommitNumber};
-use fairpack_core::storage::{FORMAT_VERSION, LogPosition};
+use fairpack_core::storage::{self, FORMAT_VERSION, LogPosition};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
@@ -50,9 +50,48 @@ fn allow_log(engine: &Engine, bytes: i64) {
     engine.store.allow_log(bytes);
 }
 
+/// Negative once a step of compaction is due.
 #[pyfunction]
-fn wants_snapshot(engine: &Engine) -> bool {
-    engine.store.wants_snapshot()
+fn log_bytes_left(engine: &Engine) -> i64 {
+    engine.store.log_bytes_left()
+}
+
+/// Writes in parts what `checkpoint` would have given when it was made. An engine has one at a time.
+#[pyclass(module = "fairpack._core")]
+struct SnapshotWriter(storage::SnapshotWriter);
+
+#[pymethods]
+impl SnapshotWriter {
+    #[new]
+    fn new(engine: &Engine) -> PyResult<Self> {
+        engine.with(|cluster| Ok(Self(cluster.begin_snapshot())))
+    }
+
+    /// `None` if the snapshot must be begun again.
+    fn next_part<'py>(
+        &mut self,
+        py: Python<'py>,
+        engine: &Engine,
+        bytes: usize,
+    ) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        let part = engine.read(py, |cluster| {
+            Ok(cluster.continue_snapshot(&mut self.0, bytes))
+        })?;
+        Ok(part.map(|part| PyBytes::new(py, &part)))
+    }
+
+    /// What goes before the first part. `None` until the last has been given.
+    fn header<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyBytes>> {
+        self.0.header().map(|header| PyBytes::new(py, &header))
+    }
+}
+
+#[pyfunction]
+fn end_snapshot(engine: &Engine) -> PyResult<()> {
+    engine.with(|cluster| {
+        cluster.end_snapshot();
+        Ok(())
+    })
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -61,5 +100,7 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(store_commits, module)?)?;
     module.add_function(wrap_pyfunction!(checkpoint, module)?)?;
     module.add_function(wrap_pyfunction!(allow_log, module)?)?;
-    module.add_function(wrap_pyfunction!(wants_snapshot, module)?)
+    module.add_class::<SnapshotWriter>()?;
+    module.add_function(wrap_pyfunction!(end_snapshot, module)?)?;
+    module.add_function(wrap_pyfunction!(log_bytes_left, module)?)
 }

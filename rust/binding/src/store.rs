@@ -20,7 +20,7 @@ const ROW_BYTES: i64 = 16;
 #[derive(Default)]
 pub struct Store {
     sink: Mutex<Option<Sink>>,
-    /// How many more bytes may be logged before a snapshot is due.
+    /// How many more bytes may be logged before a step of compaction is due.
     log_bytes_left: AtomicI64,
 }
 
@@ -58,8 +58,8 @@ impl Store {
         self.log_bytes_left.store(bytes, Relaxed);
     }
 
-    pub fn wants_snapshot(&self) -> bool {
-        self.log_bytes_left.load(Relaxed) < 0
+    pub fn log_bytes_left(&self) -> i64 {
+        self.log_bytes_left.load(Relaxed)
     }
 
     fn append(&self, py: Python<'_>, commit: Commit) -> PyResult<()> {

@@ -13,7 +13,7 @@ from msgspec import Struct
 from fairpack.cluster import Cluster
 from fairpack.errors import InputError, dotted
 from fairpack.formats.trace.model import SkipCounts, TraceJob
-from fairpack.internals import AllocationFields, UnlockedCalls
+from fairpack.internals import UnlockedCalls
 from fairpack.models import Node
 from fairpack.results import Allocations, PoolShares
 from fairpack.sim.replays.nodes import ReplayNodes
@@ -156,14 +156,16 @@ class Simulator:
                 for row in range(first, end):
                     self._submit(row, row + 1, now)
 
-    def _place(self, placed: list[AllocationFields], now: float) -> None:
+    def _place(self, placed: Allocations, now: float) -> None:
         """The allocations of one trace job stand together in `placed`, and make one attempt."""
         attempts = self.attempts
         row_of = self.submitter.row
         attempt = None
-        for fields in placed:
-            id, job, group, index, node, _, status = fields[:7]
-            row = row_of(job, group, index)
+        for allocation in placed:
+            id, status = allocation.id, allocation.status
+            job, group = allocation.job, allocation.group
+            assert job is not None and group is not None
+            row = row_of(job, group, allocation.index)
             if attempt is None or attempt.row != row:
                 attempt = Attempt(row, [])
                 attempts.append(attempt)
@@ -173,7 +175,7 @@ class Simulator:
             attempt.ids.append(id)
             if status == "pending":
                 attempt.pending += 1
-            self.placements[id] = len(attempts) - 1, node, group
+            self.placements[id] = len(attempts) - 1, allocation.node, group
 
     def _begin(self, attempt: Attempt, now: float) -> None:
         attempt.began = now

@@ -1,4 +1,4 @@
-//! Builds models from parsed MessagePack, with errors for a caller who wrote Python.
+//! Builds models from MessagePack, with errors for a caller who wrote Python.
 //!
 //! A format's own deserializer reports in Rust's terms, as one string. Here serde reports to our
 //! error type, so the words are ours and the path to the value stays a path.
@@ -6,6 +6,8 @@
 use std::fmt::Display;
 
 use fairpack_core::model::{Error, Path};
+use rmp::Marker;
+use rmp::decode;
 use rmpv::ValueRef;
 use serde::de::{
     self, DeserializeOwned, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor,
@@ -14,12 +16,31 @@ use serde::de::{
 /// Deep enough for any payload, and far from the end of the stack.
 const MAX_DEPTH: usize = 100;
 
-pub fn deserialize<T: DeserializeOwned>(value: &ValueRef) -> Result<T, Error> {
-    T::deserialize(Nested { value, depth: 0 }).map_err(|Refusal(error)| error)
+pub fn deserialize<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<T, Error> {
+    T::deserialize(Nested {
+        bytes: &mut bytes,
+        depth: 0,
+    })
+    .map_err(|Refusal(error)| error)
 }
 
-pub fn too_deep() -> Error {
-    Error::invalid(format_args!("is nested more than {MAX_DEPTH} deep"))
+/// The depth of each item is counted from the item.
+pub fn deserialize_list<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<Vec<T>, Error> {
+    let count = decode::read_array_len(&mut bytes).map_err(Error::invalid)? as usize;
+    let mut items = Vec::with_capacity(count.min(bytes.len()));
+    for index in 0..count {
+        let item = T::deserialize(Nested {
+            bytes: &mut bytes,
+            depth: 0,
+        });
+        items.push(item.map_err(|Refusal(error)| error.at(index))?);
+    }
+    Ok(items)
+}
+
+/// One of an enum's words.
+pub fn deserialize_word<T: DeserializeOwned>(word: &str) -> Result<T, Error> {
+    T::deserialize(word.into_deserializer()).map_err(|Refusal(error)| error)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +48,10 @@ pub fn too_deep() -> Error {
 struct Refusal(Error);
 
 impl Refusal {
+    fn new(cause: impl Display) -> Self {
+        Self(Error::invalid(cause))
+    }
+
     fn at(self, parent: impl Path) -> Self {
         Self(self.0.at(parent))
     }
@@ -75,57 +100,98 @@ fn in_python_terms(expected: &dyn Expected) -> String {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Nested<'v> {
-    value: &'v ValueRef<'v>,
+/// Reads one value off the front.
+struct Nested<'a, 'b> {
+    bytes: &'a mut &'b [u8],
     depth: usize,
 }
 
-impl<'de> de::Deserializer<'de> for Nested<'_> {
+impl<'b> Nested<'_, 'b> {
+    fn marker(&self) -> Result<Marker, Refusal> {
+        let first = self
+            .bytes
+            .first()
+            .ok_or_else(|| Refusal::new("is cut short"))?;
+        Ok(Marker::from_u8(*first))
+    }
+
+    /// `None`, having read nothing, if the value is not text.
+    #[inline]
+    fn text(&mut self) -> Result<Option<&'b str>, Refusal> {
+        if !matches!(
+            self.marker()?,
+            Marker::FixStr(_) | Marker::Str8 | Marker::Str16 | Marker::Str32
+        ) {
+            return Ok(None);
+        }
+        let (text, rest) = decode::read_str_from_slice(*self.bytes)
+            .map_err(|_| Refusal::new("must be valid text"))?;
+        *self.bytes = rest;
+        Ok(Some(text))
+    }
+
+    fn parts(&mut self, count: u32) -> Result<Parts<'_, 'b>, Refusal> {
+        if self.depth >= MAX_DEPTH {
+            return Err(Refusal::new(format_args!(
+                "is nested more than {MAX_DEPTH} deep"
+            )));
+        }
+        Ok(Parts {
+            key: self.bytes,
+            bytes: self.bytes,
+            depth: self.depth + 1,
+            count: count as usize,
+            read: 0,
+        })
+    }
+}
+
+impl<'de> de::Deserializer<'de> for Nested<'_, '_> {
     type Error = Refusal;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
-        let depth = self.depth + 1;
-        match self.value {
-            ValueRef::Nil => visitor.visit_unit(),
-            ValueRef::Boolean(value) => visitor.visit_bool(*value),
-            ValueRef::Integer(number) => match number.as_u64() {
-                Some(number) => visitor.visit_u64(number),
-                None => visitor.visit_i64(number.as_i64().expect("an integer is one or the other")),
-            },
-            ValueRef::F32(number) => visitor.visit_f64((*number).into()),
-            ValueRef::F64(number) => visitor.visit_f64(*number),
-            ValueRef::String(text) => visitor.visit_str(
-                text.as_str()
-                    .ok_or_else(|| Refusal(Error::invalid("must be valid text")))?,
-            ),
-            ValueRef::Binary(bytes) => visitor.visit_bytes(bytes),
-            ValueRef::Array(_) | ValueRef::Map(_) if depth > MAX_DEPTH => Err(Refusal(too_deep())),
-            ValueRef::Array(items) => {
-                let mut items = Items {
-                    items: items.iter().enumerate(),
-                    depth,
-                };
+    fn deserialize_any<V: Visitor<'de>>(mut self, visitor: V) -> Result<V::Value, Refusal> {
+        if let Some(text) = self.text()? {
+            return visitor.visit_str(text);
+        }
+        match self.marker()? {
+            Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => {
+                let count = decode::read_array_len(self.bytes).map_err(Refusal::new)?;
+                let mut items = self.parts(count)?;
                 let value = visitor.visit_seq(&mut items)?;
-                if items.items.len() == 0 {
-                    Ok(value)
-                } else {
-                    Err(Refusal(Error::invalid("has too many items")))
+                if items.read < items.count {
+                    return Err(Refusal::new("has too many items"));
                 }
+                Ok(value)
             }
-            ValueRef::Map(entries) => visitor.visit_map(Entries { entries, depth }),
-            ValueRef::Ext(..) => Err(Refusal(Error::invalid(
-                "must be plain data; write a time as a number or as text",
-            ))),
+            Marker::FixMap(_) | Marker::Map16 | Marker::Map32 => {
+                let count = decode::read_map_len(self.bytes).map_err(Refusal::new)?;
+                visitor.visit_map(&mut self.parts(count)?)
+            }
+            _ => match rmpv::decode::read_value_ref(self.bytes).map_err(Refusal::new)? {
+                ValueRef::Nil => visitor.visit_unit(),
+                ValueRef::Boolean(value) => visitor.visit_bool(value),
+                ValueRef::Integer(number) => match number.as_u64() {
+                    Some(number) => visitor.visit_u64(number),
+                    None => {
+                        visitor.visit_i64(number.as_i64().expect("an integer is one or the other"))
+                    }
+                },
+                ValueRef::F32(number) => visitor.visit_f64(number.into()),
+                ValueRef::F64(number) => visitor.visit_f64(number),
+                ValueRef::Binary(bytes) => visitor.visit_bytes(bytes),
+                _ => Err(Refusal::new(
+                    "must be plain data; write a time as a number or as text",
+                )),
+            },
         }
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Refusal> {
-        if let ValueRef::Nil = self.value {
-            visitor.visit_none()
-        } else {
-            visitor.visit_some(self)
+        if self.marker()? != Marker::Null {
+            return visitor.visit_some(self);
         }
+        decode::read_nil(self.bytes).map_err(Refusal::new)?;
+        visitor.visit_none()
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -137,17 +203,17 @@ impl<'de> de::Deserializer<'de> for Nested<'_> {
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
-        self,
+        mut self,
         _: &str,
         words: &[&str],
         visitor: V,
     ) -> Result<V::Value, Refusal> {
-        match text_of(self.value) {
+        match self.text()? {
             Some(word) => visitor.visit_enum(word.into_deserializer()),
-            None => Err(Refusal(Error::invalid(format_args!(
+            None => Err(Refusal::new(format_args!(
                 "must be one of {}",
                 words.join(", ")
-            )))),
+            ))),
         }
     }
 
@@ -157,89 +223,82 @@ impl<'de> de::Deserializer<'de> for Nested<'_> {
     }
 }
 
-fn text_of<'v>(value: &'v ValueRef) -> Option<&'v str> {
-    if let ValueRef::String(text) = value {
-        text.as_str()
-    } else {
-        None
+/// The items of an array, or the entries of a map.
+struct Parts<'a, 'b> {
+    bytes: &'a mut &'b [u8],
+    /// From the key that was last read, for the path in an error.
+    key: &'b [u8],
+    depth: usize,
+    count: usize,
+    read: usize,
+}
+
+impl Parts<'_, '_> {
+    fn part<'de, T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value, Refusal> {
+        seed.deserialize(Nested {
+            bytes: self.bytes,
+            depth: self.depth,
+        })
+    }
+
+    #[cold]
+    fn at_key(&self, error: Refusal) -> Refusal {
+        match rmpv::decode::read_value_ref(&mut { self.key }) {
+            Ok(ValueRef::String(name)) => error.at(name.as_str().unwrap_or("?")),
+            Ok(ValueRef::Integer(number)) => error.at(number.to_string().as_str()),
+            _ => error.at("?"),
+        }
+    }
+
+    /// A damaged count must not be believed.
+    fn left(&self) -> Option<usize> {
+        Some((self.count - self.read).min(self.bytes.len()))
     }
 }
 
-struct Items<'v> {
-    items: std::iter::Enumerate<std::slice::Iter<'v, ValueRef<'v>>>,
-    depth: usize,
-}
-
-impl<'de> de::SeqAccess<'de> for Items<'_> {
+impl<'de> de::SeqAccess<'de> for Parts<'_, '_> {
     type Error = Refusal;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(
         &mut self,
         seed: T,
     ) -> Result<Option<T::Value>, Refusal> {
-        let Some((index, value)) = self.items.next() else {
+        if self.read == self.count {
             return Ok(None);
-        };
-        seed.deserialize(Nested {
-            value,
-            depth: self.depth,
-        })
-        .map(Some)
-        .map_err(|error| error.at(index))
+        }
+        self.read += 1;
+        self.part(seed)
+            .map(Some)
+            .map_err(|error| error.at(self.read - 1))
     }
 
     fn size_hint(&self) -> Option<usize> {
-        Some(self.items.len())
+        self.left()
     }
 }
 
-/// Those that are left. One is dropped once its value has been read.
-struct Entries<'v> {
-    entries: &'v [(ValueRef<'v>, ValueRef<'v>)],
-    depth: usize,
-}
-
-impl<'v> Entries<'v> {
-    fn read<'de, T: DeserializeSeed<'de>>(
-        &self,
-        seed: T,
-        key: &ValueRef,
-        part: &'v ValueRef<'v>,
-    ) -> Result<T::Value, Refusal> {
-        seed.deserialize(Nested {
-            value: part,
-            depth: self.depth,
-        })
-        .map_err(|error| match (text_of(key), key) {
-            (Some(name), _) => error.at(name),
-            (None, ValueRef::Integer(number)) => error.at(number.to_string().as_str()),
-            (None, _) => error.at("?"),
-        })
-    }
-}
-
-impl<'de> de::MapAccess<'de> for Entries<'_> {
+impl<'de> de::MapAccess<'de> for Parts<'_, '_> {
     type Error = Refusal;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         seed: K,
     ) -> Result<Option<K::Value>, Refusal> {
-        self.entries
-            .first()
-            .map(|(key, _)| self.read(seed, key, key))
-            .transpose()
+        if self.read == self.count {
+            return Ok(None);
+        }
+        self.read += 1;
+        self.key = self.bytes;
+        self.part(seed)
+            .map(Some)
+            .map_err(|error| self.at_key(error))
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Refusal> {
-        let (key, value) = self
-            .entries
-            .split_off_first()
-            .expect("serde reads a key before its value");
-        self.read(seed, key, value)
+        self.part(seed).map_err(|error| self.at_key(error))
     }
 
     fn size_hint(&self) -> Option<usize> {
-        Some(self.entries.len())
+        self.left()
     }
 }

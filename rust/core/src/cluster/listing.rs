@@ -4,15 +4,19 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{AllocationId, Ask, Catalog, Name, ReplicaIndex, Shared, Time};
+use crate::model::{AllocationId, Ask, Catalog, JobId, Name, ReplicaIndex, Shared, Time};
 use crate::state::{Allocation, AllocationReason, Details, Revision, State, Status};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Listing {
     pub catalog: Catalog,
     pub rows: Vec<ListedAllocation>,
+    /// For each pending gang, the exits that any of its members waits for.
+    #[serde(default)]
+    pub gang_exits: Vec<Vec<AllocationId>>,
 }
 
 /// An allocation, with names in place of ids.
@@ -31,18 +35,45 @@ pub struct ListedAllocation {
     pub healthy: bool,
     pub started_at: Time,
     pub details: Option<Box<Details>>,
+    /// For a pending member of a gang: a position in `gang_exits`.
+    #[serde(default)]
+    pub gang: Option<u32>,
 }
 
 impl Listing {
     pub(super) fn of(state: &State, ids: impl IntoIterator<Item = AllocationId>) -> Self {
-        let rows = ids
-            .into_iter()
-            .map(|id| ListedAllocation::of(state, state.allocation(id)));
+        let mut gang_exits = Vec::new();
+        let mut positions = FxHashMap::default();
+        let rows = ids.into_iter().map(|id| {
+            let allocation = state.allocation(id);
+            let gang = state.gang_starting_with(allocation).map(|gang| {
+                *positions.entry(gang).or_insert_with(|| {
+                    gang_exits.push(exits_awaited_by(state, gang));
+                    gang_exits.len() as u32 - 1
+                })
+            });
+            ListedAllocation {
+                gang,
+                ..ListedAllocation::of(state, allocation)
+            }
+        });
         Self {
             catalog: state.stored().catalog.clone(),
             rows: rows.collect(),
+            gang_exits,
         }
     }
+}
+
+fn exits_awaited_by(state: &State, gang: JobId) -> Vec<AllocationId> {
+    let members = state.pending_members(gang);
+    let mut exits: Vec<_> = members
+        .flat_map(|member| &member.details().after)
+        .copied()
+        .collect();
+    exits.sort_unstable();
+    exits.dedup();
+    exits
 }
 
 impl ListedAllocation {
@@ -74,6 +105,7 @@ impl ListedAllocation {
             healthy: allocation.healthy,
             started_at: allocation.started_at,
             details: allocation.details.clone(),
+            gang: None,
         }
     }
 

@@ -2,6 +2,7 @@
 //! leave it as it was.
 
 mod commands;
+mod idle;
 mod listing;
 mod queries;
 
@@ -9,7 +10,8 @@ pub use commands::{AdoptionSpec, Amounts, CompiledRowRules, Plan, Rows};
 pub use listing::{ListedAllocation, Listing};
 
 pub use crate::fair::{DruColumns, DruLayout};
-pub use crate::gc::{FinishedRecord, KeepReason, deadlines};
+use crate::gc::Collector;
+pub use crate::gc::{FinishedRecord, KeepReason, deadlines, select};
 pub use crate::search::{SimdLevel, Tuning};
 pub use crate::state::{Details, Status};
 
@@ -18,8 +20,9 @@ use crate::fair::{GuaranteeChecks, record_use, update_prices};
 use crate::model::{MAX_SECONDS, Result, Time, Warning, require};
 use crate::round::Indexes;
 use crate::state::{Clock, ClockSource, Effect, Savepoint, State, Stored};
-use crate::storage::{self, Commit, LogPosition};
+use crate::storage::{self, Commit, LogPosition, SnapshotWriter};
 use crate::submit::Submitter;
+use idle::IdleRound;
 
 /// The time of a call in seconds, and whose clock it comes from.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +46,10 @@ pub struct Cluster {
     position: Option<LogPosition>,
     /// Not stored: passes fall on multiples of the interval, so any time since the last will do.
     last_gc_at: Time,
+    collector: Collector,
+    /// Of the last outermost transaction.
+    effects_in_last_call: usize,
+    idle_round: Option<IdleRound>,
 }
 
 impl Cluster {
@@ -59,6 +66,9 @@ impl Cluster {
             transactions: Vec::new(),
             position: None,
             last_gc_at: state.now(),
+            collector: Collector::default(),
+            effects_in_last_call: 0,
+            idle_round: None,
             state,
         }
     }
@@ -87,6 +97,21 @@ impl Cluster {
     /// With the cluster's id and commit number, for its own store.
     pub fn checkpoint(&self) -> Vec<u8> {
         storage::write_snapshot(self.state.stored(), self.position)
+    }
+
+    /// Begins to write what [`Self::checkpoint`] would give now. Not inside a transaction.
+    pub fn begin_snapshot(&mut self) -> SnapshotWriter {
+        SnapshotWriter::begin(&mut self.state, self.position)
+    }
+
+    /// Its next part, of about this size. `None` if it must be begun again.
+    pub fn continue_snapshot(&self, writer: &mut SnapshotWriter, bytes: usize) -> Option<Vec<u8>> {
+        writer.next_part(&self.state, bytes)
+    }
+
+    /// Frees what has been kept for that snapshot, whether or not it is complete.
+    pub fn end_snapshot(&mut self) {
+        self.state.thaw();
     }
 
     pub fn position(&self) -> Option<LogPosition> {
@@ -128,6 +153,7 @@ impl Cluster {
         if !self.state.redo_log().is_empty() {
             self.position = self.position.map(LogPosition::next);
         }
+        self.effects_in_last_call = self.state.uncommitted_effects();
         self.state.commit();
     }
 
@@ -188,11 +214,18 @@ impl Cluster {
             if !is_first {
                 record_use(&mut self.state, &mut self.past_use_cursor);
             }
+            let effects_before = self.state.effect_count();
             self.state.apply(Effect::Clock(Clock { now, source }));
             if is_first {
                 self.date_down_nodes();
             }
             update_prices(&mut self.state);
+            // Where the time or the prices decide anything, `due` says so.
+            if let Some(idle) = &mut self.idle_round
+                && idle.effect_count == effects_before
+            {
+                idle.effect_count = self.state.effect_count();
+            }
             self.expire_readings();
             self.state.assume_healthy();
         }

@@ -1,23 +1,33 @@
 //! A set of allocation ids, which mostly come in order and lie close together.
 
-use std::collections::BTreeMap;
 use std::iter::successors;
 
+use super::SmallMap;
 use crate::model::AllocationId;
 
 /// A bitmap that keeps only its words that are not zero.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct IdSet(BTreeMap<u64, u64>);
+pub struct IdSet(SmallMap<u64, u64>);
 
 impl IdSet {
     pub fn set(&mut self, id: AllocationId, present: bool) {
         let at = id.0 / 64;
         let bit = 1 << (id.0 % 64);
-        let word = self.0.entry(at).or_default();
-        *word = if present { *word | bit } else { *word & !bit };
-        if *word == 0 {
-            self.0.remove(&at);
+        match self.0.get_mut(&at) {
+            Some(word) if present => *word |= bit,
+            Some(word) if *word != bit => *word &= !bit,
+            Some(_) => drop(self.0.remove(&at)),
+            None if present => self.0.insert(at, bit),
+            None => {}
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.values().map(|word| word.count_ones() as usize).sum()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = AllocationId> + Clone {

@@ -1,5 +1,7 @@
 //! How many more replicas would fit, and what would run out.
 
+use std::sync::Arc;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -59,11 +61,11 @@ pub fn headroom(
     while state.job_id(&spec.id).is_ok() {
         spec.id = format!("{}'", spec.id).into();
     }
-    spec.groups[0].count = MAX_COUNT;
+    Arc::make_mut(&mut spec.groups)[0].count = MAX_COUNT;
     spec.normalise()?;
     let mut submit = |state: &mut State, indexes: &mut Indexes, count: u64| {
         let mut spec = spec.clone();
-        spec.groups[0].count = count as i64;
+        Arc::make_mut(&mut spec.groups)[0].count = count as i64;
         // Each submission would repeat the warnings of the last.
         submitter.warnings.clear();
         let job = submitter.store_job(state, &mut indexes.placer.eligibility, spec, None)?;

@@ -155,12 +155,7 @@ fn waiters(state: &State, indexes: &Indexes, only: Option<JobId>) -> Vec<Waiter>
             }
         }
     }
-    for &job in indexes
-        .queue
-        .attention
-        .values()
-        .filter(|&&job| is_wanted(job))
-    {
+    for job in indexes.queue.attention.jobs().filter(|&job| is_wanted(job)) {
         for group in state
             .groups(job)
             .filter(|&group| waiting(state, group) == 0)

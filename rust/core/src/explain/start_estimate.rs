@@ -2,7 +2,8 @@
 //!
 //! Work ends when the forecast expects it to. Prices and measured use stay as they are.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
@@ -104,11 +105,11 @@ fn record_starts(state: &State, outcome: &Outcome, estimates: &mut StartEstimate
 }
 
 /// The allocations that are expected to exit, by when.
-struct Exits(BTreeSet<(Time, AllocationId)>);
+struct Exits(BinaryHeap<Reverse<(Time, AllocationId)>>);
 
 impl Exits {
     fn of(state: &State) -> Self {
-        let mut exits = Self(BTreeSet::new());
+        let mut exits = Self(BinaryHeap::new());
         for job in state
             .job_ids()
             .filter(|&job| state.job(job).spec.time_to_finish().is_some())
@@ -129,13 +130,13 @@ impl Exits {
             if !allocation.status.is_terminal()
                 && let Some(time) = expected_exit(state, allocation).time()
             {
-                self.0.insert((time, allocation.id));
+                self.0.push(Reverse((time, allocation.id)));
             }
         }
     }
 
     fn next_time(&self) -> Option<Time> {
-        self.0.first().map(|&(time, _)| time)
+        self.0.peek().map(|&Reverse((time, _))| time)
     }
 
     fn advance_to(&mut self, state: &mut State, now: Time) {
@@ -143,10 +144,10 @@ impl Exits {
             now,
             ..state.stored().clock
         }));
-        while let Some(&(time, id)) = self.0.first()
+        while let Some(&Reverse((time, id))) = self.0.peek()
             && time <= now
         {
-            self.0.pop_first();
+            self.0.pop();
             if !state.allocation(id).status.is_terminal() {
                 state.end(id, Status::Complete, &mut Vec::new());
             }

@@ -16,6 +16,7 @@ pub struct OwnerPolicies {
     /// Only if there are accounts, or past use counts.
     hierarchy: Option<Hierarchy>,
     settings_epoch: Option<u64>,
+    has_guarantees: bool,
 }
 
 impl OwnerPolicies {
@@ -28,6 +29,7 @@ impl OwnerPolicies {
         if self.settings_epoch != epoch {
             *self = Self {
                 settings_epoch: epoch,
+                has_guarantees: stored.users.values().any(|user| user.guarantee.is_some()),
                 ..Self::default()
             };
             for (id, account) in (0..).map(AccountId).zip(state.accounts().all()) {
@@ -54,6 +56,11 @@ impl OwnerPolicies {
                 .push(self.under(state.accounts().of_owner(id), policy));
         }
         self
+    }
+
+    /// False only if no owner has a guarantee.
+    pub fn has_guarantees(&self) -> bool {
+        self.has_guarantees
     }
 
     fn under(&self, account: Option<AccountId>, mut policy: OwnerPolicy) -> OwnerPolicy {

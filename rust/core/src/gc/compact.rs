@@ -1,25 +1,24 @@
 //! After garbage collection, drops the removed nodes, idle owners and row rules that are unused.
 
-use std::collections::BTreeSet;
-
 use fixedbitset::FixedBitSet;
 
 use crate::fair::History;
-use crate::model::ReplicaRef;
+use crate::model::{NodeId, OwnerId, ReplicaRef};
 use crate::state::{Effect, Phase, Renumbering, Splice, State};
 
-/// Finding them takes a pass over all allocations, so fewer than this are left alone.
-const WORTH_A_PASS: usize = 32;
+/// Renumbering rebuilds every index. Up to this many records, that takes no longer than a few steps.
+const FEW_RECORDS: usize = 8192;
 
-/// Renumbering rebuilds every index, so unless it is `thorough` it also waits for an eighth of a
-/// table to be unused.
+/// Unless it is `thorough`, it waits for an eighth of a table to be unused or, in a large state, half.
 pub(super) fn compact_ids(state: &mut State, thorough: bool) {
+    let stored = state.stored();
+    let is_small = stored.nodes.len() + stored.jobs.len() + stored.allocations.len() <= FEW_RECORDS;
     let is_worthwhile = |unused: &Unused| {
         [&unused.nodes, &unused.owners].into_iter().any(|table| {
-            let enough = if thorough {
-                1
-            } else {
-                WORTH_A_PASS.max(table.len() / 8)
+            let enough = match (thorough, is_small) {
+                (true, _) => 1,
+                (false, true) => (table.len() / 8).max(32),
+                (false, false) => (table.len() / 2).max(1024),
             };
             table.count_ones(..) >= enough
         })
@@ -50,13 +49,29 @@ struct Unused {
 }
 
 impl Unused {
-    /// Every removed node, and every owner.
+    /// The removed nodes and the owners that no job or allocation names, and whose use is forgotten.
     fn at_most(state: &State) -> Self {
         let stored = state.stored();
+        let history = History::of(state);
+        let is_unused_node = |&id: &NodeId| state.node(id).removed && state.usage(id).records == 0;
+        let is_unused_owner = |&id: &OwnerId| {
+            let past_use = history.zip(state.owner(id).past_use.as_deref());
+            state.aggregates().owners[id.index()].records == 0
+                && past_use.is_none_or(|(history, past_use)| history.has_forgotten(past_use))
+        };
         let mut nodes = FixedBitSet::with_capacity(stored.nodes.len());
-        nodes.extend((0..stored.nodes.len()).filter(|&index| stored.nodes[index].removed));
+        nodes.extend(
+            NodeId::all(stored.nodes.len())
+                .filter(is_unused_node)
+                .map(NodeId::index),
+        );
         let mut owners = FixedBitSet::with_capacity(stored.owners.len());
-        owners.insert_range(..);
+        owners.extend(
+            state
+                .owner_ids()
+                .filter(is_unused_owner)
+                .map(OwnerId::index),
+        );
         Self {
             nodes,
             owners,
@@ -65,18 +80,6 @@ impl Unused {
     }
 
     fn remove_those_in_use(&mut self, state: &State) {
-        for allocation in state.stored().allocations.iter() {
-            self.nodes.remove(allocation.node.index());
-            self.owners.remove(allocation.owner.index());
-        }
-        if let Some(history) = History::of(state) {
-            for id in state.owner_ids() {
-                let past_use = state.owner(id).past_use.as_deref();
-                if past_use.is_some_and(|past_use| !history.has_forgotten(past_use)) {
-                    self.owners.remove(id.index());
-                }
-            }
-        }
         for node in state.reserved_nodes() {
             self.nodes.remove(node.index());
         }
@@ -89,7 +92,7 @@ impl Unused {
                 self.owners.remove(version.owner.index());
             }
             let mut last_ended = None;
-            for (&(group, index), replica) in &record.replicas {
+            for (&(group, index), replica) in record.replicas.iter() {
                 // A sysbatch group that has ended nowhere looks for nodes, so one such record stays.
                 let is_first_ended = record.job.spec.kind.finishes()
                     && matches!(replica.phase, Phase::Done | Phase::GaveUp)
@@ -109,22 +112,15 @@ impl Unused {
     }
 }
 
-pub(super) fn drop_unused_row_rules(state: &mut State, thorough: bool) {
-    let stored = state.stored();
-    if stored.row_rules.len() < if thorough { 1 } else { WORTH_A_PASS } {
-        return;
-    }
-    let mut unused: BTreeSet<_> = stored.row_rules.keys().copied().collect();
-    for id in stored
-        .allocations
-        .iter()
-        .filter_map(|allocation| allocation.row_rules())
-    {
-        unused.remove(&id);
-        if unused.is_empty() {
-            return;
-        }
-    }
+pub(super) fn drop_unused_row_rules(state: &mut State) {
+    let is_unused = |id: &_| !state.aggregates().rows_by_rules.contains_key(id);
+    let unused: Vec<_> = state
+        .stored()
+        .row_rules
+        .keys()
+        .copied()
+        .filter(is_unused)
+        .collect();
     for id in unused {
         state.apply(Effect::RowRules(id, None));
     }

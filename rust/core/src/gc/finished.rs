@@ -5,37 +5,21 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::unfinished::why_job_is_unfinished;
 use super::{FinishedRecord, KeepReason, Owner};
 use crate::model::{
-    AllocationId, DeploymentId, JobId, JobType, NodeStatus, RecordKey, ReplicaRef, Time,
+    AllocationId, DeploymentId, JobId, JobType, NodeId, NodeStatus, RecordKey, ReplicaRef, Time,
 };
 use crate::state::{Allocation, DeploymentStatus, JobRecord, Phase, ReplicaOrigin, State, Status};
 
 /// Jobs in order of submission, each followed by its records; then rows; then nodes.
 pub fn finished_records(state: &State) -> Vec<FinishedRecord> {
-    let mut list = RecordList {
-        state,
-        records: Vec::new(),
-    };
+    let mut list = RecordList::new(state);
     let mut jobs: Vec<_> = state.job_ids().collect();
     jobs.sort_unstable_by_key(|&id| state.job(id).submit_seq);
     for job in jobs {
         list.add_job(job);
     }
-    for allocation in state.stored().allocations.iter() {
-        if allocation.status.is_terminal() && allocation.job().is_none() {
-            list.add(allocation_record(state, allocation));
-        }
-    }
-    for id in state
-        .node_ids()
-        .filter(|&id| state.node(id).status == NodeStatus::Down)
-    {
-        let node = state.node(id);
-        let since = node.status_since.unwrap_or(state.now());
-        list.add(FinishedRecord {
-            node: Some(node.spec.id.clone()),
-            kept_because: (!state.usage(id).allocations.is_empty()).then_some(KeepReason::LiveWork),
-            ..FinishedRecord::new(RecordKey::Node(node.spec.id.clone()), "down", since)
-        });
+    list.add_rows(state.stored().allocations.iter());
+    for id in state.node_ids() {
+        list.add_node(id);
     }
     list.records
 }
@@ -68,9 +52,9 @@ fn allocation_record(state: &State, allocation: &Allocation) -> FinishedRecord {
     }
 }
 
-struct RecordList<'a> {
+pub(super) struct RecordList<'a> {
     state: &'a State,
-    records: Vec<FinishedRecord>,
+    pub records: Vec<FinishedRecord>,
 }
 
 /// The job whose records are being listed.
@@ -91,7 +75,37 @@ struct AllocationSummary {
     last_failures: FxHashMap<ReplicaRef, AllocationId>,
 }
 
-impl RecordList<'_> {
+impl<'a> RecordList<'a> {
+    pub fn new(state: &'a State) -> Self {
+        Self {
+            state,
+            records: Vec::new(),
+        }
+    }
+
+    /// Those of these allocations that are rows, and have ended.
+    pub fn add_rows(&mut self, allocations: impl Iterator<Item = &'a Allocation>) {
+        for allocation in allocations {
+            if allocation.status.is_terminal() && allocation.job().is_none() {
+                self.add(allocation_record(self.state, allocation));
+            }
+        }
+    }
+
+    /// If it is down.
+    pub fn add_node(&mut self, id: NodeId) {
+        let (state, node) = (self.state, self.state.node(id));
+        if node.removed || node.status != NodeStatus::Down {
+            return;
+        }
+        let since = node.status_since.unwrap_or(state.now());
+        self.add(FinishedRecord {
+            node: Some(node.spec.id.clone()),
+            kept_because: (!state.usage(id).allocations.is_empty()).then_some(KeepReason::LiveWork),
+            ..FinishedRecord::new(RecordKey::Node(node.spec.id.clone()), "down", since)
+        });
+    }
+
     /// Returns its row.
     fn add(&mut self, mut record: FinishedRecord) -> u32 {
         let pins = &self.state.stored().pins;
@@ -125,7 +139,7 @@ impl RecordList<'_> {
         })
     }
 
-    fn add_job(&mut self, id: JobId) {
+    pub fn add_job(&mut self, id: JobId) {
         let state = self.state;
         let job = state.job(id);
         let mut parent = Parent {

@@ -1,20 +1,26 @@
 //! Garbage collection: finds the records that are finished, and deletes those whose time has come.
 //!
-//! When that is, is the caller's retention policy. What must stay whatever the time is decided here.
+//! When that is, is for [`retention`] or the caller's own policy to say. What must stay whatever the
+//! time is decided here.
 
+mod collector;
 mod compact;
 mod deadline;
 mod finished;
+mod retention;
 mod unfinished;
 
+pub use collector::Collector;
 pub use deadline::deadlines;
 pub use finished::finished_records;
+pub use retention::expiry;
 pub use unfinished::why_unfinished;
 
 use crate::model::{JobId, JobType, Name, Progress, RecordKey, Result, Time};
 use crate::state::{Effect, Rollout, State};
 
 /// In a list of them, it comes after the job and the evaluation that it belongs to.
+#[derive(Clone)]
 pub struct FinishedRecord {
     pub key: RecordKey,
     pub status: &'static str,
@@ -27,6 +33,32 @@ pub struct FinishedRecord {
     pub job_row: Option<u32>,
     pub evaluation_row: Option<u32>,
     pub kept_because: Option<KeepReason>,
+}
+
+impl FinishedRecord {
+    /// For another list, in which each row of this one has `moved`, or is left out.
+    fn with_rows(self, moved: impl Fn(u32) -> Option<u32>) -> Self {
+        Self {
+            job_row: self.job_row.and_then(&moved),
+            evaluation_row: self.evaluation_row.and_then(&moved),
+            ..self
+        }
+    }
+}
+
+/// The records in some rows, as a list of their own.
+pub fn select(
+    records: impl IntoIterator<Item = FinishedRecord>,
+    is_selected: impl Fn(usize) -> bool,
+) -> Vec<FinishedRecord> {
+    let (mut selected, mut moved) = (Vec::new(), Vec::new());
+    for (row, record) in records.into_iter().enumerate() {
+        moved.push(is_selected(row).then_some(selected.len() as u32));
+        if is_selected(row) {
+            selected.push(record.with_rows(|row| moved[row as usize]));
+        }
+    }
+    selected
 }
 
 /// The job that a record belongs to.
@@ -64,7 +96,7 @@ impl KeepReason {
 /// Deletes what is past its deadline, and then what nothing refers to any more.
 ///
 /// `records` must be those of the state as it is, with an `expiry` for each. Unless it is
-/// `thorough`, a few unused nodes, owners and rules may be left for a later pass.
+/// `thorough`, a few unused nodes and owners may be left for a later pass.
 pub fn collect(
     state: &mut State,
     records: &[FinishedRecord],
@@ -83,10 +115,16 @@ pub fn collect(
         progress.check_interrupt(done)?;
         delete(state, record)?;
     }
-    compact::compact_ids(state, thorough);
-    compact::drop_unused_row_rules(state, thorough);
-    state.drop_stale_properties();
+    state.trim_unreviewed();
+    tidy(state, thorough);
     Ok(())
+}
+
+/// Drops what nothing refers to any more.
+fn tidy(state: &mut State, thorough: bool) {
+    compact::compact_ids(state, thorough);
+    compact::drop_unused_row_rules(state);
+    state.drop_stale_properties();
 }
 
 fn delete(state: &mut State, record: &FinishedRecord) -> Result<()> {

@@ -40,10 +40,11 @@ pub(super) fn why_job_is_unfinished(state: &State, id: JobId) -> Option<&'static
         Some("it has not been stopped")
     } else if has_waiting(state, id) || status.has_any(|counts| counts.deferred) {
         Some("it has work that waits")
-    } else if status
-        .allocations
-        .iter()
-        .any(|id| !state.allocation(id).status.is_terminal())
+    } else if status.has_any(|counts| counts.active)
+        || status
+            .allocations
+            .iter()
+            .any(|id| !state.allocation(id).status.is_terminal())
     {
         Some("it has allocations that have not ended")
     } else {

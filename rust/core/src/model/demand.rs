@@ -1,11 +1,15 @@
 //! A group's rules in the form that the engine evaluates. They are compiled from its spec.
 
+use std::sync::Arc;
+
+use thin_vec::ThinVec;
+
 use super::{AffinitySpec, Ask, ConstraintSpec, Name, PortSpec, Shared, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CompiledGroup {
     pub demand: Demand,
-    pub count_rules: Box<[CountRule]>,
+    pub count_rules: ThinVec<CountRule>,
 }
 
 /// What one replica needs of a node, wherever the other replicas are.
@@ -21,12 +25,12 @@ pub struct Demand {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Selector {
     pub pool: Name,
-    pub datacenters: Box<[Name]>,
+    pub datacenters: Arc<[Name]>,
     pub constraints: Vec<ConstraintSpec>,
     pub affinities: Vec<AffinitySpec>,
     /// The kinds of device that are asked for, if there are rules about devices.
     pub device_kinds: Vec<Name>,
-    pub ports: Box<[PortSpec]>,
+    pub ports: ThinVec<PortSpec>,
     pub avoid_swap: bool,
 }
 

@@ -1,12 +1,15 @@
 //! A job as its owner describes it.
 
+use std::sync::{Arc, LazyLock};
+
 use rmpv::Value;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
 use super::{
     At, MAX_AMOUNT, Name, NameMap, Quantity, Result, Rounding, ScaleDown, Seconds, Text,
-    check_name, default_name, require,
+    check_name, default_name, require, shared_name, unique_name,
 };
 
 pub const MAX_COUNT: i64 = 10_000_000;
@@ -18,6 +21,8 @@ const MAX_TOPOLOGY_LEVELS: usize = 16;
 pub const MAX_AFFINITY_WEIGHT: i32 = 10_000;
 pub const MAX_PRIORITY: i32 = 1_000_000_000;
 pub const DEFAULT_PRIORITY: i32 = 50;
+
+static ANY_DATACENTER: LazyLock<Arc<[Name]>> = LazyLock::new(|| ["*".into()].into());
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,43 +48,48 @@ impl JobType {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a Job")]
 pub struct JobSpec {
+    #[serde(deserialize_with = "unique_name")]
     pub id: Name,
-    pub groups: Box<[GroupSpec]>,
+    /// Equal ones may share their memory.
+    pub groups: Arc<[GroupSpec]>,
     #[serde(rename = "type")]
     pub kind: JobType,
+    #[serde(deserialize_with = "shared_name")]
     pub user: Name,
     pub priority: i32,
     pub gang: bool,
-    pub constraints: Box<[ConstraintSpec]>,
-    pub spreads: Box<[SpreadSpec]>,
-    pub affinities: Box<[AffinitySpec]>,
-    pub datacenters: Box<[Name]>,
+    pub constraints: ThinVec<ConstraintSpec>,
+    pub spreads: ThinVec<SpreadSpec>,
+    pub affinities: ThinVec<AffinitySpec>,
+    pub datacenters: Arc<[Name]>,
+    #[serde(deserialize_with = "shared_name")]
     pub pool: Name,
     pub preemptible: bool,
     pub expected_runtime: Option<Seconds>,
     pub template: bool,
     pub max_runtime: Option<Seconds>,
-    pub topology: Box<[Name]>,
+    pub topology: ThinVec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a Group")]
 pub struct GroupSpec {
+    #[serde(deserialize_with = "shared_name")]
     pub name: Name,
     #[serde(default = "one")]
     pub count: i64,
     #[serde(default)]
     pub resources: NameMap<Quantity>,
     #[serde(default)]
-    pub constraints: Box<[ConstraintSpec]>,
+    pub constraints: ThinVec<ConstraintSpec>,
     #[serde(default)]
-    pub spreads: Box<[SpreadSpec]>,
+    pub spreads: ThinVec<SpreadSpec>,
     #[serde(default)]
-    pub affinities: Box<[AffinitySpec]>,
+    pub affinities: ThinVec<AffinitySpec>,
     #[serde(default)]
-    pub ports: Box<[PortSpec]>,
+    pub ports: ThinVec<PortSpec>,
     #[serde(default)]
-    pub prefer: Box<[Name]>,
+    pub prefer: ThinVec<Name>,
     #[serde(default)]
     pub max_parallel: u32,
     #[serde(default)]
@@ -174,11 +184,11 @@ pub enum Backoff {
 /// The caller's own data. Two are equal whatever the order of their maps' keys.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Payload(pub std::sync::Arc<Value>);
+pub struct Payload(pub Arc<Value>);
 
 impl PartialEq for Payload {
     fn eq(&self, other: &Self) -> bool {
-        canonical(&self.0) == canonical(&other.0)
+        Arc::ptr_eq(&self.0, &other.0) || canonical(&self.0) == canonical(&other.0)
     }
 }
 
@@ -218,21 +228,21 @@ impl Default for JobSpec {
     fn default() -> Self {
         Self {
             id: Name::default(),
-            groups: Box::default(),
+            groups: Arc::default(),
             kind: JobType::Service,
             user: default_name(),
             priority: DEFAULT_PRIORITY,
             gang: false,
-            constraints: Box::default(),
-            spreads: Box::default(),
-            affinities: Box::default(),
-            datacenters: ["*".into()].into(),
+            constraints: ThinVec::new(),
+            spreads: ThinVec::new(),
+            affinities: ThinVec::new(),
+            datacenters: ANY_DATACENTER.clone(),
             pool: default_name(),
             preemptible: true,
             expected_runtime: None,
             template: false,
             max_runtime: None,
-            topology: Box::default(),
+            topology: ThinVec::new(),
         }
     }
 }
@@ -369,7 +379,8 @@ impl JobSpec {
             "a job needs from 1 to {MAX_GROUPS} groups"
         );
         let mut names = FxHashSet::default();
-        for (row, group) in self.groups.iter_mut().enumerate() {
+        let is_only_group = self.groups.len() == 1;
+        for (row, group) in Arc::make_mut(&mut self.groups).iter_mut().enumerate() {
             group.normalise(self.kind).at(("groups", row))?;
             group.check_min_count(self.gang).at(("groups", row))?;
             group
@@ -377,7 +388,7 @@ impl JobSpec {
                 .at(("groups", row))?;
             let name = &group.name;
             require!(
-                names.insert(name.clone()),
+                is_only_group || names.insert(name.clone()),
                 ("groups", row, "name"),
                 "{name:?} is used twice"
             );

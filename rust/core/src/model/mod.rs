@@ -8,6 +8,7 @@ mod ids;
 mod job;
 mod node;
 mod progress;
+mod recent_groups;
 mod resources;
 mod row;
 mod shared;
@@ -44,6 +45,7 @@ pub(crate) use node::{
     ALL_POOLS, DeviceSpec, MAX_DEVICES_PER_NODE, MAX_NODES, NodeMode, NodeStatus, default_name,
 };
 pub use progress::Progress;
+pub use recent_groups::RecentGroups;
 pub(crate) use resources::{
     Ask, DISK, GPU, Load, MAX_RESOURCES, ResourceKind, ResourceSet, SWAP, Totals,
 };
@@ -54,6 +56,7 @@ pub(crate) use shared::{Interner, Shared};
 pub(crate) use target::Target;
 pub use text::Name;
 pub(crate) use text::{NameMap, Text, check_name};
+use text::{shared_name, unique_name};
 pub(crate) use time::MAX_SECONDS;
 pub use time::{Seconds, Time};
 pub(crate) use units::MAX_AMOUNT;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     At, MAX_AMOUNT, MEMORY_MAX, Name, NameMap, Quantity, Result, Rounding, Text, check_name,
-    require,
+    require, shared_name, unique_name,
 };
 
 pub const MAX_NODES: usize = 10_000_000;
@@ -33,13 +33,17 @@ pub enum NodeMode {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a Node")]
 pub struct NodeSpec {
+    #[serde(deserialize_with = "unique_name")]
     pub id: Name,
     pub resources: NameMap<Quantity>,
     pub reserved: NameMap<Quantity>,
     pub devices: Box<[DeviceSpec]>,
     pub allow_swap: bool,
+    #[serde(deserialize_with = "shared_name")]
     pub datacenter: Name,
+    #[serde(deserialize_with = "shared_name")]
     pub pool: Name,
+    #[serde(deserialize_with = "shared_name")]
     pub node_class: Name,
     pub attributes: NameMap<Text>,
     pub meta: NameMap<Text>,
@@ -54,9 +58,12 @@ pub struct NodeSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a Device")]
 pub struct DeviceSpec {
+    #[serde(deserialize_with = "shared_name")]
     pub kind: Name,
     pub count: u32,
+    #[serde(deserialize_with = "shared_name")]
     pub model: Name,
+    #[serde(deserialize_with = "shared_name")]
     pub vendor: Name,
     pub attributes: NameMap<Text>,
     pub unhealthy: Vec<u32>,

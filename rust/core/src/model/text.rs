@@ -42,6 +42,36 @@ pub(crate) fn shared(text: &str) -> Name {
     })
 }
 
+/// Reads a name that many records are likely to have.
+pub(super) fn shared_name<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
+    input.deserialize_str(NameVisitor(shared))
+}
+
+/// Reads a name without the copy that its own `Deserialize` makes.
+pub(super) fn unique_name<'de, D: Deserializer<'de>>(input: D) -> Result<Name, D::Error> {
+    input.deserialize_str(NameVisitor(|text| text.into()))
+}
+
+struct NameVisitor(fn(&str) -> Name);
+
+impl de::Visitor<'_> for NameVisitor {
+    type Value = Name;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a string")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Name, E> {
+        Ok(self.0(text))
+    }
+
+    fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Name, E> {
+        let text = str::from_utf8(bytes);
+        text.map(self.0)
+            .map_err(|_| E::invalid_value(de::Unexpected::Bytes(bytes), &self))
+    }
+}
+
 /// Text that may be written as a whole number or a boolean. Not as a float: 1.10 would be "1.1".
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Text(pub Name);
@@ -89,6 +119,12 @@ impl<'de> Deserialize<'de> for Text {
 pub struct NameMap<V>(Box<[(Name, V)]>);
 
 impl<V> NameMap<V> {
+    fn sorted(mut pairs: Vec<(Name, V)>) -> Self {
+        pairs.sort_by(|a, b| a.0.cmp(&b.0));
+        pairs.dedup_by(|a, b| a.0 == b.0);
+        Self(pairs.into())
+    }
+
     pub fn get(&self, key: &str) -> Option<&V> {
         self.0
             .binary_search_by(|(name, _)| (**name).cmp(key))
@@ -121,10 +157,7 @@ impl<V> Default for NameMap<V> {
 
 impl<K: Into<Name>, V> FromIterator<(K, V)> for NameMap<V> {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let mut pairs: Vec<(Name, V)> = pairs.into_iter().map(|(k, v)| (k.into(), v)).collect();
-        pairs.sort_by(|a, b| a.0.cmp(&b.0));
-        pairs.dedup_by(|a, b| a.0 == b.0);
-        Self(pairs.into())
+        Self::sorted(pairs.into_iter().map(|(k, v)| (k.into(), v)).collect())
     }
 }
 
@@ -149,7 +182,7 @@ impl<'de, V: Deserialize<'de>> Deserialize<'de> for NameMap<V> {
                 while let Some((Text(key), value)) = map.next_entry()? {
                     pairs.push((key, value));
                 }
-                Ok(pairs.into_iter().collect())
+                Ok(NameMap::sorted(pairs))
             }
         }
         input.deserialize_map(Visitor(PhantomData))

@@ -80,6 +80,9 @@ impl Placer {
     /// The best node in the first of the request's views of capacity that has one.
     pub fn choose(&mut self, state: &State, request: &Request) -> Option<Assignment> {
         let topology = self.topology(state, request);
+        if self.tuning.indexes && topology.is_exhausted() {
+            return None;
+        }
         let scorer = NodeScorer::new(&topology, request);
         let Self {
             eligibility,

@@ -7,8 +7,6 @@
 
 use std::cmp::Reverse;
 
-use fixedbitset::FixedBitSet;
-
 use super::freeable::{FreeAfterExits, FreeableBound};
 use super::node_victims::{Candidate, VictimSelector};
 use super::policy::VictimKey;
@@ -46,7 +44,6 @@ pub(super) fn highest_by_dru(
     put_highest_first(&mut cursors)?;
     let mut search = CandidateSearch {
         freeable: FreeableBound::new(state, free_after_exits, &selector.query.demand.ask),
-        tried: FixedBitSet::with_capacity(state.stored().nodes.len()),
         best: None,
         may_skip,
     };
@@ -95,14 +92,13 @@ fn put_highest_first(cursors: &mut [UserCursor]) -> Option<()> {
 }
 
 /// What the cursors have found between them.
-struct CandidateSearch {
-    freeable: FreeableBound,
-    tried: FixedBitSet,
+struct CandidateSearch<'s> {
+    freeable: FreeableBound<'s>,
     best: Option<(Candidate, VictimKey)>,
     may_skip: bool,
 }
 
-impl CandidateSearch {
+impl CandidateSearch<'_> {
     /// Takes one cursor down to `floor` or the best candidate, trying each node that it covers.
     fn advance(&mut self, cursor: &mut UserCursor, floor: f64, selector: &mut VictimSelector) {
         let policy = selector.finder.policy;
@@ -121,7 +117,6 @@ impl CandidateSearch {
             for (unread, entry) in passed.iter().enumerate().rev() {
                 let node = entry.node.expect("running work has a node");
                 if self.freeable.add(node, &entry.ask)
-                    && !self.tried.put(node.index())
                     && let Some(candidate) = selector.by_dru(node, threshold)
                 {
                     self.best = Some(candidate);

@@ -6,7 +6,6 @@
 use std::cmp::Reverse;
 use std::ops::ControlFlow;
 
-use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use super::freeable::{FreeAfterExits, FreeableBound};
@@ -79,7 +78,6 @@ pub(super) fn cheapest(
     let mut walk = Walk {
         search,
         freeable: FreeableBound::new(state, free_after_exits, &demand.ask),
-        tried: FixedBitSet::with_capacity(state.stored().nodes.len()),
         owner: OwnerId::MIN,
         first_evictable: None,
         may_skip,
@@ -113,8 +111,7 @@ impl CheapestSearch<'_, '_> {
 /// Credits what each cheap allocation would free to its node, and tries a node once that is enough.
 struct Walk<'s, 'a> {
     search: CheapestSearch<'s, 'a>,
-    freeable: FreeableBound,
-    tried: FixedBitSet,
+    freeable: FreeableBound<'s>,
     owner: OwnerId,
     /// None of the owner's work that ranks before this can be a victim. Found when first needed.
     first_evictable: Option<Rank>,
@@ -160,7 +157,7 @@ impl Visit for Walk<'_, '_> {
             return ControlFlow::Break(());
         }
         let node = entry.node.expect("running work has a node");
-        if self.freeable.add(node, &entry.ask) && !self.tried.put(node.index()) {
+        if self.freeable.add(node, &entry.ask) {
             self.search.try_node(node);
         }
         ControlFlow::Continue(())

@@ -1,5 +1,7 @@
 //! A quick upper bound on what evictions could free on each node.
 
+use smallvec::SmallVec;
+
 use crate::containers::Cursor;
 use crate::model::{AdmissionPolicy, Ask, NodeId, Resource};
 use crate::state::{NodeUsage, State, When};
@@ -10,6 +12,8 @@ pub struct FreeAfterExits {
     /// Only for the resources that have been asked about.
     columns: Vec<(Resource, Vec<i32>)>,
     cursor: Cursor,
+    /// By node: one more than its row in the [`FreeableBound`] that is in use, or else 0.
+    rows: Vec<u32>,
 }
 
 impl FreeAfterExits {
@@ -29,13 +33,13 @@ impl FreeAfterExits {
         }
     }
 
-    fn column(&mut self, state: &State, resource: Resource) -> &[i32] {
-        self.catch_up(state);
+    /// Returns the position of its column.
+    fn add_column(&mut self, state: &State, resource: Resource) -> usize {
         let known = self
             .columns
             .iter()
             .position(|&(other, _)| other == resource);
-        let position = known.unwrap_or_else(|| {
+        known.unwrap_or_else(|| {
             let column = state
                 .aggregates()
                 .nodes
@@ -43,8 +47,7 @@ impl FreeAfterExits {
                 .map(|usage| most_free(usage, resource));
             self.columns.push((resource, column.collect()));
             self.columns.len() - 1
-        });
-        &self.columns[position].1
+        })
     }
 }
 
@@ -60,34 +63,60 @@ pub(super) fn most_free(usage: &NodeUsage, resource: Resource) -> i32 {
 }
 
 /// What each node would still lack of an ask, if all that has been added for it were evicted.
-pub(super) struct FreeableBound {
-    resources: Vec<Resource>,
-    /// By node, then by resource.
+pub(super) struct FreeableBound<'a> {
+    free: &'a mut FreeAfterExits,
+    /// Each resource, the amount asked and its column.
+    asked: SmallVec<[(Resource, i32, usize); 4]>,
+    /// Those for which anything has been added, with whether each has been found to lack nothing.
+    nodes: Vec<(NodeId, bool)>,
+    /// By position among those, then by resource.
     lacking: Vec<i32>,
 }
 
-impl FreeableBound {
-    pub fn new(state: &State, free_after_exits: &mut FreeAfterExits, ask: &Ask) -> Self {
-        let resources: Vec<_> = ask.iter().map(|(resource, _)| resource).collect();
-        let mut lacking = vec![0; resources.len() * state.stored().nodes.len()];
-        for (position, (resource, asked)) in ask.iter().enumerate() {
-            let rows = lacking.chunks_exact_mut(resources.len());
-            for (row, &free) in rows.zip(free_after_exits.column(state, resource)) {
-                row[position] = asked.saturating_sub(free);
-            }
+impl<'a> FreeableBound<'a> {
+    pub fn new(state: &State, free: &'a mut FreeAfterExits, ask: &Ask) -> Self {
+        free.catch_up(state);
+        free.rows.resize(state.stored().nodes.len(), 0);
+        let asked = ask
+            .iter()
+            .map(|(resource, amount)| (resource, amount, free.add_column(state, resource)));
+        Self {
+            asked: asked.collect(),
+            free,
+            nodes: Vec::new(),
+            lacking: Vec::new(),
         }
-        Self { resources, lacking }
     }
 
-    /// Returns whether the node now lacks nothing.
+    /// Returns true the first time that a node lacks nothing.
     #[inline]
     pub fn add(&mut self, node: NodeId, freed: &Ask) -> bool {
-        let row = &mut self.lacking[node.index() * self.resources.len()..];
+        let FreeAfterExits { rows, columns, .. } = self.free;
+        if rows[node.index()] == 0 {
+            self.nodes.push((node, false));
+            rows[node.index()] = self.nodes.len() as u32;
+            let asked = self.asked.iter();
+            self.lacking.extend(asked.map(|&(_, amount, column)| {
+                amount.saturating_sub(columns[column].1[node.index()])
+            }));
+        }
+        let row = rows[node.index()] as usize - 1;
         let mut is_covered = true;
-        for (lacking, &resource) in row.iter_mut().zip(&self.resources) {
+        for (lacking, &(resource, ..)) in self.lacking[row * self.asked.len()..]
+            .iter_mut()
+            .zip(&self.asked)
+        {
             *lacking = lacking.saturating_sub(freed.get(resource));
             is_covered &= *lacking <= 0;
         }
-        is_covered
+        is_covered && !std::mem::replace(&mut self.nodes[row].1, true)
+    }
+}
+
+impl Drop for FreeableBound<'_> {
+    fn drop(&mut self) {
+        for &(node, _) in &self.nodes {
+            self.free.rows[node.index()] = 0;
+        }
     }
 }

@@ -11,11 +11,13 @@ mod freeable;
 mod loss;
 mod node_victims;
 mod policy;
+mod prospects;
 mod quota;
 mod selection;
 mod user_cursor;
 mod victims;
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -28,7 +30,7 @@ pub use victims::Victim;
 
 use crate::fair::{Claimant, OwnerPolicies, Prices, Protection};
 use crate::model::{
-    AllocationId, Allowance, Ask, Demand, JobId, OwnerId, PoolId, Preemption, Time,
+    AllocationId, Allowance, Ask, Demand, GroupVersion, JobId, OwnerId, PoolId, Preemption, Time,
 };
 use crate::place::Placer;
 use crate::rules::{Request, Topology, has_limits};
@@ -37,6 +39,7 @@ use budget::{LossBudget, Worth, price_of};
 use loss::Loss;
 use node_victims::VictimSelector;
 use policy::EvictionPolicy;
+use prospects::{Prospects, claims_only_by_dru};
 use selection::Selection;
 use victims::VictimFinder;
 
@@ -57,6 +60,7 @@ pub struct Preemptor<'a> {
     pub has_raised_drus: bool,
     /// Searches that failed, and that a weaker claimant need not repeat.
     failures: FxHashMap<SearchKey, Claimant>,
+    prospects: Option<Prospects>,
     /// May include evictions that were undone.
     pub evicted: Vec<Evicted>,
 }
@@ -125,6 +129,7 @@ impl<'a> Preemptor<'a> {
             has_evicted: false,
             has_raised_drus: false,
             failures: FxHashMap::default(),
+            prospects: None,
             evicted: Vec::new(),
         })
     }
@@ -153,6 +158,10 @@ impl<'a> Preemptor<'a> {
         self.budget = to;
     }
 
+    pub fn victim_count(&self) -> usize {
+        self.evicted.len()
+    }
+
     /// What the round's victims cost so far.
     pub fn cost(&self) -> Cost {
         self.budget.cost
@@ -179,13 +188,22 @@ impl<'a> Preemptor<'a> {
             self.budget.max_victim_dru =
                 Some(self.budget.max_victim_dru.map_or(dru, |max| max.max(dru)));
             self.has_raised_drus = true;
-            self.forget_failures();
+            self.failures.clear();
+            if let Some(prospects) = &mut self.prospects {
+                prospects.note_raised_drus(owner);
+            }
         }
     }
 
     /// To be called when capacity may have come free.
     pub fn forget_failures(&mut self) {
         self.failures.clear();
+        self.forget_prospects();
+    }
+
+    /// To be called when work is stopped, or that is undone.
+    pub fn forget_prospects(&mut self) {
+        self.prospects = None;
     }
 
     /// A quick test. If it fails, it also does for all that the claimant's owner has further back.
@@ -193,6 +211,34 @@ impl<'a> Preemptor<'a> {
         let is_evictable =
             |dru| claimant.is_guaranteed || dru > (1.0 + self.settings.margin) * claimant.dru;
         self.budget.max_victim_dru.is_some_and(is_evictable) || claimant.outranks_own_work(state)
+    }
+
+    /// True only if no victims would make room for a replica with this demand.
+    pub fn is_ruled_out(
+        &mut self,
+        state: &State,
+        placer: &mut Placer,
+        context: Context,
+        demand: &Demand,
+        group: Option<GroupVersion>,
+    ) -> bool {
+        let Some(mut prospects) = self
+            .prospects
+            .take_if(|it| it.covers(state, context.claimant))
+        else {
+            return false;
+        };
+        let eligible = placer.query(state, demand).eligible;
+        let topology = LazyCell::new(|| Topology::new(state, group));
+        let could_free = prospects.could_free(
+            state,
+            self.policy(context),
+            demand,
+            |node| eligible.contains(node),
+            |node| topology.allows(node),
+        );
+        self.prospects = Some(prospects);
+        !could_free
     }
 
     /// The node and the victims for one replica.
@@ -204,6 +250,12 @@ impl<'a> Preemptor<'a> {
         request: &Request,
     ) -> Option<Candidate> {
         if self.budget.victims.is_zero() {
+            return None;
+        }
+        // A search among few nodes also learns when their victims will be old enough.
+        if request.few_nodes().is_none()
+            && self.is_ruled_out(state, placer, context, request.demand, request.group)
+        {
             return None;
         }
         // Whether any claimant with the same demand would have the same nodes to choose from.
@@ -245,6 +297,13 @@ impl<'a> Preemptor<'a> {
                 self.retry_at = Time::earliest(self.retry_at, found.next_evictable_at);
                 if is_generic && failure == Failure::TooFewVictims {
                     self.failures.insert(key, *context.claimant);
+                }
+                let is_worth_keeping = self.prospects.is_none()
+                    && placer.tuning().indexes
+                    && request.few_nodes().is_none()
+                    && claims_only_by_dru(state, context.claimant);
+                if is_worth_keeping {
+                    self.prospects = Some(Prospects::new(state, context.claimant));
                 }
                 None
             }
@@ -370,7 +429,7 @@ impl<'a> Preemptor<'a> {
         }
         self.budget.evicted = self.evicted.len();
         self.has_evicted = true;
-        self.failures.clear();
+        self.forget_failures();
     }
 
     /// Takes what was lost for DRU out of each pool's budget, once no more victims will be reprieved.

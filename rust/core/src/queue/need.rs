@@ -71,7 +71,7 @@ pub fn unfilled_nodes(
     let eligible = Query::new(state, eligibility, state.demand(group.current())).eligible;
     let topology = Topology::new(state, Some(group.current()));
     let mut nodes = eligible.nodes.clone();
-    nodes.difference_with(&state.group_status(group).filled);
+    state.group_status(group).filled.remove_from(&mut nodes);
     nodes.intersect_with(&state.aggregates().open_nodes);
     if !has_limits(state, group.current()) {
         return nodes;

@@ -20,16 +20,23 @@ enum Tier {
 
 impl QueueOrder {
     pub fn of(claimant: &Claimant) -> Self {
-        let tier = if claimant.is_guaranteed {
-            Tier::Guaranteed
-        } else {
-            Tier::Other
-        };
+        Self::new(claimant.is_guaranteed, claimant.dru, claimant.rank)
+    }
+
+    pub fn new(is_guaranteed: bool, dru: f64, rank: Rank) -> Self {
         Self {
-            tier,
-            dru: Dru(claimant.dru),
-            rank: claimant.rank,
+            tier: if is_guaranteed {
+                Tier::Guaranteed
+            } else {
+                Tier::Other
+            },
+            dru: Dru(dru),
+            rank,
         }
+    }
+
+    pub fn rank(self) -> Rank {
+        self.rank
     }
 
     /// As it would be with every price at 1 and no past use, which time does not change.

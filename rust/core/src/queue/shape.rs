@@ -2,16 +2,23 @@
 
 use std::ops::{Index, IndexMut};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::model::{Demand, GroupRef, GroupVersion, Load, PoolId, Resource, id_type};
+use super::BlockedShapes;
+use crate::model::{
+    Demand, GroupRef, GroupVersion, JobId, Load, NodeId, OwnerId, PoolId, Resource, Totals,
+    Version, id_type,
+};
 use crate::rules::{
     CapacityView, EligibilityCache, Query, Request, Topology, count_replicas, has_limits,
     most_replicas,
 };
-use crate::state::{State, When};
+use crate::state::{Rank, State, When};
+
+/// Work is large if it asks for more than this fraction of some resource in its pool.
+const LARGE: f64 = 0.25;
 
 id_type! {
     /// A slot in [`Shapes`]. It is reused once no entry has its shape.
@@ -26,6 +33,8 @@ struct ShapeKey {
     runtime_bits: Option<u64>,
     /// A service's interrupted replicas may use reserved room.
     is_restart: bool,
+    /// The stable version is placed under the current one's rules where it can be.
+    is_stable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,77 +53,57 @@ pub struct Shape {
     pub could_fit: bool,
     /// It would not, but only because of its count limits.
     pub is_at_its_limit: bool,
-    /// The pass over the queue in which it was last found blocked.
-    blocked_in: Option<u64>,
+    /// In no particular order.
+    pub(super) heads: SmallVec<[Head; 1]>,
+    /// If it is one replica that could fit: a node on which it could.
+    could_fit_on: Option<NodeId>,
     pool: PoolId,
     entries: usize,
-    /// How many users have a head of this shape.
-    heads: usize,
+}
+
+/// One owner's first placeable entry of a shape.
+pub(super) struct Head {
+    pub owner: OwnerId,
+    pub job: JobId,
+    pub rank: Rank,
+    /// Its cumulative request, and the version of its owner's work for which that was worked out.
+    pub cumulative: Option<(u64, Totals)>,
 }
 
 #[derive(Default)]
 pub struct Shapes {
     shapes: Slab<Shape>,
     ids: FxHashMap<ShapeKey, ShapeId>,
-    /// Moves on whenever capacity may have come free, which unblocks every shape.
-    pass: u64,
-    /// Of the shapes that have a head: how many each pool has, and how many are blocked.
-    with_heads: FxHashMap<PoolId, usize>,
-    blocked: usize,
+    pub blocked: BlockedShapes,
+    large: FxHashSet<ShapeId>,
+    /// How many shapes ask for each resource.
+    asking: Totals,
 }
 
 impl Shapes {
-    pub fn is_blocked(&self, id: ShapeId) -> bool {
-        self[id].blocked_in == Some(self.pass)
-    }
-
-    /// Whether nothing that waits in the pool that is being served is worth trying.
-    pub fn are_all_blocked(&self, pool: PoolId) -> bool {
-        self.with_heads
-            .get(&pool)
-            .is_none_or(|&count| count == self.blocked)
+    /// Those that are large in a pool, in no particular order.
+    pub fn large_in(&self, pool: PoolId) -> impl Iterator<Item = ShapeId> {
+        let large = self.large.iter().copied();
+        large.filter(move |&id| self[id].pool == pool)
     }
 
     /// Whether anything that waits asks for a resource.
     pub fn asks_for(&self, resource: Resource) -> bool {
-        self.shapes
-            .iter()
-            .any(|(_, shape)| shape.request.amounts.get(resource) > 0)
+        self.asking.get(resource) > 0
     }
 
-    pub fn block(&mut self, id: ShapeId) {
-        if !self.is_blocked(id) && self[id].heads > 0 {
-            self.blocked += 1;
-        }
-        self[id].blocked_in = Some(self.pass);
+    /// Returns its position among the shape's heads.
+    pub(super) fn add_head(&mut self, id: ShapeId, head: Head) -> usize {
+        self[id].heads.push(head);
+        self.blocked.set_has_heads(id, true);
+        self[id].heads.len() - 1
     }
 
-    /// To be called before a pool is served, and whenever capacity may have come free.
-    pub fn unblock_all(&mut self) {
-        self.pass += 1;
-        self.blocked = 0;
-    }
-
-    pub(super) fn add_head(&mut self, id: ShapeId) {
-        self[id].heads += 1;
-        if self[id].heads == 1 {
-            *self
-                .with_heads
-                .entry(self.shapes[id.index()].pool)
-                .or_default() += 1;
-            self.blocked += usize::from(self.is_blocked(id));
-        }
-    }
-
-    pub(super) fn remove_head(&mut self, id: ShapeId) {
-        self[id].heads -= 1;
-        if self[id].heads == 0 {
-            *self
-                .with_heads
-                .entry(self.shapes[id.index()].pool)
-                .or_default() -= 1;
-            self.blocked -= usize::from(self.is_blocked(id));
-        }
+    /// Returns the head that has taken its position, if any has.
+    pub(super) fn remove_head(&mut self, id: ShapeId, position: usize) -> Option<&Head> {
+        self[id].heads.swap_remove(position);
+        self.blocked.set_has_heads(id, !self[id].heads.is_empty());
+        self[id].heads.get(position)
     }
 
     /// The shape of one entry, which `members` make up. Each call needs a [`Self::release`].
@@ -125,53 +114,130 @@ impl Shapes {
         members: &[(GroupRef, u32)],
     ) -> ShapeId {
         let key = ShapeKey::of(state, members);
-        let id = self.ids.get(&key).copied().unwrap_or_else(|| {
-            let pool = state.pool_of(members[0].0.job);
-            let could_fit = key.could_fit(state, eligibility, pool);
-            let id = ShapeId::at(self.shapes.insert(Shape {
-                request: key.request(),
-                could_fit,
-                is_at_its_limit: !could_fit
-                    && key.could_fit_without_limits(state, eligibility, pool),
-                key: key.clone(),
-                blocked_in: None,
-                pool,
-                entries: 0,
-                heads: 0,
-            }));
-            self.ids.insert(key, id);
-            id
-        });
+        let known = self.ids.get(&key).copied();
+        let id = known
+            .unwrap_or_else(|| self.add(state, eligibility, key, state.pool_of(members[0].0.job)));
         self[id].entries += 1;
+        id
+    }
+
+    fn add(
+        &mut self,
+        state: &State,
+        eligibility: &mut EligibilityCache,
+        key: ShapeKey,
+        pool: PoolId,
+    ) -> ShapeId {
+        let id = ShapeId::at(self.shapes.vacant_key());
+        let mut shape = Shape {
+            request: key.request(),
+            could_fit: false,
+            is_at_its_limit: false,
+            key: key.clone(),
+            heads: SmallVec::new(),
+            could_fit_on: None,
+            pool,
+            entries: 0,
+        };
+        shape.check_fit(state, eligibility);
+        if shape.is_large(state) {
+            self.large.insert(id);
+        }
+        for (resource, _) in shape.request.amounts.iter() {
+            self.asking.add(resource, 1);
+        }
+        self.blocked.add(id, pool, key.only_demand(state));
+        self.shapes.insert(shape);
+        self.ids.insert(key, id);
         id
     }
 
     pub(super) fn release(&mut self, id: ShapeId) {
         self[id].entries -= 1;
-        if self[id].entries == 0 {
-            self.ids.remove(&self.shapes.remove(id.index()).key);
+        if self[id].entries > 0 {
+            return;
         }
+        let shape = self.shapes.remove(id.index());
+        for (resource, _) in shape.request.amounts.iter() {
+            self.asking.add(resource, -1);
+        }
+        self.large.remove(&id);
+        self.blocked.remove(id);
+        self.ids.remove(&shape.key);
     }
 
-    /// After nodes have changed: the shapes that now could fit and could not, or the reverse.
+    /// The shapes that now could fit and could not, or the reverse, after these nodes or any have
+    /// been `updated`.
     pub(super) fn recheck(
         &mut self,
         state: &State,
         eligibility: &mut EligibilityCache,
+        updated: Option<&[NodeId]>,
     ) -> Vec<ShapeId> {
         let mut changed = Vec::new();
+        self.large.clear();
         for (index, shape) in &mut self.shapes {
-            let could_fit = shape.key.could_fit(state, eligibility, shape.pool);
-            let is_at_its_limit = !could_fit
-                && shape
-                    .key
-                    .could_fit_without_limits(state, eligibility, shape.pool);
-            if (shape.could_fit, shape.is_at_its_limit) != (could_fit, is_at_its_limit) {
-                (shape.could_fit, shape.is_at_its_limit) = (could_fit, is_at_its_limit);
-                changed.push(ShapeId::at(index));
+            let id = ShapeId::at(index);
+            if shape.is_large(state) {
+                self.large.insert(id);
+            }
+            if updated.is_some_and(|nodes| shape.is_unaffected(state, eligibility, nodes)) {
+                continue;
+            }
+            let before = (shape.could_fit, shape.is_at_its_limit);
+            shape.check_fit(state, eligibility);
+            if before != (shape.could_fit, shape.is_at_its_limit) {
+                changed.push(id);
             }
         }
         changed
+    }
+}
+
+impl Shape {
+    /// Whether it is one replica with no count limits, which fits wherever its demand does.
+    pub fn is_plain(&self) -> bool {
+        matches!(&self.key.parts[..], [part] if part.replicas == 1 && part.group.is_none())
+    }
+
+    fn is_large(&self, state: &State) -> bool {
+        self.request
+            .amounts
+            .dominant_share_of(&state.capacity(self.pool))
+            > LARGE
+    }
+
+    fn check_fit(&mut self, state: &State, eligibility: &mut EligibilityCache) {
+        if self.is_plain() {
+            let query = Query::new(state, eligibility, &self.key.parts[0].demand);
+            let fits = |&node: &NodeId| query.fits(node, CapacityView::EMPTY);
+            self.could_fit_on = query.eligible.iter().find(fits);
+            self.could_fit = self.could_fit_on.is_some();
+        } else {
+            self.could_fit = self.key.could_fit(state, eligibility, self.pool);
+            self.is_at_its_limit = !self.could_fit
+                && self
+                    .key
+                    .could_fit_without_limits(state, eligibility, self.pool);
+        }
+    }
+
+    /// True only if updates to these nodes cannot have changed whether it could fit.
+    fn is_unaffected(
+        &self,
+        state: &State,
+        eligibility: &mut EligibilityCache,
+        updated: &[NodeId],
+    ) -> bool {
+        if !self.is_plain() {
+            return false;
+        }
+        let query = Query::new(state, eligibility, &self.key.parts[0].demand);
+        let fits = |&node: &NodeId| query.fits(node, CapacityView::EMPTY);
+        match &self.could_fit_on {
+            Some(node) => fits(node),
+            None => !updated.iter().any(fits),
+        }
     }
 }
 
@@ -192,7 +258,18 @@ impl ShapeKey {
             is_restart: members
                 .iter()
                 .any(|&(group, _)| state.group_status(group).counts.interrupted > 0),
+            is_stable: state.queued(members[0].0).version == Version::Stable,
         }
+    }
+
+    /// The demand for which room must come free before it can fit, if nothing else could let it.
+    fn only_demand(&self, state: &State) -> Option<&Demand> {
+        let [part] = &self.parts[..] else {
+            return None;
+        };
+        let depends_on_order =
+            part.replicas > 1 && !Topology::new(state, part.group).is_order_independent();
+        (!self.is_stable && !depends_on_order).then_some(&part.demand)
     }
 
     fn request(&self) -> Load {

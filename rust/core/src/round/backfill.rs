@@ -34,7 +34,8 @@ impl Round<'_, '_> {
         let mut turns = Turns::default();
         loop {
             let (mut has_passed_over, mut is_turn_passed_on) = (false, false);
-            for owner in self.overdue_owners(pool, hold_after) {
+            let overdue: Vec<_> = self.timers(hold_after).overdue(pool).collect();
+            for owner in overdue {
                 let sought = match self.granted_work(owner) {
                     Some(work) => self.serve_granted(work, prices)?,
                     None => self.seek_grant(owner, hold_after, prices, &mut turns)?,
@@ -55,7 +56,7 @@ impl Round<'_, '_> {
     fn serve_granted(&mut self, work: QueuedWork, prices: &Prices) -> Result<Sought> {
         let sought = self.place_or_reserve(work, prices)?;
         if sought == Sought::InVain {
-            let owner = self.state.job(work.job).owner;
+            let owner = work.owner;
             self.end_grant(owner);
             // Its owner's other work may have more use for one.
             self.needs_another_pass = true;
@@ -109,7 +110,7 @@ impl Round<'_, '_> {
     }
 
     fn place_or_reserve(&mut self, work: QueuedWork, prices: &Prices) -> Result<Sought> {
-        let (owner, pool) = (self.state.job(work.job).owner, self.state.pool_of(work.job));
+        let (owner, pool) = (work.owner, self.state.pool_of(work.job));
         let reservation = self.state.reservation(pool);
         let has_reservation = reservation.is_some_and(|it| it.is_for(self.state.job(work.job)));
         if self.is_over_quota(work) {

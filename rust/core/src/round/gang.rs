@@ -362,22 +362,18 @@ impl Round<'_, '_> {
         ) == members
     }
 
-    /// If any member from `first` on must wait for an exit, then they all do.
+    /// If any member from `first` on must wait for an exit, then they all do. Each lists only the
+    /// exits that it needs itself.
     pub(super) fn start_together(&mut self, first: AllocationId) {
-        let mut after = Vec::new();
-        for id in self.placed_since(first) {
-            after.extend(&self.state.allocation(id).details().after);
-        }
-        if after.is_empty() {
+        let is_pending = |id| self.state.allocation(id).status == Status::Pending;
+        if !self.placed_since(first).any(is_pending) {
             return;
         }
-        after.sort_unstable();
-        after.dedup();
         for id in self.placed_since(first) {
-            self.state.edit_allocation(id, |member| {
-                member.status = Status::Pending;
-                member.details_mut().after.clone_from(&after);
-            });
+            if self.state.allocation(id).status == Status::Running {
+                self.state
+                    .edit_allocation(id, |member| member.status = Status::Pending);
+            }
         }
     }
 }

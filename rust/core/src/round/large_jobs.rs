@@ -9,9 +9,7 @@ use crate::fair::Prices;
 use crate::model::{OwnerId, PoolId, Result, Seconds};
 use crate::queue::QueuedWork;
 
-/// A job is large if it asks for more than this fraction of some resource in the pool.
-const LARGE: f64 = 0.25;
-/// It overtakes only work that is at most this fraction of its size.
+/// A large job overtakes only work that is at most this fraction of its size.
 const SMALLER: f64 = 0.5;
 
 impl Round<'_, '_> {
@@ -19,7 +17,7 @@ impl Round<'_, '_> {
     pub(super) fn place_large_job(&mut self, pool: PoolId, prices: &Prices) -> Result<bool> {
         for work in self.large_jobs_that_may_overtake(pool) {
             let mut cursor = self.cursor_at(work, prices).without_preemption();
-            let exempt_until = self.exemption_for_waiting(self.state.job(work.job).owner);
+            let exempt_until = self.exemption_for_waiting(work.owner);
             if !self.is_over_quota(work)
                 && !self.is_kept_from_quota(work, &cursor.claimant)
                 && self.attempt(&mut cursor, prices, Some(exempt_until))? != Attempt::Blocked
@@ -45,12 +43,15 @@ impl Round<'_, '_> {
             let request = &self.queue.shapes[work.shape].request;
             request.amounts.dominant_share_of(&capacity)
         };
-        let mut large: Vec<_> = self
-            .queue
-            .contenders(pool)
-            .filter_map(|owner| self.queue.heads(owner, None).next())
-            .filter(|&work| {
-                size(work) > LARGE && state.job(work.job).changed_at + hold_after <= state.now()
+        let is_first = |work: &QueuedWork| {
+            let first = self.queue.heads(work.owner, None).next();
+            first.is_some_and(|first| first.rank == work.rank)
+        };
+        let shapes = self.queue.shapes.large_in(pool);
+        let mut large: Vec<_> = shapes
+            .flat_map(|shape| self.queue.heads_of(shape))
+            .filter(|work| {
+                is_first(work) && state.job(work.job).changed_at + hold_after <= state.now()
             })
             .collect();
         if large.is_empty() {
@@ -65,7 +66,7 @@ impl Round<'_, '_> {
         let since = |owner: OwnerId| self.timer(owner).map_or(state.now(), |timer| timer.since);
         let latest = since(first.owner) + Seconds(settings.hold_out_of_turn_after.0 / 2.0);
         large.retain(|&work| {
-            size(first.work) <= SMALLER * size(work) && since(state.job(work.job).owner) <= latest
+            size(first.work) <= SMALLER * size(work) && since(work.owner) <= latest
         });
         large.sort_unstable_by_key(|work| work.rank.submit_seq);
         large

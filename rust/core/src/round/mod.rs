@@ -20,6 +20,7 @@ mod gang;
 mod large_jobs;
 mod migrate;
 mod overdue_starts;
+mod pass;
 mod placement;
 mod replace;
 mod reprieve;
@@ -30,6 +31,7 @@ mod serve;
 mod surge;
 mod system;
 mod time_limits;
+mod timer_index;
 mod timers;
 mod turns;
 
@@ -47,6 +49,7 @@ use crate::search::Tuning;
 use crate::state::{AllocationReason, DeploymentStatus, Phase, Savepoint, State};
 use blocked_nodes::BlockedNodes;
 use due::Outlook;
+use timer_index::TimerIndex;
 
 /// Each pass after the first follows a change that the one before made. A longer chain of those is
 /// left to the next round, which is then due at once.
@@ -59,6 +62,7 @@ pub struct Indexes {
     pub queue: Queue,
     free_after_exits: FreeAfterExits,
     blocked_nodes: BlockedNodes,
+    timers: TimerIndex,
 }
 
 impl Indexes {
@@ -69,6 +73,7 @@ impl Indexes {
             queue: Queue::default(),
             free_after_exits: FreeAfterExits::default(),
             blocked_nodes: BlockedNodes::default(),
+            timers: TimerIndex::default(),
         }
     }
 
@@ -80,6 +85,7 @@ impl Indexes {
         self.policies.refresh(state);
         self.queue
             .sync(state, &mut self.placer.eligibility, &self.policies);
+        self.queue.attention.catch_up(state);
         self.policies.divide(state, &self.queue)
     }
 }
@@ -109,6 +115,7 @@ struct Round<'a, 'p> {
     /// Waiting replicas that the queue does not know: replacements, and those of system jobs.
     unqueued: u64,
     blocked_nodes: &'a mut BlockedNodes,
+    timers: &'a mut TimerIndex,
     /// How many allocations had been placed when this pass first failed to arrange a gang.
     blocked_gang_at: Option<u64>,
     /// Something has changed that may unblock what this pass has already tried.
@@ -153,6 +160,7 @@ fn run_under_fixed_weights(
         queue,
         free_after_exits,
         blocked_nodes,
+        timers,
     } = indexes;
     placer.reset_group_placers();
     let mut round = Round {
@@ -166,6 +174,7 @@ fn run_under_fixed_weights(
         stopped: Vec::new(),
         unqueued: 0,
         blocked_nodes,
+        timers,
         blocked_gang_at: None,
         needs_another_pass: true,
         has_released: false,
@@ -197,9 +206,7 @@ impl Round<'_, '_> {
         }
         self.update_records();
         self.look_ahead_to_overdue_starts()?;
-        for pool in self.state.pool_ids() {
-            self.look_ahead_to_timers(pool);
-        }
+        self.look_ahead_to_timers();
         self.sync_queue();
         Ok(())
     }
@@ -280,7 +287,8 @@ impl Round<'_, '_> {
 
     fn jobs_needing_attention(&mut self) -> Vec<JobId> {
         self.sync_queue();
-        self.queue.attention.values().copied().collect()
+        self.queue.attention.catch_up(self.state);
+        self.queue.attention.jobs().collect()
     }
 
     fn update_records(&mut self) {
@@ -326,6 +334,9 @@ impl Round<'_, '_> {
         self.before_change(self.state.allocation(id).owner);
         self.state.stop(id, reason);
         self.stopped.push(id);
+        if let Some(preemptor) = &mut self.preemptor {
+            preemptor.forget_prospects();
+        }
     }
 
     fn checkpoint(&self) -> Checkpoint {
@@ -337,6 +348,11 @@ impl Round<'_, '_> {
 
     fn roll_back(&mut self, to: Checkpoint) {
         self.state.roll_back(to.state);
+        if to.stopped < self.stopped.len()
+            && let Some(preemptor) = &mut self.preemptor
+        {
+            preemptor.forget_prospects();
+        }
         self.stopped.truncate(to.stopped);
     }
 

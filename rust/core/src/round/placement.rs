@@ -274,7 +274,5 @@ impl Round<'_, '_> {
                 });
             }
         }
-        // The victims may free more than was needed.
-        self.queue.shapes.unblock_all();
     }
 }

@@ -88,15 +88,26 @@ impl Round<'_, '_> {
             .filter(|other| other.status == Status::Stopping);
         let stopping: Vec<_> = stopping.map(|other| other.id).collect();
         for id in self.state.dependents_of(reprieved).collect::<Vec<_>>() {
+            let gang = self.state.gang_starting_with(self.state.allocation(id));
             self.state.edit_allocation(id, |dependent| {
                 let after = &mut dependent.details_mut().after;
                 after.retain(|other| *other != reprieved && !stopping.contains(other));
                 after.extend(&stopping);
                 after.sort_unstable();
-                if after.is_empty() {
-                    dependent.status = Status::Running;
-                }
             });
+            let together: Vec<_> = match gang {
+                Some(gang) => self.state.pending_members(gang).collect(),
+                None => vec![self.state.allocation(id)],
+            };
+            if together
+                .iter()
+                .all(|member| member.details().after.is_empty())
+            {
+                for id in together.iter().map(|member| member.id).collect::<Vec<_>>() {
+                    self.state
+                        .edit_allocation(id, |member| member.status = Status::Running);
+                }
+            }
         }
     }
 }

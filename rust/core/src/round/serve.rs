@@ -1,19 +1,19 @@
 //! Serves one pool's queue: work within its guarantee, then the job that has been blocked longest,
 //! then large jobs whose room is free, then all by rising DRU.
 
-use std::cmp::Reverse;
-use std::collections::binary_heap::{BinaryHeap, PeekMut};
-
 use super::Round;
+use super::pass::{Pass, PassEnd};
 use super::placement::PlacementOptions;
 use crate::fair::{Claimant, Prices};
-use crate::model::{OwnerId, PoolId, ReplicaIndex, ResourceSet, Result, Time, Totals};
-use crate::queue::{QueueOrder, QueuedWork};
-use crate::state::{AllocationReason, Rank};
+use crate::model::{PoolId, ReplicaIndex, Result, Time, Totals};
+use crate::preemption::Context;
+use crate::queue::{Blockage, QueuedWork, fits_for_some_claimant};
+use crate::rules::{Request, Topology};
+use crate::state::AllocationReason;
 
 /// How far the round has come in one user's waiting work.
 pub(super) struct QueueCursor<'a> {
-    work: QueuedWork,
+    pub work: QueuedWork,
     /// The cumulative request of the next replica.
     cumulative: Totals,
     pub claimant: Claimant,
@@ -21,7 +21,7 @@ pub(super) struct QueueCursor<'a> {
     options: Option<PlacementOptions<'a>>,
     next_index: ReplicaIndex,
     /// Cleared once preemption is known to be of no use to this user.
-    may_preempt: bool,
+    pub may_preempt: bool,
 }
 
 impl QueueCursor<'_> {
@@ -42,19 +42,6 @@ pub(super) enum Attempt {
     Requeued,
     Blocked,
     OverQuota,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Pass {
-    Guaranteed,
-    All,
-}
-
-#[derive(PartialEq)]
-enum PassEnd {
-    Completed,
-    /// At blocked work that nothing may overtake.
-    Stopped,
 }
 
 impl Round<'_, '_> {
@@ -96,130 +83,13 @@ impl Round<'_, '_> {
         }
     }
 
-    /// Merges the users' queues with a heap, so that each replica goes in its own [`QueueOrder`].
-    fn run_pass(&mut self, pool: PoolId, prices: &Prices, pass: Pass) -> Result<PassEnd> {
-        self.queue.shapes.unblock_all();
-        self.sync_queue();
-        let mut cursors: Vec<_> = self
-            .queue
-            .contenders(pool)
-            .filter(|&owner| pass == Pass::All || self.policies[owner].guarantee.is_some())
-            .filter_map(|owner| {
-                self.next_cursor(owner, None, prices, pass, self.preemptor.is_some())
-            })
-            .collect();
-        let heap_entry = |cursor: &QueueCursor, position: usize| {
-            Reverse((QueueOrder::of(&cursor.claimant), position))
-        };
-        let mut heap: BinaryHeap<_> = cursors
-            .iter()
-            .enumerate()
-            .map(|(position, cursor)| heap_entry(cursor, position))
-            .collect();
-
-        loop {
-            let is_uncontended = heap.len() == 1 && pass == Pass::All;
-            let Some(mut first) = heap.peek_mut() else {
-                break;
-            };
-            let Reverse((_, position)) = *first;
-            let cursor = &mut cursors[position];
-            self.check_interrupt()?;
-
-            let mut attempt = if pass == Pass::Guaranteed && !cursor.claimant.is_guaranteed {
-                Attempt::Finished
-            } else {
-                self.attempt_unless_blocked(cursor, prices)?
-            };
-            if attempt == Attempt::Placed && is_uncontended && !cursor.may_preempt {
-                attempt = self.place_uncontended(cursor, prices)?;
-            }
-            if attempt == Attempt::Blocked && self.preemptor.is_some() {
-                self.outlook.add_blocked(&cursor.claimant);
-            }
-            if attempt == Attempt::Blocked && !self.state.stored().config.fair_share.overtake {
-                // The replicas that it has just been given may have left it no hope of another.
-                self.sync_queue();
-                if self
-                    .queue
-                    .shape_at(cursor.work.job, cursor.work.rank)
-                    .is_some()
-                {
-                    self.outlook.has_stopped_queue |= self.queue.contenders(pool).nth(1).is_some();
-                    return Ok(PassEnd::Stopped);
-                }
-            }
-            if attempt != Attempt::Placed {
-                self.sync_queue();
-                let owner = cursor.claimant.owner;
-                let rank = cursor.work.rank;
-                let after = if attempt == Attempt::Requeued {
-                    rank.start_of_job()
-                } else {
-                    rank
-                };
-                let Some(next) =
-                    self.next_cursor(owner, Some(after), prices, pass, cursor.may_preempt)
-                else {
-                    PeekMut::pop(first);
-                    continue;
-                };
-                *cursor = next;
-            }
-            *first = heap_entry(cursor, position);
-        }
-        Ok(PassEnd::Completed)
-    }
-
-    /// At an owner's first head behind `after` that is worth trying.
-    fn next_cursor<'c>(
-        &self,
-        owner: OwnerId,
-        after: Option<Rank>,
-        prices: &Prices,
-        pass: Pass,
-        may_preempt: bool,
-    ) -> Option<QueueCursor<'c>> {
-        let shapes = &self.queue.shapes;
-        if !may_preempt && shapes.are_all_blocked(self.state.owner(owner).pool) {
-            return None;
-        }
-        // Only an eviction could bring an owner back under a quota.
-        let is_capped = self.preemptor.is_none() && !self.policies[owner].limits.is_empty();
-        // A guarantee is judged resource by resource, so later work may be within it when earlier is not.
-        let mut unguaranteed = ResourceSet::default();
-        for work in self.queue.heads(owner, after) {
-            let may_fit = may_preempt || !shapes.is_blocked(work.shape);
-            if !may_fit || (is_capped && self.is_over_quota(work)) {
-                continue;
-            }
-            let mut asked = shapes[work.shape].request.amounts.iter();
-            if pass == Pass::Guaranteed
-                && asked.any(|(resource, _)| unguaranteed.contains(resource))
-            {
-                continue;
-            }
-            let cursor = self.cursor_at(work, prices);
-            if pass == Pass::All || cursor.claimant.is_guaranteed {
-                return Some(QueueCursor {
-                    may_preempt,
-                    ..cursor
-                });
-            }
-            unguaranteed = cursor.claimant.unguaranteed;
-        }
-        None
-    }
-
     pub(super) fn claimant_of(&self, work: QueuedWork, prices: &Prices) -> Claimant {
         self.cursor_at(work, prices).claimant
     }
 
     pub(super) fn cursor_at<'c>(&self, work: QueuedWork, prices: &Prices) -> QueueCursor<'c> {
-        let cumulative = self
-            .queue
-            .cumulative_request(self.state, self.state.queued(work.group()));
-        let policy = &self.policies[self.state.job(work.job).owner];
+        let cumulative = self.queue.cumulative_of(self.state, work);
+        let policy = &self.policies[work.owner];
         QueueCursor {
             work,
             claimant: Claimant::new(
@@ -237,7 +107,7 @@ impl Round<'_, '_> {
     }
 
     /// As [`Self::attempt`], unless the quota or an earlier failure of its shape rules that out.
-    fn attempt_unless_blocked<'c>(
+    pub(super) fn attempt_unless_blocked<'c>(
         &mut self,
         cursor: &mut QueueCursor<'c>,
         prices: &'c Prices,
@@ -259,7 +129,9 @@ impl Round<'_, '_> {
         {
             return Ok(Attempt::OverQuota);
         }
-        if self.queue.shapes.is_blocked(shape) && !cursor.may_preempt {
+        if self.queue.shapes.blocked.contains(shape)
+            && (!cursor.may_preempt || (!is_over_quota && self.has_no_victims(cursor, prices)))
+        {
             return Ok(Attempt::Blocked);
         }
         let attempt = self.attempt(cursor, prices, None)?;
@@ -268,9 +140,73 @@ impl Round<'_, '_> {
             return Ok(Attempt::OverQuota);
         }
         if attempt == Attempt::Blocked && !self.has_lesser_claim_than_its_shape(cursor) {
-            self.queue.shapes.block(shape);
+            self.block_shape_of(cursor.work);
         }
         Ok(attempt)
+    }
+
+    /// For a blocked entry. True only if preemption is known to be of no use to it.
+    fn has_no_victims(&mut self, cursor: &QueueCursor, prices: &Prices) -> bool {
+        let context = Context {
+            policies: self.policies,
+            prices,
+            claimant: &cursor.claimant,
+        };
+        let group = self.state.queued(cursor.work.group());
+        // Members of a gang may be kept to few nodes, which are searched one by one.
+        !self.state.job(group.group.job).spec.gang
+            && self.queue.shapes.blocked.is_without_room(cursor.work.shape)
+            && self.preemptor.as_mut().is_some_and(|preemptor| {
+                preemptor.is_ruled_out(
+                    self.state,
+                    self.placer,
+                    context,
+                    self.state.demand(group),
+                    Some(group),
+                )
+            })
+    }
+
+    fn block_shape_of(&mut self, mut work: QueuedWork) {
+        // A gang's members may have been placed and taken back, which requeues it and frees nothing.
+        if self.state.job(work.job).spec.gang {
+            self.sync_queue();
+            self.queue.shapes.blocked.ignore_freed(self.state);
+            let Some(shape) = self.queue.shape_at(work.job, work.rank) else {
+                return;
+            };
+            work.shape = shape;
+        }
+        if !self.queue.shapes.blocked.contains(work.shape) {
+            let blockage = self.blockage_of(work);
+            self.queue.shapes.blocked.block(work.shape, blockage);
+        }
+    }
+
+    /// For an entry that has just found no room.
+    fn blockage_of(&mut self, work: QueuedWork) -> Blockage {
+        let (state, shapes) = (&*self.state, &self.queue.shapes);
+        let demand = shapes.blocked.demand_of(work.shape);
+        let Some(demand) = demand.filter(|_| self.placer.tuning().indexes) else {
+            return Blockage::InThisPass;
+        };
+        let query = self.placer.query(state, demand);
+        if state
+            .reserved_nodes()
+            .any(|node| fits_for_some_claimant(query, node))
+        {
+            return Blockage::InThisPass;
+        }
+        if shapes[work.shape].is_plain()
+            || self.placer.choose(state, &Request::new(demand)).is_none()
+        {
+            return Blockage::NoRoomForDemand;
+        }
+        // Other work can change which domain is best for a job's first replica.
+        match Topology::new(state, Some(state.queued(work.group()))).scope_of_fixed_domain() {
+            Some(_) => Blockage::InThisPass,
+            None => Blockage::UntilFreed,
+        }
     }
 
     /// Whether it was kept from reserved room that others of its shape may use.
@@ -326,7 +262,11 @@ impl Round<'_, '_> {
     /// With no other user waiting and nothing to evict, further replicas need no DRU of their own.
     ///
     /// It leaves the first that fails to [`Self::attempt_unless_blocked`], which finds out why.
-    fn place_uncontended(&mut self, cursor: &mut QueueCursor, prices: &Prices) -> Result<Attempt> {
+    pub(super) fn place_uncontended(
+        &mut self,
+        cursor: &mut QueueCursor,
+        prices: &Prices,
+    ) -> Result<Attempt> {
         let options = cursor.options.as_ref().expect("a replica has been placed");
         let group = options.group.group;
         // Whether a replica may use a reservation depends on whether it is itself guaranteed, or a

@@ -102,7 +102,7 @@ impl Round<'_, '_> {
             }
         }
         let status = self.state.group_status(group);
-        let reserved = self.worth_trying(group, &status.reserved).into_iter();
+        let reserved = self.worth_trying(group, status.reserved()).into_iter();
         let vacated = status.sets().vacated.iter().copied();
         let waiting = vacated.chain(reserved.map(ReplicaIndex::on_node));
         for index in waiting
@@ -129,7 +129,10 @@ impl Round<'_, '_> {
             .placer
             .query(self.state, self.state.demand(group.current()));
         let mut unfilled = query.eligible.nodes.clone();
-        unfilled.difference_with(&self.state.group_status(group).filled);
+        self.state
+            .group_status(group)
+            .filled
+            .remove_from(&mut unfilled);
         unfilled.intersect_with(&self.state.aggregates().open_nodes);
         for node in self.worth_trying(group, &unfilled) {
             self.place_on(replacer, node)?;
@@ -147,7 +150,7 @@ impl Round<'_, '_> {
         let was_reserved = self
             .state
             .group_status(group)
-            .reserved
+            .reserved()
             .contains(index.index());
         // Its reservation may have kept more from the others than it takes, as on devices.
         if self.restart_as(replacer, index, version, AllocationReason::Placed)? && was_reserved {
@@ -218,7 +221,7 @@ impl Round<'_, '_> {
         }
         // A sysbatch job is over once it has nothing to place on a node that takes work.
         let waits_for_nodes = !self.state.job(group.job).spec.kind.finishes();
-        for node in self.worth_trying(group, &self.state.group_status(group).reserved) {
+        for node in self.worth_trying(group, self.state.group_status(group).reserved()) {
             let index = ReplicaIndex::on_node(node);
             let replica = self.state.replica_state(group.replica(index));
             let former = replica.and_then(|replica| replica.reservation.as_ref());

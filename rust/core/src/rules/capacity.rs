@@ -77,6 +77,9 @@ pub fn count_replicas(
     view: CapacityView,
     enough: u32,
 ) -> u32 {
+    if topology.is_exhausted() {
+        return 0;
+    }
     let mut tentative = Tentative::default();
     let mut unplaced = enough;
     for node in nodes {

@@ -2,7 +2,7 @@
 
 use std::iter::once;
 
-use super::{Allocation, State, Status};
+use super::{Allocation, GroupStatus, State, Status};
 use crate::model::{GroupId, GroupRef, JobId, Totals};
 
 impl State {
@@ -54,6 +54,25 @@ impl State {
         let is_needed =
             self.job(origin.job).spec.gang && !self.can_spare(origin.group_ref(), once(allocation));
         is_needed.then_some(origin.job)
+    }
+
+    /// The gang whose pending members an allocation must start with.
+    pub fn gang_starting_with(&self, allocation: &Allocation) -> Option<JobId> {
+        let job = allocation.job()?;
+        (allocation.status == Status::Pending && self.job(job).spec.gang).then_some(job)
+    }
+
+    /// They start together, once every exit that any of them waits for has come.
+    pub fn pending_members(&self, gang: JobId) -> impl DoubleEndedIterator<Item = &Allocation> {
+        let groups = self
+            .job_status(gang)
+            .groups
+            .iter()
+            .filter(|group| group.counts.pending > 0);
+        let members = groups
+            .flat_map(GroupStatus::active_allocations)
+            .map(|id| self.allocation(id));
+        members.filter(|member| member.status == Status::Pending)
     }
 
     /// Whether it is a gang that has its minimum, and so starts further members one by one.

@@ -82,7 +82,7 @@ impl State {
             revision: current.revision,
             evaluation,
         });
-        let ask = job.compiled[current.position].demand.ask.clone();
+        let ask = job.compiled(replica.group).demand.ask.clone();
         self.new_allocation(owner, ask, origin, assignment)
     }
 
@@ -97,7 +97,7 @@ impl State {
         let mut new = old.clone();
         edit(&mut new);
         if new != old {
-            let record = (new != ReplicaState::default()).then(|| Box::new(new));
+            let record = (new != ReplicaState::default()).then(|| new.into());
             self.apply(Effect::Replica(replica, record));
         }
     }
@@ -128,6 +128,7 @@ impl State {
     pub fn stop(&mut self, id: AllocationId, reason: AllocationReason) {
         let now = self.now();
         let has_started = self.allocation(id).status == Status::Running;
+        self.hand_over_exits(id);
         self.edit_allocation(id, |allocation| {
             allocation.status = if has_started {
                 Status::Stopping
@@ -167,6 +168,9 @@ impl State {
     /// Records that an allocation has exited. Adds the pending ones that this starts to `started`.
     pub fn end(&mut self, id: AllocationId, status: Status, started: &mut Vec<AllocationId>) {
         let mut ended = Box::new(self.allocation(id).clone());
+        if ended.status == Status::Pending {
+            self.hand_over_exits(id);
+        }
         let exit = Exit {
             id,
             status,
@@ -280,25 +284,70 @@ impl State {
             .map(|&(_, dependent)| dependent)
     }
 
-    fn start_dependents(&mut self, exited: AllocationId, started: &mut Vec<AllocationId>) {
-        let has_exited = |id: &AllocationId| {
-            self.stored
-                .allocations
-                .get(*id)
-                .is_none_or(|other| other.status.is_terminal())
+    /// Whether every exit that a pending allocation itself waits for has come.
+    fn has_room(&self, dependent: &Allocation) -> bool {
+        dependent.details().after.iter().rev().all(|&id| {
+            let earlier = self.stored.allocations.get(id);
+            earlier.is_none_or(|earlier| earlier.status.is_terminal())
+        })
+    }
+
+    /// Only an exit starts a pending gang. So if the member that is `leaving` is the last to wait for
+    /// one, another waits in its place.
+    fn hand_over_exits(&mut self, leaving: AllocationId) {
+        let member = self.allocation(leaving);
+        let Some(gang) = self
+            .gang_starting_with(member)
+            .filter(|_| !self.has_room(member))
+        else {
+            return;
         };
-        let may_start = |id: &AllocationId| {
-            let dependent = self.allocation(*id);
+        let others = || {
+            self.pending_members(gang)
+                .rev()
+                .filter(|other| other.id != leaving)
+        };
+        if others().any(|other| !self.has_room(other)) {
+            return;
+        }
+        let Some(heir) = others().next().map(|heir| heir.id) else {
+            return;
+        };
+        let exits = member.details().after.clone();
+        self.edit_allocation(heir, |heir| heir.details_mut().after = exits);
+    }
+
+    fn start_dependents(&mut self, exited: AllocationId, started: &mut Vec<AllocationId>) {
+        let has_room = |dependent: &Allocation| self.has_room(dependent);
+        let may_start = |dependent: &&Allocation| {
             let is_in_broken_gang = dependent
                 .job()
                 .is_some_and(|job| self.job_record(job).gang_broken);
+            // One that is only outdated stays until its replacement has a place.
             !is_in_broken_gang
-                // One that is only outdated stays until its replacement has a place.
                 && matches!(dependent.must_stop, None | Some(AllocationReason::Updated))
-                && dependent.details().after.iter().rev().all(has_exited)
         };
         let first = started.len();
-        started.extend(self.dependents_of(exited).filter(may_start));
+        let mut gangs = Vec::new();
+        for dependent in self.dependents_of(exited).map(|id| self.allocation(id)) {
+            match self.gang_starting_with(dependent) {
+                _ if !has_room(dependent) => {}
+                None => started.extend(may_start(&dependent).then_some(dependent.id)),
+                Some(gang) if gangs.contains(&gang) => {}
+                Some(gang) => gangs.push(gang),
+            }
+        }
+        // Backwards, as exits mostly come in order.
+        for gang in gangs
+            .into_iter()
+            .filter(|&gang| self.pending_members(gang).rev().all(has_room))
+        {
+            started.extend(
+                self.pending_members(gang)
+                    .filter(may_start)
+                    .map(|member| member.id),
+            );
+        }
         let now = self.now();
         for &id in &started[first..] {
             let placed_at = self.allocation(id).started_at;

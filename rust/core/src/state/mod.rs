@@ -17,25 +17,26 @@ use std::sync::Arc;
 
 pub use aggregates::{
     Accounts, Aggregates, Bounds, Column, ColumnId, Counter, CounterId, DomainId, Entry,
-    GroupStatus, JobStatus, Leaf, NodeUsage, PrefixSumTree, Properties, ReplicaSets, Visit, When,
-    bits_of, share_per_device,
+    GroupStatus, JobPart, JobStatus, Leaf, NodeUsage, PrefixSumTree, Properties, ReplicaSets,
+    Unreviewed, Visit, When, bits_of, share_per_device,
 };
-pub use effects::{Effect, Savepoint};
+pub use effects::{Effect, Frozen, Savepoint};
 pub use rank::Rank;
 pub use stored::{
     Allocation, AllocationReason, AllocationTable, Assignment, Blocked, BoundPort, Clock,
     ClockSource, CurrentGroup, Debts, Deployment, DeploymentStatus, Details, Evaluation, Eviction,
     Failure, FailureKind, Grant, Ground, GroupRecord, GroupUpdate, HealthWait, Job, JobRecord,
-    LostWork, Node, Origin, Owner, PastUse, Phase, Pool, Promotion, QuotaReservation, Renumbering,
-    ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout, RowOrigin, Sequences, Splice,
-    Status, Stored, SystemReservation, TerminalCounts, WeightedDemand, WorkloadProfile,
+    LostWork, Node, Origin, Owner, PageNumber, PastUse, Phase, Pool, Promotion, QuotaReservation,
+    Renumbering, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout, RowOrigin, Sequences,
+    Splice, Status, Stored, StoredReplica, SystemReservation, TerminalCounts, WeightedDemand,
+    WorkloadProfile,
 };
 
 use crate::model::{
     AllocationId, CompiledGroup, Demand, GroupRef, GroupVersion, JobId, Load, Name, NodeId,
     OwnerId, PoolId, Problem, RecordKey, ReplicaRef, Result, SubmitSeq, Time, Totals,
 };
-use effects::Journal;
+use effects::{Journal, Preserved};
 
 /// So many columns of node properties may outlive the rules that used them.
 const SPARE_COLUMNS: usize = 32;
@@ -44,6 +45,8 @@ pub struct State {
     stored: Stored,
     aggregates: Aggregates,
     journal: Journal,
+    effect_count: u64,
+    preserved: Option<Box<Preserved>>,
 }
 
 impl State {
@@ -53,15 +56,21 @@ impl State {
             stored,
             aggregates,
             journal: Journal::default(),
+            effect_count: 0,
+            preserved: None,
         }
     }
 
     /// A copy with no history to undo.
     pub fn fork(&self) -> Self {
+        let mut aggregates = self.aggregates.clone();
+        aggregates.unreviewed = Unreviewed::all_of(&self.stored);
         Self {
             stored: self.stored.clone(),
-            aggregates: self.aggregates.clone(),
+            aggregates,
             journal: Journal::default(),
+            effect_count: 0,
+            preserved: None,
         }
     }
 
@@ -71,6 +80,11 @@ impl State {
 
     pub fn aggregates(&self) -> &Aggregates {
         &self.aggregates
+    }
+
+    /// How many effects have been applied or undone. While it stays the same, so does the state.
+    pub fn effect_count(&self) -> u64 {
+        self.effect_count
     }
 
     pub fn now(&self) -> Time {
@@ -131,8 +145,12 @@ impl State {
         JobId::all(self.stored.jobs.len()).filter(|&id| self.stored.has_job(id))
     }
 
+    pub fn find_job(&self, name: &str) -> Option<JobId> {
+        self.aggregates.job_ids.get(&self.stored, name)
+    }
+
     pub fn job_id(&self, name: &str) -> Result<JobId> {
-        let id = self.aggregates.job_ids.get(name).copied();
+        let id = self.find_job(name);
         id.ok_or_else(|| Problem::NotFound(RecordKey::Job(name.into())).into())
     }
 
@@ -170,6 +188,7 @@ impl State {
         self.job_record(replica.job)
             .replicas
             .get(&(replica.group, replica.index))
+            .map(|stored| &**stored)
     }
 
     // Allocations
@@ -330,6 +349,19 @@ impl State {
         {
             self.ensure_fair_share_index();
         }
+    }
+
+    pub fn take_unreviewed(&mut self) -> Unreviewed {
+        std::mem::take(&mut self.aggregates.unreviewed)
+    }
+
+    /// Leaves out the pages that have no record any more.
+    pub fn trim_unreviewed(&mut self) {
+        let table = &self.stored.allocations;
+        self.aggregates
+            .unreviewed
+            .pages
+            .retain(|&page| table.has_page(page));
     }
 
     /// Forgets property values that no node has and columns that no job uses, once they are many.

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use serde::de::{self, DeserializeSeed, IgnoredAny, SeqAccess};
 use serde::{Deserializer, Serialize, Serializer};
 
-use crate::model::{Ask, Catalog, Interner, Selector};
+use crate::model::{Ask, Catalog, Interner, RecentGroups, Selector};
 
 pub trait Record: Sized {
     /// In the current format.
@@ -30,6 +30,7 @@ pub struct ReadContext {
     pub catalog: Catalog,
     pub asks: Interner<Ask>,
     pub selectors: Interner<Selector>,
+    pub groups: RecentGroups,
 }
 
 impl ReadContext {
@@ -39,6 +40,7 @@ impl ReadContext {
             catalog: Catalog::default(),
             asks: Interner::default(),
             selectors: Interner::default(),
+            groups: RecentGroups::default(),
         }
     }
 }

@@ -5,12 +5,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::de::{self, MapAccess, SeqAccess};
+use serde::ser::{SerializeMap, SerializeSeq};
 use serde::{Deserializer, Serializer};
 use smallvec::SmallVec;
+use thin_vec::ThinVec;
 
 use super::codec::{
     Array, FromArray, ReadContext, Record, Seed, Writer, read_as_array, write_array,
 };
+use crate::containers::{ChunkedVec, SmallMap};
 use crate::model::{Name, NameMap};
 
 impl<T: Record> Record for Option<T> {
@@ -81,6 +84,7 @@ macro_rules! lists {
 }
 lists! {
     impl[T: Record] Vec<T>;
+    impl[T: Record] ThinVec<T>;
     impl[T: Record] Box<[T]>;
     impl[T: Record] Arc<[T]>;
     impl[T: Record + Ord] BTreeSet<T>;
@@ -97,6 +101,27 @@ impl<T: Record, L: smallvec::Array<Item = T>> Record for SmallVec<L> {
 impl<T: Record, L: smallvec::Array<Item = T>> FromArray for SmallVec<L> {
     fn from_array<'de, A: SeqAccess<'de>>(array: &mut Array<A>) -> Result<Self, A::Error> {
         std::iter::from_fn(|| array.item().transpose()).collect()
+    }
+}
+
+impl<T: Record> Record for ChunkedVec<T> {
+    fn write<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let mut array = out.serialize_seq(Some(self.len()))?;
+        self.iter()
+            .try_for_each(|item| array.serialize_element(&Writer(item)))?;
+        array.end()
+    }
+
+    read_as_array!();
+}
+
+impl<T: Record> FromArray for ChunkedVec<T> {
+    fn from_array<'de, A: SeqAccess<'de>>(array: &mut Array<A>) -> Result<Self, A::Error> {
+        let mut items = Self::default();
+        while let Some(item) = array.item()? {
+            items.push(item);
+        }
+        Ok(items)
     }
 }
 
@@ -123,6 +148,22 @@ tuples! { (a: T, b: U) (a: T, b: U, c: V) (a: T, b: U, c: V, d: W) }
 impl<K: Record + Ord, V: Record> Record for BTreeMap<K, V> {
     fn write<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         write_map(out, self)
+    }
+
+    fn read<'de, D: Deserializer<'de>>(
+        input: D,
+        context: &mut ReadContext,
+    ) -> Result<Self, D::Error> {
+        Ok(read_map(input, context)?.into_iter().collect())
+    }
+}
+
+impl<K: Record + Ord + Copy, V: Record> Record for SmallMap<K, V> {
+    fn write<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let mut map = out.serialize_map(Some(self.len()))?;
+        self.iter()
+            .try_for_each(|(key, value)| map.serialize_entry(&Writer(key), &Writer(value)))?;
+        map.end()
     }
 
     fn read<'de, D: Deserializer<'de>>(

@@ -11,11 +11,13 @@ mod codec;
 mod containers;
 mod effects;
 mod records;
+mod snapshot_writer;
 mod upgrade;
 mod validate;
 
 use codec::{ReadContext, Record, Seed, Writer};
 use serde::de::DeserializeSeed;
+pub use snapshot_writer::SnapshotWriter;
 
 use crate::model::{ClusterId, CommitNumber, Result, StorageError};
 use crate::state::{Effect, State, Stored};
@@ -79,12 +81,21 @@ impl<'a> Commit<'a> {
 }
 
 pub(crate) fn write_snapshot(stored: &Stored, position: Option<LogPosition>) -> Vec<u8> {
-    let mut bytes = [MAGIC.as_slice(), &FORMAT_VERSION.to_le_bytes(), &[0; 4]].concat();
+    let mut bytes = vec![0; HEADER_BYTES];
     write(&position, &mut bytes);
     write(stored, &mut bytes);
-    let (header, body) = bytes.split_at_mut(HEADER_BYTES);
-    header[12..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
+    let (start, body) = bytes.split_at_mut(HEADER_BYTES);
+    start.copy_from_slice(&header(crc32fast::hash(body)));
     bytes
+}
+
+fn header(checksum: u32) -> Vec<u8> {
+    [
+        MAGIC.as_slice(),
+        &FORMAT_VERSION.to_le_bytes(),
+        &checksum.to_le_bytes(),
+    ]
+    .concat()
 }
 
 pub(crate) fn write_effect(effect: &Effect, bytes: &mut Vec<u8>) {
@@ -107,7 +118,10 @@ pub(crate) fn load(snapshot: &[u8], commits: &[Commit]) -> Result<(State, Option
     let stored = read(&mut body, &mut context)?;
     validate::validate(&stored, position)?;
     let mut state = State::new(stored);
-    for (index, commit) in commits.iter().enumerate() {
+    // Compaction deletes the commits that a new snapshot includes only after it has written that.
+    let is_included = |commit: &&Commit| position.is_some_and(|last| commit.number <= last.commit);
+    let included = commits.iter().take_while(is_included).count();
+    for (index, commit) in commits[included..].iter().enumerate() {
         let expected = match position {
             Some(last) => Commit::after(last, commit.effects),
             None => Commit::in_format_1(index, commit.effects),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
 use super::Submitter;
 use super::succession::Succession;
@@ -56,7 +57,7 @@ impl Submitter {
     fn next_version(
         &mut self,
         state: &mut State,
-        spec: JobSpec,
+        mut spec: JobSpec,
         former: Option<JobId>,
     ) -> Result<Job> {
         let warnings = check_rules(&spec.constraints, &spec.affinities, &spec.spreads)?;
@@ -64,19 +65,24 @@ impl Submitter {
         check_topology(&spec.topology)?;
         let job_rules = RuleSet::parse(&spec.constraints)?;
         let mut records = GroupRecords::new(
-            former.map_or(Vec::new(), |id| records_in_use(state, id)),
+            former.map_or(SmallVec::new(), |id| records_in_use(state, id)),
             &spec,
         );
-        let mut compiled = Vec::with_capacity(spec.groups.len());
+        let mut compiled = SmallVec::with_capacity(spec.groups.len());
         for (position, group) in spec.groups.iter().enumerate() {
             let record = records.get_or_add(&group.name)?;
             let rules = self
                 .compile(state, &spec, &job_rules, group)
                 .at(("groups", position))?;
             let revision = revision_for(record, &spec.id, group, &rules.demand.ask);
-            record.current = Some(CurrentGroup { position, revision });
+            record.current = Some(CurrentGroup {
+                position: position as u16,
+                revision,
+                count: group.count as u32,
+            });
             compiled.push(rules);
         }
+        self.groups.share(&mut spec, &compiled);
         let former = former.map(|id| state.job(id).clone());
         Ok(Job {
             version: former.as_ref().map_or(JobVersion::MIN, |job| {
@@ -91,7 +97,7 @@ impl Submitter {
             changed_at: state.now(),
             stopped: false,
             groups: records.finish(),
-            compiled: compiled.into(),
+            compiled,
             stable: None,
             spec,
         })
@@ -191,7 +197,7 @@ fn supersede(state: &mut State, id: JobId, next: &mut Job) -> Succession {
 
 /// A job's group records, none of them current, with only the revisions that may be needed: those
 /// that allocations refer to, and those of the version that is or may become the stable one.
-fn records_in_use(state: &State, id: JobId) -> Vec<GroupRecord> {
+fn records_in_use(state: &State, id: JobId) -> SmallVec<[GroupRecord; 1]> {
     let origins = state
         .job_status(id)
         .allocations
@@ -224,14 +230,14 @@ fn records_in_use(state: &State, id: JobId) -> Vec<GroupRecord> {
 
 /// Gives each group of a new version the id that its name had before, or a new one.
 struct GroupRecords {
-    records: Vec<GroupRecord>,
+    records: SmallVec<[GroupRecord; 1]>,
     ids: FxHashMap<Name, GroupId>,
     /// The lowest is last.
     reusable: Vec<GroupId>,
 }
 
 impl GroupRecords {
-    fn new(records: Vec<GroupRecord>, spec: &JobSpec) -> Self {
+    fn new(records: SmallVec<[GroupRecord; 1]>, spec: &JobSpec) -> Self {
         let all_ids = GroupId::all(records.len());
         let mut reusable = Vec::new();
         if records.len() >= GROUP_IDS_BEFORE_REUSE {
@@ -277,7 +283,7 @@ impl GroupRecords {
         Ok(&mut self.records[id.index()])
     }
 
-    fn finish(mut self) -> Vec<GroupRecord> {
+    fn finish(mut self) -> SmallVec<[GroupRecord; 1]> {
         self.records.shrink_to_fit();
         self.records
     }
@@ -309,7 +315,6 @@ fn revision_for(
         return known.number;
     }
     let number = revision.number;
-    record.revisions.reserve_exact(1);
     record.revisions.push(Arc::new(revision));
     number
 }

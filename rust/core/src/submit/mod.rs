@@ -11,7 +11,7 @@ pub use ask::{AskBuilder, AskField};
 pub use job::stop_job;
 pub use update::{fail_update, finish_completed_updates, promote, revert};
 
-use crate::model::{Ask, Interner, Selector, Warning};
+use crate::model::{Ask, Interner, RecentGroups, Selector, Warning};
 
 /// What submissions share from call to call.
 #[derive(Default)]
@@ -19,6 +19,7 @@ pub struct Submitter {
     /// These make equal asks and selectors share their memory, and so compare quickly.
     pub asks: Interner<Ask>,
     pub selectors: Interner<Selector>,
+    groups: RecentGroups,
     /// Those found since they were last taken.
     pub warnings: Vec<Warning>,
 }

@@ -125,7 +125,8 @@ pub fn revert(state: &mut State, eligibility: &mut EligibilityCache, id: JobId) 
     let mut spec = stable.spec.clone();
     for &group in &rollout.scaled {
         if job.stable_with(group).is_some() && job.live_revision(group).is_some() {
-            spec.groups[stable.current(group).position].count = job.group_spec(group).count;
+            Arc::make_mut(&mut spec.groups)[usize::from(stable.current(group).position)].count =
+                job.group_spec(group).count;
         }
     }
     // Its warnings were given when it was first submitted.

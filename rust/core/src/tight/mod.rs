@@ -9,16 +9,16 @@
 //! - [`demand_model`] weighs the profile's shapes against the supply, which [`scarcity`] counts.
 //! - A node's [`free_resources`] have a value in two parts: [`usability`] is how much of them the
 //!   profile could use, and [`cutting_stock`] is how well its fractions of a device would fit.
-//! - [`scorer`] scores a placement by the value that it loses, and [`score_cache`] keeps the score.
+//! - [`scorer`] scores a placement by the value that it loses, and [`loss_index`] finds the nodes worth scoring.
 //!
 //! Only IEEE's basic float operations are used, in a fixed order, so every CPU gets the same bits.
 
 mod cutting_stock;
 mod demand_model;
 mod free_resources;
+mod loss_index;
 pub mod profile;
 mod scarcity;
-mod score_cache;
 mod scorer;
 mod usability;
 
@@ -29,11 +29,14 @@ use fixedbitset::FixedBitSet;
 use crate::containers::Cursor;
 use crate::model::{NodeId, Strategy};
 use crate::rules::{
-    CapacityView, EligibilityCache, NodeScore, NodeScorer, Query, TotalScore, UNFIT,
+    CapacityView, EligibilityCache, NodeScore, NodeScorer, Query, TotalScore, UNIT,
 };
 use crate::state::{State, WeightedDemand, When};
-use score_cache::ScoreCache;
-use scorer::FragmentationScorer;
+use loss_index::{AlikeNodes, LossIndex, Visit};
+use scorer::{FragmentationScorer, fit_score, most_loss_for};
+
+/// Up to this many eligible nodes are scored one by one.
+const FEW_NODES: usize = 4;
 
 /// Valid until the workload profile's demands change, or a node is added or updated.
 pub struct TightStrategy {
@@ -42,7 +45,7 @@ pub struct TightStrategy {
     updated_nodes: Cursor,
     fragmentation: FragmentationScorer,
     /// `None` if indexes are turned off.
-    score_cache: Option<ScoreCache>,
+    index: Option<LossIndex>,
 }
 
 impl TightStrategy {
@@ -52,7 +55,7 @@ impl TightStrategy {
         cached: &'a mut Option<Box<Self>>,
         state: &State,
         eligibility: &mut EligibilityCache,
-        caches_scores: bool,
+        has_index: bool,
     ) -> Option<&'a mut Self> {
         let demands = &state.stored().profile.demands;
         if state.stored().config.strategy != Strategy::Tight || demands.is_empty() {
@@ -69,7 +72,7 @@ impl TightStrategy {
                 demands: demands.clone(),
                 updated_nodes,
                 fragmentation: FragmentationScorer::new(state, eligibility),
-                score_cache: caches_scores.then(ScoreCache::default),
+                index: has_index.then(LossIndex::default),
             })
         }))
     }
@@ -97,32 +100,26 @@ impl TightStrategy {
         view: CapacityView,
         scorer: NodeScorer,
     ) -> Option<(NodeId, FixedBitSet)> {
-        let fragmentation = &self.fragmentation;
-        let uncached_fit = |node| match fragmentation.score_node(query, node, view) {
-            Some((fit, _)) => fit,
-            None => UNFIT,
+        let mut best = BestSoFar {
+            fragmentation: &self.fragmentation,
+            query,
+            view,
+            scorer,
+            max_terms: scorer.max_terms_unless_preferred(),
+            total: TotalScore::LOWEST,
+            threshold: NodeScore::LOWEST,
         };
-        let node = match &mut self.score_cache {
-            Some(cache) if view == CapacityView::NOW => {
-                let mut cached_fit = cache.fits_for(query.state, fragmentation, &query.demand.ask);
-                best_node(query, view, scorer, |node| {
-                    // The cache assumes that the ask may use any of a node's devices.
-                    if query.eligible.allowed_devices(node).is_some() {
-                        uncached_fit(node)
-                    } else {
-                        cached_fit(node)
-                    }
-                })
+        let state = query.state;
+        match (&mut self.index, scorer.few_nodes()) {
+            (_, Some(nodes)) => best.score_each(nodes.iter().copied()),
+            (Some(index), _) if view == CapacityView::NOW && query.eligible.count > FEW_NODES => {
+                best.score_each(scorer.preferred_nodes().iter().copied());
+                index.search(state, &self.fragmentation, &query.demand.ask, &mut best);
             }
-            _ => best_node(query, view, scorer, |node| {
-                if may_gain_room(query.state, node, view) {
-                    uncached_fit(node)
-                } else {
-                    UNFIT
-                }
-            }),
-        }?;
-        let (_, devices) = fragmentation.score_node(query, node, view)?;
+            _ => best.score_each(query.eligible.iter()),
+        }
+        let node = best.total.node()?;
+        let (_, devices) = self.fragmentation.score_node(query, node, view)?;
         Some((node, devices))
     }
 }
@@ -134,31 +131,87 @@ fn may_gain_room(state: &State, node: NodeId, view: CapacityView) -> bool {
         && (!view.includes_reserved || usage.reservation.is_some())
 }
 
-/// Scans every eligible node. `fit_of` gives [`UNFIT`] and not an `Option`, as the SIMD kernels
-/// do, so that one well-predicted branch skips both full nodes and those that score too low.
-fn best_node(
-    query: Query,
+/// The best node so far, by its total score.
+struct BestSoFar<'a> {
+    fragmentation: &'a FragmentationScorer,
+    query: Query<'a>,
     view: CapacityView,
-    scorer: NodeScorer,
-    mut fit_of: impl FnMut(NodeId) -> i32,
-) -> Option<NodeId> {
-    let max_terms = scorer.max_terms();
-    let mut best = TotalScore::LOWEST;
-    let mut threshold = NodeScore::LOWEST;
-    for node in query.eligible.iter() {
-        let fit = fit_of(node);
-        let score = NodeScore::new(fit + query.eligible.affinity(node), node);
-        if (fit == UNFIT) | (score <= threshold) {
-            continue;
-        }
-        let Some(terms) = scorer.terms(node) else {
-            continue;
-        };
-        let total = score.plus(terms);
-        if total > best && query.fits(node, view) {
-            best = total;
-            threshold = total.threshold(max_terms);
+    scorer: NodeScorer<'a>,
+    /// The most that the score terms can add for a node that is not preferred.
+    max_terms: i64,
+    total: TotalScore,
+    /// What such a node must score, before its terms, to have a chance of beating `total`.
+    threshold: NodeScore,
+}
+
+impl BestSoFar<'_> {
+    fn score_each(&mut self, nodes: impl Iterator<Item = NodeId>) {
+        let Self { query, view, .. } = *self;
+        for node in nodes
+            .filter(|&node| query.eligible.contains(node) && may_gain_room(query.state, node, view))
+        {
+            if let Some((fit, _)) = self.fragmentation.score_node(query, node, view) {
+                self.consider(node, fit);
+            }
         }
     }
-    best.node()
+
+    fn consider(&mut self, node: NodeId, fit: i32) {
+        let score = NodeScore::new(fit + self.query.eligible.affinity(node), node);
+        if let Some(terms) = self.scorer.terms(node)
+            && score.plus(terms) > self.total
+            && self.query.fits(node, self.view)
+        {
+            self.total = score.plus(terms);
+            self.threshold = self.total.threshold(self.max_terms);
+        }
+    }
+
+    fn could_win(&self, node: NodeId, fit: i32) -> bool {
+        NodeScore::new(fit + self.query.eligible.max_affinity, node) > self.threshold
+    }
+}
+
+impl Visit for BestSoFar<'_> {
+    fn most_loss(&self) -> f32 {
+        most_loss_for(
+            self.threshold
+                .score()
+                .saturating_sub(self.query.eligible.max_affinity),
+        )
+    }
+
+    fn visit(&mut self, group: &AlikeNodes, least_loss: f32) {
+        let (ask, eligible) = (&*self.query.demand.ask, self.query.eligible);
+        // A bound of nothing may stand for a loss that is a little below it.
+        let mut most = if least_loss > 0.0 {
+            fit_score(least_loss.into(), &group.free, ask)
+        } else {
+            UNIT
+        };
+        let mut on_any_device = None;
+        for &node in &group.nodes {
+            if !self.could_win(node, most) {
+                return;
+            }
+            if !eligible.contains(node) {
+                continue;
+            }
+            if eligible.allowed_devices(node).is_some() {
+                self.score_each([node].into_iter());
+                continue;
+            }
+            let scored = on_any_device.get_or_insert_with(|| {
+                self.fragmentation
+                    .score(&group.free, group.value, ask, |_| true)
+            });
+            let Some(scored) = scored else {
+                return;
+            };
+            self.consider(node, scored.fit);
+            if !eligible.has_device_masks() {
+                most = scored.fit;
+            }
+        }
+    }
 }

@@ -153,7 +153,7 @@ fn profile_key(demand: &Demand) -> Demand {
     }
     let selector = Selector {
         affinities: Vec::new(),
-        ports: Box::default(),
+        ports: Default::default(),
         ..(**selector).clone()
     };
     Demand {

@@ -61,6 +61,38 @@ pub struct ScoredFit {
     devices: SmallVec<[usize; 8]>,
 }
 
+/// No ask with some scarce amounts loses less than this, on some free resources.
+pub struct LossBound {
+    pub at_least: f32,
+    /// And so much more for each unit that it asks of these.
+    pub per_cpu: f32,
+    pub per_memory: f32,
+}
+
+impl LossBound {
+    const NONE: Self = Self {
+        at_least: 0.0,
+        per_cpu: 0.0,
+        per_memory: 0.0,
+    };
+    const UNFIT: Self = Self {
+        at_least: f32::INFINITY,
+        ..Self::NONE
+    };
+
+    /// What holds whichever of the two does.
+    fn or(self, other: Self) -> Self {
+        if self.at_least.is_infinite() {
+            return other;
+        }
+        Self {
+            at_least: self.at_least.min(other.at_least),
+            per_cpu: self.per_cpu.min(other.per_cpu),
+            per_memory: self.per_memory.min(other.per_memory),
+        }
+    }
+}
+
 impl NodeClassModel {
     fn new(model: &DemandModel, class: &NodeClass, scarce_devices: &[Resource]) -> Self {
         let device_model = |&DeviceClass { resource, .. }: &_| DeviceClassModel {
@@ -181,14 +213,17 @@ impl FragmentationScorer {
 
     /// How useful these free resources are to the workload in the profile.
     pub fn value(&self, free: &FreeResources) -> f64 {
+        self.node_classes[free.node_class].usability.value(free) + self.value_of_fractions(free)
+    }
+
+    fn value_of_fractions(&self, free: &FreeResources) -> f64 {
         let node_class = &self.node_classes[free.node_class];
         let fraction_value = |&device: &DeviceRoom| {
             let index = node_class.class_of(device).fraction_values?;
             Some(self.fraction_values[index].of(device.free))
         };
         let thousandths: i32 = free.devices.iter().filter_map(fraction_value).sum();
-        node_class.usability.value(free)
-            + f64::from(thousandths) * (FRACTION_WEIGHT / f64::from(WHOLE_DEVICE))
+        f64::from(thousandths) * (FRACTION_WEIGHT / f64::from(WHOLE_DEVICE))
     }
 
     /// A demand's fit score on a node, and the devices that earn it. See [`Self::score`].
@@ -253,9 +288,73 @@ impl FragmentationScorer {
         }
         let loss = value_before - value_after.unwrap_or_else(|| self.value(&after));
         Some(ScoredFit {
-            fit: fit_score(loss, &after),
+            fit: fit_score(loss, before, ask),
             devices,
         })
+    }
+
+    /// For every ask that has these `scarce` amounts, whichever devices it may use.
+    pub fn loss_bound(&self, before: &FreeResources, value_before: f64, scarce: &Ask) -> LossBound {
+        let mut after = before.clone();
+        for (room, &resource) in after.room.iter_mut().zip(&self.columns) {
+            let amount = scarce.get(resource);
+            if amount > 0 && *room < amount {
+                return LossBound::UNFIT;
+            }
+            *room -= amount;
+        }
+        let node_class = &self.node_classes[before.node_class];
+        // More than the rounding of the sums in two values, in the slopes and in the bound itself.
+        let margin = (2 * node_class.usability.term_count() + 16) as f64 * f64::from(f32::EPSILON);
+        let bound_for = |after: &FreeResources| {
+            let usability = node_class.usability.value(after);
+            let loss = value_before - usability - self.value_of_fractions(after);
+            let [per_cpu, per_memory] = node_class.usability.slopes(after);
+            LossBound {
+                at_least: (loss - margin * usability - 4.0 * f64::from(f32::EPSILON) * loss.abs())
+                    as f32,
+                per_cpu,
+                per_memory,
+            }
+        };
+        let mut kinds = scarce
+            .iter()
+            .filter(|&(resource, _)| node_class.has_devices(resource));
+        let Some((kind, amount)) = kinds.next() else {
+            return bound_for(&after);
+        };
+        let (count, per_device) = (
+            (amount / WHOLE_DEVICE).max(1) as usize,
+            amount.min(WHOLE_DEVICE),
+        );
+        let mut candidates: SmallVec<[usize; 8]> = (0..before.devices.len())
+            .filter(|&position| {
+                let device = before.devices[position];
+                device.free >= per_device && node_class.class_of(device).resource == kind
+            })
+            .collect();
+        if candidates.len() < count {
+            return LossBound::UNFIT;
+        }
+        let are_alike = candidates
+            .iter()
+            .all(|&at| before.devices[at] == before.devices[candidates[0]]);
+        // Devices are taken one after another, and there are too many ways to bound each.
+        if kinds.next().is_some() || (count > 1 && !are_alike) {
+            return LossBound::NONE;
+        }
+        for position in candidates.drain(..count - 1) {
+            after.devices[position].free -= per_device;
+        }
+        candidates.dedup_by_key(|position| before.devices[*position]);
+        candidates
+            .into_iter()
+            .fold(LossBound::UNFIT, |bound, position| {
+                after.devices[position].free -= per_device;
+                let with_this = bound_for(&after);
+                after.devices[position].free += per_device;
+                bound.or(with_this)
+            })
     }
 
     /// Takes `amount` from the device that leaves the most value, and of those from the fullest.
@@ -300,10 +399,26 @@ fn fractions_asked(state: &State, device: Resource) -> Vec<(i32, f64)> {
 }
 
 /// From 0 to [`UNIT`] like any other fit score, so that affinities and spreads keep their weight.
-fn fit_score(loss: f64, after: &FreeResources) -> i32 {
-    let left = |column: usize| (after.room[column], scale_of(after.usable[column]));
-    let binpack = FitScorer::new(Strategy::Binpack).score(left(CPU_COLUMN), left(MEMORY_COLUMN));
+/// It never rises with the loss.
+pub fn fit_score(loss: f64, before: &FreeResources, ask: &Ask) -> i32 {
+    let left = |column: usize, resource| {
+        (
+            before.room[column] - ask.get(resource),
+            scale_of(before.usable[column]),
+        )
+    };
+    let binpack =
+        FitScorer::new(Strategy::Binpack).score(left(CPU_COLUMN, CPU), left(MEMORY_COLUMN, MEMORY));
     let binpack_loss = 1.0 - f64::from(binpack) / f64::from(UNIT);
     let loss = (loss + BINPACK_WEIGHT * binpack_loss).max(0.0);
     (f64::from(UNIT) * HALF_SCORE_LOSS / (HALF_SCORE_LOSS + loss)) as i32
+}
+
+/// Any greater loss scores less than `fit`.
+pub fn most_loss_for(fit: i32) -> f32 {
+    if fit <= 0 {
+        return f32::INFINITY;
+    }
+    let loss = f64::from(UNIT) * HALF_SCORE_LOSS / f64::from(fit) - HALF_SCORE_LOSS;
+    ((loss + 1e-9) as f32).next_up()
 }

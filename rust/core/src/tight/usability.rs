@@ -98,6 +98,50 @@ impl Usability {
         !self.buckets.is_empty()
     }
 
+    /// How many terms [`Self::value`] adds up.
+    pub fn term_count(&self) -> usize {
+        self.buckets.iter().map(|bucket| bucket.shapes.len()).sum()
+    }
+
+    /// The value falls by at least this much for each unit of CPU, and of memory, that is taken.
+    ///
+    /// Each shape's term is the least of some linear functions until the shape no longer fits, and is
+    /// nothing after that. So it never lies above the function that is the least here.
+    pub fn slopes(&self, free: &FreeResources) -> [f32; 2] {
+        let room = free.room.as_slice();
+        let (cpu, memory) = (room[CPU_COLUMN], room[MEMORY_COLUMN]);
+        let mut slopes = [0.0; 2];
+        for bucket in &self.buckets {
+            let reachable = bucket.reachable(free);
+            if reachable < bucket.amount {
+                continue;
+            }
+            for shape in &bucket.shapes {
+                let mut fits = (cpu >= shape.cpu.amount) & (memory >= shape.memory.amount);
+                let mut by_others = reachable as f32;
+                for &(column, other) in &shape.others {
+                    fits &= room[column] >= other.amount;
+                    by_others = min(by_others, room[column] as f32 * other.scarce_ratio);
+                }
+                let by_cpu = cpu as f32 * shape.cpu.scarce_ratio;
+                let by_memory = memory as f32 * shape.memory.scarce_ratio;
+                let weight = if fits & (min(by_cpu, by_memory) < by_others) {
+                    shape.weight
+                } else {
+                    0.0
+                };
+                let (of_cpu, of_memory) = if by_cpu <= by_memory {
+                    (weight, 0.0)
+                } else {
+                    (0.0, weight)
+                };
+                slopes[0] += of_cpu * shape.cpu.scarce_ratio;
+                slopes[1] += of_memory * shape.memory.scarce_ratio;
+            }
+        }
+        slopes.map(|slope| STRANDING_PENALTY * slope)
+    }
+
     pub fn value(&self, free: &FreeResources) -> f64 {
         let room = free.room.as_slice();
         let cpu = room[CPU_COLUMN];

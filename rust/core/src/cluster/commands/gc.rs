@@ -5,7 +5,35 @@ use crate::gc::{self, FinishedRecord};
 use crate::model::{Progress, RecordKey, Result, Seconds, Time};
 use crate::state::Effect;
 
+/// How many records a step of garbage collection reads or deletes, and how many more for each effect
+/// of the call that it follows. So it keeps up, and a call pays in proportion to what it did.
+const RECORDS_PER_STEP: usize = 4096;
+const RECORDS_PER_EFFECT: usize = 4;
+
 impl Cluster {
+    /// Whether a pass has been begun by [`Self::collect_step`], and is not over.
+    pub fn is_collecting(&self) -> bool {
+        self.collector.is_in_pass()
+    }
+
+    /// Goes on with the pass that is under way, or begins one. Returns what it deleted.
+    pub fn collect_step(&mut self) -> Result<Vec<FinishedRecord>> {
+        if !self.is_collecting() {
+            self.mark_gc_done();
+        }
+        let budget = RECORDS_PER_STEP + RECORDS_PER_EFFECT * self.effects_in_last_call;
+        self.atomically(
+            |Self {
+                 state, collector, ..
+             }| collector.step(state, budget),
+        )
+    }
+
+    /// Leaves the rest of the pass that is under way to the next.
+    pub fn abandon_pass(&mut self) {
+        self.collector.abandon_pass();
+    }
+
     /// Whether time has crossed a multiple of the interval since [`Self::mark_gc_done`].
     pub fn is_gc_due(&self) -> bool {
         let Some(Seconds(interval)) = self.state.stored().config.retention.interval else {
@@ -27,6 +55,7 @@ impl Cluster {
 
     /// Pinning needs the record to be there, and unpinning does not.
     pub fn set_pins(&mut self, keys: Vec<RecordKey>, pinned: bool) -> Result<()> {
+        self.collector.forget_leftover();
         self.atomically(|Self { state, .. }| {
             for key in keys {
                 if pinned {
@@ -48,6 +77,7 @@ impl Cluster {
         thorough: bool,
         progress: &mut Progress,
     ) -> Result<()> {
+        self.collector.forget_leftover();
         self.atomically(|Self { state, .. }| {
             gc::collect(state, records, expiry, thorough, progress)
         })

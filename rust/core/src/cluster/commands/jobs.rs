@@ -28,7 +28,7 @@ impl Cluster {
 
     fn submit_one(&mut self, mut spec: JobSpec) -> Result<()> {
         spec.normalise()?;
-        let former = self.state.aggregates().job_ids.get(&spec.id).copied();
+        let former = self.state.find_job(&spec.id);
         if let Some(old) = former.map(|id| self.state.job(id)) {
             require!(
                 old.spec.user == spec.user,

@@ -15,7 +15,7 @@ pub use adopt::AdoptionSpec;
 pub use amounts::Amounts;
 pub use rows::{CompiledRowRules, Rows};
 
-use super::{Cluster, Listing, Now};
+use super::{Cluster, IdleRound, Listing, Now};
 use crate::model::{AllocationId, At, Name, Problem, Progress, RecordKey, Result, Time, require};
 use crate::round::{self, Outcome};
 use crate::state::State;
@@ -34,25 +34,39 @@ impl Cluster {
             let start = cluster.state.savepoint();
             cluster.advance_clock(now)?;
             cluster.check_guarantees();
-            let Self { state, indexes, .. } = cluster;
-            let outcome = round::run(state, indexes, progress)?;
-            let due = round::exact_due(state, indexes, &outcome, progress)?;
-            let Outcome {
-                placed,
-                stopped,
-                waiting,
-                ..
-            } = outcome;
-            let plan = Plan {
-                placed: Listing::of(state, placed),
-                stopped: Listing::of(state, stopped),
-                waiting,
-                due,
-            };
+            let known = cluster
+                .idle_round
+                .and_then(|idle| idle.plan(&cluster.state));
+            let plan = known.map_or_else(|| cluster.run_round(progress), Ok)?;
             if dry_run {
-                state.roll_back(start);
+                cluster.state.roll_back(start);
             }
             Ok(plan)
+        })
+    }
+
+    fn run_round(&mut self, progress: &mut Progress) -> Result<Plan> {
+        let Self { state, indexes, .. } = self;
+        let start = state.savepoint();
+        let outcome = round::run(state, indexes, progress)?;
+        let due = round::exact_due(state, indexes, &outcome, progress)?;
+        let Outcome {
+            placed,
+            stopped,
+            waiting,
+            ..
+        } = outcome;
+        let is_idle = !state.has_changed_since(start) && indexes.placer.tuning().indexes;
+        self.idle_round = is_idle.then(|| IdleRound {
+            effect_count: state.effect_count(),
+            waiting,
+            due,
+        });
+        Ok(Plan {
+            placed: Listing::of(state, placed),
+            stopped: Listing::of(state, stopped),
+            waiting,
+            due,
         })
     }
 }

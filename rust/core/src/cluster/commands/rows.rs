@@ -62,11 +62,11 @@ impl CompiledRowRules {
         );
         let selector = Shared::new(Selector {
             pool: rules.pool.clone(),
-            datacenters: rules.datacenters.clone(),
+            datacenters: (*rules.datacenters).into(),
             constraints: predicates,
             affinities: Vec::new(),
             device_kinds: Vec::new(),
-            ports: Box::default(),
+            ports: Default::default(),
             avoid_swap: false,
         });
         Ok(Self {

@@ -195,6 +195,11 @@ impl Cluster {
         gc::finished_records(&self.state)
     }
 
+    /// The time from which `Retention` would let each be deleted.
+    pub fn expiry(&self, records: &[FinishedRecord]) -> Vec<f64> {
+        gc::expiry(&self.state.stored().config.retention, records)
+    }
+
     /// `None` if the record is finished, and an error if there is no such record.
     pub fn why_unfinished(&self, key: &RecordKey) -> Result<Option<&'static str>> {
         gc::why_unfinished(&self.state, key)

@@ -1,5 +1,7 @@
 //! The rules that a node's description alone decides. A new kind is a new arm in each `match` here.
 
+use std::sync::Arc;
+
 use fixedbitset::FixedBitSet;
 
 use super::sets::NodeSets;
@@ -13,7 +15,7 @@ use crate::state::State;
 pub(in crate::rules) enum Filter {
     Pool(Name),
     /// Patterns, of which one must match.
-    Datacenters(Box<[Name]>),
+    Datacenters(Arc<[Name]>),
     Constraint(Condition),
     AvoidSwap,
     Devices(DeviceRules),

@@ -129,6 +129,11 @@ impl Eligible {
         }
     }
 
+    /// Whether on any node some devices will do, and others will not.
+    pub fn has_device_masks(&self) -> bool {
+        !self.device_masks.is_empty()
+    }
+
     /// For an eligible node.
     pub fn allowed_devices(&self, node: NodeId) -> DeviceMask<'_> {
         if self.device_masks.is_empty() {

@@ -143,16 +143,6 @@ impl<'a> NodeScorer<'a> {
         self.topology.max_score()
     }
 
-    /// The same for every node that takes work.
-    pub fn max_terms(&self) -> i64 {
-        self.max_terms_unless_preferred()
-            + if self.request.prefer.is_empty() {
-                0
-            } else {
-                PREFERRED
-            }
-    }
-
     /// Whether the terms are the same for each replica of the group, and are the sum of
     /// [`Self::terms_by_node`] and [`Self::terms_by_property`].
     pub fn is_separable(&self) -> bool {

@@ -132,6 +132,20 @@ impl BoundRule<'_> {
         }
     }
 
+    /// True only if it allows no replica in any domain that takes work.
+    pub(super) fn is_exhausted(&self) -> bool {
+        match (&self.rule.kind, self.column) {
+            (&AtMost(limit), Some(column)) => {
+                let domains = column.working_domains();
+                let is_full = |&(domain, count): &_| count >= limit && column.takes_work(domain);
+                self.counter.total() as usize >= domains * limit as usize
+                    && self.counter.iter().filter(is_full).count() >= domains
+            }
+            (AtMost(_), None)
+            | (SameDomain | PreferSameDomain | Spread { .. } | JobAntiAffinity, _) => false,
+        }
+    }
+
     /// Adds what it makes of a domain to a node's score. `wanted` is the size of the group.
     #[inline]
     pub(super) fn score(&self, occupancy: Option<Occupancy>, wanted: u32, terms: &mut ScoreTerms) {

@@ -89,6 +89,12 @@ impl<'a> Topology<'a> {
         self.rules.iter().all(|rule| rule.allows(node))
     }
 
+    /// True only if the limits allow no replica on any node that takes work. It reads no node.
+    #[inline]
+    pub fn is_exhausted(&self) -> bool {
+        self.rules.iter().any(BoundRule::is_exhausted)
+    }
+
     /// Adds the scores of the rules that are `selected`. `None` if one of them rules the node out.
     #[inline]
     pub(super) fn score(

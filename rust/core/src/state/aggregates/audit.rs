@@ -21,9 +21,13 @@ impl Aggregates {
                 .all(|id| same_usage(stored, &self.nodes[id.index()], &fresh.nodes[id.index()]));
         let same_jobs = JobId::all(stored.jobs.len())
             .filter(|&id| stored.has_job(id))
-            .all(|id| self.has_same_job(&fresh, id));
+            .all(|id| {
+                self.has_same_job(&fresh, id)
+                    && self.job_ids.get(stored, &stored.job(id).job.spec.id) == Some(id)
+            });
         let same_owners = self.owners.iter().zip(&fresh.owners).all(|(ours, theirs)| {
             ours.active == theirs.active
+                && ours.records == theirs.records
                 && ours.unending == theirs.unending
                 && ours.with_expected_end == theirs.with_expected_end
                 && ours.work.iter().eq(theirs.work.iter())
@@ -44,11 +48,15 @@ impl Aggregates {
             ("node ids", self.node_ids == fresh.node_ids),
             (
                 "job ids",
-                self.job_ids == fresh.job_ids && self.vacant_jobs == fresh.vacant_jobs,
+                self.job_ids.len() == fresh.job_ids.len() && self.vacant_jobs == fresh.vacant_jobs,
             ),
             ("owner ids", self.owner_ids == fresh.owner_ids),
             ("pool ids", self.pool_ids == fresh.pool_ids),
-            ("row rules", self.row_rules_ids == fresh.row_rules_ids),
+            (
+                "row rules",
+                self.row_rules_ids == fresh.row_rules_ids
+                    && self.rows_by_rules == fresh.rows_by_rules,
+            ),
             ("draining nodes", self.draining == fresh.draining),
             ("drains", self.drains == fresh.drains),
             (

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
 use fixedbitset::FixedBitSet;
+use smallvec::SmallVec;
+use thin_vec::ThinVec;
 
 use super::counts::{Counted, CounterKey, Omitted};
 use super::{Change, CounterId, Counts, Properties};
-use crate::containers::IdSet;
+use crate::containers::{IdSet, SmallBitSet};
 use crate::model::{
     AllocationId, CountRule, GroupId, GroupRef, ReplicaIndex, Scope, Time, Version,
 };
@@ -23,20 +25,19 @@ pub struct JobStatus {
     /// Every allocation of the job that has a record.
     pub allocations: IdSet,
     /// By group id.
-    pub groups: Vec<GroupStatus>,
+    pub groups: SmallVec<[GroupStatus; 1]>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct GroupStatus {
     /// By replica index: the id of its running or pending allocation.
-    allocations: Vec<Option<NonZeroU64>>,
+    allocations: SmallVec<[Option<NonZeroU64>; 2]>,
     /// The replicas that the queue need not place: they have an allocation, are not schedulable, are
     /// left to their update, or have an index that is skipped.
-    pub filled: FixedBitSet,
-    /// The replicas of a system job for which room is reserved.
-    pub reserved: FixedBitSet,
+    pub filled: SmallBitSet,
+    reserved: Option<Box<FixedBitSet>>,
     /// For each count rule of the current version, and then of the stable one.
-    counters: Box<[RuleCounter]>,
+    counters: ThinVec<RuleCounter>,
     pub counts: ReplicaCounts,
     /// Made when first needed, which for most groups is never.
     sets: Option<Box<ReplicaSets>>,
@@ -210,7 +211,7 @@ impl GroupStatus {
         if record.current.is_none() {
             return Self::default();
         }
-        let mut counters = Vec::<RuleCounter>::new();
+        let mut counters = ThinVec::<RuleCounter>::new();
         let mut add = |version, rules: &[CountRule]| {
             counters.reserve_exact(rules.len());
             for rule in rules {
@@ -244,11 +245,11 @@ impl GroupStatus {
             add(Version::Stable, &stable.compiled(group.group).count_rules);
         }
         let mut status = Self {
-            counters: counters.into(),
+            counters,
             ..Self::default()
         };
         for index in &record.skipped {
-            status.filled.grow_and_insert(index.index());
+            status.filled.set(index.index(), true);
         }
         status
     }
@@ -269,6 +270,12 @@ impl GroupStatus {
             Version::Current => current,
             Version::Stable => stable,
         }
+    }
+
+    /// The replicas of a system job for which room is reserved.
+    pub fn reserved(&self) -> &FixedBitSet {
+        static NONE: FixedBitSet = FixedBitSet::new();
+        self.reserved.as_deref().unwrap_or(&NONE)
     }
 
     pub fn sets(&self) -> &ReplicaSets {
@@ -303,15 +310,7 @@ impl GroupStatus {
 
     /// The first index from `from` on that the queue would place, if it were wanted.
     pub fn next_unfilled(&self, from: ReplicaIndex) -> ReplicaIndex {
-        let words = self.filled.as_slice();
-        let mut index = from.0;
-        while let Some(word) = words.get((index / usize::BITS) as usize) {
-            match (word >> (index % usize::BITS)).trailing_ones() {
-                0 => break,
-                filled => index += filled,
-            }
-        }
-        ReplicaIndex(index)
+        ReplicaIndex::at(self.filled.next_absent(from.index()))
     }
 
     /// Counts an active allocation.
@@ -469,8 +468,9 @@ impl GroupStatus {
             change.count_if(has_given_up, &mut self.counts.given_up_vacated);
         }
         if replica.reservation.is_some() {
-            self.reserved.grow(index.index() + 1);
-            self.reserved.set(index.index(), change == Change::Add);
+            let reserved = self.reserved.get_or_insert_default();
+            reserved.grow(index.index() + 1);
+            reserved.set(index.index(), change == Change::Add);
         }
     }
 
@@ -485,9 +485,7 @@ impl GroupStatus {
         if !is_wanted && job.group(group).is_skipped(index) {
             return;
         }
-        if self.filled.len() <= index.index() {
-            self.filled.grow((index.index() + 1).next_power_of_two());
-        }
+
         self.filled.set(index.index(), change == Change::Add);
         change.count_if(is_wanted, &mut self.counts.filled);
     }
@@ -496,8 +494,8 @@ impl GroupStatus {
     pub(super) fn has_same_replicas(&self, other: &Self) -> bool {
         let longest = self.allocations.len().max(other.allocations.len());
         ReplicaIndex::all(longest).all(|index| self.allocation(index) == other.allocation(index))
-            && self.filled.ones().eq(other.filled.ones())
-            && self.reserved.ones().eq(other.reserved.ones())
+            && self.filled == other.filled
+            && self.reserved().ones().eq(other.reserved().ones())
             && self.sets() == other.sets()
             && self.counts == other.counts
     }

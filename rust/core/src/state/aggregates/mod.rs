@@ -6,9 +6,11 @@ mod change;
 mod counts;
 mod drains;
 mod group_status;
+mod job_ids;
 mod node_usage;
 mod prefix_sum_tree;
 mod properties;
+mod unreviewed;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,15 +23,19 @@ pub(super) use change::Change;
 pub use counts::{Counter, CounterId, Counts};
 use drains::Drains;
 pub use group_status::{GroupStatus, JobStatus, ReplicaSets};
+use job_ids::JobIds;
 pub use node_usage::{NodeUsage, When, share_per_device};
 pub use prefix_sum_tree::{Bounds, Entry, Leaf, PrefixSumTree, Visit};
 pub use properties::{Column, ColumnId, DomainId, Properties, bits_of};
+pub use unreviewed::Unreviewed;
 
-use super::{Allocation, AllocationReason, Rank, ReplicaOrigin, ReplicaState, Status, Stored};
-use crate::containers::Feed;
+use super::{
+    Allocation, AllocationReason, PageNumber, Rank, ReplicaOrigin, ReplicaState, Status, Stored,
+};
+use crate::containers::{ChunkedVec, Feed};
 use crate::model::{
-    ALL_POOLS, AdmissionPolicy, AllocationId, JobId, Load, Name, NodeId, NodeMode, OwnerId, PoolId,
-    ReplicaRef, RowRules, RowRulesId, Shared, Time, Totals,
+    ALL_POOLS, AdmissionPolicy, AllocationId, GroupId, JobId, Load, Name, NodeId, NodeMode,
+    OwnerId, PoolId, ReplicaRef, RowRules, RowRulesId, Shared, Time, Totals,
 };
 use crate::usage::Track;
 use Change::{Add, Remove};
@@ -37,7 +43,7 @@ use Change::{Add, Remove};
 #[derive(Clone, Default)]
 pub struct Aggregates {
     pub nodes: Vec<NodeUsage>,
-    pub jobs: Vec<JobStatus>,
+    pub jobs: ChunkedVec<JobStatus>,
     pub owners: Vec<OwnerUsage>,
     pub pools: Vec<PoolUsage>,
     /// `None` from when a tree changes until it is next needed.
@@ -48,10 +54,12 @@ pub struct Aggregates {
     pub counts: Counts,
 
     pub node_ids: FxHashMap<Name, NodeId>,
-    pub job_ids: FxHashMap<Name, JobId>,
+    pub(super) job_ids: JobIds,
     pub owner_ids: FxHashMap<(Name, PoolId), OwnerId>,
     pub pool_ids: FxHashMap<Name, PoolId>,
     pub row_rules_ids: FxHashMap<Shared<RowRules>, RowRulesId>,
+    /// How many rows have each of the rules that are in use.
+    pub rows_by_rules: FxHashMap<RowRulesId, u32>,
     pub vacant_jobs: BTreeSet<JobId>,
 
     /// How many allocations are stopping.
@@ -84,13 +92,28 @@ pub struct Aggregates {
 
     /// Nodes whose free capacity may have changed.
     pub changed_nodes: Feed<NodeId>,
+    /// Those of them on which more may fit than before.
+    pub freed_nodes: Feed<NodeId>,
     /// Nodes whose description, status or mode changed.
     pub updated_nodes: Feed<NodeId>,
-    pub changed_jobs: Feed<JobId>,
+    pub changed_jobs: Feed<(JobId, JobPart)>,
     /// Owners whose active work or record changed. Only fed if there are accounts or past use counts.
     pub changed_owners: Feed<OwnerId>,
+    /// Owners whose record changed.
+    pub edited_owners: Feed<OwnerId>,
+    pub(super) unreviewed: Unreviewed,
     /// Counts changes to users' settings and to the pools' capacity.
     pub settings_epoch: u64,
+}
+
+/// What of a job has changed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum JobPart {
+    Whole,
+    /// Its allocations or replicas.
+    Group(GroupId),
+    /// Its evaluations or deployments.
+    Records,
 }
 
 #[derive(Clone, Default)]
@@ -103,6 +126,8 @@ pub struct OwnerUsage {
     pub with_expected_end: Totals,
     /// That work in its owner's order: the fair-share index.
     pub work: PrefixSumTree,
+    /// How many of its jobs and allocations have a record.
+    pub records: u32,
 }
 
 #[derive(Clone, Default)]
@@ -120,6 +145,8 @@ impl Aggregates {
         let mut new = former.map_or_else(Self::default, |former| Self {
             counts: former.counts.successor(),
             changed_nodes: former.changed_nodes.successor(),
+            freed_nodes: former.freed_nodes.successor(),
+            edited_owners: former.edited_owners.successor(),
             updated_nodes: former.updated_nodes.successor(),
             changed_jobs: former.changed_jobs.successor(),
             changed_owners: former.changed_owners.successor(),
@@ -146,6 +173,7 @@ impl Aggregates {
             new.count_job(stored, job, Add);
         }
         for allocation in stored.allocations.iter() {
+            new.count_record(allocation, Add);
             new.count_allocation(stored, allocation, Add);
         }
         new.row_rules_ids = stored
@@ -196,7 +224,8 @@ impl Aggregates {
         };
         for (node, amounts) in &reservation.amounts {
             self.nodes[node.index()].count_reservation(amounts, change);
-            self.touch_node(*node);
+            // A claimant that may use reserved room gains nothing when it is released.
+            self.touch_node(*node, Add);
         }
     }
 
@@ -231,6 +260,7 @@ impl Aggregates {
                 Remove => self.quota_reservations.remove(&key),
             };
         }
+        self.edited_owners.push(id, self.owners.len());
         self.touch_owner(stored, id);
     }
 
@@ -253,6 +283,7 @@ impl Aggregates {
             match self.nodes.get_mut(id.index()) {
                 Some(usage) => {
                     *usage = NodeUsage {
+                        records: usage.records,
                         reservation: usage.reservation.take(),
                         system_reservations: usage.system_reservations.take(),
                         ..empty
@@ -282,21 +313,23 @@ impl Aggregates {
         self.open_nodes
             .set(id.index(), change == Add && node.takes_work());
         self.settings_epoch += 1;
+        unreviewed::insert(&mut self.unreviewed.nodes, id.index());
         self.updated_nodes.push(id, self.nodes.len());
-        self.touch_node(id);
+        self.touch_node(id, Remove);
     }
 
     /// Counts a slot of the table of jobs, with the job's replicas and active allocations.
     pub(super) fn count_job(&mut self, stored: &Stored, id: JobId, change: Change) {
-        if self.jobs.len() <= id.index() {
-            self.jobs.resize_with(id.index() + 1, JobStatus::default);
+        while self.jobs.len() <= id.index() {
+            self.jobs.push(JobStatus::default());
         }
-        self.touch_job(id);
-        let Some(record) = stored.jobs[id.index()].as_deref() else {
+        self.touch_job(id, JobPart::Whole);
+        let Some(record) = stored.jobs[id.index()].as_ref() else {
             return change.update_set(&mut self.vacant_jobs, id);
         };
+        self.job_ids.count(&record.job.spec.id, id, change);
+        change.count(&mut self.owners[record.job.owner.index()].records);
         if change == Add {
-            self.job_ids.insert(record.job.spec.id.clone(), id);
             self.jobs[id.index()].groups = record
                 .job
                 .group_ids()
@@ -310,7 +343,7 @@ impl Aggregates {
                 })
                 .collect();
         }
-        for (&(group, index), replica) in &record.replicas {
+        for (&(group, index), replica) in record.replicas.iter() {
             self.count_replica(stored, id.group(group).replica(index), replica, change);
         }
         let allocations = std::mem::take(&mut self.jobs[id.index()].allocations);
@@ -319,7 +352,6 @@ impl Aggregates {
         }
         self.jobs[id.index()].allocations = allocations;
         if change == Remove {
-            self.job_ids.remove(&record.job.spec.id);
             for group in std::mem::take(&mut self.jobs[id.index()].groups) {
                 group.release_counters(&mut self.counts);
             }
@@ -342,32 +374,51 @@ impl Aggregates {
             let rank = Rank::of_waiting(job, replica.group);
             self.nodes[node.index()].count_system_reservation(rank, reservation, change);
             change.count(&mut self.system_reservations);
-            self.touch_node(node);
+            self.touch_node(node, change);
         }
         if let Some(time) = state.phase.retry_at() {
             change.update_set(&mut self.retries, (time, replica));
         }
-        self.touch_job(replica.job);
+        self.touch_job(replica.job, JobPart::Group(replica.group));
     }
 
+    /// What holds of an allocation from when it is issued until it is collected.
+    pub(super) fn count_record(&mut self, allocation: &Allocation, change: Change) {
+        change.count(&mut self.nodes[allocation.node.index()].records);
+        change.count(&mut self.owners[allocation.owner.index()].records);
+        if let Some(job) = allocation.job() {
+            self.jobs[job.index()]
+                .allocations
+                .set(allocation.id, change == Add);
+        }
+        if let Some(rules) = allocation.row_rules() {
+            let rows = self.rows_by_rules.entry(rules).or_default();
+            change.count(rows);
+            if *rows == 0 {
+                self.rows_by_rules.remove(&rules);
+            }
+        }
+    }
+
+    /// The rest, which changes with its status.
     pub(super) fn count_allocation(
         &mut self,
         stored: &Stored,
         allocation: &Allocation,
         change: Change,
     ) {
-        if let Some(job) = allocation.job() {
-            self.jobs[job.index()]
-                .allocations
-                .set(allocation.id, change == Add);
-            self.touch_job(job);
+        if let Some(origin) = allocation.replica() {
+            self.touch_job(origin.job, JobPart::Group(origin.group));
         }
         if allocation.status.is_terminal() {
+            if change == Add && allocation.job().is_none() {
+                self.unreviewed.pages.insert(PageNumber::of(allocation.id));
+            }
             return;
         }
         let tracks = stored.tracks(allocation.id);
         self.nodes[allocation.node.index()].count_allocation(allocation, tracks, change);
-        self.touch_node(allocation.node);
+        self.touch_node(allocation.node, change);
         change.count_if(allocation.status == Status::Stopping, &mut self.stopping);
         if allocation.status == Status::Pending {
             change.update_set(&mut self.pending, allocation.id);
@@ -399,7 +450,9 @@ impl Aggregates {
             }
             return;
         }
-        self.drains.count(stored, allocation, change);
+        if !self.draining.is_empty() {
+            self.drains.count(stored, allocation, change);
+        }
         let pool = stored.owners[allocation.owner.index()].pool;
         self.pools[pool.index()]
             .active
@@ -454,7 +507,8 @@ impl Aggregates {
     pub(super) fn count_track(&mut self, allocation: &Allocation, track: &Track, change: Change) {
         if !allocation.status.is_terminal() {
             self.nodes[allocation.node.index()].count_track(allocation, track, change);
-            self.touch_node(allocation.node);
+            // A measurement may lower a charge or raise it.
+            self.touch_node(allocation.node, Remove);
         }
         self.count_reading(track, change);
     }
@@ -489,8 +543,12 @@ impl Aggregates {
         }
     }
 
-    fn touch_node(&mut self, id: NodeId) {
+    /// `change` is to what the node holds.
+    fn touch_node(&mut self, id: NodeId, change: Change) {
         self.changed_nodes.push(id, self.nodes.len());
+        if change == Remove {
+            self.freed_nodes.push(id, self.nodes.len());
+        }
     }
 
     #[inline]
@@ -500,8 +558,9 @@ impl Aggregates {
         }
     }
 
-    pub(super) fn touch_job(&mut self, id: JobId) {
-        self.changed_jobs.push(id, self.jobs.len());
+    pub(super) fn touch_job(&mut self, id: JobId, part: JobPart) {
+        self.changed_jobs.push((id, part), self.jobs.len());
+        unreviewed::insert(&mut self.unreviewed.jobs, id.index());
     }
 }
 

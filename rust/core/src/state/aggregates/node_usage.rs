@@ -20,6 +20,8 @@ pub struct NodeUsage {
     /// Those that have not ended, in order of id.
     pub allocations: Vec<AllocationId>,
     pub stopping: u32,
+    /// How many allocations have a record that names the node, ended ones included.
+    pub records: u32,
     pub takes_work: bool,
     /// How far the allocations' `memory_max` lies above their requests for memory.
     pub memory_burst: i64,
@@ -113,6 +115,7 @@ impl NodeUsage {
             resources: SmallVec::from_elem(ResourceUsage::default(), MEMORY.index() + 1),
             allocations: Vec::new(),
             stopping: 0,
+            records: 0,
             takes_work: node.takes_work(),
             memory_burst: 0,
             policies,

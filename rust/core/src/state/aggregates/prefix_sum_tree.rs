@@ -81,6 +81,10 @@ const FANOUT: usize = 32;
 pub struct PrefixSumTree {
     root: Tree,
     len: usize,
+    total: Totals,
+    /// No entry ranks behind this.
+    end: Rank,
+    version: u64,
 }
 
 #[derive(Clone)]
@@ -103,6 +107,9 @@ impl Default for PrefixSumTree {
         Self {
             root: Tree::EMPTY,
             len: 0,
+            total: Totals::default(),
+            end: Rank::FIRST,
+            version: 0,
         }
     }
 }
@@ -112,8 +119,16 @@ impl PrefixSumTree {
         self.len
     }
 
+    /// It goes up with each change.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
     pub fn insert(&mut self, entry: Entry) {
         self.len += 1;
+        self.version += 1;
+        self.end = self.end.max(entry.rank);
+        self.total.add_ask(&entry.ask, entry.replicas.into());
         if let Some(right) = self.root.insert(entry) {
             let left = Child::of(std::mem::replace(&mut self.root, Tree::EMPTY));
             self.root = Tree::Branch(vec![left, right]);
@@ -122,7 +137,9 @@ impl PrefixSumTree {
 
     pub fn remove(&mut self, rank: Rank) {
         self.len -= 1;
-        self.root.remove(rank);
+        self.version += 1;
+        let entry = self.root.remove(rank);
+        self.total.add_ask(&entry.ask, -i64::from(entry.replicas));
         while let Tree::Branch(children) = &mut self.root
             && children.len() < 2
         {
@@ -132,17 +149,24 @@ impl PrefixSumTree {
 
     /// Adds everything that ranks before `rank` to `sum`.
     pub fn add_before(&self, rank: Rank, sum: &mut Totals) {
-        let mut tree = &self.root;
+        if self.end < rank {
+            return sum.add_all(&self.total, 1);
+        }
+        // At each level, it goes through whichever side of `rank` is shorter.
+        let (mut tree, mut total) = (&self.root, &self.total);
         while let Tree::Branch(children) = tree {
             let at = child_for(children, rank);
-            for child in &children[..at] {
-                sum.add_all(&child.sum, 1);
+            let (side, sign) = shorter_side(children, at, total, sum);
+            for child in side {
+                sum.add_all(&child.sum, sign);
             }
-            tree = &children[at].tree;
+            (tree, total) = (&children[at].tree, &children[at].sum);
         }
         let Tree::Leaf(entries) = tree else { return };
-        for entry in entries.iter().take_while(|entry| entry.rank < rank) {
-            sum.add_ask(&entry.ask, entry.replicas.into());
+        let at = count_while(entries, |entry| entry.rank < rank);
+        let (side, sign) = shorter_side(entries, at, total, sum);
+        for entry in side {
+            sum.add_ask(&entry.ask, sign * i64::from(entry.replicas));
         }
     }
 
@@ -248,6 +272,22 @@ impl PrefixSumTree {
             }
         })
     }
+}
+
+/// To add the items before `at` to `sum`: those items and 1, or the rest and -1 once their `total`
+/// has been added.
+fn shorter_side<'a, T>(
+    items: &'a [T],
+    at: usize,
+    total: &Totals,
+    sum: &mut Totals,
+) -> (&'a [T], i64) {
+    let (before, rest) = items.split_at(at);
+    if before.len() <= rest.len() {
+        return (before, 1);
+    }
+    sum.add_all(total, 1);
+    (rest, -1)
 }
 
 fn child_for(children: &[Child], rank: Rank) -> usize {

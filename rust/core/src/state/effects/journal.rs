@@ -91,6 +91,7 @@ impl State {
         if self.journal.redo.is_some() {
             return self.apply(Effect::Issue(Box::new(allocation)));
         }
+        self.effect_count += 1;
         self.put_next_allocation(allocation);
         self.journal.push_retraction();
     }
@@ -124,6 +125,14 @@ impl State {
         let answer = question(self);
         self.roll_back(start);
         answer
+    }
+
+    pub fn uncommitted_effects(&self) -> usize {
+        let count = |undo: &Undo| match undo {
+            Undo::Effect(_) => 1,
+            Undo::Retractions(count) => *count,
+        };
+        self.journal.undo.iter().map(count).sum()
     }
 
     /// Makes everything so far final.

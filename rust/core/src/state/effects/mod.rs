@@ -1,18 +1,21 @@
 //! Every change to the stored state. Applying an effect returns the effect that undoes it.
 
+mod frozen;
 mod journal;
 mod samples;
 
 use std::mem::replace;
 use std::sync::Arc;
 
+pub use frozen::Frozen;
+pub(super) use frozen::Preserved;
 pub(super) use journal::Journal;
 pub use journal::Savepoint;
 
 use super::aggregates::Change::{Add, Remove};
 use super::{
-    Allocation, Clock, Deployment, Evaluation, Job, JobRecord, Node, Owner, Pool, Renumbering,
-    ReplicaState, Rollout, Sequences, State, WeightedDemand, WorkloadProfile,
+    Allocation, Clock, Deployment, Evaluation, Job, JobPart, JobRecord, Node, Owner, Pool,
+    Renumbering, Rollout, Sequences, State, StoredReplica, WeightedDemand, WorkloadProfile,
 };
 use crate::model::{
     AllocationId, Catalog, Config, DeploymentId, EvaluationId, JobId, Name, NodeId, OwnerId,
@@ -39,7 +42,7 @@ pub enum Effect {
     Job(JobId, Option<Arc<Job>>),
     GangBroken(JobId, bool),
     Rollout(JobId, Option<Box<Rollout>>),
-    Replica(ReplicaRef, Option<Box<ReplicaState>>),
+    Replica(ReplicaRef, Option<StoredReplica>),
     Evaluation(JobId, EvaluationId, Option<Box<Evaluation>>),
     Deployment(JobId, DeploymentId, Option<Box<Deployment>>),
     /// Adds an allocation, which must have the next id.
@@ -61,9 +64,33 @@ pub enum Effect {
 
 const _: () = assert!(size_of::<Effect>() <= 32);
 
+/// Overwrites, adds or deletes a record in any kind of vector that is sorted by id. Gives the record
+/// that was there.
+macro_rules! put_sorted {
+    ($records:expr, $id:expr, $new:expr) => {
+        match (
+            $records.binary_search_by_key(&$id, |record| record.id),
+            $new,
+        ) {
+            (Ok(position), Some(mut new)) => {
+                std::mem::swap(&mut $records[position], &mut new);
+                Some(new)
+            }
+            (Ok(position), None) => Some(Box::new($records.remove(position))),
+            (Err(position), Some(new)) => {
+                $records.insert(position, *new);
+                None
+            }
+            (Err(_), None) => None,
+        }
+    };
+}
+
 impl State {
     /// Makes the change, and returns its inverse.
     fn perform(&mut self, effect: Effect) -> Effect {
+        self.effect_count += 1;
+        self.preserve_for(&effect);
         let Self {
             stored, aggregates, ..
         } = self;
@@ -111,25 +138,25 @@ impl State {
             }
             Effect::Job(id, job) => Effect::Job(id, self.put_job(id, job)),
             Effect::GangBroken(id, is_broken) => {
-                aggregates.touch_job(id);
+                aggregates.touch_job(id, JobPart::Whole);
                 Effect::GangBroken(id, replace(&mut stored.job_mut(id).gang_broken, is_broken))
             }
             Effect::Rollout(id, new) => {
-                aggregates.touch_job(id);
+                aggregates.touch_job(id, JobPart::Whole);
                 Effect::Rollout(id, replace(&mut stored.job_mut(id).rollout, new))
             }
             Effect::Replica(replica, new) => {
                 Effect::Replica(replica, self.put_replica(replica, new))
             }
             Effect::Evaluation(job, id, new) => {
-                aggregates.touch_job(job);
+                aggregates.touch_job(job, JobPart::Records);
                 let records = &mut stored.job_mut(job).evaluations;
-                Effect::Evaluation(job, id, put_sorted(records, id, |record| record.id, new))
+                Effect::Evaluation(job, id, put_sorted!(records, id, new))
             }
             Effect::Deployment(job, id, new) => {
-                aggregates.touch_job(job);
+                aggregates.touch_job(job, JobPart::Records);
                 let records = &mut stored.job_mut(job).deployments;
-                Effect::Deployment(job, id, put_sorted(records, id, |record| record.id, new))
+                Effect::Deployment(job, id, put_sorted!(records, id, new))
             }
             Effect::Issue(allocation) => {
                 self.put_next_allocation(*allocation);
@@ -232,15 +259,19 @@ impl State {
         let Self {
             stored, aggregates, ..
         } = self;
-        while stored.jobs.len() <= id.index() {
-            aggregates.vacant_jobs.insert(JobId::at(stored.jobs.len()));
-            stored.jobs.push(None);
+        if id.index() < stored.jobs.len() {
+            aggregates.count_job(stored, id, Remove);
+        } else {
+            let skipped = (stored.jobs.len()..id.index()).map(JobId::at);
+            aggregates.vacant_jobs.extend(skipped);
+            while stored.jobs.len() <= id.index() {
+                stored.jobs.push(None);
+            }
         }
-        aggregates.count_job(stored, id, Remove);
         let old = match (&mut stored.jobs[id.index()], new) {
             (Some(record), Some(job)) => Some(replace(&mut record.job, job)),
             (slot, job) => {
-                let record = job.map(|job| Box::new(JobRecord::new(job)));
+                let record = job.map(JobRecord::new);
                 replace(slot, record).map(|record| record.job)
             }
         };
@@ -255,8 +286,8 @@ impl State {
     fn put_replica(
         &mut self,
         replica: ReplicaRef,
-        new: Option<Box<ReplicaState>>,
-    ) -> Option<Box<ReplicaState>> {
+        new: Option<StoredReplica>,
+    ) -> Option<StoredReplica> {
         let Self {
             stored, aggregates, ..
         } = self;
@@ -267,13 +298,14 @@ impl State {
         }
         if let Some(new) = new {
             aggregates.count_replica(stored, replica, &new, Add);
-            stored.job_mut(replica.job).replicas.insert(key, *new);
+            stored.job_mut(replica.job).replicas.insert(key, new);
         }
-        old.map(Box::new)
+        old
     }
 
     fn put_next_allocation(&mut self, allocation: Allocation) {
         self.stored.allocations.last_id = self.next_allocation_id();
+        self.aggregates.count_record(&allocation, Add);
         self.aggregates
             .count_allocation(&self.stored, &allocation, Add);
         self.stored
@@ -289,19 +321,33 @@ impl State {
         let Self {
             stored, aggregates, ..
         } = self;
-        if let Some(old) = stored.allocations.get(id) {
+        let old = stored.allocations.get(id);
+        if let Some(old) = old {
             aggregates.count_allocation(stored, old, Remove);
-            if let Some(new) = &new {
+        }
+        match (old, &new) {
+            (Some(old), Some(new)) => {
                 stored.terminal_counts.count_change(old, new);
+                if !new.has_references_of(old) {
+                    aggregates.count_record(old, Remove);
+                    aggregates.count_record(new, Add);
+                }
             }
+            (Some(old), None) => aggregates.count_record(old, Remove),
+            (None, Some(new)) => aggregates.count_record(new, Add),
+            (None, None) => {}
         }
-        if let Some(new) = &new {
-            aggregates.count_allocation(stored, new, Add);
+        let Some(mut new) = new else {
+            return stored.allocations.replace(id, None).map(Box::new);
+        };
+        aggregates.count_allocation(stored, &new, Add);
+        match stored.allocations.get_mut(id) {
+            Some(record) => {
+                std::mem::swap(record, &mut new);
+                Some(new)
+            }
+            None => stored.allocations.replace(id, Some(*new)).map(Box::new),
         }
-        stored
-            .allocations
-            .replace(id, new.map(|new| *new))
-            .map(Box::new)
     }
 
     fn put_row_rules(
@@ -332,25 +378,4 @@ fn put_last<T>(table: &mut Vec<T>, position: usize, new: Option<Box<T>>) -> Opti
         None => table.pop(),
     };
     old.map(Box::new)
-}
-
-/// Overwrites, adds or deletes a record in a list that is sorted by id.
-fn put_sorted<T, Id: Ord>(
-    records: &mut Vec<T>,
-    id: Id,
-    id_of: fn(&T) -> Id,
-    new: Option<Box<T>>,
-) -> Option<Box<T>> {
-    let (position, old) = match records.binary_search_by_key(&id, id_of) {
-        Ok(position) => (position, Some(Box::new(records.remove(position)))),
-        Err(position) => (position, None),
-    };
-    if let Some(new) = new {
-        if records.is_empty() {
-            // Most jobs only ever have one.
-            records.reserve_exact(1);
-        }
-        records.insert(position, *new);
-    }
-    old
 }

@@ -272,6 +272,12 @@ impl Allocation {
             Origin::Replica(_) => None,
         }
     }
+
+    /// Whether the two refer to the same node, owner, job and rules.
+    pub fn has_references_of(&self, other: &Self) -> bool {
+        let references = |it: &Self| (it.node, it.owner, it.job(), it.row_rules());
+        references(self) == references(other)
+    }
 }
 
 impl ReplicaOrigin {

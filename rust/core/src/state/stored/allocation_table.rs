@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use rustc_hash::FxHashMap;
 
 use super::Allocation;
+use crate::containers::ChunkedVec;
 use crate::model::AllocationId;
 
 const PAGE_SIZE: u64 = 64;
@@ -12,12 +13,26 @@ const PAGE_SIZE: u64 = 64;
 /// For each id of a page: its position in `slots`, counted from 1.
 type Page = [Option<NonZeroU32>; PAGE_SIZE as usize];
 
+/// A range of ids. Work that goes through all allocations in steps takes a page at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PageNumber(u64);
+
+impl PageNumber {
+    pub fn of(id: AllocationId) -> Self {
+        Self(id.0 / PAGE_SIZE)
+    }
+
+    pub fn ids(self) -> impl Iterator<Item = AllocationId> {
+        (self.0 * PAGE_SIZE..(self.0 + 1) * PAGE_SIZE).map(AllocationId)
+    }
+}
+
 /// Ids count up for ever, so a page table maps them to storage slots that are reused.
 #[derive(Clone, Debug, Default)]
 pub struct AllocationTable {
     pub(in crate::state) last_id: AllocationId,
     pages: FxHashMap<u64, Box<Page>>,
-    slots: Vec<Option<Allocation>>,
+    slots: ChunkedVec<Option<Allocation>>,
     vacant: Vec<NonZeroU32>,
 }
 
@@ -50,12 +65,33 @@ impl AllocationTable {
 
     /// In order of id.
     pub fn iter(&self) -> impl Iterator<Item = &Allocation> {
-        let mut pages: Vec<_> = self.pages.iter().collect();
-        pages.sort_unstable_by_key(|(number, _)| **number);
+        self.pages().into_iter().flat_map(|page| self.in_page(page))
+    }
+
+    /// Those that have a record, in order.
+    pub fn pages(&self) -> Vec<PageNumber> {
+        let mut pages: Vec<_> = self.pages.keys().copied().map(PageNumber).collect();
+        pages.sort_unstable();
         pages
+    }
+
+    pub fn has_page(&self, page: PageNumber) -> bool {
+        self.pages.contains_key(&page.0)
+    }
+
+    /// In order of id.
+    pub fn in_page(&self, page: PageNumber) -> impl Iterator<Item = &Allocation> {
+        let slots = self
+            .pages
+            .get(&page.0)
             .into_iter()
-            .flat_map(|(_, page)| page.iter())
-            .filter_map(|&slot| self.in_slot(slot?))
+            .flat_map(|page| page.iter());
+        slots.filter_map(|&slot| self.in_slot(slot?))
+    }
+
+    pub(in crate::state) fn get_mut(&mut self, id: AllocationId) -> Option<&mut Allocation> {
+        let page = self.pages.get(&(id.0 / PAGE_SIZE))?;
+        self.slots[page[(id.0 % PAGE_SIZE) as usize]?.get() as usize - 1].as_mut()
     }
 
     /// In no particular order.

@@ -1,11 +1,13 @@
 //! A submitted job, with its evaluations, its deployments and the state of its replicas.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use thin_vec::ThinVec;
 
-use super::{Allocation, Node, Promotion, ReplicaState, Rollout};
+use super::{Allocation, Node, Promotion, ReplicaState, Rollout, StoredReplica};
+use crate::containers::SmallMap;
 use crate::model::{
     Ask, CompiledGroup, DeploymentId, EvaluationId, GroupId, GroupSpec, JobSpec, JobType,
     JobVersion, Name, NodeId, NodeMode, OwnerId, Payload, PortSpec, ReplicaIndex, Reschedule,
@@ -18,11 +20,11 @@ pub struct JobRecord {
     /// It is a gang that has lost a member, so its other members must now stop.
     pub gang_broken: bool,
     /// Decisions read these and never ended allocations, so garbage collection changes none.
-    pub replicas: BTreeMap<(GroupId, ReplicaIndex), ReplicaState>,
+    pub replicas: SmallMap<(GroupId, ReplicaIndex), StoredReplica>,
     /// Oldest first. Only the last can be open.
-    pub evaluations: Vec<Evaluation>,
+    pub evaluations: SmallVec<[Evaluation; 1]>,
     /// Oldest first. Only the last can be running.
-    pub deployments: Vec<Deployment>,
+    pub deployments: ThinVec<Deployment>,
     pub rollout: Option<Box<Rollout>>,
 }
 
@@ -48,12 +50,15 @@ pub struct Job {
     pub changed_at: Time,
     pub stopped: bool,
     /// By [`GroupId`].
-    pub groups: Vec<GroupRecord>,
+    pub groups: SmallVec<[GroupRecord; 1]>,
     /// In the order of `spec.groups`. Not stored: it is compiled again when the state is loaded.
-    pub compiled: Box<[CompiledGroup]>,
+    pub compiled: SmallVec<[CompiledGroup; 1]>,
     /// While any group is being updated: the last version that was rolled out whole.
     pub stable: Option<Arc<Job>>,
 }
+
+// A cluster may hold a million. With its counts of references, this is a size that allocators offer.
+const _: () = assert!(size_of::<Job>() <= 304);
 
 /// One group name across the versions of a job.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,9 +67,9 @@ pub struct GroupRecord {
     /// `None` once an update has dropped the group.
     pub current: Option<CurrentGroup>,
     /// The current one, the stable one, and older ones while allocations refer to them.
-    pub revisions: Vec<Arc<Revision>>,
+    pub revisions: SmallVec<[Arc<Revision>; 1]>,
     /// Sorted. The indexes that `scale_down="worst"` gave up, below the highest that is wanted.
-    pub skipped: Box<[ReplicaIndex]>,
+    pub skipped: ThinVec<ReplicaIndex>,
     /// Present until all its replicas have moved on from the stable version.
     pub update: Option<GroupUpdate>,
 }
@@ -78,8 +83,10 @@ pub struct GroupUpdate {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CurrentGroup {
     /// Its position among the spec's groups.
-    pub position: usize,
+    pub position: u16,
     pub revision: RevisionId,
+    /// Not stored: it is the spec's, kept here because it is read for every replica.
+    pub count: u32,
 }
 
 /// The part of a group that cannot change without replacing its allocations.
@@ -91,7 +98,7 @@ pub struct Revision {
     pub job: Name,
     pub group: Name,
     pub ask: Shared<Ask>,
-    pub ports: Box<[PortSpec]>,
+    pub ports: ThinVec<PortSpec>,
     pub payload: Option<Payload>,
 }
 
@@ -127,9 +134,9 @@ impl JobRecord {
         Self {
             job,
             gang_broken: false,
-            replicas: BTreeMap::new(),
-            evaluations: Vec::new(),
-            deployments: Vec::new(),
+            replicas: SmallMap::default(),
+            evaluations: SmallVec::new(),
+            deployments: ThinVec::new(),
             rollout: None,
         }
     }
@@ -151,7 +158,7 @@ impl JobRecord {
         let range = (group, ReplicaIndex::MIN)..=(group, ReplicaIndex::MAX);
         self.replicas
             .range(range)
-            .map(|(&(_, index), replica)| (index, replica))
+            .map(|(&(_, index), replica)| (index, &**replica))
     }
 
     pub fn open_evaluation(&self) -> Option<Evaluation> {
@@ -198,11 +205,11 @@ impl Job {
     }
 
     pub fn group_spec(&self, group: GroupId) -> &GroupSpec {
-        &self.spec.groups[self.current(group).position]
+        &self.spec.groups[usize::from(self.current(group).position)]
     }
 
     pub fn compiled(&self, group: GroupId) -> &CompiledGroup {
-        &self.compiled[self.current(group).position]
+        &self.compiled[usize::from(self.current(group).position)]
     }
 
     /// The stable version, if there is one and it has the group.
@@ -289,7 +296,7 @@ impl Job {
             Some(current) if !self.stopped && !self.spec.template => record
                 .update
                 .and_then(|update| update.count_until_promoted)
-                .unwrap_or(self.spec.groups[current.position].count as u32),
+                .unwrap_or(current.count),
             _ => 0,
         }
     }
@@ -339,8 +346,8 @@ impl GroupRecord {
         Self {
             name,
             current: None,
-            revisions: Vec::new(),
-            skipped: Box::default(),
+            revisions: SmallVec::new(),
+            skipped: ThinVec::new(),
             update: None,
         }
     }

@@ -19,7 +19,7 @@ pub use allocation::{
     Allocation, AllocationReason, Assignment, BoundPort, Details, Eviction, Ground, HealthWait,
     Origin, ReplicaOrigin, RowOrigin, Status,
 };
-pub use allocation_table::AllocationTable;
+pub use allocation_table::{AllocationTable, PageNumber};
 pub use job::{
     CurrentGroup, Deployment, DeploymentStatus, Evaluation, GroupRecord, GroupUpdate, Job,
     JobRecord, Revision,
@@ -29,9 +29,10 @@ pub use owner::{Blocked, Grant, Owner, PastUse, QuotaReservation};
 pub use pool::{Debts, LostWork, Pool, Reservation};
 pub use profile::{WeightedDemand, WorkloadProfile};
 pub use renumbering::{Renumbering, Splice};
-pub use replica::{Phase, ReplicaState, SystemReservation};
+pub use replica::{Phase, ReplicaState, StoredReplica, SystemReservation};
 pub use rollout::{Failure, FailureKind, Promotion, Rollout};
 
+use crate::containers::ChunkedVec;
 use crate::model::{
     ANY, AllocationId, Catalog, Config, JobId, Name, RecordKey, RowRules, RowRulesId, Shared,
     SubmitSeq, Time, UserSpec,
@@ -52,7 +53,7 @@ pub struct Stored {
     pub users: BTreeMap<(Name, Name), UserSpec>,
     /// The records that garbage collection must leave.
     pub pins: BTreeSet<RecordKey>,
-    pub jobs: Vec<Option<Box<JobRecord>>>,
+    pub jobs: ChunkedVec<Option<JobRecord>>,
     pub allocations: AllocationTable,
     /// Measured use: a track for each resource that has been reported.
     pub usage: FxHashMap<AllocationId, Vec<Track>>,

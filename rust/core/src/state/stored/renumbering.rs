@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use super::{Job, Node, Origin, Owner, Stored};
+use super::{Job, Node, Origin, Owner, ReplicaState, Stored};
 use crate::model::{NodeId, OwnerId, ReplicaIndex};
 
 /// The rest keep their order, so ties break as before. Nothing may refer to what is taken out.
@@ -73,15 +73,16 @@ impl Stored {
         }
         for record in self.jobs.iter_mut().flatten() {
             renumber_owner(&mut record.job, &new_owner);
-            for ((group, mut index), mut replica) in take(&mut record.replicas) {
+            let renumbered = record.replicas.iter().map(|(&(group, index), replica)| {
+                let mut replica = ReplicaState::clone(replica);
                 for node in &mut replica.failed_on {
                     *node = new_node(*node);
                 }
-                if let Some(node) = record.job.node_of(index) {
-                    index = ReplicaIndex::on_node(new_node(node));
-                }
-                record.replicas.insert((group, index), replica);
-            }
+                let node = record.job.node_of(index);
+                let index = node.map_or(index, |node| ReplicaIndex::on_node(new_node(node)));
+                ((group, index), replica.into())
+            });
+            record.replicas = renumbered.collect();
         }
         for allocation in self.allocations.iter_mut() {
             allocation.node = new_node(allocation.node);

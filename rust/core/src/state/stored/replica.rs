@@ -1,6 +1,7 @@
 //! What is remembered of one replica, across the allocations that have run it.
 
-use std::sync::Arc;
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock};
 
 use crate::model::{
     AllocationId, Name, NodeId, PortSpec, Reschedule, Seconds, Time, Totals, Version,
@@ -34,6 +35,29 @@ pub struct ReplicaState {
     pub is_interrupted: bool,
     /// It gave up because its job's `max_runtime` was up.
     pub has_timed_out: bool,
+}
+
+/// A replica's record. Most say only that it is done, and those take no memory of their own.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredReplica(Option<Box<ReplicaState>>);
+
+static DONE: LazyLock<ReplicaState> = LazyLock::new(|| ReplicaState {
+    phase: Phase::Done,
+    ..ReplicaState::default()
+});
+
+impl From<ReplicaState> for StoredReplica {
+    fn from(state: ReplicaState) -> Self {
+        Self((state != *DONE).then(|| Box::new(state)))
+    }
+}
+
+impl Deref for StoredReplica {
+    type Target = ReplicaState;
+
+    fn deref(&self) -> &ReplicaState {
+        self.0.as_deref().unwrap_or(&DONE)
+    }
 }
 
 /// The room that is kept on its node for a system job's replica.

@@ -6,13 +6,16 @@ use rustc_hash::FxHashMap;
 use serde::de::{Error as _, SeqAccess};
 use serde::ser::SerializeSeq;
 use serde::{Deserialize, Deserializer, Serializer};
+use smallvec::SmallVec;
 
 use crate::model::{
     AdmissionPolicy, AllocationId, Ask, Catalog, ClusterId, CompiledGroup, JobSpec, Name, Reclaim,
     RowRules, Selector, Shared, Text, Time, Totals, Unchecked, Volatile,
 };
 use crate::rules::{RuleSet, compile_group};
-use crate::state::{Allocation, AllocationTable, CurrentGroup, GroupRecord, Job};
+use crate::state::{
+    Allocation, AllocationTable, CurrentGroup, GroupRecord, Job, ReplicaState, StoredReplica,
+};
 use crate::storage::codec::{
     Array, FromArray, ReadContext, Record, Writer, read_as_array, write_array,
 };
@@ -41,11 +44,7 @@ macro_rules! stored_as {
     };
 }
 
-stored_as!(
-    Totals,
-    |totals| totals.0,
-    |sums: smallvec::SmallVec<_>, _| Self(sums)
-);
+stored_as!(Totals, |totals| totals.0, |sums: SmallVec<_>, _| Self(sums));
 stored_as!(Shared<Ask>, |ask| (**ask), |ask: Ask, context| context
     .asks
     .intern(&ask));
@@ -57,6 +56,11 @@ stored_as!(
 stored_as!(Shared<RowRules>, |rules| (**rules), |rules: RowRules, _| {
     Self::new(rules)
 });
+stored_as!(
+    StoredReplica,
+    |replica| (**replica),
+    |replica: ReplicaState, _| replica.into()
+);
 stored_as!(Catalog, |catalog| catalog.0, |kinds: Vec<_>, context| {
     context.catalog = Self(kinds);
     context.catalog.clone()
@@ -205,7 +209,11 @@ impl FromArray for AdmissionPolicy {
 
 impl Record for CurrentGroup {
     fn write<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let Self { position, revision } = self;
+        let Self {
+            position,
+            revision,
+            count: _,
+        } = self;
         write_array!(out, position, revision)
     }
 
@@ -217,6 +225,7 @@ impl FromArray for CurrentGroup {
         let group = Self {
             position: array.field()?,
             revision: array.field()?,
+            count: 0,
         };
         // Format 1 went on with the compiled demand and count rules.
         array.skip_until(2)?;
@@ -257,13 +266,14 @@ impl FromArray for Job {
             changed_at: array.field()?,
             stopped: array.field()?,
             groups: array.field()?,
-            compiled: Box::default(),
+            compiled: SmallVec::new(),
             stable: array.field_since(2, || None)?,
         };
         // Format 1 went on with what the count rules count by.
         array.skip_until(2)?;
-        job.compiled = compile(&job.spec, &job.groups, array.context)
+        job.compiled = compile(&job.spec, &mut job.groups, array.context)
             .ok_or_else(|| A::Error::custom("a job is invalid"))?;
+        array.context.groups.share(&mut job.spec, &job.compiled);
         Ok(job)
     }
 }
@@ -271,21 +281,27 @@ impl FromArray for Job {
 /// `None` unless each group of the spec has one record, with its current revision.
 fn compile(
     spec: &JobSpec,
-    records: &[GroupRecord],
+    records: &mut [GroupRecord],
     context: &mut ReadContext,
-) -> Option<Box<[CompiledGroup]>> {
+) -> Option<SmallVec<[CompiledGroup; 1]>> {
     let mut asks = vec![None; spec.groups.len()];
     for record in records {
-        let Some(CurrentGroup { position, revision }) = record.current else {
+        let Some(current) = &mut record.current else {
             continue;
         };
+        let CurrentGroup {
+            position, revision, ..
+        } = *current;
+        current.count = spec.groups.get(usize::from(position))?.count as u32;
         let ask = record.revision(revision)?.ask.clone();
-        if !is_valid_ask(&ask, &context.catalog) || asks.get_mut(position)?.replace(ask).is_some() {
+        if !is_valid_ask(&ask, &context.catalog)
+            || asks.get_mut(usize::from(position))?.replace(ask).is_some()
+        {
             return None;
         }
     }
     let job_rules = RuleSet::parse(&spec.constraints).ok()?;
-    let mut compiled = Vec::with_capacity(asks.len());
+    let mut compiled = SmallVec::with_capacity(asks.len());
     for (group, ask) in spec.groups.iter().zip(asks) {
         let rules = [&job_rules, &RuleSet::parse(&group.constraints).ok()?];
         compiled.push(
@@ -300,5 +316,5 @@ fn compile(
             .ok()?,
         );
     }
-    Some(compiled.into())
+    Some(compiled)
 }

@@ -4,6 +4,8 @@ mod by_hand;
 
 use std::collections::BTreeMap;
 
+use thin_vec::ThinVec;
+
 use super::LogPosition;
 use super::codec::{as_declared, record, variants};
 use crate::model::{
@@ -244,7 +246,7 @@ record!(JobSpec {
     expected_runtime,
     template,
     max_runtime since 2 else None,
-    topology since 2 else Box::default(),
+    topology since 2 else ThinVec::new(),
 });
 variants!(JobType {
     "service" => Service,
@@ -340,7 +342,7 @@ record!(GroupRecord {
     name,
     current,
     revisions,
-    skipped since 2 else Box::default(),
+    skipped since 2 else ThinVec::new(),
     update since 2 else None,
 });
 record!(GroupUpdate {

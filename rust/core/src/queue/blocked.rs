@@ -1,0 +1,341 @@
+//! Which shapes are worth trying. One that is blocked stays so until room that suits it comes free.
+//!
+//! What is remembered from pass to pass is only ever that an attempt would fail, so forgetting it
+//! changes no plan.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::ShapeId;
+use crate::containers::Cursor;
+use crate::model::{CPU, Demand, MEMORY, NodeId, PoolId, id_type};
+use crate::rules::{CapacityView, EligibilityCache, Query, available};
+use crate::state::State;
+
+/// Up to this many freed nodes are tried one by one. More are only compared by their most room.
+const FEW_NODES: usize = 128;
+
+/// Between them, they count as free all that any claimant could use without preempting.
+const WIDEST_VIEWS: [CapacityView; 2] = [
+    CapacityView::NOW.with_reserved(),
+    CapacityView::AFTER_EXITS.with_reserved(),
+];
+
+id_type! {
+    /// A slot in the table of the demands that wait.
+    DemandId(u32)
+}
+
+/// What a failed attempt has shown.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Blockage {
+    /// It may fit for another claimant, or once other work has been placed.
+    InThisPass,
+    /// It cannot fit until room for one of its replicas comes free.
+    UntilFreed,
+    /// Nor can any shape with its demand, as no node has room for a single replica.
+    NoRoomForDemand,
+}
+
+#[derive(Default)]
+pub struct BlockedShapes {
+    /// By shape.
+    shapes: Vec<Status>,
+    /// By pool: the shapes that have a head and are not blocked.
+    open: Vec<FxHashSet<ShapeId>>,
+    blocked_in_this_pass: Vec<ShapeId>,
+    demands: Slab<WaitingDemand>,
+    demand_ids: FxHashMap<Demand, DemandId>,
+    /// The demands that have a shape which waits for room to come free.
+    watched: Vec<Watched>,
+    /// The nodes that were last found freed, and the demands for which only they may have room.
+    freed: Vec<NodeId>,
+    only_on_freed: Vec<Watched>,
+    freed_cursor: Cursor,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Status {
+    pool: PoolId,
+    has_heads: bool,
+    blockage: Option<Blockage>,
+    /// With its position among that demand's shapes.
+    demand: Option<(DemandId, u32)>,
+}
+
+struct WaitingDemand {
+    demand: Demand,
+    shapes: SmallVec<[ShapeId; 4]>,
+    has_no_room: bool,
+    /// Its position in `watched`.
+    watched_at: Option<u32>,
+    is_only_on_freed: bool,
+}
+
+/// CPU and memory, with which most pairs of a demand and a node are ruled out at once.
+#[derive(Clone, Copy)]
+struct Amounts([i32; 2]);
+
+#[derive(Clone, Copy)]
+struct Watched {
+    id: DemandId,
+    asked: Amounts,
+}
+
+impl Amounts {
+    fn room_on(state: &State, node: NodeId) -> Self {
+        Self([CPU, MEMORY].map(|resource| {
+            let [now, later] =
+                WIDEST_VIEWS.map(|view| available(state.usage(node), resource, view));
+            now.max(later).clamp(-1, i32::MAX.into()) as i32
+        }))
+    }
+
+    fn most_of(all: &[Self]) -> Self {
+        Self([0, 1].map(|at| all.iter().map(|one| one.0[at]).max().unwrap_or(-1)))
+    }
+
+    fn covers(self, asked: Self) -> bool {
+        (self.0[0] >= asked.0[0]) & (self.0[1] >= asked.0[1])
+    }
+}
+
+impl BlockedShapes {
+    pub fn contains(&self, id: ShapeId) -> bool {
+        self.shapes[id.index()].blockage.is_some()
+    }
+
+    /// Whether it is blocked for every claimant that does not preempt.
+    pub fn is_without_room(&self, id: ShapeId) -> bool {
+        self.shapes[id.index()]
+            .blockage
+            .is_some_and(|blockage| blockage != Blockage::InThisPass)
+    }
+
+    /// The shapes that are worth trying in a pool, in no particular order.
+    pub fn open_in(&self, pool: PoolId) -> impl Iterator<Item = ShapeId> {
+        self.open.get(pool.index()).into_iter().flatten().copied()
+    }
+
+    pub fn has_open_in(&self, pool: PoolId) -> bool {
+        self.open
+            .get(pool.index())
+            .is_some_and(|open| !open.is_empty())
+    }
+
+    /// The demand whose room a shape waits for, if there is only one.
+    pub fn demand_of(&self, id: ShapeId) -> Option<&Demand> {
+        let (demand, _) = self.shapes[id.index()].demand?;
+        Some(&self.demands[demand.index()].demand)
+    }
+
+    /// Unless it is [`Blockage::InThisPass`], the shape must have a demand.
+    pub fn block(&mut self, id: ShapeId, blockage: Blockage) {
+        let demand = self.shapes[id.index()].demand.map(|(demand, _)| demand);
+        match (blockage, demand) {
+            (Blockage::UntilFreed, Some(demand)) => self.watch(demand),
+            (Blockage::NoRoomForDemand, Some(demand)) => self.block_demand(demand),
+            _ => self.blocked_in_this_pass.push(id),
+        }
+        self.edit(id, |status| status.blockage = Some(blockage));
+    }
+
+    /// To be called before a pool is served, and whenever room may have come free.
+    pub fn unblock_freed(&mut self, state: &State, eligibility: &mut EligibilityCache) {
+        while let Some(id) = self.blocked_in_this_pass.pop() {
+            if self.shapes[id.index()].blockage == Some(Blockage::InThisPass) {
+                self.edit(id, |status| status.blockage = None);
+            }
+        }
+        let feed = &state.aggregates().freed_nodes;
+        let Some(freed) = feed.follow(&mut self.freed_cursor) else {
+            return self.unblock_all();
+        };
+        if freed.is_empty() {
+            return;
+        }
+        self.forget_freed();
+        if self.watched.is_empty() {
+            return;
+        }
+        let exists = |node: &&NodeId| node.index() < state.stored().nodes.len();
+        self.freed.extend(freed.iter().filter(exists));
+        self.freed.sort_unstable();
+        self.freed.dedup();
+        let rooms = self.rooms_on_freed(state);
+        let most = Amounts::most_of(&rooms);
+        let are_few = rooms.len() <= FEW_NODES;
+        let mut may_fit = |watched: &Watched| {
+            let demand = &self.demands[watched.id.index()].demand;
+            let nodes = self.freed.iter().zip(&rooms);
+            nodes
+                .filter(|(_, room)| room.covers(watched.asked))
+                .any(|(&node, _)| {
+                    fits_for_some_claimant(Query::new(state, eligibility, demand), node)
+                })
+        };
+        let unblocked: Vec<_> = self
+            .watched
+            .iter()
+            .filter(|watched| most.covers(watched.asked) && (!are_few || may_fit(watched)))
+            .copied()
+            .collect();
+        for watched in unblocked {
+            let demand = &mut self.demands[watched.id.index()];
+            if demand.has_no_room && are_few {
+                demand.is_only_on_freed = true;
+                self.only_on_freed.push(watched);
+            }
+            self.unblock_demand(watched.id);
+        }
+    }
+
+    /// For when all that was freed since [`Self::unblock_freed`] had only been taken on trial.
+    pub fn ignore_freed(&mut self, state: &State) {
+        self.freed_cursor = state.aggregates().freed_nodes.end();
+    }
+
+    /// Blocks again, without an attempt, the demands whose freed room other work has taken. No room
+    /// may have come free since [`Self::unblock_freed`].
+    pub fn block_where_taken(&mut self, state: &State) {
+        if self.only_on_freed.is_empty() {
+            return;
+        }
+        let rooms = self.rooms_on_freed(state);
+        let mut demands = std::mem::take(&mut self.only_on_freed);
+        demands.retain(|&Watched { id, asked }| {
+            let may_fit = rooms.iter().any(|room| room.covers(asked));
+            let demand = self.demands.get(id.index());
+            if !may_fit && demand.is_some_and(|demand| demand.is_only_on_freed) {
+                self.block_demand(id);
+            }
+            may_fit
+        });
+        self.only_on_freed = demands;
+    }
+
+    pub(super) fn add(&mut self, id: ShapeId, pool: PoolId, demand: Option<&Demand>) {
+        if self.shapes.len() <= id.index() {
+            self.shapes.resize(id.index() + 1, Status::default());
+        }
+        if self.open.len() <= pool.index() {
+            self.open.resize_with(pool.index() + 1, FxHashSet::default);
+        }
+        let mut status = Status {
+            pool,
+            ..Status::default()
+        };
+        if let Some(demand) = demand {
+            let demand_id = *self.demand_ids.entry(demand.clone()).or_insert_with(|| {
+                DemandId::at(self.demands.insert(WaitingDemand {
+                    demand: demand.clone(),
+                    shapes: SmallVec::new(),
+                    has_no_room: false,
+                    watched_at: None,
+                    is_only_on_freed: false,
+                }))
+            });
+            let waiting = &mut self.demands[demand_id.index()];
+            status.demand = Some((demand_id, waiting.shapes.len() as u32));
+            status.blockage = waiting.has_no_room.then_some(Blockage::NoRoomForDemand);
+            waiting.shapes.push(id);
+        }
+        self.shapes[id.index()] = status;
+    }
+
+    /// It must have no heads.
+    pub(super) fn remove(&mut self, id: ShapeId) {
+        let Some((demand_id, position)) = std::mem::take(&mut self.shapes[id.index()]).demand
+        else {
+            return;
+        };
+        let shapes = &mut self.demands[demand_id.index()].shapes;
+        shapes.swap_remove(position as usize);
+        if let Some(moved) = shapes.get(position as usize) {
+            self.shapes[moved.index()].demand = Some((demand_id, position));
+        } else if shapes.is_empty() {
+            self.unwatch(demand_id);
+            self.demand_ids
+                .remove(&self.demands.remove(demand_id.index()).demand);
+        }
+    }
+
+    pub(super) fn set_has_heads(&mut self, id: ShapeId, has_heads: bool) {
+        self.edit(id, |status| status.has_heads = has_heads);
+    }
+
+    fn edit(&mut self, id: ShapeId, edit: impl FnOnce(&mut Status)) {
+        let is_open = |status: &Status| status.has_heads && status.blockage.is_none();
+        let status = &mut self.shapes[id.index()];
+        let was_open = is_open(status);
+        edit(status);
+        match (was_open, is_open(status)) {
+            (false, true) => self.open[status.pool.index()].insert(id),
+            (true, false) => self.open[status.pool.index()].remove(&id),
+            _ => false,
+        };
+    }
+
+    fn set_blockage_of_shapes(&mut self, id: DemandId, blockage: Option<Blockage>) {
+        self.demands[id.index()].has_no_room = blockage.is_some();
+        for position in 0..self.demands[id.index()].shapes.len() {
+            let shape = self.demands[id.index()].shapes[position];
+            self.edit(shape, |status| status.blockage = blockage);
+        }
+    }
+
+    fn block_demand(&mut self, id: DemandId) {
+        self.watch(id);
+        self.set_blockage_of_shapes(id, Some(Blockage::NoRoomForDemand));
+    }
+
+    fn unblock_demand(&mut self, id: DemandId) {
+        self.unwatch(id);
+        self.set_blockage_of_shapes(id, None);
+    }
+
+    fn unblock_all(&mut self) {
+        self.forget_freed();
+        while let Some(last) = self.watched.last() {
+            self.unblock_demand(last.id);
+        }
+    }
+
+    fn watch(&mut self, id: DemandId) {
+        let waiting = &mut self.demands[id.index()];
+        if waiting.watched_at.is_none() {
+            waiting.watched_at = Some(self.watched.len() as u32);
+            let asked = Amounts([CPU, MEMORY].map(|resource| waiting.demand.ask.get(resource)));
+            self.watched.push(Watched { id, asked });
+        }
+    }
+
+    fn unwatch(&mut self, id: DemandId) {
+        if let Some(position) = self.demands[id.index()].watched_at.take() {
+            self.watched.swap_remove(position as usize);
+            if let Some(moved) = self.watched.get(position as usize) {
+                self.demands[moved.id.index()].watched_at = Some(position);
+            }
+        }
+    }
+
+    fn forget_freed(&mut self) {
+        self.freed.clear();
+        for Watched { id, .. } in self.only_on_freed.drain(..) {
+            if let Some(demand) = self.demands.get_mut(id.index()) {
+                demand.is_only_on_freed = false;
+            }
+        }
+    }
+
+    fn rooms_on_freed(&self, state: &State) -> Vec<Amounts> {
+        let nodes = self.freed.iter();
+        nodes.map(|&node| Amounts::room_on(state, node)).collect()
+    }
+}
+
+/// Whether one replica would fit a node without preemption, if it could use reserved room.
+pub fn fits_for_some_claimant(query: Query, node: NodeId) -> bool {
+    WIDEST_VIEWS.into_iter().any(|view| query.fits(node, view))
+}

@@ -1,0 +1,295 @@
+//! One pass over a pool's queue: merges the users' heads, so that each replica goes in its turn.
+//!
+//! A user's work is read only once it is first in order. Heads that are known to be blocked are
+//! passed over, and the plan is the same as if each had been tried.
+
+use std::cmp::Reverse;
+use std::collections::binary_heap::{BinaryHeap, PeekMut};
+use std::ops::Bound;
+
+use super::Round;
+use super::serve::{Attempt, QueueCursor};
+use crate::fair::{Claimant, Prices};
+use crate::model::{OwnerId, PoolId, ResourceSet, Result};
+use crate::preemption::Preemptor;
+use crate::queue::{FirstHeads, QueueOrder};
+use crate::state::Rank;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pass {
+    Guaranteed,
+    All,
+}
+
+#[derive(PartialEq)]
+pub(super) enum PassEnd {
+    Completed,
+    /// At blocked work that nothing may overtake.
+    Stopped,
+}
+
+/// One user in a pass.
+struct Contender<'a> {
+    owner: OwnerId,
+    /// `None` until its turn comes. Its order is then a lower bound, with the rank to begin at.
+    cursor: Option<Box<QueueCursor<'a>>>,
+    /// The queue does not yet know of all that it has been given.
+    has_placed: bool,
+    /// Its first head that was blocked and could not preempt. Blocked heads are passed over from there.
+    first_blocked: Option<QueueOrder>,
+}
+
+type Heap = BinaryHeap<Reverse<(QueueOrder, usize)>>;
+
+impl Pass {
+    /// This order never falls along one owner's work, so passing over a head moves no other.
+    fn order(self, unguaranteed: ResourceSet, dru: f64, rank: Rank) -> QueueOrder {
+        QueueOrder::new(
+            self == Self::Guaranteed || unguaranteed.is_empty(),
+            dru,
+            rank,
+        )
+    }
+
+    fn order_of(self, claimant: &Claimant) -> QueueOrder {
+        self.order(claimant.unguaranteed, claimant.dru, claimant.rank)
+    }
+}
+
+impl Round<'_, '_> {
+    pub(super) fn run_pass(
+        &mut self,
+        pool: PoolId,
+        prices: &Prices,
+        pass: Pass,
+    ) -> Result<PassEnd> {
+        if pass == Pass::Guaranteed && !self.policies.has_guarantees() {
+            return Ok(PassEnd::Completed);
+        }
+        self.unblock_shapes();
+        let (mut contenders, mut heap) = self.contenders_in(pool, prices, pass);
+        let mut evictions = self.evictions();
+        let mut placed_at_last_block = self.placed_count();
+        let needs_room = self.first_heads() == FirstHeads::Unblocked;
+        let mut has_passed_over = false;
+        loop {
+            if evictions != self.evictions() {
+                evictions = self.evictions();
+                self.unblock_shapes();
+                if has_passed_over {
+                    return_to_first_blocked(&mut contenders, &mut heap);
+                }
+            }
+            if needs_room && !self.queue.shapes.blocked.has_open_in(pool) {
+                return Ok(PassEnd::Completed);
+            }
+            let is_uncontended = heap.len() == 1 && pass == Pass::All;
+            let Some(mut first) = heap.peek_mut() else {
+                return Ok(PassEnd::Completed);
+            };
+            let Reverse((order, position)) = *first;
+            let contender = &mut contenders[position];
+            self.check_interrupt()?;
+
+            let from = match &mut contender.cursor {
+                None => Some(Bound::Included(order.rank())),
+                Some(cursor) => {
+                    let attempt = self.take_turn(cursor, prices, pass, is_uncontended)?;
+                    let (rank, may_preempt) = (cursor.work.rank, cursor.may_preempt);
+                    if attempt == Attempt::Blocked {
+                        if self.stops_at(cursor, pool) {
+                            return Ok(PassEnd::Stopped);
+                        }
+                        if !may_preempt {
+                            contender.first_blocked.get_or_insert(order);
+                            has_passed_over = true;
+                        }
+                        if self.placed_count() > placed_at_last_block {
+                            placed_at_last_block = self.placed_count();
+                            self.queue.shapes.blocked.block_where_taken(self.state);
+                        }
+                    }
+                    contender.has_placed |=
+                        !matches!(attempt, Attempt::Blocked | Attempt::OverQuota);
+                    match attempt {
+                        Attempt::Placed => None,
+                        Attempt::Requeued => Some(Bound::Excluded(rank.start_of_job())),
+                        _ => Some(Bound::Excluded(rank)),
+                    }
+                }
+            };
+            if let Some(from) = from {
+                self.move_cursor(contender, from, prices, pass);
+            }
+            match &contender.cursor {
+                Some(cursor) => *first = Reverse((pass.order_of(&cursor.claimant), position)),
+                None => drop(PeekMut::pop(first)),
+            }
+        }
+    }
+
+    /// Where a blocked head may preempt, or stops the queue, it cannot be passed over.
+    fn first_heads(&self) -> FirstHeads {
+        if self.preemptor.is_none() && self.state.stored().config.fair_share.overtake {
+            FirstHeads::Unblocked
+        } else {
+            FirstHeads::Any
+        }
+    }
+
+    fn contenders_in<'c>(
+        &mut self,
+        pool: PoolId,
+        prices: &Prices,
+        pass: Pass,
+    ) -> (Vec<Contender<'c>>, Heap) {
+        let (mut contenders, mut orders) = (Vec::new(), Vec::new());
+        let which = self.first_heads();
+        self.queue
+            .first_heads(self.state, pool, which, |work, cumulative| {
+                let policy = &self.policies[work.owner];
+                if pass == Pass::All || policy.guarantee.is_some() {
+                    let order = pass.order(
+                        policy.unguaranteed(cumulative),
+                        policy.dru(cumulative, prices),
+                        work.rank,
+                    );
+                    orders.push(Reverse((order, contenders.len())));
+                    contenders.push(Contender {
+                        owner: work.owner,
+                        cursor: None,
+                        has_placed: false,
+                        first_blocked: None,
+                    });
+                }
+            });
+        (contenders, orders.into())
+    }
+
+    fn unblock_shapes(&mut self) {
+        self.sync_queue();
+        let blocked = &mut self.queue.shapes.blocked;
+        blocked.unblock_freed(self.state, &mut self.placer.eligibility);
+    }
+
+    fn evictions(&self) -> usize {
+        self.preemptor.as_ref().map_or(0, Preemptor::victim_count)
+    }
+
+    fn take_turn<'c>(
+        &mut self,
+        cursor: &mut QueueCursor<'c>,
+        prices: &'c Prices,
+        pass: Pass,
+        is_uncontended: bool,
+    ) -> Result<Attempt> {
+        if pass == Pass::Guaranteed && !cursor.claimant.is_guaranteed {
+            return Ok(Attempt::Finished);
+        }
+        let attempt = self.attempt_unless_blocked(cursor, prices)?;
+        if self.preemptor.is_some() {
+            // Whether an entry may still preempt must not depend on when the queue next catches up.
+            self.sync_queue();
+            if attempt == Attempt::Blocked {
+                self.outlook.add_blocked(&cursor.claimant);
+            }
+        } else if attempt == Attempt::Placed && is_uncontended {
+            return self.place_uncontended(cursor, prices);
+        }
+        Ok(attempt)
+    }
+
+    /// Whether the queue stops at a cursor that is blocked.
+    fn stops_at(&mut self, cursor: &QueueCursor, pool: PoolId) -> bool {
+        if self.state.stored().config.fair_share.overtake {
+            return false;
+        }
+        // The replicas that it has just been given may have left it no hope of another.
+        self.sync_queue();
+        let stops = self
+            .queue
+            .shape_at(cursor.work.job, cursor.work.rank)
+            .is_some();
+        self.outlook.has_stopped_queue |= stops && self.queue.contenders(pool).nth(1).is_some();
+        stops
+    }
+
+    /// To its owner's next head that is worth trying, if there is one.
+    fn move_cursor(
+        &mut self,
+        contender: &mut Contender,
+        from: Bound<Rank>,
+        prices: &Prices,
+        pass: Pass,
+    ) {
+        if std::mem::take(&mut contender.has_placed) {
+            self.sync_queue();
+        }
+        let may_preempt = match &contender.cursor {
+            Some(cursor) => cursor.may_preempt,
+            None => self.preemptor.is_some() && contender.first_blocked.is_none(),
+        };
+        let skips_blocked =
+            self.first_heads() == FirstHeads::Unblocked || contender.first_blocked.is_some();
+        let next = self.next_cursor(contender.owner, from, prices, pass, skips_blocked);
+        let next = next.map(|next| {
+            if may_preempt {
+                next
+            } else {
+                next.without_preemption()
+            }
+        });
+        match (&mut contender.cursor, next) {
+            (Some(cursor), Some(next)) => **cursor = next,
+            (cursor, next) => *cursor = next.map(Box::new),
+        }
+    }
+
+    fn next_cursor<'c>(
+        &self,
+        owner: OwnerId,
+        from: Bound<Rank>,
+        prices: &Prices,
+        pass: Pass,
+        skips_blocked: bool,
+    ) -> Option<QueueCursor<'c>> {
+        let shapes = &self.queue.shapes;
+        if skips_blocked && !shapes.blocked.has_open_in(self.state.owner(owner).pool) {
+            return None;
+        }
+        // Only an eviction could bring an owner back under a quota.
+        let is_capped = self.preemptor.is_none() && !self.policies[owner].limits.is_empty();
+        // A guarantee is judged resource by resource, so later work may be within it when earlier is not.
+        let mut unguaranteed = ResourceSet::default();
+        for work in self.queue.heads_from(owner, from) {
+            if (skips_blocked && shapes.blocked.contains(work.shape))
+                || (is_capped && self.is_over_quota(work))
+            {
+                continue;
+            }
+            let mut asked = shapes[work.shape].request.amounts.iter();
+            if pass == Pass::Guaranteed
+                && asked.any(|(resource, _)| unguaranteed.contains(resource))
+            {
+                continue;
+            }
+            let cursor = self.cursor_at(work, prices);
+            if pass == Pass::All || cursor.claimant.is_guaranteed {
+                return Some(cursor);
+            }
+            unguaranteed = cursor.claimant.unguaranteed;
+        }
+        None
+    }
+}
+
+/// Victims may free more than was needed, and the work that was passed over comes first for that.
+fn return_to_first_blocked(contenders: &mut [Contender], heap: &mut Heap) {
+    heap.retain(|&Reverse((_, position))| contenders[position].first_blocked.is_none());
+    for (position, contender) in contenders.iter_mut().enumerate() {
+        if let Some(order) = contender.first_blocked {
+            contender.cursor = None;
+            heap.push(Reverse((order, position)));
+        }
+    }
+}
