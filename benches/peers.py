@@ -1,8 +1,11 @@
 """The tuned NumPy placer that fairpack is measured beside, and the unit of cost that it defines."""
 
 from collections.abc import Callable
+from functools import partial
+from math import log
 from statistics import median
 from time import process_time
+from timeit import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +15,15 @@ Floats = NDArray[np.float32]
 
 RESOURCES = ("cpu", "memory", "disk")
 NODE_SIZES = [(32_000, 65_536), (64_000, 262_144), (96_000, 393_216), (128_000, 262_144)]
-LOG2_10 = np.float32(np.log2(10))
+
+
+def fastest_exponential() -> tuple[np.ufunc, float]:
+    """With its base. Which one NumPy has vector code for depends on the CPU."""
+    bases = {np.exp: np.e, np.exp2: 2.0}
+    sample = np.random.default_rng(0).random(20_000, dtype=np.float32)
+    seconds = {each: min(repeat(partial(each, sample), number=20)) for each in bases}
+    fastest = min(bases, key=seconds.__getitem__)
+    return fastest, bases[fastest]
 
 
 class NumpyPlacer:
@@ -20,7 +31,8 @@ class NumpyPlacer:
 
     def __init__(self, capacity: Ints, free: Ints) -> None:
         self.free = np.array(free.T, dtype=np.float32, order="C")  # exact below 2**24
-        self.scale = np.array(LOG2_10 / capacity.T[:2], dtype=np.float32, order="C")
+        self.exponential, base = fastest_exponential()
+        self.scale = np.array(log(10, base) / capacity.T[:2], dtype=np.float32, order="C")
         self.left = np.empty_like(self.free)
         self.least = np.empty_like(self.free[0])
         self.unfit = np.empty(len(free), dtype=bool)
@@ -29,7 +41,7 @@ class NumpyPlacer:
         np.subtract(self.free, ask[:, None], out=self.left)
         np.less(self.left.min(axis=0, out=self.least), 0, out=self.unfit)
         cost = self.left[:2]
-        np.exp2(np.multiply(cost, self.scale, out=cost), out=cost)
+        self.exponential(np.multiply(cost, self.scale, out=cost), out=cost)
         total = np.add(cost[0], cost[1], out=cost[0])
         total += np.multiply(self.unfit, np.float32(100), out=self.least)
         node = int(total.argmin())

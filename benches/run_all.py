@@ -11,6 +11,7 @@ BENCHMARKS = [
     "yardstick.py churn",
     "yardstick.py nomad",
     "growth.py",
+    "cliffs.py",
     "fair_share.py",
     "exhaustive.py settling",
     "exhaustive.py gangs",

@@ -42,7 +42,7 @@ CHURN = [
     Churn("10k nodes, one ask a call", 10_000, 64, 1, 5_000, 5),
     Churn("100k nodes, 64 shapes", 100_000, 64, 256, 25_600, 100),
 ]
-NOMAD_TARGETS = {"service": 200, "batch": 30, "distinct": 200, "spread": 1000}
+NOMAD_TARGETS = {"service": 400, "batch": 60, "distinct": 350, "spread": 1500}
 
 
 def columns(asks: Ints) -> dict[str, Any]:
@@ -144,7 +144,7 @@ def against_numpy(seed: int) -> Iterator[Row]:
 def prepare_jobs(
     nodes: list[Json], workload: str, jobs: list[Json]
 ) -> tuple[fp.Cluster, list[fp.Job]]:
-    """A fresh cluster, and the jobs that Nomad is given as fairpack's."""
+    """A fresh cluster, and the jobs that Nomad is given as fairpack's, each of another user."""
     rack = "${meta.rack}"
     rules: dict[str, dict[str, Any]] = {
         "distinct": {"constraints": [fp.Constraint(rack, "distinct_property", "2")]},
@@ -156,7 +156,7 @@ def prepare_jobs(
         size = group["Tasks"][0]["Resources"]
         ask = {"cpu": size["CPU"], "memory": size["MemoryMB"], "disk": 300}
         same = fp.Group("g", count=group["Count"], resources=ask, **rules.get(workload, {}))
-        ours.append(fp.Job(job["ID"], type=job["Type"], groups=[same]))
+        ours.append(fp.Job(job["ID"], type=job["Type"], groups=[same], user=job["ID"]))
     cluster = fp.Cluster()
     cluster.add_nodes(fp.Node(n["id"], resources=n["resources"], meta=n["meta"]) for n in nodes)
     return cluster, ours
