@@ -25,6 +25,16 @@ class Record(NamedTuple):
     answer: Any
 
 
+def without_past_waits(answer):
+    """Drop `after` from allocations that are not pending, of which it promises nothing."""
+    if isinstance(answer, list):
+        return [without_past_waits(each) for each in answer]
+    if not isinstance(answer, dict):
+        return answer
+    is_kept = answer.get("status") == "pending"
+    return {k: without_past_waits(v) for k, v in answer.items() if k != "after" or is_kept}
+
+
 class History(Inputs):
     def __init__(self, seed, cluster, *, known_differences):
         super().__init__(Profile.of(seed, known_differences=known_differences), random.Random())
@@ -66,7 +76,7 @@ class History(Inputs):
             del answer["rounds_total"], answer["round_seconds_total"]
         self.records += [
             Record(self.step, "errors", call, error),
-            Record(self.step, category, call, plain(answer, prose)),
+            Record(self.step, category, call, without_past_waits(plain(answer, prose))),
             Record(self.step, "text", call, prose),
         ]
         return answer

@@ -23,8 +23,6 @@ def plain(value, prose):
                 prose.append(inner)
             else:
                 fields[field] = plain(inner, prose)
-        if name == "Allocation" and value.status != "pending":
-            del fields["after"]  # Release 122f730 keeps the whole gang's in one that never started.
         return fields
     if isinstance(value, dict):
         return {key: plain(inner, prose) for key, inner in value.items()}
