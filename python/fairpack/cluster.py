@@ -57,8 +57,8 @@ class Cluster:
 
     Args:
         config: The settings. None means `Config()`.
-        on_collect: Called with a `Collection` after each garbage collection pass that deleted
-            something, once the deletion is final.
+        on_collect: Called with a `Collection` after each pass of garbage collection, or step of
+            an automatic one, that deleted something, once the deletion is final.
         gc_policy: Given the `Finished` records, returns the time from which each may be deleted.
             None means the times that `Config.retention` gives.
     """
