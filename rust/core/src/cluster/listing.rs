@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{AllocationId, Ask, Catalog, JobId, Name, ReplicaIndex, Shared, Time};
+use crate::model::{AllocationId, Ask, Catalog, Name, ReplicaIndex, Shared, Time};
 use crate::state::{Allocation, AllocationReason, Details, Revision, State, Status};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ impl Listing {
             let allocation = state.allocation(id);
             let gang = state.gang_starting_with(allocation).map(|gang| {
                 *positions.entry(gang).or_insert_with(|| {
-                    gang_exits.push(exits_awaited_by(state, gang));
+                    gang_exits.push(state.exits_awaited_by(gang));
                     gang_exits.len() as u32 - 1
                 })
             });
@@ -63,17 +63,6 @@ impl Listing {
             gang_exits,
         }
     }
-}
-
-fn exits_awaited_by(state: &State, gang: JobId) -> Vec<AllocationId> {
-    let members = state.pending_members(gang);
-    let mut exits: Vec<_> = members
-        .flat_map(|member| &member.details().after)
-        .copied()
-        .collect();
-    exits.sort_unstable();
-    exits.dedup();
-    exits
 }
 
 impl ListedAllocation {

@@ -3,7 +3,7 @@
 use std::iter::once;
 
 use super::{Allocation, GroupStatus, State, Status};
-use crate::model::{GroupId, GroupRef, JobId, Totals};
+use crate::model::{AllocationId, GroupId, GroupRef, JobId, Totals};
 
 impl State {
     /// The members that count towards a group's minimum: those that are active or done.
@@ -73,6 +73,28 @@ impl State {
             .flat_map(GroupStatus::active_allocations)
             .map(|id| self.allocation(id));
         members.filter(|member| member.status == Status::Pending)
+    }
+
+    /// The exits that any of its pending members waits for, in order.
+    pub fn exits_awaited_by(&self, gang: JobId) -> Vec<AllocationId> {
+        let members = self.pending_members(gang);
+        let mut exits: Vec<_> = members
+            .flat_map(|member| &member.details().after)
+            .copied()
+            .collect();
+        exits.sort_unstable();
+        exits.dedup();
+        exits
+    }
+
+    /// For a job that ceases to be a gang. Its pending members were told to wait for all the gang's
+    /// exits, and one that needs none itself would otherwise have nothing to start it.
+    pub fn give_each_member_all_exits(&mut self, gang: JobId) {
+        let exits = self.exits_awaited_by(gang);
+        let members: Vec<_> = self.pending_members(gang).map(|member| member.id).collect();
+        for id in members {
+            self.edit_allocation(id, |member| member.details_mut().after.clone_from(&exits));
+        }
     }
 
     /// Whether it is a gang that has its minimum, and so starts further members one by one.

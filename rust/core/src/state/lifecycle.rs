@@ -292,8 +292,8 @@ impl State {
         })
     }
 
-    /// Only an exit starts a pending gang. So if the member that is `leaving` is the last to wait for
-    /// one, another waits in its place.
+    /// A pending gang was told to wait for the exits of all its members, so another takes over those
+    /// of the one that is `leaving`.
     fn hand_over_exits(&mut self, leaving: AllocationId) {
         let member = self.allocation(leaving);
         let Some(gang) = self
@@ -302,19 +302,19 @@ impl State {
         else {
             return;
         };
-        let others = || {
-            self.pending_members(gang)
-                .rev()
-                .filter(|other| other.id != leaving)
-        };
-        if others().any(|other| !self.has_room(other)) {
-            return;
-        }
-        let Some(heir) = others().next().map(|heir| heir.id) else {
+        let heir = self
+            .pending_members(gang)
+            .rfind(|other| other.id != leaving);
+        let Some(heir) = heir.map(|heir| heir.id) else {
             return;
         };
         let exits = member.details().after.clone();
-        self.edit_allocation(heir, |heir| heir.details_mut().after = exits);
+        self.edit_allocation(heir, |heir| {
+            let after = &mut heir.details_mut().after;
+            after.extend(exits);
+            after.sort_unstable();
+            after.dedup();
+        });
     }
 
     fn start_dependents(&mut self, exited: AllocationId, started: &mut Vec<AllocationId>) {

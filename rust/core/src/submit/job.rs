@@ -37,6 +37,9 @@ impl Submitter {
             let vacant = state.aggregates().vacant_jobs.first().copied();
             vacant.unwrap_or(JobId::at(state.stored().jobs.len()))
         });
+        if former.is_some() && state.job(id).spec.gang && !job.spec.gang {
+            state.give_each_member_all_exits(id);
+        }
         let succession = former.map(|_| supersede(state, id, &mut job));
         let job = Arc::new(job);
         let former_version = former.map(|id| state.job(id).clone());
