@@ -56,12 +56,8 @@ impl Placer {
         state: &'a State,
         demand: &'a Demand,
     ) -> (Query<'a>, Option<&'a TightStrategy>) {
-        let tight = TightStrategy::refresh(
-            &mut self.tight,
-            state,
-            &mut self.eligibility,
-            self.tuning.indexes,
-        );
+        let tight =
+            TightStrategy::refresh(&mut self.tight, state, &mut self.eligibility, self.tuning);
         let query = Query::new(state, &mut self.eligibility, demand);
         (
             query,
@@ -92,7 +88,7 @@ impl Placer {
             tight,
             tuning,
         } = self;
-        let tight = TightStrategy::refresh(tight, state, eligibility, tuning.indexes);
+        let tight = TightStrategy::refresh(tight, state, eligibility, *tuning);
         let query = Query::new(state, eligibility, request.demand);
         if let Some(tight) = tight.filter(|tight| tight.applies_to(query)) {
             return choose_tightly(tight, query, request, scorer);

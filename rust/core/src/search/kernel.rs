@@ -57,7 +57,7 @@ impl SimdLevel {
         self.name
     }
 
-    pub(super) fn run<K: WithSimd>(self, kernel: K) -> K::Output {
+    pub(crate) fn run<K: WithSimd>(self, kernel: K) -> K::Output {
         self.arch.dispatch(kernel)
     }
 
@@ -85,7 +85,7 @@ impl SimdLevel {
     }
 
     /// The lanes whose value is at least `min`.
-    pub(super) fn at_least(self, values: &Lanes<i32>, min: i32) -> Mask {
+    pub(crate) fn at_least(self, values: &Lanes<i32>, min: i32) -> Mask {
         self.run(AtLeast { values, min })
     }
 }

@@ -7,8 +7,8 @@
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
+use super::merging::ShapeDemand;
 use super::scarcity::{eligible_supply, scarce_unit, supply};
-use super::usability::ShapeDemand;
 use crate::model::{CPU, MEMORY, NodeId, Resource};
 use crate::rules::{EligibilityCache, Eligible};
 use crate::state::{State, WeightedDemand};

@@ -7,6 +7,7 @@
 //!
 //! - [`profile`] learns the workload profile.
 //! - [`demand_model`] weighs the profile's shapes against the supply, which [`scarcity`] counts.
+//!   [`merging`] then makes one shape of those that are similar.
 //! - A node's [`free_resources`] have a value in two parts: [`usability`] is how much of them the
 //!   profile could use, and [`cutting_stock`] is how well its fractions of a device would fit.
 //! - [`scorer`] scores a placement by the value that it loses, and [`loss_index`] finds the nodes worth scoring.
@@ -17,6 +18,7 @@ mod cutting_stock;
 mod demand_model;
 mod free_resources;
 mod loss_index;
+mod merging;
 pub mod profile;
 mod scarcity;
 mod scorer;
@@ -28,12 +30,11 @@ use fixedbitset::FixedBitSet;
 
 use crate::containers::Cursor;
 use crate::model::{NodeId, Strategy};
-use crate::rules::{
-    CapacityView, EligibilityCache, NodeScore, NodeScorer, Query, TotalScore, UNIT,
-};
+use crate::rules::{CapacityView, EligibilityCache, NodeScore, NodeScorer, Query, TotalScore};
+use crate::search::Tuning;
 use crate::state::{State, WeightedDemand, When};
 use loss_index::{AlikeNodes, LossIndex, Visit};
-use scorer::{FragmentationScorer, fit_score, most_loss_for};
+use scorer::{FragmentationScorer, fit_for, most_loss_for};
 
 /// Up to this many eligible nodes are scored one by one.
 const FEW_NODES: usize = 4;
@@ -55,7 +56,7 @@ impl TightStrategy {
         cached: &'a mut Option<Box<Self>>,
         state: &State,
         eligibility: &mut EligibilityCache,
-        has_index: bool,
+        tuning: Tuning,
     ) -> Option<&'a mut Self> {
         let demands = &state.stored().profile.demands;
         if state.stored().config.strategy != Strategy::Tight || demands.is_empty() {
@@ -71,8 +72,8 @@ impl TightStrategy {
             Box::new(Self {
                 demands: demands.clone(),
                 updated_nodes,
-                fragmentation: FragmentationScorer::new(state, eligibility),
-                index: has_index.then(LossIndex::default),
+                fragmentation: FragmentationScorer::new(state, eligibility, tuning.simd),
+                index: tuning.indexes.then(|| LossIndex::new(tuning.simd)),
             })
         }))
     }
@@ -183,12 +184,7 @@ impl Visit for BestSoFar<'_> {
 
     fn visit(&mut self, group: &AlikeNodes, least_loss: f32) {
         let (ask, eligible) = (&*self.query.demand.ask, self.query.eligible);
-        // A bound of nothing may stand for a loss that is a little below it.
-        let mut most = if least_loss > 0.0 {
-            fit_score(least_loss.into(), &group.free, ask)
-        } else {
-            UNIT
-        };
+        let mut most = fit_for(least_loss.into());
         let mut on_any_device = None;
         for &node in &group.nodes {
             if !self.could_win(node, most) {

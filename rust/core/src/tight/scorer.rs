@@ -9,18 +9,20 @@ use smallvec::SmallVec;
 use super::cutting_stock::FractionValues;
 use super::demand_model::{DemandModel, DeviceClass, NodeClass};
 use super::free_resources::{CPU_COLUMN, DeviceRoom, FreeResources, MEMORY_COLUMN};
-use super::usability::Usability;
+use super::usability::{Tangent, Usability};
 use crate::model::{Ask, CPU, MEMORY, NodeId, Resource, Strategy, WHOLE_DEVICE};
 use crate::rules::{
     CapacityView, EligibilityCache, FitScorer, Query, UNIT, available, is_open, scale_of,
 };
+use crate::search::SimdLevel;
 use crate::state::State;
 
 /// The weight of one device's [`FractionValues`], where its [`Usability`] is about 1. A bad mix of
 /// fractions on a device cannot be put right later, so this comes first.
 const FRACTION_WEIGHT: f64 = 25.0;
+const PER_THOUSANDTH: f64 = FRACTION_WEIGHT / WHOLE_DEVICE as f64;
 /// The weight of the whole range of `binpack` scores: enough to settle near ties.
-const BINPACK_WEIGHT: f64 = 1e-3;
+pub const BINPACK_WEIGHT: f64 = 1e-3;
 /// The loss that scores half of [`UNIT`]: about that of one device.
 const HALF_SCORE_LOSS: f64 = FRACTION_WEIGHT;
 
@@ -70,8 +72,9 @@ pub struct LossBound {
 }
 
 impl LossBound {
+    /// Rounding can put a loss a little below nothing.
     const NONE: Self = Self {
-        at_least: 0.0,
+        at_least: -1.0,
         per_cpu: 0.0,
         per_memory: 0.0,
     };
@@ -79,6 +82,12 @@ impl LossBound {
         at_least: f32::INFINITY,
         ..Self::NONE
     };
+
+    /// The bound for an ask of all the free CPU and memory, which is the highest.
+    fn for_all_of(&self, free: &FreeResources) -> f32 {
+        let [cpu, memory] = [CPU_COLUMN, MEMORY_COLUMN].map(|at| free.room[at].max(0) as f32);
+        (self.at_least + self.per_cpu * cpu + self.per_memory * memory).next_up()
+    }
 
     /// What holds whichever of the two does.
     fn or(self, other: Self) -> Self {
@@ -94,13 +103,18 @@ impl LossBound {
 }
 
 impl NodeClassModel {
-    fn new(model: &DemandModel, class: &NodeClass, scarce_devices: &[Resource]) -> Self {
+    fn new(
+        model: &DemandModel,
+        class: &NodeClass,
+        scarce_devices: &[Resource],
+        simd: SimdLevel,
+    ) -> Self {
         let device_model = |&DeviceClass { resource, .. }: &_| DeviceClassModel {
             resource,
             fraction_values: scarce_devices.iter().position(|&kind| kind == resource),
         };
         Self {
-            usability: Usability::new(&model.demands_on(class)),
+            usability: Usability::new(&model.demands_on(class), simd),
             device_classes: class.device_classes.iter().map(device_model).collect(),
         }
     }
@@ -117,7 +131,7 @@ impl NodeClassModel {
 }
 
 impl FragmentationScorer {
-    pub fn new(state: &State, eligibility: &mut EligibilityCache) -> Self {
+    pub fn new(state: &State, eligibility: &mut EligibilityCache, simd: SimdLevel) -> Self {
         let model = DemandModel::new(state, eligibility);
         let scarce = model.scarce_resources();
         let mut scarce_devices = scarce.clone();
@@ -131,7 +145,7 @@ impl FragmentationScorer {
         for node in (0..node_count).map(NodeId::at) {
             let (class, device_classes) = model.classify(state, node);
             let class = *class_indexes.entry(class).or_insert_with_key(|class| {
-                node_classes.push(NodeClassModel::new(&model, class, &scarce_devices));
+                node_classes.push(NodeClassModel::new(&model, class, &scarce_devices, simd));
                 node_classes.len() - 1
             });
             let has = |&resource| state.usage(node).resource(resource).usable > 0;
@@ -218,12 +232,17 @@ impl FragmentationScorer {
 
     fn value_of_fractions(&self, free: &FreeResources) -> f64 {
         let node_class = &self.node_classes[free.node_class];
-        let fraction_value = |&device: &DeviceRoom| {
-            let index = node_class.class_of(device).fraction_values?;
-            Some(self.fraction_values[index].of(device.free))
-        };
-        let thousandths: i32 = free.devices.iter().filter_map(fraction_value).sum();
-        f64::from(thousandths) * (FRACTION_WEIGHT / f64::from(WHOLE_DEVICE))
+        let values = free.devices.iter();
+        let thousandths: i32 = values
+            .map(|&device| self.fraction_value(node_class, device))
+            .sum();
+        f64::from(thousandths) * PER_THOUSANDTH
+    }
+
+    /// In thousandths of a device.
+    fn fraction_value(&self, node_class: &NodeClassModel, device: DeviceRoom) -> i32 {
+        let index = node_class.class_of(device).fraction_values;
+        index.map_or(0, |index| self.fraction_values[index].of(device.free))
     }
 
     /// A demand's fit score on a node, and the devices that earn it. See [`Self::score`].
@@ -254,19 +273,10 @@ impl FragmentationScorer {
         ask: &Ask,
         is_allowed: impl Fn(usize) -> bool,
     ) -> Option<ScoredFit> {
-        let mut room = SmallVec::new();
-        for (&room_before, &resource) in before.room.iter().zip(&self.columns) {
-            let amount = ask.get(resource);
-            if room_before < amount && (amount > 0 || resource <= MEMORY) {
-                return None;
-            }
-            room.push(room_before - amount);
+        let mut after = self.less_amounts(before, ask)?;
+        if after.room[CPU_COLUMN].min(after.room[MEMORY_COLUMN]) < 0 {
+            return None;
         }
-        let mut after = FreeResources {
-            room,
-            devices: SmallVec::from_slice(&before.devices),
-            ..*before
-        };
         let node_class = &self.node_classes[before.node_class];
         let mut devices = SmallVec::new();
         let mut value_after = None;
@@ -293,28 +303,29 @@ impl FragmentationScorer {
         })
     }
 
-    /// For every ask that has these `scarce` amounts, whichever devices it may use.
-    pub fn loss_bound(&self, before: &FreeResources, value_before: f64, scarce: &Ask) -> LossBound {
-        let mut after = before.clone();
-        for (room, &resource) in after.room.iter_mut().zip(&self.columns) {
-            let amount = scarce.get(resource);
-            if amount > 0 && *room < amount {
-                return LossBound::UNFIT;
-            }
-            *room -= amount;
-        }
+    /// For every ask that has these `scarce` amounts, whichever devices it may use. It is closest for
+    /// one with the `typical` CPU and memory.
+    pub fn loss_bound(
+        &self,
+        before: &FreeResources,
+        value_before: f64,
+        scarce: &Ask,
+        typical: [f32; 2],
+    ) -> LossBound {
+        let Some(mut after) = self.less_amounts(before, scarce) else {
+            return LossBound::UNFIT;
+        };
         let node_class = &self.node_classes[before.node_class];
-        // More than the rounding of the sums in two values, in the slopes and in the bound itself.
-        let margin = (2 * node_class.usability.term_count() + 16) as f64 * f64::from(f32::EPSILON);
+        // For the tangent, its slopes, and the value that it bounds.
+        let margin = 3.0 * node_class.usability.rounding_error();
         let bound_for = |after: &FreeResources| {
-            let usability = node_class.usability.value(after);
-            let loss = value_before - usability - self.value_of_fractions(after);
-            let [per_cpu, per_memory] = node_class.usability.slopes(after);
+            let Tangent { value, slopes } = node_class.usability.tangent(after, typical);
+            let loss = value_before - value - self.value_of_fractions(after);
             LossBound {
-                at_least: (loss - margin * usability - 4.0 * f64::from(f32::EPSILON) * loss.abs())
+                at_least: (loss - margin * value - 4.0 * f64::from(f32::EPSILON) * loss.abs())
                     as f32,
-                per_cpu,
-                per_memory,
+                per_cpu: slopes[0],
+                per_memory: slopes[1],
             }
         };
         let mut kinds = scarce
@@ -323,38 +334,66 @@ impl FragmentationScorer {
         let Some((kind, amount)) = kinds.next() else {
             return bound_for(&after);
         };
-        let (count, per_device) = (
-            (amount / WHOLE_DEVICE).max(1) as usize,
-            amount.min(WHOLE_DEVICE),
-        );
-        let mut candidates: SmallVec<[usize; 8]> = (0..before.devices.len())
-            .filter(|&position| {
-                let device = before.devices[position];
-                device.free >= per_device && node_class.class_of(device).resource == kind
-            })
-            .collect();
-        if candidates.len() < count {
+        let count = (amount / WHOLE_DEVICE).max(1) as usize;
+        let per_device = amount.min(WHOLE_DEVICE);
+        let is_candidate = |&(_, device): &(usize, &DeviceRoom)| {
+            device.free >= per_device && node_class.class_of(*device).resource == kind
+        };
+        let candidates = || before.devices.iter().enumerate().filter(is_candidate);
+        if candidates().count() < count {
             return LossBound::UNFIT;
         }
-        let are_alike = candidates
-            .iter()
-            .all(|&at| before.devices[at] == before.devices[candidates[0]]);
+        let are_alike = || candidates().is_sorted_by(|(_, a), (_, b)| a == b);
         // Devices are taken one after another, and there are too many ways to bound each.
-        if kinds.next().is_some() || (count > 1 && !are_alike) {
+        if kinds.next().is_some() || (count > 1 && !are_alike()) {
             return LossBound::NONE;
         }
-        for position in candidates.drain(..count - 1) {
+        for (position, _) in candidates().take(count - 1) {
             after.devices[position].free -= per_device;
         }
-        candidates.dedup_by_key(|position| before.devices[*position]);
-        candidates
-            .into_iter()
-            .fold(LossBound::UNFIT, |bound, position| {
-                after.devices[position].free -= per_device;
-                let with_this = bound_for(&after);
-                after.devices[position].free += per_device;
-                bound.or(with_this)
-            })
+        let mut choices = SmallVec::<[(i32, usize); 8]>::new();
+        for (position, &device) in candidates().skip(count - 1) {
+            if choices
+                .last()
+                .is_none_or(|&(_, last)| before.devices[last] != device)
+            {
+                let worth = |free| self.fraction_value(node_class, DeviceRoom { free, ..device });
+                choices.push((
+                    worth(device.free) - worth(device.free - per_device),
+                    position,
+                ));
+            }
+        }
+        choices.sort_unstable();
+        let mut bound = LossBound::UNFIT;
+        for (lost, position) in choices {
+            // No usability is gained, so most devices are ruled out by their fractions alone.
+            let least = f64::from(lost) * PER_THOUSANDTH - margin * value_before;
+            if f64::from(bound.for_all_of(before)) < least {
+                break;
+            }
+            after.devices[position].free -= per_device;
+            bound = bound.or(bound_for(&after));
+            after.devices[position].free += per_device;
+        }
+        bound
+    }
+
+    /// With the devices as they were. `None` if there is too little of something that is asked for.
+    fn less_amounts(&self, before: &FreeResources, ask: &Ask) -> Option<FreeResources> {
+        let mut room = SmallVec::from_slice(&before.room);
+        for (room, &resource) in room.iter_mut().zip(&self.columns) {
+            let amount = ask.get(resource);
+            if amount > 0 && *room < amount {
+                return None;
+            }
+            *room -= amount;
+        }
+        Some(FreeResources {
+            room,
+            devices: SmallVec::from_slice(&before.devices),
+            ..*before
+        })
     }
 
     /// Takes `amount` from the device that leaves the most value, and of those from the fullest.
@@ -398,9 +437,7 @@ fn fractions_asked(state: &State, device: Resource) -> Vec<(i32, f64)> {
         .collect()
 }
 
-/// From 0 to [`UNIT`] like any other fit score, so that affinities and spreads keep their weight.
-/// It never rises with the loss.
-pub fn fit_score(loss: f64, before: &FreeResources, ask: &Ask) -> i32 {
+fn fit_score(loss: f64, before: &FreeResources, ask: &Ask) -> i32 {
     let left = |column: usize, resource| {
         (
             before.room[column] - ask.get(resource),
@@ -410,8 +447,13 @@ pub fn fit_score(loss: f64, before: &FreeResources, ask: &Ask) -> i32 {
     let binpack =
         FitScorer::new(Strategy::Binpack).score(left(CPU_COLUMN, CPU), left(MEMORY_COLUMN, MEMORY));
     let binpack_loss = 1.0 - f64::from(binpack) / f64::from(UNIT);
-    let loss = (loss + BINPACK_WEIGHT * binpack_loss).max(0.0);
-    (f64::from(UNIT) * HALF_SCORE_LOSS / (HALF_SCORE_LOSS + loss)) as i32
+    fit_for(loss + BINPACK_WEIGHT * binpack_loss)
+}
+
+/// From 0 to [`UNIT`] like any other fit score, so that affinities and spreads keep their weight.
+/// It never rises with the loss, which must include the part for `binpack`.
+pub fn fit_for(loss: f64) -> i32 {
+    (f64::from(UNIT) * HALF_SCORE_LOSS / (HALF_SCORE_LOSS + loss.max(0.0))) as i32
 }
 
 /// Any greater loss scores less than `fit`.

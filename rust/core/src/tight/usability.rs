@@ -4,281 +4,275 @@
 //! memory would run out first. The result is the weighted sum over the shapes. What a shape cannot
 //! reach is what Weng et al. call fragmentation.
 
-use std::collections::BTreeMap;
-use std::iter::once;
+use std::array::from_fn;
 
-use smallvec::SmallVec;
+use pulp::{Simd, WithSimd};
 
 use super::free_resources::{CPU_COLUMN, FreeResources, MEMORY_COLUMN};
+use super::merging::{AcceptedDevices, MergeKey, ShapeDemand, WeightedSums, merge_shapes};
 use crate::model::WHOLE_DEVICE;
+use crate::search::SimdLevel;
 
 /// The part of a reachable amount's value that is lost if there is no CPU or memory to go with it.
 const STRANDING_PENALTY: f32 = 0.25;
-/// Similar shapes are merged, more and more coarsely, until no more than this many are left.
-const MAX_MERGED_SHAPES: usize = 96;
-const MAX_COARSENESS: u32 = 4;
+/// So many shapes are valued side by side. It is the same on every CPU, as it fixes the order of sums.
+const WIDTH: usize = 8;
 
-/// By device class: whether a shape accepts it. `None` if the resource is not a device on the node.
-type AcceptedDevices = Option<Vec<bool>>;
-
-/// One shape's demand for one scarce resource, on one class of node.
-pub struct ShapeDemand<'a> {
-    /// The scarce resource.
-    pub column: usize,
-    pub accepted: AcceptedDevices,
-    /// The shape's whole ask, by column.
-    pub amounts: &'a [i32],
-    /// The value to this shape of an amount of 1 of the scarce resource.
-    pub weight: f64,
-}
+type Lanes<T> = [T; WIDTH];
 
 /// The demands on one class of node.
 pub struct Usability {
+    simd: SimdLevel,
     buckets: Vec<DemandBucket>,
 }
 
-/// Shapes that ask for the same amount of a scarce resource, and so can reach the same part of it.
+/// Shapes that ask for the same scarce resource, and accept the same devices.
 struct DemandBucket {
     column: usize,
     accepted: AcceptedDevices,
-    amount: i32,
-    shapes: Vec<MergedShape>,
+    blocks: Vec<ShapeBlock>,
 }
 
-/// The weighted mean of some similar shapes.
-struct MergedShape {
-    weight: f32,
-    cpu: Requirement,
-    memory: Requirement,
+/// In each lane, the weighted mean of some similar shapes. A spare lane has no weight.
+struct ShapeBlock {
+    weight: Lanes<f32>,
+    amount: Lanes<i32>,
+    /// What a device must have free to be of use.
+    per_device: Lanes<i32>,
+    cpu: Requirements,
+    memory: Requirements,
     /// Each with its column.
-    others: SmallVec<[(usize, Requirement); 1]>,
+    others: Vec<(usize, Requirements)>,
 }
 
 /// What each replica takes of a resource other than the scarce one.
-#[derive(Clone, Copy)]
-struct Requirement {
-    amount: i32,
+struct Requirements {
+    amount: Lanes<i32>,
     /// The replica's scarce amount divided by `amount`.
-    scarce_ratio: f32,
+    scarce_ratio: Lanes<f32>,
+}
+
+/// How much of the scarce resource a block's shapes could use on one node, by each of the limits.
+struct Limits {
+    /// Nothing where no replica fits.
+    weight: Lanes<f32>,
+    reachable: Lanes<f32>,
+    by_cpu: Lanes<f32>,
+    by_memory: Lanes<f32>,
+    /// No more than `reachable`.
+    by_others: Lanes<f32>,
+}
+
+pub struct Tangent {
+    /// Where nothing is taken.
+    pub value: f64,
+    /// How much it falls for each unit of CPU, and of memory.
+    pub slopes: [f32; 2],
 }
 
 impl Usability {
-    pub fn new(demands: &[ShapeDemand]) -> Self {
-        let mut merged = merge_similar(demands, 0);
-        for coarseness in 1..=MAX_COARSENESS {
-            if merged.len() <= MAX_MERGED_SHAPES {
-                break;
-            }
-            merged = merge_similar(demands, coarseness);
+    pub fn new(demands: &[ShapeDemand], simd: SimdLevel) -> Self {
+        let merged = merge_shapes(demands);
+        let buckets = merged
+            .chunk_by(|(a, _), (b, _)| (a.column, a.accepted) == (b.column, b.accepted))
+            .map(|shapes| DemandBucket {
+                column: shapes[0].0.column,
+                accepted: shapes[0].0.accepted.clone(),
+                blocks: shapes.chunks(WIDTH).map(ShapeBlock::new).collect(),
+            });
+        Self {
+            simd,
+            buckets: buckets.collect(),
         }
-        let mut buckets: Vec<DemandBucket> = Vec::new();
-        for (key, sums) in merged {
-            let amounts = sums.mean_amounts();
-            let amount = amounts[key.column];
-            let shape = MergedShape::new(&amounts, key.column, sums.weight);
-            if let Some(bucket) = buckets.last_mut()
-                && bucket.column == key.column
-                && bucket.accepted == *key.accepted
-                && bucket.amount == amount
-            {
-                bucket.shapes.push(shape);
-            } else {
-                buckets.push(DemandBucket {
-                    column: key.column,
-                    accepted: key.accepted.clone(),
-                    amount,
-                    shapes: vec![shape],
-                });
-            }
-        }
-        Self { buckets }
     }
 
     pub fn has_demand(&self) -> bool {
         !self.buckets.is_empty()
     }
 
-    /// How many terms [`Self::value`] adds up.
-    pub fn term_count(&self) -> usize {
-        self.buckets.iter().map(|bucket| bucket.shapes.len()).sum()
-    }
-
-    /// The value falls by at least this much for each unit of CPU, and of memory, that is taken.
-    ///
-    /// Each shape's term is the least of some linear functions until the shape no longer fits, and is
-    /// nothing after that. So it never lies above the function that is the least here.
-    pub fn slopes(&self, free: &FreeResources) -> [f32; 2] {
-        let room = free.room.as_slice();
-        let (cpu, memory) = (room[CPU_COLUMN], room[MEMORY_COLUMN]);
-        let mut slopes = [0.0; 2];
-        for bucket in &self.buckets {
-            let reachable = bucket.reachable(free);
-            if reachable < bucket.amount {
-                continue;
-            }
-            for shape in &bucket.shapes {
-                let mut fits = (cpu >= shape.cpu.amount) & (memory >= shape.memory.amount);
-                let mut by_others = reachable as f32;
-                for &(column, other) in &shape.others {
-                    fits &= room[column] >= other.amount;
-                    by_others = min(by_others, room[column] as f32 * other.scarce_ratio);
-                }
-                let by_cpu = cpu as f32 * shape.cpu.scarce_ratio;
-                let by_memory = memory as f32 * shape.memory.scarce_ratio;
-                let weight = if fits & (min(by_cpu, by_memory) < by_others) {
-                    shape.weight
-                } else {
-                    0.0
-                };
-                let (of_cpu, of_memory) = if by_cpu <= by_memory {
-                    (weight, 0.0)
-                } else {
-                    (0.0, weight)
-                };
-                slopes[0] += of_cpu * shape.cpu.scarce_ratio;
-                slopes[1] += of_memory * shape.memory.scarce_ratio;
-            }
-        }
-        slopes.map(|slope| STRANDING_PENALTY * slope)
+    /// More than the relative rounding error of a value or a slope.
+    pub fn rounding_error(&self) -> f64 {
+        let blocks: usize = self.buckets.iter().map(|bucket| bucket.blocks.len()).sum();
+        (blocks + 8) as f64 * f64::from(f32::EPSILON) / 2.0
     }
 
     pub fn value(&self, free: &FreeResources) -> f64 {
-        let room = free.room.as_slice();
-        let cpu = room[CPU_COLUMN];
-        let memory = room[MEMORY_COLUMN];
-        let mut value = 0.0;
-        for bucket in &self.buckets {
-            let reachable = bucket.reachable(free);
-            if reachable < bucket.amount {
-                continue;
-            }
-            let reachable = reachable as f32;
-            let mut sum = 0.0;
-            for shape in &bucket.shapes {
-                let mut fits = (cpu >= shape.cpu.amount) & (memory >= shape.memory.amount);
-                // How much of it the shape could use before another resource ran out.
-                let mut supported = min(reachable, cpu as f32 * shape.cpu.scarce_ratio);
-                supported = min(supported, memory as f32 * shape.memory.scarce_ratio);
-                for &(column, other) in &shape.others {
-                    fits &= room[column] >= other.amount;
-                    supported = min(supported, room[column] as f32 * other.scarce_ratio);
+        self.simd.run(ValueKernel(&self.buckets, free))
+    }
+
+    /// A plane that the value never lies above, whatever CPU and memory is taken. It is closest where
+    /// the `typical` amounts are taken.
+    ///
+    /// Each shape's term is the least of some linear functions until the shape no longer fits, and is
+    /// nothing after that. So it never lies above any one of those functions.
+    pub fn tangent(&self, free: &FreeResources, typical: [f32; 2]) -> Tangent {
+        self.simd.run(TangentKernel(&self.buckets, free, typical))
+    }
+}
+
+struct ValueKernel<'a>(&'a [DemandBucket], &'a FreeResources);
+
+impl WithSimd for ValueKernel<'_> {
+    type Output = f64;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) -> f64 {
+        let Self(buckets, free) = self;
+        let mut values = [0.0; WIDTH];
+        for bucket in buckets {
+            for block in &bucket.blocks {
+                let limits = block.limits(bucket, free);
+                for (lane, value) in values.iter_mut().enumerate() {
+                    let by_amounts = min(limits.by_cpu[lane], limits.by_memory[lane]);
+                    *value += limits.term(lane, min(by_amounts, limits.by_others[lane]));
                 }
-                let weight = if fits { shape.weight } else { 0.0 };
-                let usable = (1.0 - STRANDING_PENALTY) * reachable + STRANDING_PENALTY * supported;
-                sum += weight * usable;
             }
-            value += f64::from(sum);
         }
-        value
+        sum(values)
     }
 }
 
-impl DemandBucket {
-    /// The free scarce amount, less the devices that these shapes refuse or do not fit.
-    fn reachable(&self, free: &FreeResources) -> i32 {
-        let Some(accepted) = &self.accepted else {
-            return free.room[self.column];
-        };
-        let per_device = self.amount.min(WHOLE_DEVICE);
-        free.devices
-            .iter()
-            .filter(|device| device.free >= per_device && accepted[usize::from(device.class)])
-            .map(|device| device.free)
-            .sum()
+struct TangentKernel<'a>(&'a [DemandBucket], &'a FreeResources, [f32; 2]);
+
+impl WithSimd for TangentKernel<'_> {
+    type Output = Tangent;
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) -> Tangent {
+        let Self(buckets, free, typical) = self;
+        let [cpu, memory] =
+            [CPU_COLUMN, MEMORY_COLUMN].map(|at| (free.room[at] as f32 - typical[at]).max(0.0));
+        let [mut values, mut per_cpu, mut per_memory] = [[0.0; WIDTH]; 3];
+        for bucket in buckets {
+            for block in &bucket.blocks {
+                let limits = block.limits(bucket, free);
+                for lane in 0..WIDTH {
+                    let ratios = [
+                        block.cpu.scarce_ratio[lane],
+                        block.memory.scarce_ratio[lane],
+                    ];
+                    let (by_cpu, by_memory) = (cpu * ratios[0], memory * ratios[1]);
+                    let is_short = min(by_cpu, by_memory) < limits.by_others[lane];
+                    let lacks_cpu = is_short & (by_cpu <= by_memory);
+                    let lacks_memory = is_short & !lacks_cpu;
+                    let supported = only_if(lacks_cpu, limits.by_cpu[lane])
+                        + only_if(lacks_memory, limits.by_memory[lane])
+                        + only_if(!is_short, limits.by_others[lane]);
+                    values[lane] += limits.term(lane, supported);
+                    per_cpu[lane] += only_if(lacks_cpu, limits.weight[lane] * ratios[0]);
+                    per_memory[lane] += only_if(lacks_memory, limits.weight[lane] * ratios[1]);
+                }
+            }
+        }
+        Tangent {
+            value: sum(values),
+            slopes: [
+                STRANDING_PENALTY * sum(per_cpu) as f32,
+                STRANDING_PENALTY * sum(per_memory) as f32,
+            ],
+        }
     }
 }
 
-impl MergedShape {
-    fn new(amounts: &[i32], scarce_column: usize, weight: f64) -> Self {
-        let requirement = |column: usize| Requirement {
-            amount: amounts[column],
-            scarce_ratio: amounts[scarce_column] as f32 / amounts[column].max(1) as f32,
+impl ShapeBlock {
+    fn new(shapes: &[(MergeKey, WeightedSums)]) -> Self {
+        let scarce = shapes[0].0.column;
+        let means: Vec<_> = shapes.iter().map(|(_, sums)| sums.mean_amounts()).collect();
+        let amounts = |column: usize| from_fn(|lane| means.get(lane).map_or(0, |of| of[column]));
+        let amount: Lanes<i32> = amounts(scarce);
+        let requirements = |column| {
+            let own = amounts(column);
+            Requirements {
+                amount: own,
+                scarce_ratio: from_fn(|lane| amount[lane] as f32 / own[lane].max(1) as f32),
+            }
         };
-        let others = (MEMORY_COLUMN + 1..amounts.len())
-            .filter(|&column| column != scarce_column && amounts[column] > 0)
-            .map(|column| (column, requirement(column)))
-            .collect();
+        let others = (MEMORY_COLUMN + 1..means[0].len())
+            .filter(|&column| column != scarce && amounts(column) != [0; WIDTH])
+            .map(|column| (column, requirements(column)));
         Self {
-            weight: weight as f32,
-            cpu: requirement(CPU_COLUMN),
-            memory: requirement(MEMORY_COLUMN),
-            others,
+            weight: from_fn(|lane| shapes.get(lane).map_or(0.0, |(_, sums)| sums.weight as f32)),
+            amount,
+            per_device: amount.map(|amount| amount.min(WHOLE_DEVICE)),
+            cpu: requirements(CPU_COLUMN),
+            memory: requirements(MEMORY_COLUMN),
+            others: others.collect(),
         }
     }
+
+    #[inline(always)]
+    fn limits(&self, bucket: &DemandBucket, free: &FreeResources) -> Limits {
+        let room = free.room.as_slice();
+        let (cpu, memory) = (room[CPU_COLUMN], room[MEMORY_COLUMN]);
+        let reachable = self.reachable(bucket, free);
+        let mut limits = Limits {
+            weight: self.weight,
+            reachable: [0.0; WIDTH],
+            by_cpu: [0.0; WIDTH],
+            by_memory: [0.0; WIDTH],
+            by_others: [0.0; WIDTH],
+        };
+        for (lane, reachable) in reachable.into_iter().enumerate() {
+            let fits = (reachable >= self.amount[lane])
+                & (cpu >= self.cpu.amount[lane])
+                & (memory >= self.memory.amount[lane]);
+            limits.weight[lane] = only_if(fits, self.weight[lane]);
+            limits.reachable[lane] = reachable as f32;
+            limits.by_cpu[lane] = cpu as f32 * self.cpu.scarce_ratio[lane];
+            limits.by_memory[lane] = memory as f32 * self.memory.scarce_ratio[lane];
+        }
+        limits.by_others = limits.reachable;
+        for (column, other) in &self.others {
+            let room = room[*column];
+            for lane in 0..WIDTH {
+                let (amount, most) = (other.amount[lane], limits.by_others[lane]);
+                let supported = min(most, room as f32 * other.scarce_ratio[lane]);
+                limits.by_others[lane] = if amount > 0 { supported } else { most };
+                limits.weight[lane] = only_if(room.max(0) >= amount, limits.weight[lane]);
+            }
+        }
+        limits
+    }
+
+    /// The free scarce amount, less the devices that each shape refuses or does not fit.
+    #[inline(always)]
+    fn reachable(&self, bucket: &DemandBucket, free: &FreeResources) -> Lanes<i32> {
+        let Some(accepted) = &bucket.accepted else {
+            return [free.room[bucket.column]; WIDTH];
+        };
+        let mut reachable = [0_i32; WIDTH];
+        for device in &free.devices {
+            if accepted[usize::from(device.class)] {
+                for (sum, &least) in reachable.iter_mut().zip(&self.per_device) {
+                    // A node has few enough devices, and a check for overflow would not be vector code.
+                    *sum = sum.wrapping_add(if device.free >= least { device.free } else { 0 });
+                }
+            }
+        }
+        reachable
+    }
+}
+
+impl Limits {
+    #[inline(always)]
+    fn term(&self, lane: usize, supported: f32) -> f32 {
+        self.weight[lane]
+            * ((1.0 - STRANDING_PENALTY) * self.reachable[lane] + STRANDING_PENALTY * supported)
+    }
+}
+
+#[inline(always)]
+fn sum(lanes: Lanes<f32>) -> f64 {
+    lanes.into_iter().map(f64::from).sum()
+}
+
+#[inline(always)]
+fn only_if(holds: bool, value: f32) -> f32 {
+    if holds { value } else { 0.0 }
 }
 
 /// There is no NaN here, so this spares the test that `f32::min` makes.
+#[inline(always)]
 fn min(a: f32, b: f32) -> f32 {
     if a < b { a } else { b }
-}
-
-/// Demands with equal keys are merged. The order puts those of one [`DemandBucket`] side by side.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct MergeKey<'a> {
-    column: usize,
-    accepted: &'a AcceptedDevices,
-    /// The scarce amount and then every column's, each rounded to a size class.
-    sizes: SmallVec<[u32; 6]>,
-}
-
-impl<'a> MergeKey<'a> {
-    fn new(demand: &'a ShapeDemand, coarseness: u32) -> Self {
-        let scarce_amount = demand.amounts[demand.column];
-        // A fraction must never merge with a whole device, nor two devices with three.
-        let is_whole_devices = demand.accepted.is_some() && scarce_amount >= WHOLE_DEVICE;
-        let scarce_size = if coarseness < 2 || is_whole_devices {
-            scarce_amount as u32
-        } else {
-            size_class(scarce_amount)
-        };
-        let sizes = demand
-            .amounts
-            .iter()
-            .map(|&amount| size_class(amount).div_ceil(1 << coarseness));
-        Self {
-            column: demand.column,
-            accepted: &demand.accepted,
-            sizes: once(scarce_size).chain(sizes).collect(),
-        }
-    }
-}
-
-struct WeightedSums {
-    weight: f64,
-    /// By column: the sum of weight times amount.
-    amounts: Vec<f64>,
-}
-
-impl WeightedSums {
-    fn mean_amounts(&self) -> Vec<i32> {
-        let rounded_mean = |sum: &f64| (sum / self.weight + 0.5) as i32;
-        self.amounts.iter().map(rounded_mean).collect()
-    }
-}
-
-fn merge_similar<'a>(
-    demands: &'a [ShapeDemand],
-    coarseness: u32,
-) -> BTreeMap<MergeKey<'a>, WeightedSums> {
-    let mut merged = BTreeMap::new();
-    for demand in demands {
-        let key = MergeKey::new(demand, coarseness);
-        let sums = merged.entry(key).or_insert_with(|| WeightedSums {
-            weight: 0.0,
-            amounts: vec![0.0; demand.amounts.len()],
-        });
-        sums.weight += demand.weight;
-        for (sum, &amount) in sums.amounts.iter_mut().zip(demand.amounts) {
-            *sum += demand.weight * f64::from(amount);
-        }
-    }
-    merged
-}
-
-/// 0 for nothing, and one more each time an amount grows by the square root of 2.
-fn size_class(amount: i32) -> u32 {
-    i64::from(amount)
-        .pow(2)
-        .checked_ilog2()
-        .map_or(0, |log| log + 1)
 }
