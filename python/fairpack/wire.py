@@ -48,6 +48,8 @@ def encode(value: object, field: str = "") -> bytes:
 
 def encode_each(items: M | Iterable[M], kind: type[M], field: str) -> bytes:
     """One model or many, which must all be of this kind. It keeps none that it has encoded."""
+    if type(items) is list and set(map(type, items)) == {kind}:
+        return encode(items, field)
     rows = items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
     array, count = bytearray(_ARRAY_HEADER.size), 0
     for item in rows:

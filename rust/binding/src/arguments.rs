@@ -101,7 +101,7 @@ fn column(
     field: &str,
 ) -> PyResult<(Name, Amounts)> {
     let name = text(name, field)?;
-    let amounts = if let Some(integers) = int64_array(amounts) {
+    let amounts = if let Some(integers) = small_integers(amounts) {
         Amounts::Whole(integers)
     } else if is_scalar(amounts) {
         Amounts::Same(quantity(amounts).at(name).at(field).map_err(raise)?)
@@ -118,6 +118,25 @@ fn int64_array(value: &Bound<'_, PyAny>) -> Option<Vec<i64>> {
         return Some(contiguous);
     }
     value.call_method0("tolist").ok()?.extract().ok()
+}
+
+/// As [`int64_array`] in half the memory, unless some number is too large for that.
+fn small_integers(value: &Bound<'_, PyAny>) -> Option<Vec<i32>> {
+    let array = value
+        .cast_exact::<PyArray1<i64>>()
+        .ok()?
+        .try_readonly()
+        .ok()?;
+    let narrow = |integers: &[i64]| {
+        let fit = integers
+            .iter()
+            .all(|&integer| i32::try_from(integer).is_ok());
+        fit.then(|| integers.iter().map(|&integer| integer as i32).collect())
+    };
+    match array.as_slice() {
+        Ok(contiguous) => narrow(contiguous),
+        Err(_) => narrow(&int64_array(value)?),
+    }
 }
 
 fn is_scalar(value: &Bound<'_, PyAny>) -> bool {

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 
 use fairpack_core::cluster::{self, ListedAllocation};
 use fairpack_core::model::{
-    AllocationId, CPU, Catalog, MEMORY, MEMORY_MAX, Name, Quantity, WHOLE_DEVICE,
+    AllocationId, CPU, Catalog, MEMORY, MEMORY_MAX, Quantity, WHOLE_DEVICE,
 };
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::IntoPyObjectExt;
@@ -334,12 +334,12 @@ pub struct Rows(pub cluster::Rows);
 impl Rows {
     fn ids<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<i64>> {
         let mut ids = self.0.first_id.0 as i64..;
-        let id = |node: &Option<Name>| node.as_ref().and_then(|_| ids.next()).unwrap_or(-1);
+        let id = |node: &Option<_>| node.as_ref().and_then(|_| ids.next()).unwrap_or(-1);
         PyArray1::from_iter(py, self.0.nodes.iter().map(id))
     }
 
     fn nodes<'py>(&self, py: Python<'py>) -> Objects<'py> {
-        Strings::new(py).column(self.0.nodes.iter().map(Option::as_deref))
+        Strings::new(py).column(self.0.nodes.iter().map(|node| Some(&*node.as_ref()?.id)))
     }
 
     fn devices<'py>(&self, py: Python<'py>) -> PyResult<Objects<'py>> {

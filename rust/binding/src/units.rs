@@ -16,7 +16,7 @@ pub fn quantity(value: &Bound<'_, PyAny>) -> Result<Quantity, Error> {
     // To Python a bool is an int, but it is not an amount.
     if !value.is_instance_of::<PyBool>() {
         if let Ok(text) = value.cast::<PyString>() {
-            return Ok(Quantity::Text(text.to_string_lossy().into()));
+            return Ok(Quantity::Text(Box::new(text.to_string_lossy().into())));
         }
         if let Ok(whole) = value.extract() {
             return Ok(Quantity::Whole(whole));

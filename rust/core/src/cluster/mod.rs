@@ -16,6 +16,7 @@ pub use crate::search::{SimdLevel, Tuning};
 pub use crate::state::{Details, Status};
 
 use crate::containers::Cursor;
+use crate::explain::StartEstimator;
 use crate::fair::{GuaranteeChecks, record_use, update_prices};
 use crate::model::{MAX_SECONDS, Result, Time, Warning, require};
 use crate::round::Indexes;
@@ -50,6 +51,8 @@ pub struct Cluster {
     /// Of the last outermost transaction.
     effects_in_last_call: usize,
     idle_round: Option<IdleRound>,
+    /// With the count of effects of the state that it is for.
+    start_estimator: (u64, StartEstimator),
 }
 
 impl Cluster {
@@ -69,6 +72,7 @@ impl Cluster {
             collector: Collector::default(),
             effects_in_last_call: 0,
             idle_round: None,
+            start_estimator: Default::default(),
             state,
         }
     }
@@ -221,15 +225,20 @@ impl Cluster {
             }
             update_prices(&mut self.state);
             // Where the time or the prices decide anything, `due` says so.
-            if let Some(idle) = &mut self.idle_round
-                && idle.effect_count == effects_before
-            {
-                idle.effect_count = self.state.effect_count();
-            }
+            self.keep_idle_round(effects_before);
             self.expire_readings();
             self.state.assume_healthy();
         }
         Ok(())
+    }
+
+    /// For when the effects since there were so many have no bearing on it.
+    fn keep_idle_round(&mut self, effects_before: u64) {
+        if let Some(idle) = &mut self.idle_round
+            && idle.effect_count == effects_before
+        {
+            idle.effect_count = self.state.effect_count();
+        }
     }
 
     fn check_guarantees(&mut self) {

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-const CHUNK: usize = 4096;
+const CHUNK: usize = 1 << 15;
 
 #[derive(Clone, Debug)]
 pub struct ChunkedVec<T> {

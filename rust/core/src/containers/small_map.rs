@@ -4,45 +4,44 @@ use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 
 /// Most jobs have one replica, and a B-tree's first node has room for eleven.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub enum SmallMap<K, V> {
+    #[default]
+    Empty,
     One(K, V),
-    Any(BTreeMap<K, V>),
-}
-
-impl<K, V> Default for SmallMap<K, V> {
-    fn default() -> Self {
-        Self::Any(BTreeMap::new())
-    }
+    #[allow(clippy::box_collection, reason = "it keeps the other variants small")]
+    Many(Box<BTreeMap<K, V>>),
 }
 
 impl<K: Ord + Copy, V> SmallMap<K, V> {
     pub fn is_empty(&self) -> bool {
-        matches!(self, Self::Any(map) if map.is_empty())
+        self.len() == 0
     }
 
     pub fn get(&self, key: &K) -> Option<&V> {
         match self {
+            Self::Empty => None,
             Self::One(only, value) => (only == key).then_some(value),
-            Self::Any(map) => map.get(key),
+            Self::Many(map) => map.get(key),
         }
     }
 
     pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
         match self {
+            Self::Empty => None,
             Self::One(only, value) => (only == key).then_some(value),
-            Self::Any(map) => map.get_mut(key),
+            Self::Many(map) => map.get_mut(key),
         }
     }
 
     pub fn insert(&mut self, key: K, value: V) {
         *self = match std::mem::take(self) {
             Self::One(other, kept) if other != key => {
-                Self::Any([(other, kept), (key, value)].into())
+                Self::Many(Box::new([(other, kept), (key, value)].into()))
             }
-            Self::Any(mut map) if !map.is_empty() => {
+            Self::Many(mut map) => {
                 map.insert(key, value);
-                Self::Any(map)
+                Self::Many(map)
             }
             _ => Self::One(key, value),
         };
@@ -51,9 +50,11 @@ impl<K: Ord + Copy, V> SmallMap<K, V> {
     pub fn remove(&mut self, key: &K) -> Option<V> {
         match std::mem::take(self) {
             Self::One(only, value) if only == *key => Some(value),
-            Self::Any(mut map) => {
+            Self::Many(mut map) => {
                 let value = map.remove(key);
-                *self = Self::Any(map);
+                if !map.is_empty() {
+                    *self = Self::Many(map);
+                }
                 value
             }
             other => {
@@ -64,11 +65,12 @@ impl<K: Ord + Copy, V> SmallMap<K, V> {
     }
 
     pub fn range(&self, keys: impl RangeBounds<K>) -> impl Iterator<Item = (&K, &V)> + Clone {
-        let (one, any) = match self {
+        let (one, many) = match self {
+            Self::Empty => (None, None),
             Self::One(key, value) => (keys.contains(key).then_some((key, value)), None),
-            Self::Any(map) => (None, Some(map.range(keys))),
+            Self::Many(map) => (None, Some(map.range(keys))),
         };
-        one.into_iter().chain(any.into_iter().flatten())
+        one.into_iter().chain(many.into_iter().flatten())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> + Clone {
@@ -85,8 +87,9 @@ impl<K: Ord + Copy, V> SmallMap<K, V> {
 
     pub fn len(&self) -> usize {
         match self {
+            Self::Empty => 0,
             Self::One(..) => 1,
-            Self::Any(map) => map.len(),
+            Self::Many(map) => map.len(),
         }
     }
 }

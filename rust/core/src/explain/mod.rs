@@ -20,6 +20,7 @@ pub use deployment::{Deployment, DeploymentState, deployment};
 pub use headroom::{Headroom, headroom};
 pub use need::need;
 pub use queue::{QueueEntry, queue};
+pub use start_estimate::StartEstimator;
 pub use utilisation::{Utilisation, utilisation};
 
 use crate::model::{JobId, Name, NodeId, Progress, Result, Time};
@@ -46,10 +47,11 @@ pub fn explain(
     indexes: &mut Indexes,
     id: JobId,
     only: Option<NodeId>,
+    estimator: &mut StartEstimator,
     progress: &mut Progress,
 ) -> Result<Explanation> {
     let job = state.job(id).clone();
-    let mut entries = queue::entries_of(state, indexes, id, progress)?;
+    let mut entries = queue::entries_of(state, indexes, id, estimator, progress)?;
     let mut in_spec_order: Vec<_> = job.current_groups().collect();
     in_spec_order.sort_by_key(|&group| job.current(group).position);
     let mut groups = Vec::new();

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::need::{need, next_version};
-use super::start_estimate::{StartEstimate, StartEstimates, estimate_starts};
+use super::start_estimate::{StartEstimate, StartEstimates, StartEstimator};
 use crate::fair::{Capped, Claimant, Limit, Prices};
 use crate::model::{GroupRef, JobId, Load, Name, NameMap, Progress, Quantity, Result, Time};
 use crate::queue::{
@@ -79,9 +79,10 @@ struct Waiter {
 pub fn queue(
     state: &mut State,
     indexes: &mut Indexes,
+    estimator: &mut StartEstimator,
     progress: &mut Progress,
 ) -> Result<Vec<QueueEntry>> {
-    Ok(entries(state, indexes, None, progress)?
+    Ok(entries(state, indexes, None, estimator, progress)?
         .into_iter()
         .map(|(_, entry)| entry)
         .collect())
@@ -91,9 +92,10 @@ pub(super) fn entries_of(
     state: &mut State,
     indexes: &mut Indexes,
     job: JobId,
+    estimator: &mut StartEstimator,
     progress: &mut Progress,
 ) -> Result<FxHashMap<GroupRef, QueueEntry>> {
-    Ok(entries(state, indexes, Some(job), progress)?
+    Ok(entries(state, indexes, Some(job), estimator, progress)?
         .into_iter()
         .collect())
 }
@@ -102,6 +104,7 @@ fn entries(
     state: &mut State,
     indexes: &mut Indexes,
     only: Option<JobId>,
+    estimator: &mut StartEstimator,
     progress: &mut Progress,
 ) -> Result<Vec<(GroupRef, QueueEntry)>> {
     state.ensure_fair_share_index();
@@ -126,7 +129,7 @@ fn entries(
             counted.push((waiter, count));
         }
     }
-    estimate_starts(state, indexes, &mut estimates, progress)?;
+    estimator.estimate(state, indexes, &mut estimates, progress)?;
     indexes.sync(state);
     let entries = counted.into_iter().map(|(waiter, count)| {
         (

@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::forecast::expected_exit;
 use crate::model::{AllocationId, GroupRef, Name, Progress, Result, Time};
@@ -28,40 +28,108 @@ pub(super) struct StartEstimate {
 
 pub(super) type StartEstimates = FxHashMap<GroupRef, StartEstimate>;
 
-/// Fills in the estimate of each group that is a key.
-pub(super) fn estimate_starts(
-    state: &mut State,
-    indexes: &mut Indexes,
-    estimates: &mut StartEstimates,
-    progress: &mut Progress,
-) -> Result<()> {
-    if estimates.is_empty() {
-        return Ok(());
-    }
-    state.with_rollback(|state| {
-        let mut exits = Exits::of(state);
-        let mut unknown = estimates
-            .values()
-            .filter(|estimate| !estimate.is_hopeless)
-            .count();
-        for number in 0..MAX_ROUNDS {
-            let outcome = round::run(state, indexes, progress)?;
-            if number == 0 {
-                record_next_round(state, &outcome, estimates);
+/// Remembers the rounds that it has run, so that further questions about the same state need none.
+#[derive(Default)]
+pub struct StartEstimator {
+    /// Each group that those rounds placed, and how many it took to place its first replica.
+    starts: FxHashMap<GroupRef, (usize, StartEstimate)>,
+    rounds: usize,
+    /// No more could be run.
+    is_exhausted: bool,
+}
+
+impl StartEstimator {
+    /// Fills in the estimate of each group that is a key.
+    pub(super) fn estimate(
+        &mut self,
+        state: &mut State,
+        indexes: &mut Indexes,
+        estimates: &mut StartEstimates,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        if estimates.is_empty() {
+            return Ok(());
+        }
+        let hopeful = estimates.iter().filter(|(_, it)| !it.is_hopeless);
+        let awaited: FxHashSet<_> = hopeful.map(|(&group, _)| group).collect();
+        let knows_all = self.rounds > 0 && awaited.iter().all(|it| self.starts.contains_key(it));
+        if !(knows_all || self.is_exhausted) {
+            // At least twice as far, so that questions about ever later work cost little between them.
+            let at_least = 2 * self.rounds;
+            *self = state.with_rollback(|state| {
+                Self::run_rounds(state, indexes, &awaited, at_least, progress)
+            })?;
+        }
+        // No answer may depend on what was asked before.
+        let rounds_for = |group| self.starts.get(group).map_or(self.rounds, |start| start.0);
+        let rounds = awaited.iter().map(rounds_for).max().unwrap_or(1);
+        for (group, estimate) in estimates {
+            if let Some(&(_, found)) = self.starts.get(group).filter(|start| start.0 <= rounds) {
+                *estimate = found;
             }
-            unknown -= record_starts(state, &outcome, estimates);
+        }
+        Ok(())
+    }
+
+    fn run_rounds(
+        state: &mut State,
+        indexes: &mut Indexes,
+        awaited: &FxHashSet<GroupRef>,
+        at_least: usize,
+        progress: &mut Progress,
+    ) -> Result<Self> {
+        let mut found = Self::default();
+        let mut exits = Exits::of(state);
+        let mut unknown = awaited.len();
+        loop {
+            let outcome = round::run(state, indexes, progress)?;
+            found.rounds += 1;
+            for group in placed_groups(state, &outcome) {
+                found.starts.entry(group).or_insert_with(|| {
+                    unknown -= usize::from(awaited.contains(&group));
+                    let estimate = StartEstimate {
+                        start: Some(state.now()),
+                        ..StartEstimate::default()
+                    };
+                    (found.rounds, estimate)
+                });
+            }
+            if found.rounds == 1 {
+                found.record_next_round(state, &outcome);
+            }
             exits.add(
                 state,
                 outcome.placed.iter().chain(&outcome.stopped).copied(),
             );
-            let due = outcome.next_event;
-            match Time::earliest(exits.next_time(), due) {
-                Some(time) if unknown > 0 => exits.advance_to(state, time),
-                _ => break,
+            let next = Time::earliest(exits.next_time(), outcome.next_event)
+                .filter(|_| found.rounds < MAX_ROUNDS);
+            found.is_exhausted = next.is_none();
+            match next {
+                Some(time) if unknown > 0 || found.rounds < at_least => {
+                    exits.advance_to(state, time)
+                }
+                _ => return Ok(found),
             }
         }
-        Ok(())
-    })
+    }
+
+    fn record_next_round(&mut self, state: &State, outcome: &Outcome) {
+        let mut evictions = FxHashMap::<&Name, u32>::default();
+        for &id in &outcome.stopped {
+            if let Some(eviction) = &state.allocation(id).details().eviction {
+                *evictions.entry(&eviction.job).or_default() += 1;
+            }
+        }
+        for group in placed_groups(state, outcome) {
+            if let Some((_, estimate)) = self.starts.get_mut(&group) {
+                estimate.next_round += 1;
+                estimate.evicts = evictions
+                    .get(&state.job(group.job).spec.id)
+                    .copied()
+                    .unwrap_or(0);
+            }
+        }
+    }
 }
 
 fn placed_groups<'a>(state: &'a State, outcome: &'a Outcome) -> impl Iterator<Item = GroupRef> {
@@ -69,39 +137,6 @@ fn placed_groups<'a>(state: &'a State, outcome: &'a Outcome) -> impl Iterator<It
         .placed
         .iter()
         .filter_map(|&id| Some(state.allocation(id).replica()?.group_ref()))
-}
-
-fn record_next_round(state: &State, outcome: &Outcome, estimates: &mut StartEstimates) {
-    let mut evictions = FxHashMap::<&Name, u32>::default();
-    for &id in &outcome.stopped {
-        if let Some(eviction) = &state.allocation(id).details().eviction {
-            *evictions.entry(&eviction.job).or_default() += 1;
-        }
-    }
-    for group in placed_groups(state, outcome) {
-        if let Some(estimate) = estimates.get_mut(&group) {
-            estimate.next_round += 1;
-            estimate.evicts = evictions
-                .get(&state.job(group.job).spec.id)
-                .copied()
-                .unwrap_or(0);
-        }
-    }
-}
-
-/// Returns how many groups that were not hopeless the round started for the first time.
-fn record_starts(state: &State, outcome: &Outcome, estimates: &mut StartEstimates) -> usize {
-    let mut started = 0;
-    for group in placed_groups(state, outcome) {
-        if let Some(estimate) = estimates
-            .get_mut(&group)
-            .filter(|estimate| estimate.start.is_none())
-        {
-            estimate.start = Some(state.now());
-            started += usize::from(!estimate.is_hopeless);
-        }
-    }
-    started
 }
 
 /// The allocations that are expected to exit, by when.

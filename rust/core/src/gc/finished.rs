@@ -271,7 +271,7 @@ fn allocations_of(state: &State, job: JobId) -> impl Iterator<Item = (&Allocatio
 fn evaluation_position(record: &JobRecord, origin: ReplicaOrigin) -> Option<usize> {
     record
         .evaluations
-        .binary_search_by_key(&origin.evaluation, |evaluation| evaluation.id)
+        .binary_search_by_key(&{ origin.evaluation }, |evaluation| evaluation.id)
         .ok()
 }
 

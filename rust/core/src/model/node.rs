@@ -1,5 +1,7 @@
 //! A node as its owner describes it.
 
+use std::sync::{Arc, LazyLock};
+
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -48,7 +50,7 @@ pub struct NodeSpec {
     pub attributes: NameMap<Text>,
     pub meta: NameMap<Text>,
     pub name: Name,
-    pub networks: Box<[Name]>,
+    pub networks: Arc<[Name]>,
     pub reserved_ports: Box<[u16]>,
     pub dynamic_ports: (u16, u16),
     pub status: NodeStatus,
@@ -71,9 +73,11 @@ pub struct DeviceSpec {
 
 /// The name that users, pools and networks have unless told otherwise, allocated once.
 pub fn default_name() -> Name {
-    static DEFAULT: std::sync::LazyLock<Name> = std::sync::LazyLock::new(|| "default".into());
+    static DEFAULT: LazyLock<Name> = LazyLock::new(|| "default".into());
     DEFAULT.clone()
 }
+
+static DEFAULT_NETWORKS: LazyLock<Arc<[Name]>> = LazyLock::new(|| [default_name()].into());
 
 impl Default for NodeSpec {
     fn default() -> Self {
@@ -89,7 +93,7 @@ impl Default for NodeSpec {
             attributes: NameMap::default(),
             meta: NameMap::default(),
             name: Name::default(),
-            networks: [default_name()].into(),
+            networks: DEFAULT_NETWORKS.clone(),
             reserved_ports: Box::default(),
             dynamic_ports: (20_000, 32_000),
             status: NodeStatus::Ready,

@@ -1,5 +1,7 @@
 //! The resources a cluster knows, what one allocation asks of them, and sums over many.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -22,7 +24,7 @@ pub struct ResourceKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Catalog(pub Vec<ResourceKind>);
+pub struct Catalog(pub Arc<Vec<ResourceKind>>);
 
 impl Default for Catalog {
     fn default() -> Self {
@@ -30,7 +32,9 @@ impl Default for Catalog {
             name: name.into(),
             is_device: name == "gpu",
         };
-        Self(["cpu", "memory", "disk", "swap", "gpu"].map(kind).into())
+        Self(Arc::new(
+            ["cpu", "memory", "disk", "swap", "gpu"].map(kind).into(),
+        ))
     }
 }
 

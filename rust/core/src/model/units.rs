@@ -22,7 +22,8 @@ const MIB: u128 = 1 << 20;
 pub enum Quantity {
     Whole(i64),
     Real(f64),
-    Text(Box<str>),
+    /// Boxed twice, as every node keeps several numbers and no text.
+    Text(Box<Box<str>>),
 }
 
 /// What to do with a size that is no whole number of MiB: asks go up, capacities down.
@@ -184,7 +185,7 @@ impl<'de> Deserialize<'de> for Quantity {
             }
 
             fn visit_str<E>(self, text: &str) -> Result<Quantity, E> {
-                Ok(Quantity::Text(text.into()))
+                Ok(Quantity::Text(Box::new(text.into())))
             }
         }
         input.deserialize_any(Visitor)

@@ -3,7 +3,8 @@
 //! What is remembered from pass to pass is only ever that an attempt would fail, so forgetting it
 //! changes no plan.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
@@ -43,16 +44,63 @@ pub struct BlockedShapes {
     /// By shape.
     shapes: Vec<Status>,
     /// By pool: the shapes that have a head and are not blocked.
-    open: Vec<FxHashSet<ShapeId>>,
+    open: Vec<Vec<ShapeId>>,
     blocked_in_this_pass: Vec<ShapeId>,
     demands: Slab<WaitingDemand>,
     demand_ids: FxHashMap<Demand, DemandId>,
     /// The demands that have a shape which waits for room to come free.
     watched: Vec<Watched>,
-    /// The nodes that were last found freed, and the demands for which only they may have room.
+    /// By demand: whether all its shapes are marked [`Blockage::NoRoomForDemand`].
+    without_room: FixedBitSet,
+    /// The nodes that were last found freed.
     freed: Vec<NodeId>,
-    only_on_freed: Vec<Watched>,
+    retries: Retries,
     freed_cursor: Cursor,
+}
+
+/// The demands that had no room, and that may have some on the freed nodes. Their shapes are worth
+/// trying, but stay marked as blocked: one placement usually takes the room from them all.
+#[derive(Default)]
+struct Retries {
+    ids: FixedBitSet,
+    /// May also have some that are no longer in `ids`.
+    listed: Vec<Watched>,
+    /// By pool: how many are in `ids`.
+    counts: Vec<usize>,
+}
+
+impl Retries {
+    fn contains(&self, id: DemandId) -> bool {
+        self.ids.contains(id.index())
+    }
+
+    fn insert(&mut self, demand: Watched) {
+        self.ids.grow_and_insert(demand.id.index());
+        self.counts[demand.pool.index()] += 1;
+        self.listed.push(demand);
+    }
+
+    fn remove(&mut self, demand: Watched) {
+        if self.contains(demand.id) {
+            self.ids.remove(demand.id.index());
+            self.counts[demand.pool.index()] -= 1;
+        }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Watched> {
+        self.listed.iter().filter(|demand| self.contains(demand.id))
+    }
+
+    fn retain(&mut self, is_kept: impl Fn(&Watched) -> bool) {
+        let mut listed = std::mem::take(&mut self.listed);
+        listed.retain(|demand| {
+            if !is_kept(demand) {
+                self.remove(*demand);
+            }
+            self.contains(demand.id)
+        });
+        self.listed = listed;
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -60,17 +108,18 @@ struct Status {
     pool: PoolId,
     has_heads: bool,
     blockage: Option<Blockage>,
+    /// Its position among its pool's open shapes, while it is one.
+    open_at: u32,
     /// With its position among that demand's shapes.
     demand: Option<(DemandId, u32)>,
 }
 
 struct WaitingDemand {
     demand: Demand,
+    watched: Watched,
     shapes: SmallVec<[ShapeId; 4]>,
-    has_no_room: bool,
     /// Its position in `watched`.
     watched_at: Option<u32>,
-    is_only_on_freed: bool,
 }
 
 /// CPU and memory, with which most pairs of a demand and a node are ruled out at once.
@@ -80,7 +129,23 @@ struct Amounts([i32; 2]);
 #[derive(Clone, Copy)]
 struct Watched {
     id: DemandId,
+    pool: PoolId,
     asked: Amounts,
+    /// It has no rule, and asks for nothing else.
+    needs_only_amounts: bool,
+}
+
+impl Watched {
+    fn new(id: DemandId, pool: PoolId, Demand { ask, selector }: &Demand) -> Self {
+        Self {
+            id,
+            pool,
+            asked: Amounts([CPU, MEMORY].map(|resource| ask.get(resource))),
+            needs_only_amounts: ask.resources().all(|resource| resource <= MEMORY)
+                && selector.constraints.is_empty()
+                && selector.ports.is_empty(),
+        }
+    }
 }
 
 impl Amounts {
@@ -103,25 +168,36 @@ impl Amounts {
 
 impl BlockedShapes {
     pub fn contains(&self, id: ShapeId) -> bool {
-        self.shapes[id.index()].blockage.is_some()
+        self.blockage(id).is_some()
     }
 
     /// Whether it is blocked for every claimant that does not preempt.
     pub fn is_without_room(&self, id: ShapeId) -> bool {
-        self.shapes[id.index()]
-            .blockage
+        self.blockage(id)
             .is_some_and(|blockage| blockage != Blockage::InThisPass)
     }
 
-    /// The shapes that are worth trying in a pool, in no particular order.
-    pub fn open_in(&self, pool: PoolId) -> impl Iterator<Item = ShapeId> {
-        self.open.get(pool.index()).into_iter().flatten().copied()
+    fn blockage(&self, id: ShapeId) -> Option<Blockage> {
+        let status = &self.shapes[id.index()];
+        let is_retried = |(demand, _)| self.retries.contains(demand);
+        status
+            .blockage
+            .filter(|_| !status.demand.is_some_and(is_retried))
     }
 
+    /// The shapes that are worth trying in a pool, in no particular order. Some may have no head.
+    pub fn open_in(&self, pool: PoolId) -> impl Iterator<Item = ShapeId> {
+        let retried = (self.retries.iter())
+            .filter(move |demand| demand.pool == pool)
+            .flat_map(|demand| &self.demands[demand.id.index()].shapes);
+        let open = self.open.get(pool.index()).into_iter().flatten();
+        open.chain(retried).copied()
+    }
+
+    /// False only if no shape is worth trying in a pool.
     pub fn has_open_in(&self, pool: PoolId) -> bool {
-        self.open
-            .get(pool.index())
-            .is_some_and(|open| !open.is_empty())
+        let open = self.open.get(pool.index());
+        open.is_some_and(|open| !open.is_empty() || self.retries.counts[pool.index()] > 0)
     }
 
     /// The demand whose room a shape waits for, if there is only one.
@@ -133,6 +209,12 @@ impl BlockedShapes {
     /// Unless it is [`Blockage::InThisPass`], the shape must have a demand.
     pub fn block(&mut self, id: ShapeId, blockage: Blockage) {
         let demand = self.shapes[id.index()].demand.map(|(demand, _)| demand);
+        if let Some(demand) = demand.filter(|&demand| self.retries.contains(demand)) {
+            if blockage == Blockage::NoRoomForDemand {
+                return self.retries.remove(self.demands[demand.index()].watched);
+            }
+            self.unblock_demand(demand);
+        }
         match (blockage, demand) {
             (Blockage::UntilFreed, Some(demand)) => self.watch(demand),
             (Blockage::NoRoomForDemand, Some(demand)) => self.block_demand(demand),
@@ -166,28 +248,29 @@ impl BlockedShapes {
         let rooms = self.rooms_on_freed(state);
         let most = Amounts::most_of(&rooms);
         let are_few = rooms.len() <= FEW_NODES;
+        let has_one_pool = state.stored().pools.len() == 1;
         let mut may_fit = |watched: &Watched| {
-            let demand = &self.demands[watched.id.index()].demand;
             let nodes = self.freed.iter().zip(&rooms);
-            nodes
-                .filter(|(_, room)| room.covers(watched.asked))
-                .any(|(&node, _)| {
-                    fits_for_some_claimant(Query::new(state, eligibility, demand), node)
-                })
+            let mut with_room = nodes.filter(|(_, room)| room.covers(watched.asked));
+            with_room.any(|(&node, _)| {
+                let demand = || &self.demands[watched.id.index()].demand;
+                (watched.needs_only_amounts && has_one_pool)
+                    || fits_for_some_claimant(Query::new(state, eligibility, demand()), node)
+            })
         };
-        let unblocked: Vec<_> = self
-            .watched
-            .iter()
-            .filter(|watched| most.covers(watched.asked) && (!are_few || may_fit(watched)))
-            .copied()
-            .collect();
-        for watched in unblocked {
-            let demand = &mut self.demands[watched.id.index()];
-            if demand.has_no_room && are_few {
-                demand.is_only_on_freed = true;
-                self.only_on_freed.push(watched);
+        let mut unblocked = Vec::new();
+        for watched in &self.watched {
+            if !most.covers(watched.asked) || (are_few && !may_fit(watched)) {
+                continue;
             }
-            self.unblock_demand(watched.id);
+            if are_few && self.without_room.contains(watched.id.index()) {
+                self.retries.insert(*watched);
+            } else {
+                unblocked.push(watched.id);
+            }
+        }
+        for demand in unblocked {
+            self.unblock_demand(demand);
         }
     }
 
@@ -199,20 +282,11 @@ impl BlockedShapes {
     /// Blocks again, without an attempt, the demands whose freed room other work has taken. No room
     /// may have come free since [`Self::unblock_freed`].
     pub fn block_where_taken(&mut self, state: &State) {
-        if self.only_on_freed.is_empty() {
-            return;
+        if !self.retries.listed.is_empty() {
+            let rooms = self.rooms_on_freed(state);
+            self.retries
+                .retain(|demand| rooms.iter().any(|room| room.covers(demand.asked)));
         }
-        let rooms = self.rooms_on_freed(state);
-        let mut demands = std::mem::take(&mut self.only_on_freed);
-        demands.retain(|&Watched { id, asked }| {
-            let may_fit = rooms.iter().any(|room| room.covers(asked));
-            let demand = self.demands.get(id.index());
-            if !may_fit && demand.is_some_and(|demand| demand.is_only_on_freed) {
-                self.block_demand(id);
-            }
-            may_fit
-        });
-        self.only_on_freed = demands;
     }
 
     pub(super) fn add(&mut self, id: ShapeId, pool: PoolId, demand: Option<&Demand>) {
@@ -220,7 +294,8 @@ impl BlockedShapes {
             self.shapes.resize(id.index() + 1, Status::default());
         }
         if self.open.len() <= pool.index() {
-            self.open.resize_with(pool.index() + 1, FxHashSet::default);
+            self.open.resize_with(pool.index() + 1, Vec::new);
+            self.retries.counts.resize(pool.index() + 1, 0);
         }
         let mut status = Status {
             pool,
@@ -230,15 +305,15 @@ impl BlockedShapes {
             let demand_id = *self.demand_ids.entry(demand.clone()).or_insert_with(|| {
                 DemandId::at(self.demands.insert(WaitingDemand {
                     demand: demand.clone(),
+                    watched: Watched::new(DemandId::at(self.demands.vacant_key()), pool, demand),
                     shapes: SmallVec::new(),
-                    has_no_room: false,
                     watched_at: None,
-                    is_only_on_freed: false,
                 }))
             });
             let waiting = &mut self.demands[demand_id.index()];
             status.demand = Some((demand_id, waiting.shapes.len() as u32));
-            status.blockage = waiting.has_no_room.then_some(Blockage::NoRoomForDemand);
+            let has_no_room = self.without_room.contains(demand_id.index());
+            status.blockage = has_no_room.then_some(Blockage::NoRoomForDemand);
             waiting.shapes.push(id);
         }
         self.shapes[id.index()] = status;
@@ -255,7 +330,7 @@ impl BlockedShapes {
         if let Some(moved) = shapes.get(position as usize) {
             self.shapes[moved.index()].demand = Some((demand_id, position));
         } else if shapes.is_empty() {
-            self.unwatch(demand_id);
+            self.unblock_demand(demand_id);
             self.demand_ids
                 .remove(&self.demands.remove(demand_id.index()).demand);
         }
@@ -270,15 +345,21 @@ impl BlockedShapes {
         let status = &mut self.shapes[id.index()];
         let was_open = is_open(status);
         edit(status);
-        match (was_open, is_open(status)) {
-            (false, true) => self.open[status.pool.index()].insert(id),
-            (true, false) => self.open[status.pool.index()].remove(&id),
-            _ => false,
-        };
+        let (open, open_at) = (&mut self.open[status.pool.index()], status.open_at);
+        if !was_open && is_open(status) {
+            status.open_at = open.len() as u32;
+            open.push(id);
+        } else if was_open && !is_open(status) {
+            open.swap_remove(open_at as usize);
+            if let Some(moved) = open.get(open_at as usize) {
+                self.shapes[moved.index()].open_at = open_at;
+            }
+        }
     }
 
     fn set_blockage_of_shapes(&mut self, id: DemandId, blockage: Option<Blockage>) {
-        self.demands[id.index()].has_no_room = blockage.is_some();
+        self.without_room.grow(id.index() + 1);
+        self.without_room.set(id.index(), blockage.is_some());
         for position in 0..self.demands[id.index()].shapes.len() {
             let shape = self.demands[id.index()].shapes[position];
             self.edit(shape, |status| status.blockage = blockage);
@@ -291,6 +372,7 @@ impl BlockedShapes {
     }
 
     fn unblock_demand(&mut self, id: DemandId) {
+        self.retries.remove(self.demands[id.index()].watched);
         self.unwatch(id);
         self.set_blockage_of_shapes(id, None);
     }
@@ -306,8 +388,7 @@ impl BlockedShapes {
         let waiting = &mut self.demands[id.index()];
         if waiting.watched_at.is_none() {
             waiting.watched_at = Some(self.watched.len() as u32);
-            let asked = Amounts([CPU, MEMORY].map(|resource| waiting.demand.ask.get(resource)));
-            self.watched.push(Watched { id, asked });
+            self.watched.push(waiting.watched);
         }
     }
 
@@ -322,9 +403,9 @@ impl BlockedShapes {
 
     fn forget_freed(&mut self) {
         self.freed.clear();
-        for Watched { id, .. } in self.only_on_freed.drain(..) {
-            if let Some(demand) = self.demands.get_mut(id.index()) {
-                demand.is_only_on_freed = false;
+        while let Some(Watched { id, .. }) = self.retries.listed.pop() {
+            if self.retries.contains(id) {
+                self.unblock_demand(id);
             }
         }
     }

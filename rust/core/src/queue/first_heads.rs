@@ -38,13 +38,12 @@ impl Queue {
                 shape,
             };
             let version = self.version_of_work(state, work.owner);
-            match &head.cumulative {
+            match &self.shapes[shape].cumulatives[position as usize] {
                 Some((known, cumulative)) if *known == version => visit(work, cumulative),
                 _ => {
                     let cumulative = self.cumulative_request(state, state.queued(work.group()));
                     visit(work, &cumulative);
-                    self.shapes[shape].heads[position as usize].cumulative =
-                        Some((version, cumulative));
+                    self.shapes[shape].cumulatives[position as usize] = Some((version, cumulative));
                 }
             }
         }
@@ -53,8 +52,8 @@ impl Queue {
     /// As [`Self::cumulative_request`], for an entry that may be a head.
     pub fn cumulative_of(&self, state: &State, work: QueuedWork) -> Totals {
         let head = self.owners[work.owner.index()].heads.get(&work.rank);
-        let head = head.map(|head| &self.shapes[head.shape].heads[head.position as usize]);
-        match head.and_then(|head| head.cumulative.as_ref()) {
+        let known = head.map(|head| &self.shapes[head.shape].cumulatives[head.position as usize]);
+        match known.and_then(Option::as_ref) {
             Some((known, cumulative)) if *known == self.version_of_work(state, work.owner) => {
                 cumulative.clone()
             }

@@ -71,7 +71,6 @@ impl OwnerQueue {
                     owner,
                     job,
                     rank: entry.rank,
-                    cumulative: None,
                 };
                 let shape = entry.shape;
                 let position = shapes.add_head(shape, head) as u32;
@@ -117,8 +116,9 @@ impl OwnerQueue {
     }
 
     fn succeed(&mut self, old: HeadRef, rank: Rank, job: JobId, shapes: &mut Shapes) {
-        let head = &mut shapes[old.shape].heads[old.position as usize];
-        (head.job, head.rank, head.cumulative) = (job, rank, None);
+        let (shape, position) = (&mut shapes[old.shape], old.position as usize);
+        (shape.heads[position].job, shape.heads[position].rank) = (job, rank);
+        shape.cumulatives[position] = None;
         self.heads.insert(rank, HeadRef { job, ..old });
     }
 

@@ -55,6 +55,8 @@ pub struct Shape {
     pub is_at_its_limit: bool,
     /// In no particular order.
     pub(super) heads: SmallVec<[Head; 1]>,
+    /// By head: its cumulative request, and the version of its owner's work for which that holds.
+    pub(super) cumulatives: SmallVec<[Option<(u64, Totals)>; 1]>,
     /// If it is one replica that could fit: a node on which it could.
     could_fit_on: Option<NodeId>,
     pool: PoolId,
@@ -66,8 +68,6 @@ pub(super) struct Head {
     pub owner: OwnerId,
     pub job: JobId,
     pub rank: Rank,
-    /// Its cumulative request, and the version of its owner's work for which that was worked out.
-    pub cumulative: Option<(u64, Totals)>,
 }
 
 #[derive(Default)]
@@ -95,6 +95,7 @@ impl Shapes {
     /// Returns its position among the shape's heads.
     pub(super) fn add_head(&mut self, id: ShapeId, head: Head) -> usize {
         self[id].heads.push(head);
+        self[id].cumulatives.push(None);
         self.blocked.set_has_heads(id, true);
         self[id].heads.len() - 1
     }
@@ -102,6 +103,7 @@ impl Shapes {
     /// Returns the head that has taken its position, if any has.
     pub(super) fn remove_head(&mut self, id: ShapeId, position: usize) -> Option<&Head> {
         self[id].heads.swap_remove(position);
+        self[id].cumulatives.swap_remove(position);
         self.blocked.set_has_heads(id, !self[id].heads.is_empty());
         self[id].heads.get(position)
     }
@@ -135,6 +137,7 @@ impl Shapes {
             is_at_its_limit: false,
             key: key.clone(),
             heads: SmallVec::new(),
+            cumulatives: SmallVec::new(),
             could_fit_on: None,
             pool,
             entries: 0,

@@ -123,10 +123,8 @@ impl NodeCheck<'_> {
             .iter()
             .filter(|port| (low..=high).contains(port))
             .count();
-        let taken = self
-            .usage
-            .ports
-            .range((network.clone(), low)..=(network.clone(), high))
+        let taken = (self.usage.ports.iter())
+            .flat_map(|ports| ports.range((network.clone(), low)..=(network.clone(), high)))
             // A port may have been reserved after it was bound.
             .filter(|((_, port), _)| spec.reserved_ports.binary_search(port).is_err())
             .filter(|(_, taken)| taken.at(when) > 0)

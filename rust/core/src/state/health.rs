@@ -113,7 +113,7 @@ impl State {
         if !job.falls_back(origin.group) || self.is_awaiting_health(origin.replica_ref()) {
             return Version::Current;
         }
-        let is_new = origin.revision == job.current(origin.group).revision
+        let is_new = job.current(origin.group).revision == { origin.revision }
             && (job.has_new_revision(origin.group) || origin.index.is_extra());
         if is_new {
             Version::Current

@@ -8,11 +8,11 @@ mod effects;
 mod gangs;
 mod health;
 mod lifecycle;
+mod prefetch;
 mod rank;
 mod registry;
 mod stored;
 
-use std::hint::black_box;
 use std::sync::Arc;
 
 pub use aggregates::{
@@ -145,6 +145,10 @@ impl State {
         JobId::all(self.stored.jobs.len()).filter(|&id| self.stored.has_job(id))
     }
 
+    pub fn job_count(&self) -> usize {
+        self.stored.jobs.len() - self.aggregates.vacant_jobs.len()
+    }
+
     pub fn find_job(&self, name: &str) -> Option<JobId> {
         self.aggregates.job_ids.get(&self.stored, name)
     }
@@ -207,30 +211,6 @@ impl State {
             .allocations
             .iter()
             .map(|&id| self.allocation(id))
-    }
-
-    /// Reads what changing these allocations will touch, so that the cache misses overlap.
-    pub fn prefetch(&self, ids: impl Iterator<Item = AllocationId> + Clone) {
-        let allocations = ids.filter_map(|id| self.stored.allocations.get(id));
-        let mut digest = 0;
-        for allocation in allocations.clone() {
-            digest ^= allocation.id.index() ^ allocation.changed_at.0.to_bits() as usize;
-        }
-        black_box(digest);
-        for allocation in allocations {
-            let usage = self.usage(allocation.node);
-            for id in [usage.allocations.first(), usage.allocations.last()]
-                .into_iter()
-                .flatten()
-            {
-                digest ^= id.index();
-            }
-            for resource in &usage.resources {
-                digest ^= resource.usable as usize;
-            }
-            digest ^= usage.devices.len() ^ allocation.ask.amounts.len();
-        }
-        black_box(digest);
     }
 
     // Pools and owners
@@ -324,6 +304,13 @@ impl State {
     }
 
     // Upkeep of the aggregates
+
+    /// Spares the tables growing by steps, each of which leaves its memory with the allocator.
+    pub fn reserve_nodes(&mut self, more: usize) {
+        self.stored.nodes.reserve(more);
+        self.aggregates.nodes.reserve(more);
+        self.aggregates.node_ids.reserve(more);
+    }
 
     pub fn ensure_accounts(&mut self) {
         self.aggregates.ensure_accounts(&self.stored);

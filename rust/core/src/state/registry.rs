@@ -1,5 +1,7 @@
 //! Gives names their ids, and adds the record when a name is new.
 
+use std::sync::Arc;
+
 use super::{Effect, LostWork, Owner, Pool, State};
 use crate::model::{
     MAX_RESOURCES, Name, OwnerId, PoolId, Resource, ResourceKind, Result, RowRules, RowRulesId,
@@ -20,7 +22,7 @@ impl State {
             "a cluster may have at most {MAX_RESOURCES} kinds of resource"
         );
         let mut catalog = self.stored.catalog.clone();
-        catalog.0.push(ResourceKind {
+        Arc::make_mut(&mut catalog.0).push(ResourceKind {
             name: name.into(),
             is_device,
         });

@@ -181,11 +181,19 @@ macro_rules! read_as_array {
 /// Stores a struct as an array of its fields, in the order given.
 ///
 /// `field since 2 else VALUE` is a field that format 2 added, and what older records get for it.
+/// A struct whose fields cannot be borrowed has `packed` after its name.
 macro_rules! record {
-    ($name:ident { $($field:ident $(since $version:literal else $older:expr)?),+ $(,)? }) => {
+    (@fields ($($field:ident),+) of $record:expr) => {
+        let Self { $($field),+ } = $record;
+    };
+    (@fields packed ($($field:ident),+) of $record:expr) => {
+        let Self { $($field),+ } = *$record;
+        let ($($field),+) = ($(&$field),+);
+    };
+    ($name:ident $($packed:ident)? { $($field:ident $(since $version:literal else $older:expr)?),+ $(,)? }) => {
         impl $crate::storage::codec::Record for $name {
             fn write<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-                let Self { $($field),+ } = self;
+                record!(@fields $($packed)? ($($field),+) of self);
                 $crate::storage::codec::write_array!(out, $($field),+)
             }
 

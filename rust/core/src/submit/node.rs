@@ -1,5 +1,7 @@
 //! Makes a node's resources and kinds of device known to the cluster.
 
+use std::sync::Arc;
+
 use super::Submitter;
 use crate::model::{
     At, DeviceSpec, MAX_DEVICES_PER_NODE, NodeSpec, Resource, Result, SWAP, require,
@@ -58,7 +60,7 @@ impl Submitter {
             "{name:?} is already a plain resource in this cluster"
         );
         let mut catalog = Box::new(stored.catalog.clone());
-        catalog.0[kind.index()].is_device = true;
+        Arc::make_mut(&mut catalog.0)[kind.index()].is_device = true;
         state.apply(Effect::Catalog(catalog));
 
         // Devices are counted in other units, so the jobs that ask for it are read again.

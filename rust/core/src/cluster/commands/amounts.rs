@@ -7,7 +7,7 @@ const MAX_ROWS: i64 = 10 * MAX_COUNT;
 /// One resource's amounts: one for all rows, or one for each.
 pub enum Amounts {
     Same(Quantity),
-    Whole(Vec<i64>),
+    Whole(Vec<i32>),
     Each(Vec<Quantity>),
 }
 
@@ -37,7 +37,7 @@ impl Amounts {
     ) -> Result<T> {
         match self {
             Self::Same(amount) => read(amount).at(name),
-            Self::Whole(amounts) => read(&Quantity::Whole(amounts[row])).at((name, row)),
+            Self::Whole(amounts) => read(&Quantity::Whole(amounts[row].into())).at((name, row)),
             Self::Each(amounts) => read(&amounts[row]).at((name, row)),
         }
     }

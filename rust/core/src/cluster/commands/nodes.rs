@@ -14,21 +14,26 @@ use crate::state::{Allocation, AllocationReason, Effect, Node, State, Status};
 
 impl Cluster {
     /// Adding a node again, just as it is, does nothing.
-    pub fn add_nodes(&mut self, specs: Vec<NodeSpec>, progress: &mut Progress) -> Result<()> {
+    pub fn add_nodes(&mut self, specs: Vec<Arc<NodeSpec>>, progress: &mut Progress) -> Result<()> {
+        self.state.reserve_nodes(specs.len());
         self.for_each_spec(specs, progress, add_node)
     }
 
     /// Replaces descriptions. Status, mode and running work stay, except system jobs that no longer
     /// suit their node.
-    pub fn update_nodes(&mut self, specs: Vec<NodeSpec>, progress: &mut Progress) -> Result<()> {
+    pub fn update_nodes(
+        &mut self,
+        specs: Vec<Arc<NodeSpec>>,
+        progress: &mut Progress,
+    ) -> Result<()> {
         self.atomically(|cluster| {
             let mut system_jobs = Vec::new();
             let mut has_changed_pool = false;
             cluster.for_each_spec(specs, progress, |state, mut spec| {
-                take_condition(&mut spec);
+                take_condition(Arc::make_mut(&mut spec));
                 let id = state.node_id(&spec.id).at("id")?;
                 check_devices_in_use(state, id, &spec)?;
-                if *state.node(id).spec == spec {
+                if state.node(id).spec == spec {
                     return Ok(());
                 }
                 let jobs = state.allocations_on(id).filter_map(Allocation::job);
@@ -36,7 +41,7 @@ impl Cluster {
                 let pool = state.register_pool(&spec.pool);
                 has_changed_pool |= pool != state.node(id).pool;
                 state.edit_node(id, |node| {
-                    node.spec = Arc::new(spec);
+                    node.spec = spec;
                     node.pool = pool;
                 });
                 Ok(())
@@ -135,9 +140,9 @@ impl Cluster {
     /// `put` is given each spec once its resources are in the catalog.
     fn for_each_spec(
         &mut self,
-        specs: Vec<NodeSpec>,
+        specs: Vec<Arc<NodeSpec>>,
         progress: &mut Progress,
-        mut put: impl FnMut(&mut State, NodeSpec) -> Result<()>,
+        mut put: impl FnMut(&mut State, Arc<NodeSpec>) -> Result<()>,
     ) -> Result<()> {
         self.atomically(
             |Self {
@@ -153,7 +158,11 @@ impl Cluster {
                     key_of: RecordKey::Node,
                 };
                 batch.try_each(progress, |mut spec| {
-                    submitter.prepare_node(state, &mut indexes.placer.eligibility, &mut spec)?;
+                    submitter.prepare_node(
+                        state,
+                        &mut indexes.placer.eligibility,
+                        Arc::make_mut(&mut spec),
+                    )?;
                     put(state, spec)
                 })
             },
@@ -168,13 +177,13 @@ fn take_condition(spec: &mut NodeSpec) -> (NodeStatus, NodeMode) {
     (take(&mut spec.status), take(&mut spec.mode))
 }
 
-fn add_node(state: &mut State, mut spec: NodeSpec) -> Result<()> {
-    let (status, mode) = take_condition(&mut spec);
+fn add_node(state: &mut State, mut spec: Arc<NodeSpec>) -> Result<()> {
+    let (status, mode) = take_condition(Arc::make_mut(&mut spec));
     if let Some(&known) = state.aggregates().node_ids.get(&spec.id) {
-        if *state.node(known).spec == spec {
+        if state.node(known).spec == spec {
             return Ok(());
         }
-        return Err(Error::from(Problem::NodeExists(spec.id)).at("id"));
+        return Err(Error::from(Problem::NodeExists(spec.id.clone())).at("id"));
     }
     let id = NodeId::at(state.stored().nodes.len());
     require!(
@@ -184,7 +193,7 @@ fn add_node(state: &mut State, mut spec: NodeSpec) -> Result<()> {
     );
     let node = Node {
         pool: state.register_pool(&spec.pool),
-        spec: Arc::new(spec),
+        spec,
         status,
         status_since: state.now_if_set(),
         mode,

@@ -6,8 +6,8 @@ use super::amounts::{Amounts, common_length};
 use crate::cluster::{Cluster, Now};
 use crate::fair::Limit;
 use crate::model::{
-    AllocationId, At, Catalog, Demand, MAX_AMOUNT, Name, NodeId, Progress, Result, RowRules,
-    RowSpec, Selector, Shared, Warning, check_datacenters, check_name, require,
+    AllocationId, At, Catalog, Demand, MAX_AMOUNT, Name, NodeId, NodeSpec, Progress, Result,
+    RowRules, RowSpec, Selector, Shared, Warning, check_datacenters, check_name, require,
 };
 use crate::rules::{Request, RuleSet, check_rules};
 use crate::state::{Origin, RowOrigin, State};
@@ -17,7 +17,7 @@ use crate::tight::profile;
 pub struct Rows {
     /// The rows that were placed have consecutive ids from this one.
     pub first_id: AllocationId,
-    pub nodes: Vec<Option<Name>>,
+    pub nodes: Vec<Option<Arc<NodeSpec>>>,
     /// For the rows that were given devices.
     pub devices: Vec<(usize, Vec<u16>)>,
 }
@@ -91,9 +91,9 @@ impl AskColumn<'_> {
     fn amount(&self, catalog: &Catalog, row: usize) -> Result<i32> {
         match self.amounts {
             Amounts::Whole(amounts)
-                if !self.is_device && (0..=MAX_AMOUNT).contains(&amounts[row]) =>
+                if !self.is_device && (0..=MAX_AMOUNT).contains(&amounts[row].into()) =>
             {
-                Ok(amounts[row] as i32)
+                Ok(amounts[row])
             }
             amounts => amounts.get(self.name, row, |quantity| {
                 self.field.amount(catalog, quantity)
@@ -203,7 +203,7 @@ impl Cluster {
             } else {
                 None
             };
-            nodes.push(assignment.as_ref().map(|assignment| assignment.node));
+            nodes.push(assignment.as_ref().map_or(NodeId::MAX, |it| it.node));
             if let Some(assignment) = assignment {
                 if !assignment.devices.is_empty() {
                     devices.push((row, assignment.devices.clone()));
@@ -214,24 +214,18 @@ impl Cluster {
         }
         Ok(Rows {
             first_id,
-            nodes: node_names(state, nodes),
+            nodes: node_specs(state, &nodes),
             devices,
         })
     }
 }
 
-/// In loops of their own, so that the cache misses overlap.
-fn node_names(state: &State, nodes: Vec<Option<NodeId>>) -> Vec<Option<Name>> {
-    let names: Vec<_> = nodes
-        .into_iter()
-        .map(|id| Some(&state.node(id?).spec.id))
-        .collect();
-    std::hint::black_box(
-        names
-            .iter()
-            .flatten()
-            .map(|name| Arc::strong_count(name))
-            .max(),
-    );
-    names.into_iter().map(Option::<&Name>::cloned).collect()
+fn node_specs(state: &State, nodes: &[NodeId]) -> Vec<Option<Arc<NodeSpec>>> {
+    let specs = || {
+        let nodes = nodes.iter().map(|id| state.stored().nodes.get(id.index()));
+        nodes.map(|node| Some(&node?.spec))
+    };
+    // In a loop of its own, so that the cache misses overlap.
+    std::hint::black_box(specs().flatten().map(Arc::strong_count).max());
+    specs().map(Option::<&Arc<_>>::cloned).collect()
 }

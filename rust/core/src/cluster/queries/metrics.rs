@@ -7,7 +7,6 @@ use serde::Serialize;
 use crate::cluster::Cluster;
 use crate::explain::DeploymentState;
 use crate::model::{Name, NodeId, NodeMode, NodeStatus};
-use crate::queue::waiting;
 use crate::state::{State, Status, TerminalCounts};
 
 /// By label. Every label is present even at zero, so that no series comes and goes.
@@ -52,59 +51,64 @@ fn node_state(state: &State, id: NodeId) -> &'static str {
 }
 
 impl Cluster {
-    pub fn metrics(&self) -> Metrics {
-        let state = &self.state;
+    pub fn metrics(&mut self) -> Metrics {
+        self.indexes.sync(&mut self.state);
+        let (state, queue) = (&self.state, &self.indexes.queue);
+        let aggregates = state.aggregates();
         let TerminalCounts {
             complete,
             failed,
             lost,
             preempted,
         } = state.stored().terminal_counts;
+        let owners = aggregates.owners.iter();
+        let active: i64 = owners.map(|owner| owner.active.allocations).sum();
+        let pending = aggregates.pending.len() as u64;
+        let stopped_jobs = u64::from(aggregates.stopped_jobs);
         let mut metrics = Metrics {
             allocations_created_total: state.stored().allocations.last_id().0,
             allocations_ended_total: [("complete", complete), ("failed", failed), ("lost", lost)]
                 .into(),
             preemptions_total: preempted,
-            allocations: zeros(
-                [Status::Pending, Status::Running, Status::Stopping].map(Status::as_str),
-            ),
-            waiting: 0,
-            jobs: zeros(["current", "stopped"]),
+            allocations: [
+                (Status::Pending.as_str(), pending),
+                (Status::Running.as_str(), active as u64 - pending),
+                (Status::Stopping.as_str(), aggregates.stopping.into()),
+            ]
+            .into(),
+            waiting: queue.waiting,
+            jobs: [
+                ("current", state.job_count() as u64 - stopped_jobs),
+                ("stopped", stopped_jobs),
+            ]
+            .into(),
             deployments: zeros(DeploymentState::ALL.map(DeploymentState::as_str)),
-            nodes: BTreeMap::new(),
+            nodes: nodes_by_pool(state),
         };
-        for id in state.node_ids() {
-            let pool = metrics
-                .nodes
-                .entry(state.node(id).spec.pool.clone())
-                .or_insert_with(|| zeros(NODE_STATES));
-            *pool.entry(node_state(state, id)).or_default() += 1;
-            for allocation in state.allocations_on(id) {
-                *metrics
-                    .allocations
-                    .entry(allocation.status.as_str())
-                    .or_default() += 1;
+        // A job that is being updated always needs attention.
+        let jobs: Vec<_> = if self.indexes.placer.tuning().indexes {
+            queue.attention.jobs().collect()
+        } else {
+            state.job_ids().collect()
+        };
+        for id in jobs {
+            for group in state.groups(id) {
+                metrics.waiting += u64::from(state.group_status(group).counts.left_to_update);
             }
-        }
-        for id in state.job_ids() {
-            let label = if state.job(id).stopped {
-                "stopped"
-            } else {
-                "current"
-            };
-            *metrics.jobs.entry(label).or_default() += 1;
-            metrics.waiting += state
-                .groups(id)
-                .map(|group| {
-                    u64::from(
-                        waiting(state, group) + state.group_status(group).counts.left_to_update,
-                    )
-                })
-                .sum::<u64>();
             if let Some(deployment) = DeploymentState::of(state, id) {
                 *metrics.deployments.entry(deployment.as_str()).or_default() += 1;
             }
         }
         metrics
     }
+}
+
+fn nodes_by_pool(state: &State) -> BTreeMap<Name, Series> {
+    let mut pools = vec![None; state.stored().pools.len()];
+    for id in state.node_ids() {
+        let pool = pools[state.node(id).pool.index()].get_or_insert_with(|| zeros(NODE_STATES));
+        *pool.entry(node_state(state, id)).or_default() += 1;
+    }
+    let named = |(id, series): (_, Option<_>)| Some((state.pool(id).name.clone(), series?));
+    state.pool_ids().zip(pools).filter_map(named).collect()
 }

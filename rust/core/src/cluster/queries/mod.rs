@@ -6,7 +6,9 @@ mod shares;
 mod what_if;
 
 use super::{Cluster, Listing};
-use crate::explain::{self, Deployment, Explanation, Headroom, QueueEntry, Utilisation};
+use crate::explain::{
+    self, Deployment, Explanation, Headroom, QueueEntry, StartEstimator, Utilisation,
+};
 use crate::gc::{self, FinishedRecord};
 use crate::model::{
     At, CPU, Config, JobSpec, MEMORY, Name, NameMap, NodeId, NodeSpec, Progress, Quantity,
@@ -133,8 +135,9 @@ impl Cluster {
             Some(name) => vec![state.node_id(name).at("node")?],
             None => state.present_nodes().collect(),
         };
-        if let Some(pool) = pool {
-            nodes.retain(|&id| *state.node(id).spec.pool == *pool);
+        if let Some(name) = pool {
+            let pool = state.aggregates().pool_ids.get(name);
+            nodes.retain(|&id| Some(&state.node(id).pool) == pool);
         }
         Ok(explain::utilisation(state, nodes))
     }
@@ -157,13 +160,20 @@ impl Cluster {
         node: Option<&str>,
         progress: &mut Progress,
     ) -> Result<Explanation> {
-        self.atomically(|Self { state, indexes, .. }| {
-            let job = state.job_id(job).at("job")?;
-            let node = node
-                .map(|name| state.node_id(name).at("node"))
-                .transpose()?;
-            explain::explain(state, indexes, job, node, progress)
-        })
+        self.ask(
+            |Self {
+                 state,
+                 indexes,
+                 start_estimator,
+                 ..
+             }| {
+                let job = state.job_id(job).at("job")?;
+                let node = node
+                    .map(|name| state.node_id(name).at("node"))
+                    .transpose()?;
+                explain::explain(state, indexes, job, node, &mut start_estimator.1, progress)
+            },
+        )
     }
 
     pub fn deployment(&self, job: &str) -> Result<Deployment> {
@@ -175,7 +185,7 @@ impl Cluster {
 
     /// For the one group of `spec`, as a new job that evicts nothing and has the queue to itself.
     pub fn headroom(&mut self, spec: JobSpec, progress: &mut Progress) -> Result<Headroom> {
-        self.atomically(
+        self.ask(
             |Self {
                  state,
                  indexes,
@@ -187,7 +197,26 @@ impl Cluster {
 
     /// Everything that waits: pool by pool, and last what has no position.
     pub fn queue(&mut self, progress: &mut Progress) -> Result<Vec<QueueEntry>> {
-        self.atomically(|Self { state, indexes, .. }| explain::queue(state, indexes, progress))
+        self.ask(
+            |Self {
+                 state,
+                 indexes,
+                 start_estimator,
+                 ..
+             }| explain::queue(state, indexes, &mut start_estimator.1, progress),
+        )
+    }
+
+    /// For a question that undoes what it tries. What was known of the state still holds afterwards.
+    fn ask<T>(&mut self, question: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let before = self.state.effect_count();
+        if self.start_estimator.0 != before || !self.indexes.placer.tuning().indexes {
+            self.start_estimator.1 = StartEstimator::default();
+        }
+        let answer = self.atomically(question);
+        self.start_estimator.0 = self.state.effect_count();
+        self.keep_idle_round(before);
+        answer
     }
 
     /// What garbage collection looks at.

@@ -50,6 +50,7 @@ impl Aggregates {
                 "job ids",
                 self.job_ids.len() == fresh.job_ids.len() && self.vacant_jobs == fresh.vacant_jobs,
             ),
+            ("stopped jobs", self.stopped_jobs == fresh.stopped_jobs),
             ("owner ids", self.owner_ids == fresh.owner_ids),
             ("pool ids", self.pool_ids == fresh.pool_ids),
             (

@@ -61,6 +61,7 @@ pub struct Aggregates {
     /// How many rows have each of the rules that are in use.
     pub rows_by_rules: FxHashMap<RowRulesId, u32>,
     pub vacant_jobs: BTreeSet<JobId>,
+    pub stopped_jobs: u32,
 
     /// How many allocations are stopping.
     pub stopping: u32,
@@ -328,6 +329,7 @@ impl Aggregates {
             return change.update_set(&mut self.vacant_jobs, id);
         };
         self.job_ids.count(&record.job.spec.id, id, change);
+        change.count_if(record.job.stopped, &mut self.stopped_jobs);
         change.count(&mut self.owners[record.job.owner.index()].records);
         if change == Add {
             self.jobs[id.index()].groups = record
@@ -559,7 +561,8 @@ impl Aggregates {
     }
 
     pub(super) fn touch_job(&mut self, id: JobId, part: JobPart) {
-        self.changed_jobs.push((id, part), self.jobs.len());
+        // Most jobs are not waiting, and a rebuild of the queue only glances at those.
+        self.changed_jobs.push((id, part), self.jobs.len() / 4);
         unreviewed::insert(&mut self.unreviewed.jobs, id.index());
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use thin_vec::ThinVec;
 
 use super::Change;
 use crate::model::{
@@ -30,10 +31,12 @@ pub struct NodeUsage {
     /// What backfill reservations keep from other work.
     pub reservation: Option<Box<Totals>>,
     pub system_reservations: Option<Box<SystemReservations>>,
-    pub devices: Vec<DeviceUsage>,
-    /// By network and number.
-    pub ports: BTreeMap<(Name, u16), Taken>,
+    pub devices: ThinVec<DeviceUsage>,
+    pub ports: Option<Box<PortUsage>>,
 }
+
+/// By network and number.
+type PortUsage = BTreeMap<(Name, u16), Taken>;
 
 /// The room that is kept for system jobs on one node, by the rank of each one's group.
 pub type SystemReservations = BTreeMap<Rank, Arc<SystemReservation>>;
@@ -121,8 +124,8 @@ impl NodeUsage {
             policies,
             reservation: None,
             system_reservations: None,
-            devices: Vec::new(),
-            ports: BTreeMap::new(),
+            devices: ThinVec::new(),
+            ports: None,
         };
         let find = |name: &str| catalog.find(name).expect("registered before the node");
         for (name, _) in node.spec.resources.iter() {
@@ -228,8 +231,8 @@ impl NodeUsage {
 
     /// How many allocations have a port. Only adoption can make that more than one.
     pub fn port_users(&self, network: &Name, number: u16, when: When) -> i64 {
-        self.ports
-            .get(&(network.clone(), number))
+        (self.ports.as_ref())
+            .and_then(|ports| ports.get(&(network.clone(), number)))
             .map_or(0, |taken| taken.at(when))
     }
 
@@ -302,12 +305,14 @@ impl NodeUsage {
         }
         for port in &details.ports {
             let key = (port.network.clone(), port.number);
-            let taken = self.ports.entry(key.clone()).or_default();
+            let ports = self.ports.get_or_insert_default();
+            let taken = ports.entry(key.clone()).or_default();
             taken.add(sign, is_stopping);
             if taken.all == 0 {
-                self.ports.remove(&key);
+                ports.remove(&key);
             }
         }
+        self.ports.take_if(|ports| ports.is_empty());
     }
 
     fn count_id(&mut self, id: AllocationId, change: Change) {

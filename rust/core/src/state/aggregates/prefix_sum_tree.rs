@@ -147,6 +147,32 @@ impl PrefixSumTree {
         }
     }
 
+    /// Reads the way to each rank in its tree, a level at a time, so that the cache misses overlap.
+    pub fn prefetch(targets: Vec<(&Self, Rank)>) {
+        let mut level: Vec<_> = (targets.into_iter())
+            .map(|(tree, rank)| (&tree.root, rank))
+            .collect();
+        while !level.is_empty() {
+            let mut digest = 0;
+            for (tree, _) in &level {
+                digest ^= match tree {
+                    Tree::Leaf(entries) => entries.iter().fold(0, |all, it| all ^ it.replicas),
+                    Tree::Branch(children) => children
+                        .iter()
+                        .fold(0, |all, it| all ^ it.from.priority.0 as u32),
+                };
+            }
+            std::hint::black_box(digest);
+            level.retain_mut(|(tree, rank)| match tree {
+                Tree::Leaf(_) => false,
+                Tree::Branch(children) => {
+                    *tree = &children[child_for(children, *rank)].tree;
+                    true
+                }
+            });
+        }
+    }
+
     /// Adds everything that ranks before `rank` to `sum`.
     pub fn add_before(&self, rank: Rank, sum: &mut Totals) {
         if self.end < rank {

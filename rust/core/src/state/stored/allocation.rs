@@ -36,7 +36,7 @@ pub struct Allocation {
 }
 
 // A cluster may hold millions.
-const _: () = assert!(size_of::<Option<Allocation>>() <= 88);
+const _: () = assert!(size_of::<Option<Allocation>>() <= 80);
 
 /// Why an allocation awaits health.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +62,7 @@ pub struct RowOrigin {
 
 /// Which replica it runs, and in which revision.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(Rust, packed(2))] // This leaves room for the tag of an `Origin`.
 pub struct ReplicaOrigin {
     pub job: JobId,
     pub group: GroupId,

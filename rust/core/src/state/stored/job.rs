@@ -267,7 +267,8 @@ impl Job {
     pub fn is_stable(&self, allocation: &Allocation) -> bool {
         allocation.replica().is_some_and(|origin| {
             let stable = self.stable_with(origin.group);
-            stable.is_some_and(|stable| stable.current(origin.group).revision == origin.revision)
+            stable
+                .is_some_and(|stable| stable.current(origin.group).revision == { origin.revision })
         })
     }
 

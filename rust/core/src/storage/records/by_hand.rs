@@ -61,8 +61,8 @@ stored_as!(
     |replica| (**replica),
     |replica: ReplicaState, _| replica.into()
 );
-stored_as!(Catalog, |catalog| catalog.0, |kinds: Vec<_>, context| {
-    context.catalog = Self(kinds);
+stored_as!(Catalog, |catalog| *catalog.0, |kinds: Vec<_>, context| {
+    context.catalog = Self(kinds.into());
     context.catalog.clone()
 });
 stored_as!(

@@ -436,7 +436,7 @@ record!(RowRules {
     datacenters,
     prefer
 });
-record!(ReplicaOrigin {
+record!(ReplicaOrigin packed {
     job,
     group,
     index,
