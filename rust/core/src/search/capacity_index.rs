@@ -3,13 +3,20 @@
 //! Each bounding box gives an upper bound on the scores inside it, so a search visits only the few
 //! boxes that could hold the best node.
 //!
-//! The tree is updated lazily. A search reads the nodes that have changed from the table's log,
+//! The boxes cover only CPU and memory. Demands that something else keeps from the best nodes, such
+//! as a constraint or a GPU, get a tree of only the nodes that pass a [`Filter`].
+//!
+//! A tree is updated lazily. A search reads the nodes that have changed from the table's log,
 //! and counts that as overhead. The tree is updated, or built, once the overhead would pay for it.
 
-use super::block::{LANES, Mask, lanes_of};
-use super::room_table::LogSeq;
+use rustc_hash::FxHashMap;
+
+use super::block::{LANES, Mask, NodeRoom, lanes_of};
+use super::filter::Filter;
+use super::room_table::{LogSeq, RoomTable};
 use super::rtree::RTree;
 use super::scanner::{NodeSink, Scanner};
+use crate::model::{MEMORY, Resource};
 use crate::rules::NodeScore;
 
 /// What building a tree costs for each node, where scoring one block costs 1.
@@ -21,9 +28,24 @@ const UPDATE_COST: usize = 8;
 const UPDATE_EAGERNESS: usize = 8;
 /// Up to this many log entries are scanned before the tree, and any more after it.
 const SHORT_LOG: usize = 4 * LANES;
+/// A search that wastes no more would not pay for the upkeep of another tree.
+const FEW_WASTED: usize = 32;
+/// Each takes some tens of bytes for each node.
+const MAX_FILTERED_TREES: usize = 32;
+const MAX_FILTERS: usize = 4096;
 
 #[derive(Default)]
 pub struct CapacityIndex {
+    all: LazyTree,
+    filtered: FxHashMap<Filter, LazyTree>,
+    /// For the filters that have no tree: the work that one would have saved.
+    wasted: FxHashMap<Filter, usize>,
+    /// The resources, other than CPU and memory, that many nodes have been found to lack.
+    limiting: Vec<Resource>,
+}
+
+#[derive(Default)]
+struct LazyTree {
     /// The tree, and the moment at which it was last up to date.
     tree: Option<(RTree, LogSeq)>,
     /// The work since then that an up-to-date tree would have saved.
@@ -34,17 +56,78 @@ impl CapacityIndex {
     /// Offers `sink` every node that could beat its threshold. Scans if that is cheaper.
     pub fn find(&mut self, scanner: &Scanner, sink: &mut impl NodeSink) {
         let table = scanner.table;
-        // The tree knows nothing of constraints, whereas a scan skips ineligible blocks.
-        if scanner.query.eligible.count < table.len() / 8 {
-            scanner.scan(sink);
+        let filter = Filter::of(scanner, &self.limiting);
+        let own = filter.as_ref().and_then(|it| self.filtered.get_mut(it));
+        let has_own = own.is_some();
+        let wasted = match own {
+            Some(tree) => tree.find(scanner, filter.as_ref(), sink),
+            // A scan skips the blocks that have no eligible node.
+            None if scanner.query.eligible.count < table.len() / 8 => {
+                scanner.scan(sink);
+                scanner.query.eligible.count.min(table.blocks.len())
+            }
+            None => self.all.find(scanner, None, sink),
+        };
+        if wasted > table.blocks.len() {
+            self.note_limiting(scanner);
+        }
+        if let Some(filter) = filter.filter(|_| !has_own && wasted > FEW_WASTED) {
+            self.charge(filter, wasted, table);
+        }
+    }
+
+    /// After a search that gave up.
+    fn note_limiting(&mut self, scanner: &Scanner) {
+        let table = scanner.table;
+        for (resource, amount) in scanner.query.demand.ask.iter() {
+            if resource <= MEMORY || self.limiting.contains(&resource) {
+                continue;
+            }
+            let rooms = table.column(resource).unwrap_or_default().as_flattened();
+            let lacking = rooms.iter().take(table.len()).filter(|&&room| room < amount);
+            if lacking.count() >= table.blocks.len() {
+                self.limiting.push(resource);
+            }
+        }
+    }
+
+    /// Gives a filter a tree once it has wasted what building one costs.
+    fn charge(&mut self, filter: Filter, wasted: usize, table: &RoomTable) {
+        if self.wasted.len() >= MAX_FILTERS {
+            self.wasted.clear();
+        }
+        let sum = self.wasted.entry(filter.clone()).or_default();
+        *sum += wasted;
+        if *sum <= BUILD_COST * table.len() {
             return;
         }
-        self.maintain(scanner);
+        let overhead = std::mem::take(sum);
+        self.filtered.retain(|_, it| it.is_worth_updating(table));
+        if self.filtered.len() < MAX_FILTERED_TREES {
+            let unbuilt = LazyTree {
+                tree: None,
+                overhead,
+            };
+            self.filtered.insert(filter, unbuilt);
+        }
+    }
+}
+
+impl LazyTree {
+    /// Returns the work that went to nodes which scored well enough, but would not do.
+    fn find(
+        &mut self,
+        scanner: &Scanner,
+        filter: Option<&Filter>,
+        sink: &mut impl NodeSink,
+    ) -> usize {
+        let table = scanner.table;
+        self.maintain(scanner, filter);
         let scan_cost = table.blocks.len();
         let Some((tree, as_of)) = &self.tree else {
             self.overhead += scan_cost;
             scanner.scan(sink);
-            return;
+            return 0;
         };
         // A good node found early prunes more, and the nodes that just changed are often the best.
         let log_entries = table.entries_since(*as_of);
@@ -64,31 +147,42 @@ impl CapacityIndex {
         if !finished {
             sink.restart();
             scanner.scan(sink);
-        } else if !log_first {
+            return search.false_positives + scan_cost;
+        }
+        if !log_first {
             scanner.scan_log(*as_of, sink);
         }
+        search.false_positives / 2
+    }
+
+    fn is_worth_updating(&self, table: &RoomTable) -> bool {
+        self.tree.as_ref().is_some_and(|(tree, as_of)| {
+            table.log_offset(*as_of).is_some()
+                && UPDATE_COST * table.entries_since(*as_of) <= BUILD_COST * table.len()
+                && !tree.is_sparse()
+        })
     }
 
     /// Drops, builds or updates the tree, if one of those pays.
-    fn maintain(&mut self, scanner: &Scanner) {
+    fn maintain(&mut self, scanner: &Scanner, filter: Option<&Filter>) {
         let table = scanner.table;
-        let build_cost = BUILD_COST * table.len();
-        let update_cost = |as_of: LogSeq| UPDATE_COST * table.entries_since(as_of);
-        if let Some((tree, as_of)) = &self.tree
-            && (table.log_offset(*as_of).is_none()
-                || update_cost(*as_of) > build_cost
-                || tree.is_sparse())
-        {
+        if self.tree.is_some() && !self.is_worth_updating(table) {
             self.tree = None;
         }
+        let room_of = |node| match filter {
+            Some(filter) if !filter.passes(scanner, node) => NodeRoom::CLOSED,
+            _ => table.room(node),
+        };
+        let update_cost = |as_of: LogSeq| UPDATE_COST * table.entries_since(as_of);
         match &mut self.tree {
-            None if self.overhead > build_cost => {
-                self.tree = Some((RTree::build(table, scanner.simd), table.now()));
+            None if self.overhead > BUILD_COST * table.len() => {
+                let tree = RTree::build(table.len(), room_of, scanner.simd);
+                self.tree = Some((tree, table.now()));
                 self.overhead = 0;
             }
             Some((tree, as_of)) if UPDATE_EAGERNESS * self.overhead > update_cost(*as_of) => {
                 let changed: Vec<_> = table.nodes_changed_since(*as_of).collect();
-                tree.update(table, &changed);
+                tree.update(table.len(), room_of, &changed);
                 *as_of = table.now();
                 self.overhead = 0;
             }
@@ -103,8 +197,7 @@ struct BranchAndBound<'a, 'q> {
     scanner: &'a Scanner<'q>,
     as_of: LogSeq,
     false_positives: usize,
-    /// The boxes cover only CPU and memory. If something else rules out most nodes, they prune
-    /// little, so the search gives up when it has cost about as much as a scan.
+    /// The search gives up when it has cost about as much as a scan.
     max_false_positives: usize,
 }
 

@@ -11,6 +11,7 @@ mod best_node;
 mod block;
 mod bounding_box;
 mod capacity_index;
+mod filter;
 mod kernel;
 mod room_table;
 mod rtree;

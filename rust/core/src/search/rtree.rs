@@ -12,7 +12,6 @@ use std::ops::RangeInclusive;
 use super::block::{Block, BlockList, LANES, Lanes, NodeRoom};
 use super::bounding_box::{BoundingBox, BoundingBoxes};
 use super::kernel::SimdLevel;
-use super::room_table::RoomTable;
 use super::z_order::{ZKey, best_split, split_into_ranges};
 use crate::model::NodeId;
 
@@ -67,15 +66,15 @@ impl Slot {
 
 impl RTree {
     /// Bulk-loads the tree from the bottom up.
-    pub fn build(table: &RoomTable, simd: SimdLevel) -> Self {
+    pub fn build(node_count: usize, room_of: impl Fn(NodeId) -> NodeRoom, simd: SimdLevel) -> Self {
         let mut tree = Self {
             simd,
             leaves: BlockList::default(),
             levels: Vec::new(),
             leaf_by_key: BTreeMap::new(),
-            node_slots: vec![None; table.len()],
+            node_slots: vec![None; node_count],
         };
-        let mut min_keys = tree.build_leaves(table);
+        let mut min_keys = tree.build_leaves(room_of);
         while min_keys.len() > 1 || tree.levels.is_empty() {
             min_keys = tree.build_level(min_keys);
         }
@@ -83,9 +82,9 @@ impl RTree {
     }
 
     /// Returns the least key that belongs in each leaf.
-    fn build_leaves(&mut self, table: &RoomTable) -> Vec<ZKey> {
-        let with_room = |node| (node, table.room(node));
-        let mut keys: Vec<_> = (0..table.len())
+    fn build_leaves(&mut self, room_of: impl Fn(NodeId) -> NodeRoom) -> Vec<ZKey> {
+        let with_room = |node| (node, room_of(node));
+        let mut keys: Vec<_> = (0..self.node_slots.len())
             .map(NodeId::at)
             .map(with_room)
             .filter(|(_, room)| room.is_open())
@@ -128,8 +127,8 @@ impl RTree {
     }
 
     /// Moves these nodes to where their room now puts them.
-    pub fn update(&mut self, table: &RoomTable, nodes: &[NodeId]) {
-        self.node_slots.resize(table.len(), None);
+    pub fn update(&mut self, node_count: usize, room_of: impl Fn(NodeId) -> NodeRoom, nodes: &[NodeId]) {
+        self.node_slots.resize(node_count, None);
         let mut changed_leaves = Vec::with_capacity(2 * nodes.len());
         // Each step is a loop of its own, so that its cache misses can overlap.
         let old_slots: Vec<_> = nodes
@@ -140,7 +139,7 @@ impl RTree {
             self.leaves.blocks[slot.parent()].close(slot.lane());
             changed_leaves.push(slot.parent());
         }
-        let mut rooms: Vec<_> = nodes.iter().map(|&node| (node, table.room(node))).collect();
+        let mut rooms: Vec<_> = nodes.iter().map(|&node| (node, room_of(node))).collect();
         rooms.retain(|(_, room)| room.is_open());
         for (node, room) in rooms {
             self.insert(node, room, &mut changed_leaves);
