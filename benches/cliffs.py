@@ -7,8 +7,8 @@ Exits 1 if a case is over, or if either memory figure is. Name cases to run only
 import sys
 from collections.abc import Callable
 from functools import partial
-
-import numpy as np
+from random import Random
+from typing import Any
 
 import fairpack as fp
 from growth import ASK, alone, asks_of, cluster_of, grow, job, resident_megabytes, scheduled, timed
@@ -42,6 +42,39 @@ def distinct_asks(size: int) -> float:
     """Rows with no two asks alike, ten to a node"""
     cluster, asks = cluster_of(size // 10), asks_of(size, 0)
     return timed(lambda: cluster.place(asks, now=0))
+
+
+def kept_from_best_nodes(size: int, group_of: Callable[[int], dict[str, Any]]) -> float:
+    """Jobs with no two asks alike, three to a node."""
+    cluster, random = fp.Cluster(), Random(1)
+    size_of_node = {"cpu": 32_000, "memory": 65_536, "gpu": 4}
+    cluster.add_nodes(
+        fp.Node(str(at), size_of_node, meta={"kind": at % 10}) for at in range(size // 3)
+    )
+
+    def one(at: int) -> fp.Job:
+        group = group_of(at)
+        ask = {"cpu": random.randrange(500, 5000), "memory": random.randrange(500, 9000)}
+        group["resources"] = ask | group.get("resources", {})
+        return fp.Job(str(at), [fp.Group("g", **group)], "batch", str(at % 20))
+
+    return scheduled([one(at) for at in range(size)], cluster)[0]
+
+
+def with_gpus(size: int) -> float:
+    """Jobs with no two asks alike, each with a GPU"""
+    return kept_from_best_nodes(size, lambda _: {"resources": {"gpu": 1}})
+
+
+def with_ports(size: int) -> float:
+    """The same, with a static port instead"""
+    return kept_from_best_nodes(size, lambda at: {"ports": [fp.Port("http", 80 + at % 4)]})
+
+
+def with_affinities(size: int) -> float:
+    """The same, with an affinity for a tenth of the nodes instead"""
+    affinity = fp.Affinity("${meta.kind}", "=", 1)
+    return kept_from_best_nodes(size, lambda _: {"affinities": [affinity]})
 
 
 def jobs(size: int) -> float:
@@ -80,6 +113,14 @@ def gang_victims(size: int) -> float:
     return victims(size, gang=True)
 
 
+def pending_members(size: int) -> float:
+    """Members of a pending gang that is stopped"""
+    cluster = full_cluster(size, fp.Config(preemption=fp.Preemption(min_runtime=0)))
+    gang = fp.Job("second", [fp.Group("g", size, ASK)], "batch", "second", gang=True)
+    assert scheduled([gang], cluster)[1] == size
+    return timed(lambda: (cluster.stop("second", now=0), cluster.schedule(now=0)))
+
+
 def blocked_asks(size: int) -> float:
     """Waiting jobs with no two asks alike, on as many full nodes"""
     asks = ({"cpu": 1000 + at % 1000, "memory": 1024 + at // 1000} for at in range(size))
@@ -105,12 +146,16 @@ def kept_records(size: int) -> float:
 CASES: dict[Callable[[int], float], int] = {
     nodes: 10_000,
     distinct_asks: 100_000,
+    with_gpus: 10_000,
+    with_ports: 10_000,
+    with_affinities: 10_000,
     jobs: 100_000,
     users: 10_000,
     groups: 1000,  # a job may have 10,000
     gang_members: 10_000,
     victims: 5000,
     gang_victims: 5000,
+    pending_members: 5000,
     blocked_asks: 10_000,
     kept_records: 10_000,
 }
@@ -124,9 +169,9 @@ def megabytes_for_rows() -> float:
 def megabytes_for_jobs() -> float:
     """1,000,000 jobs of one copy on 100,000 nodes"""
     before, cluster = resident_megabytes("VmRSS"), cluster_of(100_000)
-    for numbers in np.arange(1_000_000).reshape(100, -1).tolist():
-        scheduled([job(number, resources=SMALL_ASK) for number in numbers], cluster)
-    assert len(cluster.allocations()) == 1_000_000
+    for first in range(0, 1_000_000, 10_000):
+        some = [job(number, resources=SMALL_ASK) for number in range(first, first + 10_000)]
+        assert scheduled(some, cluster)[1] == len(some)
     return resident_megabytes() - before
 
 

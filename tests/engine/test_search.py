@@ -183,7 +183,7 @@ def test_groups_with_limits_and_soft_terms(tuning, strategy):
 
 @pytest.mark.parametrize(("strategy", "noise"), [("binpack", 0), ("binpack", 2000), ("spread", 3)])
 def test_a_deep_capacity_index_chooses_as_the_scan_does(monkeypatch, strategy, noise):
-    """The tree grows from one shelf to three tiers, by splitting and by being drawn again."""
+    """The tree grows from one level to three, by splitting and by being rebuilt."""
     chosen = []
     for indexes in ("on", "off"):
         monkeypatch.setenv("FAIRPACK_INDEXES", indexes)
@@ -207,6 +207,49 @@ def test_a_deep_capacity_index_chooses_as_the_scan_does(monkeypatch, strategy, n
     assert chosen[0] == chosen[1]
     assert None in chosen[0]
     assert len(set(chosen[0])) > 10_000
+
+
+OBSTACLES = {
+    "gpu": lambda at: {"resources": {"gpu": (0.25, 0.7, 0.75, 2)[at % 4]}},
+    "disk": lambda at: {"resources": {"disk": 2000 + 7 * (at % 99)}},
+    "constraint": lambda at: {"constraints": [fp.Constraint(RACK, "=", at % 2 * 3)]},
+    "port": lambda at: {"ports": [fp.Port("http", 80 + at % 3)]},
+    "affinities": lambda at: {
+        "affinities": [fp.Affinity(RACK, "<", 2**bit, 3 - bit or -30) for bit in range(5)]
+        + [fp.Affinity(ZONE, "=", 1, 7)]
+    },
+}
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_trees_of_the_nodes_that_suit_a_demand_choose_as_the_scan_does(monkeypatch, obstacle):
+    """The fullest nodes will not do, and which they are changes as work ends and nodes change."""
+
+    def node(at, rng):
+        size = {"cpu": 64_000 - int(rng.integers(999)), "memory": 128_000, "disk": 9000}
+        meta = {"rack": int(rng.integers(12)), "zone": int(rng.integers(3))}
+        return fp.Node(str(at), size, devices=[fp.Device("gpu", 4)], meta=meta)
+
+    def job(at, rng):
+        group = OBSTACLES[obstacle](at)
+        ask = dict(zip(("cpu", "memory"), rng.integers(1, 9000, 2).tolist(), strict=True))
+        group["resources"] = ask | group.get("resources", {})
+        return fp.Job(str(at), [fp.Group("g", **group)], "batch")
+
+    chosen = []
+    for indexes in ("on", "off"):
+        monkeypatch.setenv("FAIRPACK_INDEXES", indexes)
+        rng, cluster, nodes = np.random.default_rng(1), fp.Cluster(), []
+        cluster.add_nodes(node(at, rng) for at in range(2500))
+        for step in range(30):
+            cluster.submit([job(200 * step + at, rng) for at in range(200)], now=0)
+            nodes += cluster.schedule(now=0).placed.columns()["node"].tolist()
+            cluster.finish(rng.choice(cluster.allocations().ids, 30), now=0)
+            cluster.update_nodes(node(at, rng) for at in rng.choice(2500, 20, replace=False))
+            cluster.add_nodes(node(2500 + step, rng))
+        chosen.append(nodes)
+    assert chosen[0] == chosen[1]
+    assert len(chosen[0]) > 4000
 
 
 def test_an_unknown_level_is_refused(monkeypatch):

@@ -25,3 +25,13 @@ def test_members_start_at_the_last_exit(cluster, change, members, exits):
     assert not cluster.finish(exits[0], now=0)
     assert len(cluster.finish(exits[1], now=0)) == members
     cluster._engine.audit()
+
+
+@pytest.mark.parametrize("left", [1, 7])
+def test_those_left_of_a_large_gang_still_wait_for_every_exit(left):
+    cluster = preempting(*(node(str(at), 4000) for at in range(40)))
+    run(cluster, job("low", 4000, count=40, priority=10))
+    *others, last = run(cluster, gang(count=40)).stopped.ids
+    run(cluster, gang(count=left))
+    assert not cluster.finish(others, now=0)
+    assert len(cluster.finish(last, now=0)) == left

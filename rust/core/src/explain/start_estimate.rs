@@ -8,11 +8,15 @@ use std::collections::BinaryHeap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::forecast::expected_exit;
-use crate::model::{AllocationId, GroupRef, Name, Progress, Result, Time};
+use crate::model::{AllocationId, GroupRef, Name, Progress, Result, Seconds, Time};
 use crate::round::{self, Indexes, Outcome};
 use crate::state::{Clock, Effect, State, Status};
 
 const MAX_ROUNDS: usize = 1000;
+/// With no exit to come, reservations lapse and are granted again for ever. So the rounds also end once
+/// this many in a row, over this long, have placed and stopped nothing.
+const MAX_EMPTY_ROUNDS: usize = 8;
+const MAX_EMPTY_TIME: Seconds = Seconds(7.0 * 86_400.0);
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct StartEstimate {
@@ -81,6 +85,7 @@ impl StartEstimator {
         let mut found = Self::default();
         let mut exits = Exits::of(state);
         let mut unknown = awaited.len();
+        let mut last_active = (0, state.now());
         loop {
             let outcome = round::run(state, indexes, progress)?;
             found.rounds += 1;
@@ -101,8 +106,16 @@ impl StartEstimator {
                 state,
                 outcome.placed.iter().chain(&outcome.stopped).copied(),
             );
+            if exits.next_time().is_some()
+                || !outcome.placed.is_empty()
+                || !outcome.stopped.is_empty()
+            {
+                last_active = (found.rounds, state.now());
+            }
+            let is_stuck = found.rounds >= last_active.0 + MAX_EMPTY_ROUNDS
+                && state.now() >= last_active.1 + MAX_EMPTY_TIME;
             let next = Time::earliest(exits.next_time(), outcome.next_event)
-                .filter(|_| found.rounds < MAX_ROUNDS);
+                .filter(|_| found.rounds < MAX_ROUNDS && !is_stuck);
             found.is_exhausted = next.is_none();
             match next {
                 Some(time) if unknown > 0 || found.rounds < at_least => {

@@ -13,6 +13,8 @@ use crate::rules::{
 };
 use crate::state::{Allocation, State, When};
 
+const PREFETCHED_NODES: usize = 8;
+
 pub struct Forecast {
     pub amounts: Vec<(NodeId, Totals)>,
     /// `None` if it depends on work with no known end.
@@ -117,10 +119,12 @@ impl Forecaster<'_> {
                 )))
             };
             let first_on = |node| candidate(node, 1, &choices);
-            let mut candidates: BinaryHeap<_> = match within {
-                Some(nodes) => nodes.iter().copied().filter_map(first_on).collect(),
-                None => query.eligible.iter().filter_map(first_on).collect(),
-            };
+            let nodes = within.map_or_else(|| query.eligible.iter().collect(), <[_]>::to_vec);
+            let firsts = nodes.chunks(PREFETCHED_NODES).flat_map(|nodes| {
+                state.prefetch_work_on(nodes);
+                nodes.iter().copied().filter_map(first_on)
+            });
+            let mut candidates: BinaryHeap<_> = firsts.collect();
             while unplaced > 0 {
                 let Reverse((wait, node, nth)) = candidates.pop()?;
                 if choices.tentative.place(&topology, node, 1) == 1 {

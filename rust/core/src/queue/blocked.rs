@@ -196,8 +196,13 @@ impl BlockedShapes {
 
     /// False only if no shape is worth trying in a pool.
     pub fn has_open_in(&self, pool: PoolId) -> bool {
+        self.open_count_in(pool) > 0
+    }
+
+    /// About how many are.
+    pub fn open_count_in(&self, pool: PoolId) -> usize {
         let open = self.open.get(pool.index());
-        open.is_some_and(|open| !open.is_empty() || self.retries.counts[pool.index()] > 0)
+        open.map_or(0, |open| open.len() + self.retries.counts[pool.index()])
     }
 
     /// The demand whose room a shape waits for, if there is only one.

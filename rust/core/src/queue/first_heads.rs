@@ -73,6 +73,29 @@ impl Queue {
     }
 
     fn first_unblocked_of_each(&mut self, pool: PoolId) -> Vec<(ShapeId, u32)> {
+        self.first_unblocked_by_owner(pool)
+            .unwrap_or_else(|| self.first_unblocked_by_shape(pool))
+    }
+
+    /// Quick if few owners have many unblocked shapes. It gives up once it has read as many heads as
+    /// there are such shapes.
+    fn first_unblocked_by_owner(&self, pool: PoolId) -> Option<Vec<(ShapeId, u32)>> {
+        let blocked = &self.shapes.blocked;
+        let mut reads_left = blocked.open_count_in(pool);
+        let mut firsts = Vec::new();
+        for owner in self.contenders(pool) {
+            for head in self.owners[owner.index()].heads.values() {
+                reads_left = reads_left.checked_sub(1)?;
+                if !blocked.contains(head.shape) {
+                    firsts.push((head.shape, head.position));
+                    break;
+                }
+            }
+        }
+        Some(firsts)
+    }
+
+    fn first_unblocked_by_shape(&mut self, pool: PoolId) -> Vec<(ShapeId, u32)> {
         self.first_open.resize(self.owners.len(), None);
         let mut owners = Vec::new();
         for shape in self.shapes.blocked.open_in(pool) {

@@ -19,6 +19,8 @@ use crate::state::{Rank, State, When};
 
 /// Work is large if it asks for more than this fraction of some resource in its pool.
 const LARGE: f64 = 0.25;
+/// Looking through so many updated nodes is quicker than checking the fit on one.
+const FEW_UPDATES: usize = 64;
 
 id_type! {
     /// A slot in [`Shapes`]. It is reused once no entry has its shape.
@@ -143,7 +145,7 @@ impl Shapes {
             entries: 0,
         };
         shape.check_fit(state, eligibility);
-        if shape.is_large(state) {
+        if shape.is_large_in(&state.capacity(pool)) {
             self.large.insert(id);
         }
         for (resource, _) in shape.request.amounts.iter() {
@@ -179,9 +181,10 @@ impl Shapes {
     ) -> Vec<ShapeId> {
         let mut changed = Vec::new();
         self.large.clear();
+        let capacities: Vec<_> = state.pool_ids().map(|pool| state.capacity(pool)).collect();
         for (index, shape) in &mut self.shapes {
             let id = ShapeId::at(index);
-            if shape.is_large(state) {
+            if shape.is_large_in(&capacities[shape.pool.index()]) {
                 self.large.insert(id);
             }
             if updated.is_some_and(|nodes| shape.is_unaffected(state, eligibility, nodes)) {
@@ -203,11 +206,8 @@ impl Shape {
         matches!(&self.key.parts[..], [part] if part.replicas == 1 && part.group.is_none())
     }
 
-    fn is_large(&self, state: &State) -> bool {
-        self.request
-            .amounts
-            .dominant_share_of(&state.capacity(self.pool))
-            > LARGE
+    fn is_large_in(&self, capacity: &Totals) -> bool {
+        self.request.amounts.dominant_share_of(capacity) > LARGE
     }
 
     fn check_fit(&mut self, state: &State, eligibility: &mut EligibilityCache) {
@@ -234,6 +234,12 @@ impl Shape {
     ) -> bool {
         if !self.is_plain() {
             return false;
+        }
+        if let Some(node) = self.could_fit_on
+            && updated.len() <= FEW_UPDATES
+            && !updated.contains(&node)
+        {
+            return true;
         }
         let query = Query::new(state, eligibility, &self.key.parts[0].demand);
         let fits = |&node: &NodeId| query.fits(node, CapacityView::EMPTY);

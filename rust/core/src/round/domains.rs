@@ -75,6 +75,7 @@ pub(super) fn domains_with_room<'a>(
                     most_replicas(query, &topology, nodes(), after_exits).min(count.into());
             }
             let affinities = nodes()
+                .take_while(|_| !query.demand.selector.affinities.is_empty())
                 .filter(|&node| query.fits(node, view))
                 .map(|node| query.eligible.affinity(node));
             domain.affinity += i64::from(affinities.max().unwrap_or(0));

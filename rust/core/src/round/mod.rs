@@ -292,7 +292,11 @@ impl Round<'_, '_> {
     }
 
     fn update_records(&mut self) {
-        for job in self.jobs_needing_attention() {
+        for (position, job) in self.jobs_needing_attention().into_iter().enumerate() {
+            // If the queue fell far behind it would be rebuilt, and forget what is blocked.
+            if position % 1024 == 1023 {
+                self.sync_queue();
+            }
             let unqueued = self.count_unqueued(job);
             self.unqueued += unqueued;
             if unqueued > 0 || has_yet_to_run(self.state, job) || has_waiting(self.state, job) {

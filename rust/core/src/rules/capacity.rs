@@ -82,7 +82,7 @@ pub fn count_replicas(
     }
     let mut tentative = Tentative::default();
     let mut unplaced = enough;
-    for node in nodes {
+    for node in nodes.filter(|&node| topology.allows(node)) {
         if unplaced == 0 {
             break;
         }

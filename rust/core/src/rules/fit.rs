@@ -152,7 +152,7 @@ impl NodeCheck<'_> {
     }
 
     #[inline]
-    fn has_ports(&self, when: When) -> bool {
+    pub fn has_ports(&self, when: When) -> bool {
         let ports = &self.demand.selector.ports;
         ports.is_empty() || self.pick_ports(ports, when).is_some()
     }

@@ -182,6 +182,11 @@ impl<'a> Query<'a> {
         amounts_decide || self.on(node).fits_besides_amounts(when)
     }
 
+    /// Whether the demand's ports are free on a node.
+    pub fn has_ports(&self, node: NodeId, when: When) -> bool {
+        self.on(node).has_ports(when)
+    }
+
     #[inline]
     fn on(&self, node: NodeId) -> NodeCheck<'a> {
         let usage = self.state.usage(node);

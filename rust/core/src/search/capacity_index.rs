@@ -4,10 +4,15 @@
 //! boxes that could hold the best node.
 //!
 //! The boxes cover only CPU and memory. Demands that something else keeps from the best nodes, such
-//! as a constraint or a GPU, get a tree of only the nodes that pass a [`Filter`].
+//! as a constraint, a port or a GPU, get a tree of only the nodes that pass a [`Filter`]. With
+//! affinities there is one for each score, so that the bounds stay close.
 //!
 //! A tree is updated lazily. A search reads the nodes that have changed from the table's log,
 //! and counts that as overhead. The tree is updated, or built, once the overhead would pay for it.
+
+use std::collections::BTreeSet;
+use std::iter::once;
+use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
@@ -33,6 +38,7 @@ const FEW_WASTED: usize = 32;
 /// Each takes some tens of bytes for each node.
 const MAX_FILTERED_TREES: usize = 32;
 const MAX_FILTERS: usize = 4096;
+const MAX_TIERS: usize = 8;
 
 #[derive(Default)]
 pub struct CapacityIndex {
@@ -46,10 +52,23 @@ pub struct CapacityIndex {
 
 #[derive(Default)]
 struct LazyTree {
-    /// The tree, and the moment at which it was last up to date.
-    tree: Option<(RTree, LogSeq)>,
+    /// The tiers, best first, and the moment at which they were last up to date.
+    tree: Option<(Vec<Tier>, LogSeq)>,
     /// The work since then that an up-to-date tree would have saved.
     overhead: usize,
+}
+
+/// What a search took that a better tree might have spared it.
+enum Cost {
+    Blocks(usize),
+    /// Too many nodes scored well enough and would not do, so all were scanned.
+    GaveUp,
+}
+
+/// The nodes with about the same affinity. Without a filter, one tier has all nodes.
+struct Tier {
+    affinities: RangeInclusive<i32>,
+    tree: RTree,
 }
 
 impl CapacityIndex {
@@ -59,18 +78,22 @@ impl CapacityIndex {
         let filter = Filter::of(scanner, &self.limiting);
         let own = filter.as_ref().and_then(|it| self.filtered.get_mut(it));
         let has_own = own.is_some();
-        let wasted = match own {
+        let cost = match own {
             Some(tree) => tree.find(scanner, filter.as_ref(), sink),
             // A scan skips the blocks that have no eligible node.
             None if scanner.query.eligible.count < table.len() / 8 => {
                 scanner.scan(sink);
-                scanner.query.eligible.count.min(table.blocks.len())
+                Cost::Blocks(scanner.query.eligible.count.min(table.blocks.len()))
             }
             None => self.all.find(scanner, None, sink),
         };
-        if wasted > table.blocks.len() {
-            self.note_limiting(scanner);
-        }
+        let wasted = match cost {
+            Cost::Blocks(count) => count,
+            Cost::GaveUp => {
+                self.note_limiting(scanner);
+                4 * table.blocks.len()
+            }
+        };
         if let Some(filter) = filter.filter(|_| !has_own && wasted > FEW_WASTED) {
             self.charge(filter, wasted, table);
         }
@@ -84,7 +107,10 @@ impl CapacityIndex {
                 continue;
             }
             let rooms = table.column(resource).unwrap_or_default().as_flattened();
-            let lacking = rooms.iter().take(table.len()).filter(|&&room| room < amount);
+            let lacking = rooms
+                .iter()
+                .take(table.len())
+                .filter(|&&room| room < amount);
             if lacking.count() >= table.blocks.len() {
                 self.limiting.push(resource);
             }
@@ -114,20 +140,19 @@ impl CapacityIndex {
 }
 
 impl LazyTree {
-    /// Returns the work that went to nodes which scored well enough, but would not do.
     fn find(
         &mut self,
         scanner: &Scanner,
         filter: Option<&Filter>,
         sink: &mut impl NodeSink,
-    ) -> usize {
+    ) -> Cost {
         let table = scanner.table;
         self.maintain(scanner, filter);
         let scan_cost = table.blocks.len();
-        let Some((tree, as_of)) = &self.tree else {
+        let Some((tiers, as_of)) = &self.tree else {
             self.overhead += scan_cost;
             scanner.scan(sink);
-            return 0;
+            return Cost::Blocks(0);
         };
         // A good node found early prunes more, and the nodes that just changed are often the best.
         let log_entries = table.entries_since(*as_of);
@@ -136,30 +161,32 @@ impl LazyTree {
             scanner.scan_log(*as_of, sink);
         }
         let mut search = BranchAndBound {
-            tree,
-            scanner,
             as_of: *as_of,
+            leaves: 0,
             false_positives: 0,
             max_false_positives: scan_cost + LANES,
         };
-        let finished = search.visit(tree.levels.len() - 1, 0, sink);
+        let finished = tiers.iter().all(|Tier { affinities, tree }| {
+            let scanner = scanner.up_to_affinity(*affinities.end());
+            search.visit((tree, &scanner), tree.levels.len() - 1, 0, sink)
+        });
         self.overhead += log_entries / LANES + search.false_positives / 2;
         if !finished {
             sink.restart();
             scanner.scan(sink);
-            return search.false_positives + scan_cost;
+            return Cost::GaveUp;
         }
         if !log_first {
             scanner.scan_log(*as_of, sink);
         }
-        search.false_positives / 2
+        Cost::Blocks(search.leaves + search.false_positives / 2)
     }
 
     fn is_worth_updating(&self, table: &RoomTable) -> bool {
-        self.tree.as_ref().is_some_and(|(tree, as_of)| {
+        self.tree.as_ref().is_some_and(|(tiers, as_of)| {
             table.log_offset(*as_of).is_some()
                 && UPDATE_COST * table.entries_since(*as_of) <= BUILD_COST * table.len()
-                && !tree.is_sparse()
+                && !tiers.iter().any(|tier| tier.tree.is_sparse())
         })
     }
 
@@ -169,20 +196,36 @@ impl LazyTree {
         if self.tree.is_some() && !self.is_worth_updating(table) {
             self.tree = None;
         }
-        let room_of = |node| match filter {
-            Some(filter) if !filter.passes(scanner, node) => NodeRoom::CLOSED,
-            _ => table.room(node),
+        let room_in = |affinities: &RangeInclusive<i32>, node| {
+            let belongs = filter.is_none_or(|filter| {
+                filter.passes(scanner, node)
+                    && affinities.contains(&scanner.query.eligible.affinity(node))
+            });
+            if belongs {
+                table.room(node)
+            } else {
+                NodeRoom::CLOSED
+            }
         };
         let update_cost = |as_of: LogSeq| UPDATE_COST * table.entries_since(as_of);
         match &mut self.tree {
             None if self.overhead > BUILD_COST * table.len() => {
-                let tree = RTree::build(table.len(), room_of, scanner.simd);
-                self.tree = Some((tree, table.now()));
+                let tiers = affinity_ranges(scanner, filter).map(|affinities| Tier {
+                    tree: RTree::build(
+                        table.len(),
+                        |node| room_in(&affinities, node),
+                        scanner.simd,
+                    ),
+                    affinities,
+                });
+                self.tree = Some((tiers.collect(), table.now()));
                 self.overhead = 0;
             }
-            Some((tree, as_of)) if UPDATE_EAGERNESS * self.overhead > update_cost(*as_of) => {
+            Some((tiers, as_of)) if UPDATE_EAGERNESS * self.overhead > update_cost(*as_of) => {
                 let changed: Vec<_> = table.nodes_changed_since(*as_of).collect();
-                tree.update(table.len(), room_of, &changed);
+                for Tier { affinities, tree } in tiers {
+                    tree.update(table.len(), |node| room_in(affinities, node), &changed);
+                }
                 *as_of = table.now();
                 self.overhead = 0;
             }
@@ -191,21 +234,44 @@ impl LazyTree {
     }
 }
 
-/// One depth-first search of the tree.
-struct BranchAndBound<'a, 'q> {
-    tree: &'a RTree,
-    scanner: &'a Scanner<'q>,
+/// Between them they cover every score, highest first. Each of the few highest that a node has
+/// ends a range.
+fn affinity_ranges(
+    scanner: &Scanner,
+    filter: Option<&Filter>,
+) -> impl Iterator<Item = RangeInclusive<i32>> {
+    let eligible = scanner.query.eligible;
+    let mut ends = BTreeSet::new();
+    if filter.is_some() && !scanner.query.demand.selector.affinities.is_empty() {
+        ends.extend(eligible.iter().map(|node| eligible.affinity(node)));
+    }
+    let lower = ends
+        .into_iter()
+        .rev()
+        .filter(|&end| end < eligible.max_affinity);
+    let ends: Vec<_> = once(i32::MAX).chain(lower).take(MAX_TIERS).collect();
+    (0..ends.len()).map(move |at| ends.get(at + 1).map_or(i32::MIN, |end| end + 1)..=ends[at])
+}
+
+/// One depth-first search of each tier.
+struct BranchAndBound {
+    leaves: usize,
     as_of: LogSeq,
     false_positives: usize,
     /// The search gives up when it has cost about as much as a scan.
     max_false_positives: usize,
 }
 
-impl BranchAndBound<'_, '_> {
+impl BranchAndBound {
     /// Visits a branch's children, highest bound first. Returns false if the search gave up.
-    fn visit(&mut self, height: usize, branch: usize, sink: &mut impl NodeSink) -> bool {
-        let scanner = self.scanner;
-        let branch = &self.tree.levels[height].branches[branch];
+    fn visit(
+        &mut self,
+        (tree, scanner): (&RTree, &Scanner),
+        height: usize,
+        branch: usize,
+        sink: &mut impl NodeSink,
+    ) -> bool {
+        let branch = &tree.levels[height].branches[branch];
         let boxes = &branch.boxes;
         let mut bounds = [0; LANES];
         let min_fit = scanner.min_fit(sink.threshold());
@@ -217,9 +283,12 @@ impl BranchAndBound<'_, '_> {
             }
             let child = branch.children[lane] as usize;
             let finished = if height == 0 {
-                self.visit_leaf(child, sink)
+                self.leaves += 1;
+                self.false_positives +=
+                    scanner.scan_list_block(&tree.leaves, child, Mask::MAX, Some(self.as_of), sink);
+                self.false_positives <= self.max_false_positives
             } else {
-                self.visit(height - 1, child, sink)
+                self.visit((tree, scanner), height - 1, child, sink)
             };
             if !finished {
                 return false;
@@ -228,14 +297,5 @@ impl BranchAndBound<'_, '_> {
             remaining &= !(1 << lane) & scanner.simd.at_least(&bounds, min_fit);
         }
         true
-    }
-
-    #[inline]
-    fn visit_leaf(&mut self, leaf: usize, sink: &mut impl NodeSink) -> bool {
-        let leaves = &self.tree.leaves;
-        self.false_positives +=
-            self.scanner
-                .scan_list_block(leaves, leaf, Mask::MAX, Some(self.as_of), sink);
-        self.false_positives <= self.max_false_positives
     }
 }

@@ -11,7 +11,7 @@ const SIGNIFICANT_BITS: u32 = 3;
 /// Whether a node passes changes only with an entry in the log of changed nodes.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Filter {
-    /// `None` if every node is eligible.
+    /// `None` if it makes no difference between nodes.
     selector: Option<Shared<Selector>>,
     at_least: SmallVec<[(Resource, i32); 2]>,
 }
@@ -21,7 +21,9 @@ impl Filter {
     #[inline]
     pub fn of(scanner: &Scanner, limiting: &[Resource]) -> Option<Self> {
         let demand = scanner.query.demand;
-        let is_selective = scanner.query.eligible.count < scanner.table.len();
+        let is_selective = scanner.query.eligible.count < scanner.table.len()
+            || !demand.selector.ports.is_empty()
+            || !demand.selector.affinities.is_empty();
         let at_least: SmallVec<_> = (limiting.iter())
             .map(|&resource| (resource, round_down(demand.ask.get(resource))))
             .filter(|&(_, amount)| amount > 0)
@@ -38,8 +40,10 @@ impl Filter {
             let column = scanner.table.column(resource);
             column.is_some_and(|rooms| rooms.as_flattened()[node.index()] >= amount)
         };
-        (self.selector.is_none() || scanner.query.eligible.contains(node))
-            && self.at_least.iter().all(has_room)
+        let query = scanner.query;
+        let suits =
+            || query.eligible.contains(node) && query.has_ports(node, scanner.table.view.when);
+        (self.selector.is_none() || suits()) && self.at_least.iter().all(has_room)
     }
 }
 

@@ -127,7 +127,12 @@ impl RTree {
     }
 
     /// Moves these nodes to where their room now puts them.
-    pub fn update(&mut self, node_count: usize, room_of: impl Fn(NodeId) -> NodeRoom, nodes: &[NodeId]) {
+    pub fn update(
+        &mut self,
+        node_count: usize,
+        room_of: impl Fn(NodeId) -> NodeRoom,
+        nodes: &[NodeId],
+    ) {
         self.node_slots.resize(node_count, None);
         let mut changed_leaves = Vec::with_capacity(2 * nodes.len());
         // Each step is a loop of its own, so that its cache misses can overlap.

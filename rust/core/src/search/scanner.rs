@@ -1,5 +1,7 @@
 //! Scans nodes for one demand: scores a block at a time, then checks the few nodes that could win.
 
+use std::borrow::Cow;
+
 use smallvec::SmallVec;
 
 use super::block::{BlockList, LANES, Lanes, Mask, lanes_of};
@@ -22,11 +24,13 @@ pub trait NodeSink {
 }
 
 /// An amount of a resource other than CPU and memory, and the nodes' room in that resource.
+#[derive(Clone, Copy)]
 struct UnscoredAmount<'a> {
     amount: i32,
     column: &'a [Lanes<i32>],
 }
 
+#[derive(Clone)]
 pub struct Scanner<'a> {
     pub query: Query<'a>,
     pub table: &'a RoomTable,
@@ -35,6 +39,7 @@ pub struct Scanner<'a> {
     unscored: SmallVec<[UnscoredAmount<'a>; 4]>,
     /// Whether the ask needs a resource that no node has.
     fits_nowhere: bool,
+    max_affinity: i32,
 }
 
 impl<'a> Scanner<'a> {
@@ -64,7 +69,20 @@ impl<'a> Scanner<'a> {
             ask,
             unscored,
             fits_nowhere,
+            max_affinity: query.eligible.max_affinity,
         }
+    }
+
+    /// For nodes that are known to have no more.
+    #[inline]
+    pub fn up_to_affinity(&self, max_affinity: i32) -> Cow<'_, Self> {
+        if max_affinity >= self.max_affinity {
+            return Cow::Borrowed(self);
+        }
+        Cow::Owned(Self {
+            max_affinity,
+            ..self.clone()
+        })
     }
 
     /// The least fit score with which any node could beat `threshold`.
@@ -77,7 +95,7 @@ impl<'a> Scanner<'a> {
         let loses_ties = first >= threshold.node();
         threshold
             .score()
-            .saturating_sub(self.query.eligible.max_affinity)
+            .saturating_sub(self.max_affinity)
             .saturating_add(loses_ties.into())
             .max(0)
     }

@@ -3,7 +3,7 @@
 use std::iter::once;
 
 use super::{Allocation, GroupStatus, State, Status};
-use crate::model::{AllocationId, GroupId, GroupRef, JobId, Totals};
+use crate::model::{AllocationId, GroupId, GroupRef, JobId, ReplicaIndex, Totals};
 
 impl State {
     /// The members that count towards a group's minimum: those that are active or done.
@@ -73,6 +73,32 @@ impl State {
             .flat_map(GroupStatus::active_allocations)
             .map(|id| self.allocation(id));
         members.filter(|member| member.status == Status::Pending)
+    }
+
+    /// Which it is depends only on the state, and is scattered. If all members leave in turn, each
+    /// exit is then handed over only a few times.
+    pub(super) fn other_pending_member(
+        &self,
+        gang: JobId,
+        member: &Allocation,
+    ) -> Option<AllocationId> {
+        let is_other = |it: &&Allocation| it.status == Status::Pending && it.id != member.id;
+        let group = member.replica()?.group_ref();
+        let current = self.job(gang).group(group.group).current;
+        let count = current.map_or(0, |current| current.count);
+        let status = self.group_status(group);
+        let scattered = (member.id.0..).take(count as usize).filter_map(|probe| {
+            let fibonacci_hash = probe.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+            status.allocation(ReplicaIndex(
+                ((fibonacci_hash * u64::from(count)) >> 32) as u32,
+            ))
+        });
+        let found = scattered.map(|id| self.allocation(id)).find(is_other);
+        Some(
+            found
+                .or_else(|| self.pending_members(gang).find(is_other))?
+                .id,
+        )
     }
 
     /// The exits that any of its pending members waits for, in order.

@@ -128,7 +128,13 @@ impl State {
     pub fn stop(&mut self, id: AllocationId, reason: AllocationReason) {
         let now = self.now();
         let has_started = self.allocation(id).status == Status::Running;
-        self.hand_over_exits(id);
+        // For these reasons all of a gang's members are stopped together.
+        if !matches!(
+            reason,
+            AllocationReason::JobStopped | AllocationReason::GangBroken
+        ) {
+            self.hand_over_exits(id);
+        }
         self.edit_allocation(id, |allocation| {
             allocation.status = if has_started {
                 Status::Stopping
@@ -302,10 +308,7 @@ impl State {
         else {
             return;
         };
-        let heir = self
-            .pending_members(gang)
-            .rfind(|other| other.id != leaving);
-        let Some(heir) = heir.map(|heir| heir.id) else {
+        let Some(heir) = self.other_pending_member(gang, member) else {
             return;
         };
         let exits = member.details().after.clone();

@@ -1,4 +1,4 @@
-//! Reads what a change to some allocations will touch, before any is changed.
+//! Reads the records of some allocations ahead of the work that needs them.
 //!
 //! Each record leads to the next, so one allocation's cache misses come one after another. Here they
 //! are taken a step at a time for many allocations, and overlap.
@@ -6,9 +6,10 @@
 use std::hint::black_box;
 
 use super::{Allocation, PrefixSumTree, Rank, State};
-use crate::model::AllocationId;
+use crate::model::{AllocationId, NodeId};
 
 impl State {
+    /// For changing them.
     pub fn prefetch(&self, ids: impl Iterator<Item = AllocationId>) {
         let allocations: Vec<_> = ids
             .filter_map(|id| self.stored.allocations.get(id))
@@ -31,6 +32,18 @@ impl State {
         if (allocations.iter()).any(|it| self.active_work(it.owner).len() > 0) {
             PrefixSumTree::prefetch(work.collect());
         }
+    }
+
+    /// For reading when the work on some nodes is expected to end.
+    pub fn prefetch_work_on(&self, nodes: &[NodeId]) {
+        let work = nodes.iter().flat_map(|&node| self.allocations_on(node));
+        let allocations: Vec<_> = work.collect();
+        let ids: Vec<_> = allocations.iter().filter_map(|it| it.job()).collect();
+        let jobs: Vec<_> = ids.into_iter().map(|id| &self.job(id).spec).collect();
+        read_each(&jobs, |spec| {
+            spec.kind as usize
+                ^ usize::from(spec.max_runtime.is_some() ^ spec.expected_runtime.is_some())
+        });
     }
 
     fn prefetch_jobs(&self, allocations: &[&Allocation]) {

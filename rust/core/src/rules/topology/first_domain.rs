@@ -150,10 +150,11 @@ fn fit_by_domain(
     }
     for (fit, nodes) in fits.iter_mut().zip(domains) {
         fit.covers_sum = needed.iter().all(|(resource, amount)| {
-            let free = nodes
-                .iter()
-                .map(|&node| state.usage(node).free(resource, view.when).max(0));
-            free.sum::<i64>() >= amount
+            let mut lacking = amount;
+            nodes.iter().any(|&node| {
+                lacking -= state.usage(node).free(resource, view.when).max(0);
+                lacking <= 0
+            })
         });
     }
     fits
