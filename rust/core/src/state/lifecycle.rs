@@ -131,7 +131,9 @@ impl State {
         // For these reasons all of a gang's members are stopped together.
         if !matches!(
             reason,
-            AllocationReason::JobStopped | AllocationReason::GangBroken
+            AllocationReason::JobStopped
+                | AllocationReason::GangBroken
+                | AllocationReason::StartsElsewhere
         ) {
             self.hand_over_exits(id);
         }
