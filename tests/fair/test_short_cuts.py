@@ -48,3 +48,13 @@ def test_what_is_remembered_between_rounds_changes_no_plan(seed, preemption, mon
     cluster._engine.audit()
     assert waiting > 100
     assert bool(stopped) == bool(preemption)
+
+
+def test_a_strict_queue_stops_at_work_that_is_already_known_to_be_blocked():
+    """The first job reaches its limit, which stops nothing, and shows that the second has no room."""
+    cluster = fp.Cluster(fp.Config(fair_share=fp.FairShare(overtake=False)))
+    cluster.add_nodes(node("a", 3000))
+    apart = [fp.Constraint(operator="distinct_hosts")]
+    jobs = [batch("first", 2000, count=2, constraints=apart), batch("second", 2000)]
+    cluster.submit([*jobs, batch("third", 500)], now=0)
+    assert [placed.job for placed in cluster.schedule(now=0).placed] == ["first"]

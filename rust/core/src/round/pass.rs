@@ -229,8 +229,8 @@ impl Round<'_, '_> {
             Some(cursor) => cursor.may_preempt,
             None => self.preemptor.is_some() && contender.first_blocked.is_none(),
         };
-        let skips_blocked =
-            self.first_heads() == FirstHeads::Unblocked || contender.first_blocked.is_some();
+        let skips_blocked = self.state.stored().config.fair_share.overtake
+            && (self.preemptor.is_none() || contender.first_blocked.is_some());
         let next = self.next_cursor(contender.owner, from, prices, pass, skips_blocked);
         let next = next.map(|next| {
             if may_preempt {
