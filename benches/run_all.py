@@ -28,6 +28,7 @@ BENCHMARKS = [
     "what_if.py",
     "sizing.py",
     "gpu_packing.py --cp-sat",
+    "plain_packing.py",
     "vector_packing.py --cp-sat",
     "replay.py",
     "replay.py --policies",

@@ -51,7 +51,7 @@ def test_what_is_remembered_between_rounds_changes_no_plan(seed, preemption, mon
 
 
 def test_a_strict_queue_stops_at_work_that_is_already_known_to_be_blocked():
-    """The first job reaches its limit, which stops nothing, and shows that the second has no room."""
+    """The first job stops nothing, being at its limit, but shows that the second has no room."""
     cluster = fp.Cluster(fp.Config(fair_share=fp.FairShare(overtake=False)))
     cluster.add_nodes(node("a", 3000))
     apart = [fp.Constraint(operator="distinct_hosts")]

@@ -22,6 +22,9 @@ CORRECTIONS = {
     1: {
         # A copy that keeps failing is tried on the node that it failed on longest ago.
         (6, 5, 3): "failures2-n1",
+        # `tight` has a score of its own for CPU and memory.
+        (12, 0, 3): "updates1-n1",
+        (12, 2, 3): "updates2-n1",
         # `due` covers the renewal of a hold, and prices that move.
         **{(at, 1): due for at, due in [(8, 3792), (14, 3832), (20, 4032)]},
         **{(at, 1): due for at, due in [(26, 7032), (32, 9032), (38, 11032)]},

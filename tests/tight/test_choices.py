@@ -50,11 +50,11 @@ def test_a_scarce_custom_resource_is_not_stranded():
     assert place(cluster, cpu=6000)[0] == "plain"
 
 
-def test_a_plentiful_custom_resource_is_left_to_binpack():
+def test_a_plentiful_custom_resource_is_not_valued():
     nodes = [node(f"n{at}", 8000 + 1000 * at, resources={"mbits": 10**6}) for at in range(6)]
     asks = {"cpu": [700, 2100, 3300, 1200] * 8, "mbits": 10}
-    ours, theirs = (cluster.place(asks, now=0) for cluster in (tight(*nodes), cluster_of(*nodes)))
-    assert ours == theirs
+    without = {"cpu": asks["cpu"]}
+    assert tight(*nodes).place(asks, now=0) == tight(*nodes).place(without, now=0)
 
 
 def test_a_rare_model_is_kept_for_the_work_that_needs_it():

@@ -2,7 +2,6 @@
 
 import random
 
-import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -145,11 +144,3 @@ def test_a_row_is_placed_whenever_binpack_could_place_it(seed):
         assert fits[0] == fits[1]
         answers.add(fits[0])
     assert answers == {True, False}
-
-
-def test_work_without_scarce_resources_is_placed_as_by_binpack():
-    rng, draws = random.Random(0), np.random.default_rng(0)
-    nodes = [random_node(rng, f"n{at}") for at in range(150)]
-    asks = {"cpu": draws.integers(100, 6000, 1500), "memory": draws.integers(100, 9000, 1500)}
-    ours, theirs = (cluster_of(*nodes, strategy=s).place(asks, now=0) for s in ("tight", "binpack"))
-    assert ours == theirs

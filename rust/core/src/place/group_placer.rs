@@ -11,7 +11,9 @@ use rustc_hash::FxHashMap;
 use super::partition::{Partition, Partitions};
 use crate::containers::{Cursor, Tournament};
 use crate::model::{AllocationId, GroupVersion, NodeId};
-use crate::rules::{CapacityView, NO_SCORE, NodeScore, NodeScorer, Query, Topology, TotalScore};
+use crate::rules::{
+    Alignment, CapacityView, NO_SCORE, NodeScore, NodeScorer, Query, Topology, TotalScore,
+};
 use crate::search::Search;
 use crate::state::{State, When};
 
@@ -107,6 +109,7 @@ pub struct GroupPlacer {
     partition: Arc<Partition>,
     /// By node, with the terms that are counted by node.
     scores: Vec<i32>,
+    alignment: Option<Alignment>,
     chunks: Tournament<NodeScore>,
     classes: Tournament<TotalScore>,
     nodes_cursor: Cursor,
@@ -119,6 +122,7 @@ impl GroupPlacer {
             group,
             partition,
             scores: Vec::new(),
+            alignment: None,
             chunks: Tournament::new([].into_iter(), NodeScore::LOWEST),
             classes: Tournament::new([].into_iter(), TotalScore::LOWEST),
             nodes_cursor: Cursor::default(),
@@ -154,8 +158,10 @@ impl GroupPlacer {
         let aggregates = query.state.aggregates();
         let changed_counts = aggregates.counts.changes.follow(&mut self.counts_cursor);
         let changed_nodes = aggregates.changed_nodes.follow(&mut self.nodes_cursor);
-        let Some(changed_nodes) =
-            changed_nodes.filter(|nodes| nodes.len() <= self.scores.len() / 64 + 4)
+        let has_same_scores =
+            std::mem::replace(&mut self.alignment, query.alignment()) == self.alignment;
+        let Some(changed_nodes) = changed_nodes
+            .filter(|nodes| has_same_scores && nodes.len() <= self.scores.len() / 64 + 4)
         else {
             return self.score_all(query, scorer, search);
         };

@@ -49,7 +49,8 @@ pub use parse::{RuleSet, check_rules, check_topology, compile_group};
 pub use revalidate::revalidate;
 pub use scale_down::MostCrowded;
 pub use score::{
-    FitScorer, NO_SCORE, NodeScore, NodeScorer, ScoreTerms, TotalScore, UNFIT, UNIT, scale_of,
+    Alignment, FitScorer, NO_SCORE, NodeScore, NodeScorer, ScoreTerms, TotalScore, UNFIT, UNIT,
+    scale_of,
 };
 pub use simulated_node::SimulatedNode;
 pub use topology::{Level, Tentative, Topology, has_limits, some_domain_fits_all};

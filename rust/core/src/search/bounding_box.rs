@@ -5,7 +5,7 @@ use std::array::from_fn;
 use pulp::{Simd, WithSimd};
 
 use super::block::{Block, LANES, Lanes, Mask};
-use super::kernel::{LaneFunction, ScoredAsk, SimdLevel};
+use super::kernel::{AlignedAsk, LaneFunction, ScoredAsk, SimdLevel};
 use crate::model::NodeId;
 use crate::rules::UNFIT;
 
@@ -95,6 +95,38 @@ impl BoundingBoxes {
             simd.map_and_filter(UpperBounds::<true> { boxes, ask }, min_fit, bounds)
         } else {
             simd.map_and_filter(UpperBounds::<false> { boxes, ask }, min_fit, bounds)
+        }
+    }
+
+    /// As [`Self::upper_bounds`].
+    pub fn aligned_bounds(
+        &self,
+        simd: SimdLevel,
+        ask: &AlignedAsk,
+        min_fit: i32,
+        bounds: &mut Lanes<i32>,
+    ) -> Mask {
+        simd.map_and_filter(AlignedBounds(self, *ask), min_fit, bounds)
+    }
+}
+
+struct AlignedBounds<'a>(&'a BoundingBoxes, AlignedAsk);
+
+impl LaneFunction for AlignedBounds<'_> {
+    #[inline(always)]
+    fn value(&self, lane: usize) -> i32 {
+        let Self(BoundingBoxes { min, max }, ask) = self;
+        let most_cpu = max[ROOM + OF_CPU][lane].wrapping_sub(ask.cpu);
+        let most_memory = max[ROOM + OF_MEMORY][lane].wrapping_sub(ask.memory);
+        let least = [
+            min[ROOM + OF_CPU][lane].wrapping_sub(ask.cpu).max(0),
+            min[ROOM + OF_MEMORY][lane].wrapping_sub(ask.memory).max(0),
+        ];
+        let bound = ask.alignment.bound(least, [most_cpu, most_memory]);
+        if (most_cpu | most_memory) < 0 {
+            UNFIT
+        } else {
+            bound
         }
     }
 }

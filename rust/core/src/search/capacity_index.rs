@@ -275,7 +275,7 @@ impl BranchAndBound {
         let boxes = &branch.boxes;
         let mut bounds = [0; LANES];
         let min_fit = scanner.min_fit(sink.threshold());
-        let mut remaining = boxes.upper_bounds(scanner.simd, &scanner.ask, min_fit, &mut bounds);
+        let mut remaining = scanner.upper_bounds(boxes, min_fit, &mut bounds);
         let best_case = |&lane: &usize| NodeScore::new(bounds[lane], boxes.first_node(lane));
         while let Some(lane) = lanes_of(remaining).max_by_key(best_case) {
             if bounds[lane] < scanner.min_fit_from(boxes.first_node(lane), sink.threshold()) {

@@ -3,7 +3,7 @@
 use pulp::{Arch, Simd, WithSimd};
 
 use super::block::{Block, LANES, Lanes, Mask, NodeRoom};
-use crate::rules::FitScorer;
+use crate::rules::{Alignment, FitScorer};
 
 /// The part of an ask that is scored, and the strategy that scores it.
 #[derive(Clone, Copy)]
@@ -20,6 +20,24 @@ impl ScoredAsk {
         self.scorer.score(
             (room.cpu.wrapping_sub(self.cpu), room.cpu_scale),
             (room.memory.wrapping_sub(self.memory), room.memory_scale),
+        )
+    }
+}
+
+/// An ask that `tight` scores by its [`Alignment`].
+#[derive(Clone, Copy)]
+pub struct AlignedAsk {
+    pub cpu: i32,
+    pub memory: i32,
+    pub alignment: Alignment,
+}
+
+impl AlignedAsk {
+    #[inline(always)]
+    pub fn fit(&self, room: NodeRoom) -> i32 {
+        self.alignment.score(
+            room.cpu.wrapping_sub(self.cpu),
+            room.memory.wrapping_sub(self.memory),
         )
     }
 }
@@ -73,6 +91,17 @@ impl SimdLevel {
         self.map_and_filter(BlockFits { block, ask: *ask }, min_fit, fits)
     }
 
+    /// As [`Self::score_block`].
+    pub(super) fn align_block(
+        self,
+        block: &Block,
+        ask: &AlignedAsk,
+        min_fit: i32,
+        fits: &mut Lanes<i32>,
+    ) -> Mask {
+        self.map_and_filter(BlockFits { block, ask: *ask }, min_fit, fits)
+    }
+
     /// Writes each lane's value to `out`, and returns the lanes whose value is at least `min`.
     #[inline]
     pub(super) fn map_and_filter(
@@ -98,12 +127,19 @@ pub trait LaneFunction {
     fn value(&self, lane: usize) -> i32;
 }
 
-struct BlockFits<'a> {
+struct BlockFits<'a, A> {
     block: &'a Block,
-    ask: ScoredAsk,
+    ask: A,
 }
 
-impl LaneFunction for BlockFits<'_> {
+impl LaneFunction for BlockFits<'_, AlignedAsk> {
+    #[inline(always)]
+    fn value(&self, lane: usize) -> i32 {
+        self.ask.fit(self.block.get(lane))
+    }
+}
+
+impl LaneFunction for BlockFits<'_, ScoredAsk> {
     #[inline(always)]
     fn value(&self, lane: usize) -> i32 {
         self.ask.fit(self.block.get(lane))

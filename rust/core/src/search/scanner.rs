@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
-use super::block::{BlockList, LANES, Lanes, Mask, lanes_of};
-use super::kernel::{ScoredAsk, SimdLevel};
+use super::block::{Block, BlockList, LANES, Lanes, Mask, lanes_of};
+use super::bounding_box::BoundingBoxes;
+use super::kernel::{AlignedAsk, ScoredAsk, SimdLevel};
 use super::room_table::{LogSeq, RoomTable};
 use crate::model::{CPU, MEMORY, NodeId};
-use crate::rules::{NO_SCORE, NodeScore, Query, UNFIT};
+use crate::rules::{Alignment, NO_SCORE, NodeScore, Query, UNFIT};
 
 /// Up to this many log entries are scored one by one. Between two placements there is often just
 /// one, which is not worth a whole block.
@@ -35,7 +36,9 @@ pub struct Scanner<'a> {
     pub query: Query<'a>,
     pub table: &'a RoomTable,
     pub simd: SimdLevel,
-    pub ask: ScoredAsk,
+    ask: ScoredAsk,
+    /// If present, it scores in place of `ask`.
+    aligned: Option<AlignedAsk>,
     unscored: SmallVec<[UnscoredAmount<'a>; 4]>,
     /// Whether the ask needs a resource that no node has.
     fits_nowhere: bool,
@@ -67,6 +70,11 @@ impl<'a> Scanner<'a> {
             table,
             simd,
             ask,
+            aligned: query.alignment().map(|alignment| AlignedAsk {
+                cpu: ask.cpu,
+                memory: ask.memory,
+                alignment,
+            }),
             unscored,
             fits_nowhere,
             max_affinity: query.eligible.max_affinity,
@@ -83,6 +91,28 @@ impl<'a> Scanner<'a> {
             max_affinity,
             ..self.clone()
         })
+    }
+
+    #[inline]
+    pub fn alignment(&self) -> Option<Alignment> {
+        self.aligned.as_ref().map(|ask| ask.alignment)
+    }
+
+    /// See [`BoundingBoxes::upper_bounds`].
+    #[inline]
+    pub fn upper_bounds(&self, boxes: &BoundingBoxes, min_fit: i32, out: &mut Lanes<i32>) -> Mask {
+        match &self.aligned {
+            Some(ask) => boxes.aligned_bounds(self.simd, ask, min_fit, out),
+            None => boxes.upper_bounds(self.simd, &self.ask, min_fit, out),
+        }
+    }
+
+    #[inline]
+    fn score_block(&self, block: &Block, min_fit: i32, fits: &mut Lanes<i32>) -> Mask {
+        match &self.aligned {
+            Some(ask) => self.simd.align_block(block, ask, min_fit, fits),
+            None => self.simd.score_block(block, &self.ask, min_fit, fits),
+        }
     }
 
     /// The least fit score with which any node could beat `threshold`.
@@ -133,7 +163,9 @@ impl<'a> Scanner<'a> {
         let log = &self.table.log;
         if log.nodes.len() - start <= MAX_SCALAR_ENTRIES {
             for (entry, &node) in log.nodes.iter().enumerate().skip(start) {
-                let fit = self.ask.fit(log.blocks[entry / LANES].get(entry % LANES));
+                let room = log.blocks[entry / LANES].get(entry % LANES);
+                let fit =
+                    (self.aligned.as_ref()).map_or_else(|| self.ask.fit(room), |ask| ask.fit(room));
                 if fit == UNFIT {
                     continue;
                 }
@@ -167,7 +199,7 @@ impl<'a> Scanner<'a> {
         let mut fits = [0; LANES];
         let min_fit = self.min_fit(sink.threshold());
         let rooms = &list.blocks[block];
-        let candidates = lanes & self.simd.score_block(rooms, &self.ask, min_fit, &mut fits);
+        let candidates = lanes & self.score_block(rooms, min_fit, &mut fits);
         let mut false_positives = 0;
         for lane in lanes_of(candidates) {
             let node = list.nodes[block * LANES + lane];
@@ -192,7 +224,7 @@ impl<'a> Scanner<'a> {
             return 0;
         }
         let rooms = &self.table.blocks[block];
-        lanes &= self.simd.score_block(rooms, &self.ask, min_fit, fits);
+        lanes &= self.score_block(rooms, min_fit, fits);
         for UnscoredAmount { amount, column } in &self.unscored {
             if lanes != 0 {
                 lanes &= self.simd.at_least(&column[block], *amount);

@@ -12,7 +12,7 @@ use super::capacity_index::CapacityIndex;
 use super::room_table::{LogSeq, RoomTable};
 use super::scanner::{NodeSink, Scanner};
 use crate::model::Demand;
-use crate::rules::NodeScore;
+use crate::rules::{Alignment, NodeScore};
 
 const MAX_LISTS: usize = 2048;
 const MISS_SLOTS: usize = 4096;
@@ -42,6 +42,7 @@ struct Miss {
 
 struct TopKList {
     demand: Demand,
+    alignment: Option<Alignment>,
     /// Best last.
     entries: Vec<ScoredNode>,
     threshold: NodeScore,
@@ -80,7 +81,11 @@ impl TopKCache {
         let hash = FxBuildHasher.hash_one(demand);
         let max_k = (table.len() / 8).clamp(MIN_K, MAX_K);
         let k = match self.lists.get_mut(&hash) {
-            Some(list) if list.demand == *demand && is_recent(table, list.as_of) => {
+            Some(list)
+                if list.demand == *demand
+                    && list.alignment == scanner.alignment()
+                    && is_recent(table, list.as_of) =>
+            {
                 list.refresh(scanner, &mut self.buffer);
                 if list.offer_to(table, sink) {
                     return true;
@@ -143,6 +148,7 @@ impl TopKList {
         let entry = |&score| ScoredNode { score, scored_at };
         Self {
             demand: scanner.query.demand.clone(),
+            alignment: scanner.alignment(),
             entries: found.scores.iter().map(entry).collect(),
             threshold: found.threshold,
             k,

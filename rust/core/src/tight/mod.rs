@@ -79,7 +79,7 @@ impl TightStrategy {
     }
 
     /// Whether any eligible node has a scarce resource that the profile could use. If none has,
-    /// `binpack` decides.
+    /// the query scores by [`Alignment`](crate::rules::Alignment).
     pub fn applies_to(&self, query: Query) -> bool {
         let valued_nodes = &self.fragmentation.valued_nodes;
         !valued_nodes.is_disjoint(&query.eligible.nodes)

@@ -61,8 +61,7 @@ impl Cluster {
             lost,
             preempted,
         } = state.stored().terminal_counts;
-        let owners = aggregates.owners.iter();
-        let active: i64 = owners.map(|owner| owner.active.allocations).sum();
+        let active: u32 = aggregates.pools.iter().map(|pool| pool.allocations).sum();
         let pending = aggregates.pending.len() as u64;
         let stopped_jobs = u64::from(aggregates.stopped_jobs);
         let mut metrics = Metrics {
@@ -72,7 +71,7 @@ impl Cluster {
             preemptions_total: preempted,
             allocations: [
                 (Status::Pending.as_str(), pending),
-                (Status::Running.as_str(), active as u64 - pending),
+                (Status::Running.as_str(), u64::from(active) - pending),
                 (Status::Stopping.as_str(), aggregates.stopping.into()),
             ]
             .into(),

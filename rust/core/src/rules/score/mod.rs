@@ -1,10 +1,13 @@
 //! How good a node is for a replica. The highest total wins, then the node that was added first.
 //!
-//! A [`NodeScore`] is the strategy's fit plus the affinities. It depends only on the demand and the
-//! node, so the indexes can keep it. [`ScoreTerms`] are the rest: they depend on the replica.
+//! A [`NodeScore`] is the strategy's fit plus the affinities. It depends only on the demand, the
+//! node and the [`Alignment`], so the indexes can keep it.
+//! [`ScoreTerms`] are the rest: they depend on the replica.
 
+mod alignment;
 mod fit_score;
 
+pub use alignment::Alignment;
 pub use fit_score::{FitScorer, UNFIT, UNIT, scale_of};
 
 use super::topology::BoundRule;
@@ -68,6 +71,13 @@ impl Query<'_> {
         FitScorer::new(self.state.stored().config.strategy)
     }
 
+    /// If there is one, it gives the fit in place of [`Self::fit_scorer`]. It changes with the work
+    /// that runs, and what an index keeps holds only while it stays the same.
+    #[inline]
+    pub fn alignment(&self) -> Option<Alignment> {
+        Alignment::for_demand(self.state, self.demand)
+    }
+
     /// `None` if the demand does not fit. Every index must agree with this.
     pub fn score(&self, node: NodeId, view: CapacityView) -> Option<NodeScore> {
         if !self.fits(node, view) {
@@ -81,7 +91,11 @@ impl Query<'_> {
                 scale_of(check.usage.resource(resource).usable),
             )
         };
-        let fit = self.fit_scorer().score(left(CPU), left(MEMORY));
+        let (cpu, memory) = (left(CPU), left(MEMORY));
+        let fit = match self.alignment() {
+            Some(alignment) => alignment.score(cpu.0, memory.0),
+            None => self.fit_scorer().score(cpu, memory),
+        };
         Some(NodeScore::new(fit + self.eligible.affinity(node), node))
     }
 }

@@ -32,10 +32,11 @@ impl Aggregates {
                 && ours.with_expected_end == theirs.with_expected_end
                 && ours.work.iter().eq(theirs.work.iter())
         });
-        let same_pools =
-            self.pools.iter().zip(&fresh.pools).all(|(ours, theirs)| {
-                ours.capacity == theirs.capacity && ours.active == theirs.active
-            });
+        let same_pools = self.pools.iter().zip(&fresh.pools).all(|(ours, theirs)| {
+            ours.capacity == theirs.capacity
+                && ours.allocations == theirs.allocations
+                && ours.active == theirs.active
+        });
         let checks = [
             ("node usage", same_nodes),
             ("group status", same_jobs),

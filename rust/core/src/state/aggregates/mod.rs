@@ -136,6 +136,8 @@ pub struct PoolUsage {
     capacity: Totals,
     /// Requested by running and pending work.
     pub active: Totals,
+    /// How many allocations that is.
+    pub allocations: u32,
     /// By resource; `None` if everything is charged in full.
     policies: Option<Arc<[AdmissionPolicy]>>,
 }
@@ -456,9 +458,9 @@ impl Aggregates {
             self.drains.count(stored, allocation, change);
         }
         let pool = stored.owners[allocation.owner.index()].pool;
-        self.pools[pool.index()]
-            .active
-            .add_ask(&allocation.ask, change.sign());
+        let pool = &mut self.pools[pool.index()];
+        pool.active.add_ask(&allocation.ask, change.sign());
+        change.count(&mut pool.allocations);
         let owner = &mut self.owners[allocation.owner.index()];
         owner.active.add_ask(&allocation.ask, change.sign());
         if let Some(accounts) = &mut self.accounts {
