@@ -48,6 +48,8 @@ def workloads(rng: Generator) -> Iterator[tuple[str, Ints, Ints]]:
     mixed = rng.choice(FOUR_SIZES, NODES)
     yield "64 shapes, on four sizes of node", mixed, random_asks(rng, 64)
     yield "No two alike, on four sizes of node", mixed, random_asks(rng, 50_000)
+    some_large = np.vstack([random_asks(rng, 1900), np.full((100, 2), (60_000, 170_000))])
+    yield "One in twenty takes a whole node", nodes_for(some_large, 64), some_large
     cores = np.repeat([1, 2, 4, 8, 16, 32], [8, 8, 6, 4, 2, 1])
     cloud = np.array([(n, n * gib) for n in cores for gib in (1, 2, 2, 4, 4, 8)]) * CORES_AND_GIB
     yield "Cloud VM sizes, on nodes that suit them", nodes_for(cloud, 96), cloud

@@ -177,7 +177,7 @@ class Config(Model, frozen=True):
 
     Attributes:
         strategy: Which node fits best: the fullest ("binpack"), the emptiest ("spread"), or the one
-            that leaves GPUs least fragmented ("tight").
+            that leaves free room least fragmented ("tight").
         fair_share: The settings for prices, holds and overtaking.
         preemption: The settings for preemption. None turns it off.
         users: Users' settings, which are applied as by `Cluster.set_user`.

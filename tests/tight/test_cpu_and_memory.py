@@ -47,6 +47,17 @@ def test_whole_nodes_stay_free_where_memory_abounds(memory):
     assert len(set(rows.nodes)) == 5
 
 
+def test_whole_nodes_are_kept_while_work_runs_that_takes_one():
+    def nodes_in_use(large):
+        cluster = cluster_of(
+            *(node(str(at), 64_000, 180_000) for at in range(40)), strategy="tight"
+        )
+        cluster.place({"cpu": large, "memory": 3 * large}, now=0)
+        return len(set(cluster.place(asks(np.random.default_rng(1), 200), now=0).nodes))
+
+    assert nodes_in_use(60_000) < 18 < nodes_in_use(20_000)
+
+
 def test_one_pool_does_not_learn_from_another():
     def placed(other_memory):
         rng = np.random.default_rng(2)
@@ -64,6 +75,8 @@ def history(restores=False):
     cluster, chosen = cluster_of(*fleet(rng, 900), strategy="tight"), []
     shapes = asks(rng, 6)
     for step in range(40):
+        if step % 8 == 3:
+            chosen += cluster.place({"cpu": 55_000 + 200 * step}, now=0).nodes.tolist()
         picks = rng.integers(6, size=100)
         repeated = {name: column[picks] for name, column in shapes.items()}
         for rows in (repeated, asks(rng, 200, (8000, 12_000 + 600 * step))):

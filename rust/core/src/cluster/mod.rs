@@ -51,8 +51,9 @@ pub struct Cluster {
     /// Of the last outermost transaction.
     effects_in_last_call: usize,
     idle_round: Option<IdleRound>,
-    /// With the count of effects of the state that it is for.
-    start_estimator: (u64, StartEstimator),
+    start_estimator: StartEstimator,
+    /// The count of effects of the state that `start_estimator` is for.
+    estimated_at: u64,
 }
 
 impl Cluster {
@@ -72,7 +73,8 @@ impl Cluster {
             collector: Collector::default(),
             effects_in_last_call: 0,
             idle_round: None,
-            start_estimator: Default::default(),
+            start_estimator: StartEstimator::default(),
+            estimated_at: 0,
             state,
         }
     }

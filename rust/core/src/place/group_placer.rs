@@ -158,8 +158,8 @@ impl GroupPlacer {
         let aggregates = query.state.aggregates();
         let changed_counts = aggregates.counts.changes.follow(&mut self.counts_cursor);
         let changed_nodes = aggregates.changed_nodes.follow(&mut self.nodes_cursor);
-        let has_same_scores =
-            std::mem::replace(&mut self.alignment, query.alignment()) == self.alignment;
+        let alignment = query.alignment();
+        let has_same_scores = std::mem::replace(&mut self.alignment, alignment) == alignment;
         let Some(changed_nodes) = changed_nodes
             .filter(|nodes| has_same_scores && nodes.len() <= self.scores.len() / 64 + 4)
         else {

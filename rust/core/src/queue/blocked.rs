@@ -9,24 +9,14 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::ShapeId;
+use super::watched::{Amounts, DemandId, Retries, Watched, fits_for_some_claimant};
 use crate::containers::Cursor;
-use crate::model::{CPU, Demand, MEMORY, NodeId, PoolId, id_type};
-use crate::rules::{CapacityView, EligibilityCache, Query, available};
+use crate::model::{Demand, NodeId, PoolId};
+use crate::rules::{EligibilityCache, Query};
 use crate::state::State;
 
 /// Up to this many freed nodes are tried one by one. More are only compared by their most room.
 const FEW_NODES: usize = 128;
-
-/// Between them, they count as free all that any claimant could use without preempting.
-const WIDEST_VIEWS: [CapacityView; 2] = [
-    CapacityView::NOW.with_reserved(),
-    CapacityView::AFTER_EXITS.with_reserved(),
-];
-
-id_type! {
-    /// A slot in the table of the demands that wait.
-    DemandId(u32)
-}
 
 /// What a failed attempt has shown.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,51 +48,6 @@ pub struct BlockedShapes {
     freed_cursor: Cursor,
 }
 
-/// The demands that had no room, and that may have some on the freed nodes. Their shapes are worth
-/// trying, but stay marked as blocked: one placement usually takes the room from them all.
-#[derive(Default)]
-struct Retries {
-    ids: FixedBitSet,
-    /// May also have some that are no longer in `ids`.
-    listed: Vec<Watched>,
-    /// By pool: how many are in `ids`.
-    counts: Vec<usize>,
-}
-
-impl Retries {
-    fn contains(&self, id: DemandId) -> bool {
-        self.ids.contains(id.index())
-    }
-
-    fn insert(&mut self, demand: Watched) {
-        self.ids.grow_and_insert(demand.id.index());
-        self.counts[demand.pool.index()] += 1;
-        self.listed.push(demand);
-    }
-
-    fn remove(&mut self, demand: Watched) {
-        if self.contains(demand.id) {
-            self.ids.remove(demand.id.index());
-            self.counts[demand.pool.index()] -= 1;
-        }
-    }
-
-    fn iter(&self) -> impl Iterator<Item = &Watched> {
-        self.listed.iter().filter(|demand| self.contains(demand.id))
-    }
-
-    fn retain(&mut self, is_kept: impl Fn(&Watched) -> bool) {
-        let mut listed = std::mem::take(&mut self.listed);
-        listed.retain(|demand| {
-            if !is_kept(demand) {
-                self.remove(*demand);
-            }
-            self.contains(demand.id)
-        });
-        self.listed = listed;
-    }
-}
-
 #[derive(Clone, Copy, Default)]
 struct Status {
     pool: PoolId,
@@ -120,50 +65,6 @@ struct WaitingDemand {
     shapes: SmallVec<[ShapeId; 4]>,
     /// Its position in `watched`.
     watched_at: Option<u32>,
-}
-
-/// CPU and memory, with which most pairs of a demand and a node are ruled out at once.
-#[derive(Clone, Copy)]
-struct Amounts([i32; 2]);
-
-#[derive(Clone, Copy)]
-struct Watched {
-    id: DemandId,
-    pool: PoolId,
-    asked: Amounts,
-    /// It has no rule, and asks for nothing else.
-    needs_only_amounts: bool,
-}
-
-impl Watched {
-    fn new(id: DemandId, pool: PoolId, Demand { ask, selector }: &Demand) -> Self {
-        Self {
-            id,
-            pool,
-            asked: Amounts([CPU, MEMORY].map(|resource| ask.get(resource))),
-            needs_only_amounts: ask.resources().all(|resource| resource <= MEMORY)
-                && selector.constraints.is_empty()
-                && selector.ports.is_empty(),
-        }
-    }
-}
-
-impl Amounts {
-    fn room_on(state: &State, node: NodeId) -> Self {
-        Self([CPU, MEMORY].map(|resource| {
-            let [now, later] =
-                WIDEST_VIEWS.map(|view| available(state.usage(node), resource, view));
-            now.max(later).clamp(-1, i32::MAX.into()) as i32
-        }))
-    }
-
-    fn most_of(all: &[Self]) -> Self {
-        Self([0, 1].map(|at| all.iter().map(|one| one.0[at]).max().unwrap_or(-1)))
-    }
-
-    fn covers(self, asked: Self) -> bool {
-        (self.0[0] >= asked.0[0]) & (self.0[1] >= asked.0[1])
-    }
 }
 
 impl BlockedShapes {
@@ -419,9 +320,4 @@ impl BlockedShapes {
         let nodes = self.freed.iter();
         nodes.map(|&node| Amounts::room_on(state, node)).collect()
     }
-}
-
-/// Whether one replica would fit a node without preemption, if it could use reserved room.
-pub fn fits_for_some_claimant(query: Query, node: NodeId) -> bool {
-    WIDEST_VIEWS.into_iter().any(|view| query.fits(node, view))
 }

@@ -15,13 +15,14 @@ mod pace;
 mod quota;
 mod requeue;
 mod shape;
+mod watched;
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use rustc_hash::FxHashMap;
 
-pub use blocked::{Blockage, BlockedShapes, fits_for_some_claimant};
+pub use blocked::{Blockage, BlockedShapes};
 pub use deadline::health_deadline;
 pub use first_heads::FirstHeads;
 pub use need::{
@@ -32,6 +33,7 @@ pub use order::QueueOrder;
 pub use pace::{Cause, Missing, Pace};
 pub use quota::quota_reserved_against;
 pub use shape::{ShapeId, Shapes};
+pub use watched::fits_for_some_claimant;
 
 use crate::containers::{Cursor, Feed};
 use crate::fair::{OwnerPolicies, WaitingWork};

@@ -13,6 +13,7 @@ mod bounding_box;
 mod capacity_index;
 mod filter;
 mod kernel;
+mod lazy_tree;
 mod room_table;
 mod rtree;
 mod scanner;

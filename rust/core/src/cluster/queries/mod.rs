@@ -171,7 +171,7 @@ impl Cluster {
                 let node = node
                     .map(|name| state.node_id(name).at("node"))
                     .transpose()?;
-                explain::explain(state, indexes, job, node, &mut start_estimator.1, progress)
+                explain::explain(state, indexes, job, node, start_estimator, progress)
             },
         )
     }
@@ -203,18 +203,18 @@ impl Cluster {
                  indexes,
                  start_estimator,
                  ..
-             }| explain::queue(state, indexes, &mut start_estimator.1, progress),
+             }| explain::queue(state, indexes, start_estimator, progress),
         )
     }
 
     /// For a question that undoes what it tries. What was known of the state still holds afterwards.
     fn ask<T>(&mut self, question: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let before = self.state.effect_count();
-        if self.start_estimator.0 != before || !self.indexes.placer.tuning().indexes {
-            self.start_estimator.1 = StartEstimator::default();
+        if self.estimated_at != before || !self.indexes.placer.tuning().indexes {
+            self.start_estimator = StartEstimator::default();
         }
         let answer = self.atomically(question);
-        self.start_estimator.0 = self.state.effect_count();
+        self.estimated_at = self.state.effect_count();
         self.keep_idle_round(before);
         answer
     }

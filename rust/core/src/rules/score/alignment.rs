@@ -1,11 +1,12 @@
 //! How `tight` scores a node by CPU and memory, where nothing scarcer is at stake.
 //!
-//! Amounts are counted in mean asks of the work that runs in the pool. A node's cost has two terms:
+//! Amounts are counted in mean asks of the work that runs in the pool. A node's cost has three terms:
 //!
 //! - *Misalignment* is what the ask adds to `(cpu - memory)² / (cpu + memory + SOFTENING)` of the free
 //!   room, beyond the least that it could add on any node. It is nothing where the room leans to CPU or
 //!   to memory as the ask does. So neither is stranded for lack of the other.
 //! - *Best fit* takes off `1 / (room left + 1)`, so that small gaps are closed and large ones kept.
+//! - If some work takes nearly a whole node, a fixed cost falls on leaving a node too little for it.
 //!
 //! The more one resource abounds, the less it matters that some is stranded. Then misalignment fades,
 //! and the score becomes best fit in the other.
@@ -20,6 +21,9 @@ use crate::state::State;
 const SOFTENING: f32 = 20.0;
 /// The weight of best fit, for an ask of the mean size.
 const BEST_FIT_WEIGHT: f32 = 1.0 / 3.0;
+/// Room is kept for asks of more than this part of the pool's mean node. For smaller ones it does harm.
+const NEARLY_A_NODE: f32 = 0.8;
+const SPOILING_COST: f32 = 0.1;
 /// The costs that score [`UNIT`] and nothing.
 const LEAST_COST: f32 = -1.0;
 const MOST_COST: f32 = 3.0;
@@ -37,6 +41,9 @@ pub struct Alignment {
     ask_size: f32,
     misalignment_weight: f32,
     best_fit_weight: f32,
+    /// Leaving from the first amount up to the second takes the room that the largest ask would need.
+    spoils_from: [f32; 2],
+    spoils_below: [f32; 2],
 }
 
 impl Alignment {
@@ -56,10 +63,16 @@ impl Alignment {
             0 => ask,
             count => [CPU, MEMORY].map(|it| usage.active.get(it) as f32 / count as f32),
         };
-        Self::new(ask, mean, [CPU, MEMORY].map(|it| capacity.get(it) as f32))
+        let capacity = [CPU, MEMORY].map(|it| capacity.get(it) as f32);
+        let nodes = state.aggregates().node_count(state.stored(), pool) as f32;
+        let largest = usage.large_asks.largest().map(|amount| amount as f32);
+        let is_kept_for = |at: usize| largest[at] * nodes > NEARLY_A_NODE * capacity[at];
+        let kept = [0, 1].map(|at| if is_kept_for(at) { largest[at] } else { 0.0 });
+        Self::new(ask, mean, capacity, kept)
     }
 
-    pub fn new(ask: [f32; 2], mean: [f32; 2], capacity: [f32; 2]) -> Option<Self> {
+    /// `kept` is the room worth keeping on a node, or 0.
+    fn new(ask: [f32; 2], mean: [f32; 2], capacity: [f32; 2], kept: [f32; 2]) -> Option<Self> {
         if mean.iter().chain(&capacity).any(|&amount| amount < 1.0) {
             return None;
         }
@@ -79,6 +92,8 @@ impl Alignment {
             ask_size,
             misalignment_weight: fourth_power(scarcity[0] * scarcity[1]),
             best_fit_weight: BEST_FIT_WEIGHT * (ask_size / 2.0).sqrt().sqrt(),
+            spoils_from: [0, 1].map(|at| kept[at] - ask[at]),
+            spoils_below: kept,
         })
     }
 
@@ -99,7 +114,7 @@ impl Alignment {
             self.gap([least[0], most[1]]),
             -self.gap([most[0], least[1]]),
         );
-        self.of_parts(max(gap, 0.0), most, least)
+        self.of_parts(max(gap, 0.0), least, most)
     }
 
     #[inline(always)]
@@ -107,13 +122,16 @@ impl Alignment {
         cpu * self.to_gap[0] - memory * self.to_gap[1] - self.gap_offset
     }
 
-    /// It never rises with the size of the `gap` or with `for_fit`, and never falls with `for_shape`.
+    /// For what is left from `least` to `most`, with each term at its best.
     #[inline(always)]
-    fn of_parts(&self, gap: f32, for_shape: [f32; 2], for_fit: [f32; 2]) -> i32 {
-        let room = dot(for_shape, self.to_mean_asks) + SOFTENING;
+    fn of_parts(&self, gap: f32, least: [f32; 2], most: [f32; 2]) -> i32 {
+        let room = dot(most, self.to_mean_asks) + SOFTENING;
         let misalignment = gap * gap / (room * (room + self.ask_size));
-        let best_fit = self.best_fit_weight / (dot(for_fit, self.to_scarce_room) + 1.0);
-        let cost = self.misalignment_weight * misalignment - best_fit;
+        let best_fit = self.best_fit_weight / (dot(least, self.to_scarce_room) + 1.0);
+        let spoils = ((least[0] >= self.spoils_from[0]) & (most[0] < self.spoils_below[0]))
+            | ((least[1] >= self.spoils_from[1]) & (most[1] < self.spoils_below[1]));
+        let spoiling = if spoils { SPOILING_COST } else { 0.0 };
+        let cost = self.misalignment_weight * misalignment - best_fit + spoiling;
         // From 32 to 64 floats are evenly spaced, so their bits are a fixed-point number.
         const RANGE: f32 = (UNIT >> 18) as f32;
         let scaled = max((MOST_COST - cost) * (RANGE / (MOST_COST - LEAST_COST)), 0.0);
@@ -149,9 +167,9 @@ mod tests {
         for _ in 0..20_000 {
             let bits = random.u32(1..31);
             let mut amounts = || from_fn(|_| random.i32(0..1 << bits) >> random.u32(0..3));
-            let [ask, mean, a, b, c]: [[i32; 2]; 5] = from_fn(|_| amounts());
-            let [ask, mean] = [ask, mean].map(|pair| pair.map(|amount| amount as f32));
-            let Some(alignment) = Alignment::new(ask, mean, [mean[0] * 90.0, mean[1] * 99.0])
+            let [ask, mean, kept, a, b, c]: [[i32; 2]; 6] = from_fn(|_| amounts());
+            let [ask, mean, kept] = [ask, mean, kept].map(|pair| pair.map(|amount| amount as f32));
+            let Some(alignment) = Alignment::new(ask, mean, [mean[0] * 90.0, mean[1] * 99.0], kept)
             else {
                 continue;
             };

@@ -34,6 +34,8 @@ impl Aggregates {
         });
         let same_pools = self.pools.iter().zip(&fresh.pools).all(|(ours, theirs)| {
             ours.capacity == theirs.capacity
+                && ours.nodes == theirs.nodes
+                && ours.large_asks == theirs.large_asks
                 && ours.allocations == theirs.allocations
                 && ours.active == theirs.active
         });

@@ -7,6 +7,7 @@ mod counts;
 mod drains;
 mod group_status;
 mod job_ids;
+mod large_asks;
 mod node_usage;
 mod prefix_sum_tree;
 mod properties;
@@ -24,6 +25,7 @@ pub use counts::{Counter, CounterId, Counts};
 use drains::Drains;
 pub use group_status::{GroupStatus, JobStatus, ReplicaSets};
 use job_ids::JobIds;
+use large_asks::LargeAsks;
 pub use node_usage::{NodeUsage, When, share_per_device};
 pub use prefix_sum_tree::{Bounds, Entry, Leaf, PrefixSumTree, Visit};
 pub use properties::{Column, ColumnId, DomainId, Properties, bits_of};
@@ -134,10 +136,13 @@ pub struct OwnerUsage {
 #[derive(Clone, Default)]
 pub struct PoolUsage {
     capacity: Totals,
+    /// How many nodes that is.
+    nodes: u32,
     /// Requested by running and pending work.
     pub active: Totals,
     /// How many allocations that is.
     pub allocations: u32,
+    pub large_asks: LargeAsks,
     /// By resource; `None` if everything is charged in full.
     policies: Option<Arc<[AdmissionPolicy]>>,
 }
@@ -200,6 +205,14 @@ impl Aggregates {
             capacity.add_all(&pool.capacity, 1);
         }
         capacity
+    }
+
+    /// The nodes that make up a pool's capacity.
+    pub fn node_count(&self, stored: &Stored, pool: PoolId) -> u32 {
+        if &*stored.pools[pool.index()].name != ALL_POOLS {
+            return self.pools[pool.index()].nodes;
+        }
+        self.pools.iter().map(|pool| pool.nodes).sum()
     }
 
     pub(super) fn count_pool(&mut self, stored: &Stored, id: PoolId, change: Change) {
@@ -297,6 +310,7 @@ impl Aggregates {
             self.properties.update(id, &stored.nodes);
         }
         if node.is_present() {
+            change.count(&mut pool.nodes);
             let usage = &self.nodes[id.index()];
             for resource in usage.resource_ids() {
                 pool.capacity
@@ -461,6 +475,11 @@ impl Aggregates {
         let pool = &mut self.pools[pool.index()];
         pool.active.add_ask(&allocation.ask, change.sign());
         change.count(&mut pool.allocations);
+        pool.large_asks.count(
+            &allocation.ask,
+            &self.nodes[allocation.node.index()],
+            change,
+        );
         let owner = &mut self.owners[allocation.owner.index()];
         owner.active.add_ask(&allocation.ask, change.sign());
         if let Some(accounts) = &mut self.accounts {
