@@ -58,3 +58,15 @@ def test_a_strict_queue_stops_at_work_that_is_already_known_to_be_blocked():
     jobs = [batch("first", 2000, count=2, constraints=apart), batch("second", 2000)]
     cluster.submit([*jobs, batch("third", 500)], now=0)
     assert [placed.job for placed in cluster.schedule(now=0).placed] == ["first"]
+
+
+def test_no_round_is_due_for_a_young_victim_that_would_free_too_little():
+    """It would free enough only together with the claimant's own work, which is no victim."""
+    cluster = cluster_of(node("a", 4000), node("b", 3000), preemption=fp.Preemption(min_runtime=90))
+    cluster.submit(batch("fixed", 3000, user="ops", preemptible=False, prefer=["b"]), now=0)
+    cluster.schedule(now=0)
+    cluster.submit([batch("young", 1000, user="ops"), batch("own", 1000, user="ben")], now=0)
+    assert len(cluster.schedule(now=0).placed) == 2
+    cluster.set_user("ben", weight=10)
+    cluster.submit(batch("large", 4000, user="ben"), now=1)
+    assert cluster.schedule(now=1).due != 90

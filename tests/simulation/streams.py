@@ -58,9 +58,11 @@ def play(runner, stream):
     give_up_at = model.now + bound if is_guaranteed else model.now + (1 + len(waits)) * bound
     while model.now < give_up_at and (waiting := [w for w in waits if not w.has_started]):
         placed = feed.advance()
+        # A service's copy that restarts may take what is held, and the hold then begins anew.
+        has_restarts = any(job.spec.type == "service" for job in placed)
         for wait in waiting:
             wait.has_started = wait.job in placed
-            is_due = _is_next(model, wait.job) and not is_guaranteed
+            is_due = _is_next(model, wait.job) and not (is_guaranteed or has_restarts)
             wait.waited = wait.waited + tick if is_due else 0
         if any(wait.waited > bound for wait in waiting):
             break

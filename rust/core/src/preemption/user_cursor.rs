@@ -22,8 +22,14 @@ impl<'a> UserCursor<'a> {
     /// Most users are never reached, so this does not look into their work.
     pub fn new(state: &'a State, policy: &EvictionPolicy, owner: OwnerId) -> Option<Self> {
         let active = state.active_total(owner);
-        let (_, dru) = policy.ground_for(owner, Rank::LAST, active)?;
         let work = state.active_work(owner);
+        // For the claimant's own, the rank alone decides.
+        let last = if owner == policy.context.claimant.owner {
+            work.last()?.rank
+        } else {
+            Rank::LAST
+        };
+        let (_, dru) = policy.ground_for(owner, last, active)?;
         Some(Self {
             owner,
             work,
