@@ -424,8 +424,10 @@ class Model:
             group.stopping[copy.id] = group.active.pop(copy.id)
             slot = group.slots[copy.place]
             slot.left_for, slot.was_forced = copy.reason, copy.node.deadline <= self.now
-            if copy.reason == TIMED_OUT:
+            # Each step of a drain takes room away, as input does.
+            if copy.reason in (TIMED_OUT, "drained"):
                 self.evictions_since_input.clear()
+            if copy.reason == TIMED_OUT:
                 copy.job.has_timed_out = True
                 slot.has_timed_out = copy.placed_as is group.spec and not copy.job.is_per_node
             if copy.taken_out:
