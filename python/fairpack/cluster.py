@@ -326,8 +326,7 @@ class Cluster:
             self._round_seconds += time.perf_counter() - began
         placed, stopped, waiting, due = answer
         plan = Plan(Allocations(placed), Allocations(stopped), waiting, due)
-        if _log.isEnabledFor(logging.DEBUG):
-            _log.debug("%s: %r", "dry run" if dry_run else "round", plan)
+        _log.debug("%s: %r", "dry run" if dry_run else "round", plan)
         return plan
 
     def place(

@@ -74,11 +74,12 @@ pub(super) fn domains_with_room<'a>(
                 domain.fitting_after_exits +=
                     most_replicas(query, &topology, nodes(), after_exits).min(count.into());
             }
-            let affinities = nodes()
-                .take_while(|_| !query.demand.selector.affinities.is_empty())
-                .filter(|&node| query.fits(node, view))
-                .map(|node| query.eligible.affinity(node));
-            domain.affinity += i64::from(affinities.max().unwrap_or(0));
+            if !query.demand.selector.affinities.is_empty() {
+                let affinities = nodes()
+                    .filter(|&node| query.fits(node, view))
+                    .map(|node| query.eligible.affinity(node));
+                domain.affinity += i64::from(affinities.max().unwrap_or(0));
+            }
             domain.preferred += count_in(domain.nodes, &prefer);
             domain.useful += capacity.min(waiting.into());
             domain.capacity += capacity;

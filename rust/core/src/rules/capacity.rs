@@ -82,9 +82,12 @@ pub fn count_replicas(
     }
     let mut tentative = Tentative::default();
     let mut unplaced = enough;
-    for node in nodes.filter(|&node| topology.allows(node)) {
+    for node in nodes {
         if unplaced == 0 {
             break;
+        }
+        if !topology.allows(node) {
+            continue;
         }
         let fitting = query.capacity(node, view).cap(unplaced);
         if fitting > 0 {

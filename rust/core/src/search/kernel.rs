@@ -5,6 +5,12 @@ use pulp::{Arch, Simd, WithSimd};
 use super::block::{Block, LANES, Lanes, Mask, NodeRoom};
 use crate::rules::{Alignment, FitScorer};
 
+/// An ask, with a way to score it on a node's room.
+pub trait RoomScorer: Copy {
+    /// The fit score, or [`UNFIT`](crate::rules::UNFIT).
+    fn fit(&self, room: NodeRoom) -> i32;
+}
+
 /// The part of an ask that is scored, and the strategy that scores it.
 #[derive(Clone, Copy)]
 pub struct ScoredAsk {
@@ -13,10 +19,9 @@ pub struct ScoredAsk {
     pub scorer: FitScorer,
 }
 
-impl ScoredAsk {
-    /// The fit score, or [`UNFIT`](crate::rules::UNFIT).
+impl RoomScorer for ScoredAsk {
     #[inline(always)]
-    pub fn fit(&self, room: NodeRoom) -> i32 {
+    fn fit(&self, room: NodeRoom) -> i32 {
         self.scorer.score(
             (room.cpu.wrapping_sub(self.cpu), room.cpu_scale),
             (room.memory.wrapping_sub(self.memory), room.memory_scale),
@@ -32,9 +37,9 @@ pub struct AlignedAsk {
     pub alignment: Alignment,
 }
 
-impl AlignedAsk {
+impl RoomScorer for AlignedAsk {
     #[inline(always)]
-    pub fn fit(&self, room: NodeRoom) -> i32 {
+    fn fit(&self, room: NodeRoom) -> i32 {
         self.alignment.score(
             room.cpu.wrapping_sub(self.cpu),
             room.memory.wrapping_sub(self.memory),
@@ -84,18 +89,7 @@ impl SimdLevel {
     pub(super) fn score_block(
         self,
         block: &Block,
-        ask: &ScoredAsk,
-        min_fit: i32,
-        fits: &mut Lanes<i32>,
-    ) -> Mask {
-        self.map_and_filter(BlockFits { block, ask: *ask }, min_fit, fits)
-    }
-
-    /// As [`Self::score_block`].
-    pub(super) fn align_block(
-        self,
-        block: &Block,
-        ask: &AlignedAsk,
+        ask: &impl RoomScorer,
         min_fit: i32,
         fits: &mut Lanes<i32>,
     ) -> Mask {
@@ -132,14 +126,7 @@ struct BlockFits<'a, A> {
     ask: A,
 }
 
-impl LaneFunction for BlockFits<'_, AlignedAsk> {
-    #[inline(always)]
-    fn value(&self, lane: usize) -> i32 {
-        self.ask.fit(self.block.get(lane))
-    }
-}
-
-impl LaneFunction for BlockFits<'_, ScoredAsk> {
+impl<A: RoomScorer> LaneFunction for BlockFits<'_, A> {
     #[inline(always)]
     fn value(&self, lane: usize) -> i32 {
         self.ask.fit(self.block.get(lane))

@@ -25,7 +25,7 @@ use crate::state::{State, When};
 pub use best_node::BestNode;
 pub use block::{Block, LANES, Lanes, NodeRoom, lanes_of};
 use capacity_index::CapacityIndex;
-pub use kernel::{ScoredAsk, SimdLevel};
+pub use kernel::{RoomScorer, ScoredAsk, SimdLevel};
 use room_table::RoomTable;
 use scanner::Scanner;
 use top_k::TopKCache;

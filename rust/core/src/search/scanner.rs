@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::block::{Block, BlockList, LANES, Lanes, Mask, lanes_of};
 use super::bounding_box::BoundingBoxes;
-use super::kernel::{AlignedAsk, ScoredAsk, SimdLevel};
+use super::kernel::{AlignedAsk, RoomScorer, ScoredAsk, SimdLevel};
 use super::room_table::{LogSeq, RoomTable};
 use crate::model::{CPU, MEMORY, NodeId};
 use crate::rules::{Alignment, NO_SCORE, NodeScore, Query, UNFIT};
@@ -110,7 +110,7 @@ impl<'a> Scanner<'a> {
     #[inline]
     fn score_block(&self, block: &Block, min_fit: i32, fits: &mut Lanes<i32>) -> Mask {
         match &self.aligned {
-            Some(ask) => self.simd.align_block(block, ask, min_fit, fits),
+            Some(ask) => self.simd.score_block(block, ask, min_fit, fits),
             None => self.simd.score_block(block, &self.ask, min_fit, fits),
         }
     }

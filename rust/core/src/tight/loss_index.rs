@@ -16,7 +16,7 @@ use super::scorer::{BINPACK_WEIGHT, FragmentationScorer};
 use crate::containers::{Cursor, Feed};
 use crate::model::{Ask, CPU, GPU, MEMORY, NodeId, Strategy};
 use crate::rules::{CapacityView, FitScorer, UNFIT, UNIT, scale_of};
-use crate::search::{Block, LANES, Lanes, NodeRoom, ScoredAsk, SimdLevel, lanes_of};
+use crate::search::{Block, LANES, Lanes, NodeRoom, RoomScorer, ScoredAsk, SimdLevel, lanes_of};
 use crate::state::State;
 
 const MAX_BOUNDS: usize = 1 << 22;

@@ -220,6 +220,7 @@ impl Cluster {
     }
 }
 
+/// A row that was not placed has [`NodeId::MAX`], which takes half the memory of an `Option`.
 fn node_specs(state: &State, nodes: &[NodeId]) -> Vec<Option<Arc<NodeSpec>>> {
     let specs = || {
         let nodes = nodes.iter().map(|id| state.stored().nodes.get(id.index()));

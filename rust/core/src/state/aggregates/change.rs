@@ -1,6 +1,6 @@
 //! Each aggregate has one function that counts a record, in either direction.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i8)]
@@ -33,5 +33,14 @@ impl Change {
             Self::Add => set.insert(item),
             Self::Remove => set.remove(&item),
         };
+    }
+
+    /// A key whose count is zero is left out.
+    pub fn count_in<K: Ord + Copy>(self, counts: &mut BTreeMap<K, u32>, key: K) {
+        let count = counts.entry(key).or_default();
+        self.count(count);
+        if *count == 0 {
+            counts.remove(&key);
+        }
     }
 }

@@ -21,11 +21,7 @@ impl LargeAsks {
         for (counts, resource) in self.0.iter_mut().zip([CPU, MEMORY]) {
             let amount = ask.get(resource);
             if 2 * i64::from(amount) > node.resource(resource).usable {
-                let count = counts.entry(amount).or_default();
-                change.count(count);
-                if *count == 0 {
-                    counts.remove(&amount);
-                }
+                change.count_in(counts, amount);
             }
         }
     }

@@ -537,13 +537,8 @@ impl Aggregates {
     }
 
     fn count_reading(&mut self, Track { reading, .. }: &Track, change: Change) {
-        if reading.stale {
-            return;
-        }
-        let count = self.fresh_readings.entry(reading.at).or_default();
-        change.count(count);
-        if *count == 0 {
-            self.fresh_readings.remove(&reading.at);
+        if !reading.stale {
+            change.count_in(&mut self.fresh_readings, reading.at);
         }
     }
 
