@@ -42,6 +42,7 @@ from fairpack.models import (
     Spread,
 )
 from fairpack.packing import Packing, pack
+from fairpack.rebalancing import Move, MoveStatus, RebalancePlan
 from fairpack.records import Collection, Finished
 from fairpack.results import Allocation, Allocations, Plan, Rows
 
@@ -68,6 +69,8 @@ __all__ = [
     "InputError",
     "InternalError",
     "Job",
+    "Move",
+    "MoveStatus",
     "Node",
     "NotFoundError",
     "Packing",
@@ -75,6 +78,7 @@ __all__ = [
     "Port",
     "Preemption",
     "QueueEntry",
+    "RebalancePlan",
     "Reclaim",
     "Reschedule",
     "Reserved",

@@ -15,9 +15,11 @@ __all__ = [
     "SnapshotWriter",
     "Transaction",
     "__version__",
+    "add_moves",
     "allow_log",
     "amount",
     "awaited",
+    "cancel_moves",
     "checkpoint",
     "collect_step",
     "copies_by_node",
@@ -31,6 +33,7 @@ __all__ = [
     "log_bytes_left",
     "log_position",
     "metrics",
+    "moves",
     "nodes_by",
     "pack",
     "pack_lower_bound",
@@ -38,6 +41,7 @@ __all__ = [
     "pins",
     "promote",
     "queue",
+    "rebalance",
     "revert",
     "rows_among",
     "rules_of_rows",
@@ -84,6 +88,14 @@ def rules_of_rows(engine: Engine, listing: Listing) -> bytes: ...
 def shortfalls(engine: Engine) -> bytes: ...
 def copies_by_node(engine: Engine, jobs: object) -> NDArray[np.uint32]: ...
 def deployment(engine: Engine, job: object) -> bytes: ...
+def rebalance(
+    engine: Engine, goal: object, max_moves: int, nodes: object, job: object, min_age: float | None
+) -> bytes: ...
+def add_moves(
+    engine: Engine, moves: bytes, progress_deadline: float | None, now: object
+) -> bytes: ...
+def cancel_moves(engine: Engine, now: object) -> None: ...
+def moves(engine: Engine) -> bytes: ...
 def promote(engine: Engine, job: object, now: object) -> None: ...
 def revert(engine: Engine, job: object, now: object) -> None: ...
 def explain(engine: Engine, job: object, node: object) -> bytes: ...

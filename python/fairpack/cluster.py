@@ -2,10 +2,12 @@
 
 import logging
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from numbers import Integral
 from typing import Any, Literal, Self, TypeVar, TypeVarTuple
 
 import msgspec
@@ -28,6 +30,7 @@ from fairpack.models import (
     NodeStatus,
     Resources,
 )
+from fairpack.rebalancing import Goal, Move, MoveStatus, RebalancePlan
 from fairpack.records import Collection, Finished, Kept, Kind, Policy
 from fairpack.results import Allocations, Amounts, Plan, PoolShares, Rows, Status, Utilisation
 from fairpack.wire import decode, decode_as, encode, encode_each
@@ -436,6 +439,74 @@ class Cluster:
             now: The current time in seconds. The default is the wall clock.
         """
         self._change(self._engine.report_usage, ids, used, now)
+
+    # Moves
+
+    def rebalance(
+        self,
+        goal: Goal,
+        max_moves: int = 100,
+        *,
+        nodes: Names | None = None,
+        job: str | None = None,
+        min_age: Duration | None = None,
+    ) -> RebalancePlan:
+        """Find moves of running work that would serve a goal. It changes nothing.
+
+        Args:
+            goal: "consolidate" empties nodes, "balance" restores spreads and evens load, "fit"
+                makes room for a waiting job, and "relieve" takes work off overloaded nodes.
+            max_moves: The most moves that the plan may have.
+            nodes: The ids of the nodes to empty, relieve or take work from. None means all.
+            job: For "fit", the id of the waiting job.
+            min_age: Work that has run for less than this stays put. None means
+                `Preemption.min_runtime`, or 0 without preemption.
+
+        Returns:
+            The moves, for `move`, and what they gain.
+        """
+        if isinstance(max_moves, bool) or not isinstance(max_moves, Integral) or max_moves < 0:
+            raise InputError(f"must be a whole number, 0 or more, not {max_moves!r}", "max_moves")
+        budget = min(int(max_moves), sys.maxsize)
+        age = None if min_age is None else _core.seconds(min_age, "min_age")
+        encoded = self._query(_core.rebalance, self._engine, goal, budget, nodes, job, age)
+        return msgspec.msgpack.decode(encoded, type=RebalancePlan)
+
+    def move(
+        self,
+        moves: Move | Iterable[Move],
+        now: float | None = None,
+        *,
+        progress_deadline: Duration | None = "1h",
+    ) -> list[MoveStatus]:
+        """Have later rounds carry out moves. Each target's room is kept until then.
+
+        Args:
+            moves: One move or many, in a safe order, as `rebalance` gives them.
+            now: The current time in seconds. The default is the wall clock.
+            progress_deadline: If none of them starts or finishes for this long, the rest are
+                dropped. None means never.
+
+        Returns:
+            How each stands. One that is already stale has been dropped.
+        """
+        encoded = encode_each(moves, Move, "moves")
+        given = progress_deadline
+        seconds = None if given is None else _core.seconds(given, "progress_deadline")
+        statuses = self._change(_core.add_moves, self._engine, encoded, seconds, now)
+        return msgspec.msgpack.decode(statuses, type=list[MoveStatus])
+
+    def cancel_moves(self, now: float | None = None) -> None:
+        """Drop every move whose old allocation has yet to be stopped.
+
+        Args:
+            now: The current time in seconds. The default is the wall clock.
+        """
+        self._change(_core.cancel_moves, self._engine, now)
+
+    def moves(self) -> list[MoveStatus]:
+        """How the moves stand: those of the last `move`, and of calls that were then under way."""
+        return msgspec.msgpack.decode(self._query(_core.moves, self._engine), type=list[MoveStatus])
 
     # Queries
 

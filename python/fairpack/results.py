@@ -72,6 +72,7 @@ class Allocation(Struct, frozen=True, repr_omit_defaults=True):
         started_at: When it started or, while it is pending, when it was placed, in seconds.
         external_id: The id that it was adopted with, or None.
         eviction: For whom it was preempted, or None if it was not.
+        moved_from: If a move placed it, the id of the allocation whose place it takes.
     """
 
     id: int
@@ -91,6 +92,7 @@ class Allocation(Struct, frozen=True, repr_omit_defaults=True):
     started_at: float = 0.0
     external_id: str | None = None
     eviction: Eviction | None = None
+    moved_from: int | None = None
 
 
 class Allocations(Sequence[Allocation]):

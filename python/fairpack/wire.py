@@ -13,7 +13,7 @@ from fairpack.models import DurationField, Model
 from fairpack.units import parse_seconds
 
 T = TypeVar("T")
-M = TypeVar("M", bound=Model)
+M = TypeVar("M", bound=msgspec.Struct)
 
 _ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError)
 # How MessagePack begins a long array: a marker, and the length.

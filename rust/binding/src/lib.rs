@@ -11,6 +11,7 @@ mod explain;
 mod gc;
 mod hcl;
 mod metrics;
+mod moves;
 mod pack;
 mod results;
 mod storage;
@@ -39,6 +40,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     what_if::register(module)?;
     explain::register(module)?;
     deployments::register(module)?;
+    moves::register(module)?;
     hcl::register(module)?;
     gc::register(module)?;
     storage::register(module)?;

@@ -207,6 +207,7 @@ impl Listing {
                     .map(|packed| unpack_eviction.call1(packed))
                     .transpose()?
                     .into_bound_py_any(py)?,
+                details.moved_from.map(|id| id.0).into_bound_py_any(py)?,
             ];
             allocation.call1(PyTuple::new(py, fields)?)
         });

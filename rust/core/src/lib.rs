@@ -14,6 +14,7 @@ pub mod model;
 mod place;
 mod preemption;
 mod queue;
+mod rebalance;
 mod round;
 mod rules;
 mod search;

@@ -6,8 +6,9 @@ mod idle;
 mod listing;
 mod queries;
 
-pub use commands::{AdoptionSpec, Amounts, CompiledRowRules, Plan, Rows};
+pub use commands::{AdoptionSpec, Amounts, CompiledRowRules, MoveSpec, MoveStatus, Plan, Rows};
 pub use listing::{ListedAllocation, Listing};
+pub use queries::RebalanceSpec;
 
 pub use crate::fair::{DruColumns, DruLayout};
 use crate::gc::Collector;

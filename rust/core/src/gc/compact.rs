@@ -80,7 +80,7 @@ impl Unused {
     }
 
     fn remove_those_in_use(&mut self, state: &State) {
-        for node in state.reserved_nodes() {
+        for node in state.reserved_nodes().chain(state.stored().moves.nodes()) {
             self.nodes.remove(node.index());
         }
         for id in state.job_ids() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use thin_vec::ThinVec;
 
-use super::{AffinitySpec, Ask, ConstraintSpec, Name, PortSpec, Shared, Target};
+use super::{AffinitySpec, Ask, ConstraintSpec, Name, PortSpec, RowRules, Shared, Target};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CompiledGroup {
@@ -32,6 +32,21 @@ pub struct Selector {
     pub device_kinds: Vec<Name>,
     pub ports: ThinVec<PortSpec>,
     pub avoid_swap: bool,
+}
+
+impl Selector {
+    /// `predicates` are those of the rules' constraints.
+    pub fn of_rows(rules: &RowRules, predicates: Vec<ConstraintSpec>) -> Self {
+        Self {
+            pool: rules.pool.clone(),
+            datacenters: (*rules.datacenters).into(),
+            constraints: predicates,
+            affinities: Vec::new(),
+            device_kinds: Vec::new(),
+            ports: ThinVec::new(),
+            avoid_swap: false,
+        }
+    }
 }
 
 /// A rule that depends on where other replicas are. `rules::topology` gives it its meaning.

@@ -94,6 +94,10 @@ id_type! {
     /// One user in one pool.
     OwnerId(u32)
 }
+id_type! {
+    /// The order in which moves were asked for.
+    MoveId(u64)
+}
 id_type!(PoolId(u32));
 id_type! {
     /// A user with children, in one pool. Never stored: it changes whenever the tree does.

@@ -247,6 +247,13 @@ impl Default for JobSpec {
     }
 }
 
+impl PortSpec {
+    /// Its network and number, unless it is dynamic.
+    pub fn as_static(&self) -> Option<(Name, u16)> {
+        Some((self.network.clone(), self.number?))
+    }
+}
+
 impl Default for ConstraintSpec {
     fn default() -> Self {
         Self {

@@ -29,7 +29,7 @@ pub(crate) use demand::{CompiledGroup, CountRule, CountRuleKind, Demand, Scope, 
 pub(crate) use error::require;
 pub use error::{At, Error, InputError, Path, Problem, Result, Step, StorageError};
 pub(crate) use ids::{
-    AccountId, GroupId, GroupRef, GroupVersion, JobId, JobVersion, NodeId, OwnerId, PoolId,
+    AccountId, GroupId, GroupRef, GroupVersion, JobId, JobVersion, MoveId, NodeId, OwnerId, PoolId,
     ReplicaIndex, ReplicaRef, RevisionId, RowRulesId, SubmitSeq, Version, id_type,
 };
 pub use ids::{

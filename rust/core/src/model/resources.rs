@@ -239,7 +239,7 @@ impl Load {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ResourceSet([u64; MAX_RESOURCES / 64]);
 
 impl ResourceSet {

@@ -73,10 +73,7 @@ impl Round<'_, '_> {
             {
                 continue;
             }
-            let first = status.sets().to_assume_healthy.first();
-            self.outlook.add_event(first.and_then(|&(_, index)| {
-                state.assumed_healthy_at(state.allocation(status.allocation(index)?))
-            }));
+            self.outlook.add_event(state.next_assumed_healthy(group));
         }
     }
 
@@ -105,8 +102,11 @@ impl Round<'_, '_> {
         // A reading is still fresh at exactly that age.
         let stale_at = oldest_reading.map(|taken_at| Time((taken_at + stale_after).0.next_up()));
         if waiting == 0 {
-            // Pending work may then have room elsewhere.
-            return stale_at.filter(|_| !self.state.aggregates().pending.is_empty());
+            // Pending work may then have room elsewhere, and a move may gain or lose its room.
+            let aggregates = self.state.aggregates();
+            return stale_at.filter(|_| {
+                !(aggregates.pending.is_empty() && aggregates.moves.under_way.is_empty())
+            });
         }
         let times = [
             self.next_reservation_review(),

@@ -6,7 +6,7 @@
 //!    replace what must move. Pending work that has waited too long starts elsewhere if it can.
 //! 3. Each pool's queue is served in fair order.
 //! 4. Groups whose missing replicas have now been tried go on with their replacements, and updates
-//!    are promoted, finished or failed. If that may have unblocked anything, 2 to 4 run again.
+//!    are promoted, finished or failed. Moves start. If that may have unblocked anything, 2 to 4 run again.
 //! 5. Victims that fit after all are reprieved, and the jobs' records are brought up to date.
 
 mod arrangement;
@@ -19,6 +19,7 @@ mod due;
 mod gang;
 mod large_jobs;
 mod migrate;
+mod moves;
 mod overdue_starts;
 mod pass;
 mod placement;
@@ -34,8 +35,10 @@ mod time_limits;
 mod timer_index;
 mod timers;
 mod turns;
+mod whole_job;
 
 pub use due::exact_due;
+pub use whole_job::{nodes_for_whole_job, replicas_to_start};
 
 use crate::fair::OwnerPolicies;
 use crate::model::{AllocationId, JobId, Progress, Result, Time};
@@ -154,39 +157,43 @@ fn run_under_fixed_weights(
     indexes: &mut Indexes,
     progress: &mut Progress,
 ) -> Result<Outcome> {
-    let Indexes {
-        placer,
-        policies,
-        queue,
-        free_after_exits,
-        blocked_nodes,
-        timers,
-    } = indexes;
-    placer.reset_group_placers();
-    let mut round = Round {
-        policies,
-        preemptor: Preemptor::new(state, free_after_exits),
-        first_new: state.next_allocation_id(),
-        state,
-        placer,
-        queue,
-        progress,
-        stopped: Vec::new(),
-        unqueued: 0,
-        blocked_nodes,
-        timers,
-        blocked_gang_at: None,
-        needs_another_pass: true,
-        has_released: false,
-        outlook: Outlook::default(),
-    };
+    let mut round = Round::new(state, indexes, progress);
     let result = round.run_steps();
     round.placer.reset_group_placers();
     result?;
     Ok(round.into_outcome())
 }
 
-impl Round<'_, '_> {
+impl<'a, 'p> Round<'a, 'p> {
+    fn new(state: &'a mut State, indexes: &'a mut Indexes, progress: &'a mut Progress<'p>) -> Self {
+        let Indexes {
+            placer,
+            policies,
+            queue,
+            free_after_exits,
+            blocked_nodes,
+            timers,
+        } = indexes;
+        placer.reset_group_placers();
+        Round {
+            policies,
+            preemptor: Preemptor::new(state, free_after_exits),
+            first_new: state.next_allocation_id(),
+            state,
+            placer,
+            queue,
+            progress,
+            stopped: Vec::new(),
+            unqueued: 0,
+            blocked_nodes,
+            timers,
+            blocked_gang_at: None,
+            needs_another_pass: true,
+            has_released: false,
+            outlook: Outlook::default(),
+        }
+    }
+
     fn run_steps(&mut self) -> Result<()> {
         self.end_back_offs();
         self.state.assume_healthy();
@@ -207,6 +214,7 @@ impl Round<'_, '_> {
         self.update_records();
         self.look_ahead_to_overdue_starts()?;
         self.look_ahead_to_timers();
+        self.look_ahead_to_moves();
         self.sync_queue();
         Ok(())
     }
@@ -217,6 +225,7 @@ impl Round<'_, '_> {
             self.stop_unwanted(job);
         }
         self.drain_system_jobs();
+        self.review_moves()?;
         let (system_jobs, mut others): (Vec<_>, Vec<_>) = jobs
             .iter()
             .partition(|&&job| self.state.job(job).spec.kind.is_per_node());
@@ -240,6 +249,7 @@ impl Round<'_, '_> {
         for &job in &jobs {
             self.fix_queued_version(job);
         }
+        self.end_move_batches()?;
         let mut pools: Vec<_> = self.state.pool_ids().collect();
         pools.sort_by_key(|&pool| &self.state.pool(pool).name);
         for pool in pools {
@@ -267,7 +277,7 @@ impl Round<'_, '_> {
         for job in jobs {
             self.advance_update(job)?;
         }
-        Ok(())
+        self.start_moves()
     }
 
     fn end_back_offs(&mut self) {

@@ -8,7 +8,7 @@ use crate::model::{
 use crate::preemption::{Context, Victim};
 use crate::queue::{Missing, Pace};
 use crate::rules::{Request, Topology};
-use crate::state::{AllocationReason, Assignment, Eviction, HealthWait, Status};
+use crate::state::{Allocation, AllocationReason, Assignment, Eviction, HealthWait, Status};
 
 /// How a group's replicas are to be placed.
 #[derive(Clone)]
@@ -210,6 +210,10 @@ impl Round<'_, '_> {
                 }
             });
         }
+        self.issue_allocation(allocation);
+    }
+
+    pub(super) fn issue_allocation(&mut self, allocation: Allocation) {
         let id = allocation.id;
         self.before_change(allocation.owner);
         self.state.issue(allocation);

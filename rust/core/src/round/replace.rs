@@ -394,6 +394,8 @@ impl Round<'_, '_> {
             .is_some_and(|job| self.state.job(job).must_migrate(allocation, node))
         {
             AllocationReason::Drained
+        } else if self.state.moved_to(id).is_some() {
+            AllocationReason::Moved
         } else if allocation.misplaced {
             AllocationReason::BrokeRules
         } else {

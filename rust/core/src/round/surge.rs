@@ -147,14 +147,15 @@ fn fate_of(
     };
     let regular = state.allocation(regular);
     let updates = job.is_outdated(regular) && !is_outdated;
-    let cause = if must_migrate(regular) {
+    let is_leaving = must_migrate(regular) || state.moved_to(regular.id) == Some(id);
+    let cause = if is_leaving {
         Cause::Drain
     } else {
         Cause::Update
     };
     // Left from when the canaries were others, it would run beside those that are yet to be tried.
     let is_too_many = || awaits_promotion && !pace.are_canaries_healthy();
-    if !must_migrate(regular) && (!updates || is_too_many()) {
+    if !is_leaving && (!updates || is_too_many()) {
         return unneeded;
     }
     let is_held = cause == Cause::Update && !pace.is_update_open();

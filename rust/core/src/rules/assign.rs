@@ -20,27 +20,35 @@ impl Query<'_> {
             devices,
             ..self.on(node)
         };
-        let mut assignment = Assignment {
-            node,
-            devices: Vec::new(),
-            ports: Vec::new(),
-            after: Vec::new(),
-        };
-        if !check.usage.devices.is_empty() {
-            assignment.devices = check.pick_devices(when);
-        }
-        let ports = &self.demand.selector.ports;
-        if !ports.is_empty() {
-            assignment.ports = check.pick_ports(ports, when).expect("it fits");
-        }
+        let mut assignment = check.assign(node, when);
         if when != When::Now {
-            assignment.after = exits_needed(self.state, &self.demand.ask, &assignment);
+            assignment.after =
+                exits_needed(self.state, &self.demand.ask, &assignment, check.precedence);
         }
         assignment
     }
 }
 
 impl NodeCheck<'_> {
+    /// Its devices and ports, with no exit to wait for.
+    #[inline]
+    pub fn assign(&self, node: NodeId, when: When) -> Assignment {
+        let mut assignment = Assignment {
+            node,
+            devices: Vec::new(),
+            ports: Vec::new(),
+            after: Vec::new(),
+        };
+        if !self.usage.devices.is_empty() {
+            assignment.devices = self.pick_devices(when);
+        }
+        let ports = &self.demand.selector.ports;
+        if !ports.is_empty() {
+            assignment.ports = self.pick_ports(ports, when).expect("it fits");
+        }
+        assignment
+    }
+
     /// Best fit: the fullest device that takes a share, or the first untouched ones. A device that
     /// is free now beats one that must wait for an exit.
     fn pick_devices(&self, when: When) -> Vec<u16> {

@@ -9,8 +9,10 @@ use serde::Serialize;
 
 use super::capacity::Exhaustible;
 use super::fit::{Misfit, NodeCheck, under_request_cap};
-use super::{CapacityView, Query, Tentative, Topology};
-use crate::model::{Allowance, Name, NodeId, NodeMode, NodeStatus, PortSpec, Resource, SWAP};
+use super::{CapacityView, Precedence, Query, Tentative, Topology};
+use crate::model::{
+    Allowance, MoveId, Name, NodeId, NodeMode, NodeStatus, PortSpec, Resource, SWAP,
+};
 use crate::state::When;
 
 /// Among reasons that are otherwise equal, an earlier kind is listed first.
@@ -194,6 +196,10 @@ impl<'a> Diagnoser<'a> {
         let is_asked = |resource| check.demand.ask.get(resource) > 0;
         match misfit {
             Misfit::Closed => describe_status(check, found),
+            Misfit::ClosedByMoves => {
+                let diagnosis = Diagnosis::temporary(RejectionKind::Status, "closed for moves");
+                found.push(diagnosis.note(Some("it is being emptied, or kept for a waiting job")));
+            }
             Misfit::Overloaded(resource) => {
                 found.push(Diagnosis::temporary(
                     RejectionKind::Overloaded,
@@ -229,7 +235,15 @@ impl<'a> Diagnoser<'a> {
         let is_kept_for_system_jobs = with_reserved < asked
             && for_system_jobs > 0
             && check.usage.free(resource, self.view.when) >= asked;
-        let (kind, free) = if with_reserved >= asked || is_kept_for_system_jobs {
+        let without_moves = NodeCheck {
+            precedence: Precedence::Move(MoveId::MIN),
+            ..*check
+        };
+        let is_kept_for_moves = with_reserved < asked
+            && check.usage.moves.is_some()
+            && without_moves.obtainable(resource, self.view) >= asked;
+        let (kind, free) = if with_reserved >= asked || is_kept_for_system_jobs || is_kept_for_moves
+        {
             (
                 RejectionKind::Reservation,
                 check.obtainable(resource, self.view),
@@ -258,6 +272,7 @@ impl<'a> Diagnoser<'a> {
             note: self
                 .device_note(check, resource, asked)
                 .filter(|_| kind == RejectionKind::Resource)
+                .or(is_kept_for_moves.then_some("room is kept for a move"))
                 .or(is_kept_for_system_jobs.then_some("room is reserved for a system job")),
             ..Diagnosis::temporary(kind, self.name(resource))
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Precedence;
 use super::fit::{WHOLE, under_request_cap};
 use crate::model::{AllocationId, Ask, Name, Resource};
 use crate::state::{
@@ -22,11 +23,16 @@ enum Limited {
 type Footprint = BTreeMap<Limited, i64>;
 
 /// A set of exits that makes room for `ask`, and from which none can be left out.
-pub(super) fn exits_needed(state: &State, ask: &Ask, assignment: &Assignment) -> Vec<AllocationId> {
+pub(super) fn exits_needed(
+    state: &State,
+    ask: &Ask,
+    assignment: &Assignment,
+    precedence: Precedence,
+) -> Vec<AllocationId> {
     let usage = state.usage(assignment.node);
     let mut lacking = footprint(usage, ask, &assignment.devices, &assignment.ports, &[]);
     for (limited, amount) in &mut lacking {
-        *amount -= free_now(usage, limited);
+        *amount -= free_now(usage, limited) - kept_for_moves(usage, limited, precedence);
     }
     let footprint_of = |allocation: &Allocation| {
         let details = allocation.details();
@@ -129,6 +135,19 @@ fn footprint(
     }
     footprint.retain(|_, amount| *amount > 0);
     footprint
+}
+
+/// A move's room is free now, and must stay so.
+fn kept_for_moves(usage: &NodeUsage, limited: &Limited, precedence: Precedence) -> i64 {
+    match limited {
+        Limited::Charge(resource) | Limited::Request(resource) => {
+            precedence.kept_for_moves(usage, *resource, When::Now)
+        }
+        Limited::Device(index) => {
+            usage.share_kept_for_moves(usize::from(*index), precedence.first_ignored_move())
+        }
+        Limited::Port(..) => 0,
+    }
 }
 
 fn free_now(usage: &NodeUsage, limited: &Limited) -> i64 {

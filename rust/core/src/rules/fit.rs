@@ -51,6 +51,8 @@ pub type DeviceMask<'a> = Option<&'a FixedBitSet>;
 pub(super) enum Misfit {
     /// Its status or its mode keeps new work away.
     Closed,
+    /// Moves are emptying it, or making room on it for a job.
+    ClosedByMoves,
     /// Measured use is past capacity.
     Overloaded(Resource),
     /// More is charged than the node has, as after adoption or a change to the node.
@@ -143,7 +145,10 @@ impl NodeCheck<'_> {
     pub fn free_devices(&self, kind: Resource, when: When) -> impl Iterator<Item = (usize, i64)> {
         let is_allowed =
             |(index, _): &(usize, i64)| self.devices.is_none_or(|mask| mask.contains(*index));
-        self.usage.free_devices(kind, when).filter(is_allowed)
+        let before = self.precedence.first_ignored_move();
+        self.usage
+            .free_devices_for(kind, when, before)
+            .filter(is_allowed)
     }
 
     fn largest_device_ask(&self, kind: Resource, when: When) -> i64 {
@@ -180,6 +185,9 @@ fn check_open(
     if when == When::Empty {
         return ControlFlow::Continue(());
     }
+    if usage.is_closed_by_moves() && matches!(precedence, Precedence::Ordinary) {
+        report(Misfit::ClosedByMoves)?;
+    }
     for (resource, amounts) in usage.resource_ids().zip(&usage.resources) {
         if amounts.is_overloaded() && !precedence.ignores_use() {
             report(Misfit::Overloaded(resource))?;
@@ -208,7 +216,8 @@ fn available_with(
     view: CapacityView,
     precedence: Precedence,
 ) -> i64 {
-    let has_reservations = usage.reservation.is_some() || usage.system_reservations.is_some();
+    let has_reservations =
+        usage.reservation.is_some() || usage.system_reservations.is_some() || usage.moves.is_some();
     if usage.devices.is_empty() && !has_reservations && usage.policies.is_none() {
         let amounts = usage.resource(resource);
         return amounts.usable - amounts.charged.at(view.when);
@@ -219,23 +228,18 @@ fn available_with(
     };
     let reserved = held + precedence.reserved(usage, resource, view.when);
     if usage.has_devices(resource) {
-        available_devices(usage, resource, view.when, reserved, held > 0)
+        let devices = usage.free_devices_for(resource, view.when, precedence.first_ignored_move());
+        available_devices(FreeDevices::of(devices), reserved, held > 0)
     } else {
         let admitted = admitted(usage, resource, view.when, precedence);
+        let reserved = reserved + precedence.kept_for_moves(usage, resource, view.when);
         // A reservation takes what there is, and never makes a node look overfull.
         (admitted - reserved).max(admitted.min(0))
     }
 }
 
 /// One number serves asks for whole devices and for a share, as any share fits an untouched device.
-fn available_devices(
-    usage: &NodeUsage,
-    kind: Resource,
-    when: When,
-    reserved: i64,
-    is_held: bool,
-) -> i64 {
-    let free = FreeDevices::of(usage.free_devices(kind, when));
+fn available_devices(free: FreeDevices, reserved: i64, is_held: bool) -> i64 {
     let reserved_devices = (reserved + WHOLE - 1) / WHOLE;
     if free.untouched > reserved_devices {
         (free.untouched - reserved_devices) * WHOLE

@@ -11,7 +11,8 @@
 //! | How many fit? | [`capacity`] |
 //! | Why not, in full? | [`diagnosis`] |
 //! | May a running replica stay after an update? | [`revalidate`] |
-//! | What may a system job use that others may not? | [`system_jobs`] |
+//! | What may a system job or a move use that others may not? | [`precedence`] |
+//! | May an allocation be moved, and to this node? | [`moves`] |
 //! | Which replica should a scale-down take? | [`scale_down`] |
 //!
 //! The placer, `tight`, preemption, the forecast, `headroom` and `explain` all ask here. The vector
@@ -32,12 +33,13 @@ mod eligibility;
 mod exit_dependencies;
 mod fit;
 mod matching;
+mod moves;
 mod parse;
+mod precedence;
 mod revalidate;
 mod scale_down;
 mod score;
 mod simulated_node;
-mod system_jobs;
 mod topology;
 
 pub use assign::{can_keep_its_place, devices_for_adoption};
@@ -45,6 +47,7 @@ pub use capacity::{count_replicas, most_replicas};
 pub use diagnosis::{Diagnoser, Diagnosis, RejectionKind, Shortage};
 pub use eligibility::{EligibilityCache, Eligible};
 pub use fit::{CapacityView, DeviceMask, available, is_open};
+pub use moves::{PlacementRules, keeps_node_in_use, why_immovable};
 pub use parse::{RuleSet, check_rules, check_topology, compile_group};
 pub use revalidate::revalidate;
 pub use scale_down::MostCrowded;
@@ -55,10 +58,10 @@ pub use score::{
 pub use simulated_node::SimulatedNode;
 pub use topology::{Level, Tentative, Topology, has_limits, some_domain_fits_all};
 
-use crate::model::{Demand, GroupRef, GroupVersion, NodeId};
+use crate::model::{Demand, GroupRef, GroupVersion, MoveId, NodeId};
 use crate::state::{State, When};
 use fit::NodeCheck;
-use system_jobs::Precedence;
+use precedence::Precedence;
 
 /// One replica or row that is to be placed.
 #[derive(Clone, Copy)]
@@ -143,6 +146,8 @@ pub struct Query<'a> {
     pub eligible: &'a Eligible,
     /// The group that it is for, if that is a system or sysbatch job's.
     system_group: Option<GroupRef>,
+    /// The move that it is for.
+    move_id: Option<MoveId>,
 }
 
 impl<'a> Query<'a> {
@@ -156,6 +161,7 @@ impl<'a> Query<'a> {
             demand,
             eligible: eligibility.eligible(state, &demand.selector),
             system_group: None,
+            move_id: None,
         }
     }
 
@@ -194,9 +200,11 @@ impl<'a> Query<'a> {
         NodeCheck {
             node: self.state.node(node),
             usage,
-            precedence: self.system_group.map_or(Precedence::Ordinary, |group| {
-                Precedence::of_system_job(self.state, group, usage)
-            }),
+            precedence: match (self.system_group, self.move_id) {
+                (None, None) => Precedence::Ordinary,
+                (None, Some(id)) => Precedence::Move(id),
+                (Some(group), _) => Precedence::of_system_job(self.state, group, usage),
+            },
             demand: self.demand,
             devices: self.eligible.allowed_devices(node),
         }

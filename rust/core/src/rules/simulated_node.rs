@@ -1,9 +1,12 @@
 //! One node as it would be if some of its work stopped. Cheaper than effects and undo.
 
+use smallvec::SmallVec;
+
+use super::assign::device_count;
 use super::fit::{NodeCheck, is_open};
 use super::{CapacityView, Query};
-use crate::model::{AllocationId, NodeId, Resource};
-use crate::state::{Allocation, NodeUsage, Status, When};
+use crate::model::{AllocationId, NodeId, Resource, Totals};
+use crate::state::{Allocation, NodeUsage, Status, When, share_per_device};
 
 pub struct SimulatedNode<'a> {
     query: Query<'a>,
@@ -60,6 +63,33 @@ impl<'a> SimulatedNode<'a> {
             self.check()
                 .obtainable(resource, CapacityView::NOW.with_reserved())
         }
+    }
+
+    /// How much more of each resource that it asks for the demand needs, and whether it needs ports.
+    pub fn shortfall(&self) -> (Totals, bool) {
+        let check = self.check();
+        let mut lacking = Totals::default();
+        for (resource, asked) in check.demand.ask.iter() {
+            let amount = if self.usage.has_devices(resource) {
+                let devices = check.free_devices(resource, When::Now);
+                let mut free: SmallVec<[_; 8]> = devices.map(|(_, free)| free).collect();
+                free.sort_unstable();
+                let freest = free.iter().rev().take(device_count(asked));
+                freest
+                    .map(|free| (share_per_device(asked) - free).max(0))
+                    .sum()
+            } else {
+                i64::from(asked) - check.obtainable(resource, CapacityView::NOW)
+            };
+            lacking.add(resource, amount.max(0));
+        }
+        (lacking, !check.has_ports(When::Now))
+    }
+
+    /// Takes back a [`Self::remove`].
+    pub fn restore(&mut self, allocation: &Allocation) {
+        self.usage
+            .add(allocation, self.query.state.stored().tracks(allocation.id));
     }
 
     /// Whether the demand would fit once every allocation that `leaves` had exited.

@@ -74,6 +74,13 @@ impl State {
             .then(|| allocation.started_at + wait)
     }
 
+    /// The first such time in a group.
+    pub fn next_assumed_healthy(&self, group: GroupRef) -> Option<Time> {
+        let status = self.group_status(group);
+        let &(_, index) = status.sets().to_assume_healthy.first()?;
+        self.assumed_healthy_at(self.allocation(status.allocation(index)?))
+    }
+
     /// Makes those available whose time has come.
     pub fn assume_healthy(&mut self) {
         while let Some(&(_, id)) = self.aggregates.to_assume_healthy.first()

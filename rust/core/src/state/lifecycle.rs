@@ -294,10 +294,7 @@ impl State {
 
     /// Whether every exit that a pending allocation itself waits for has come.
     fn has_room(&self, dependent: &Allocation) -> bool {
-        dependent.details().after.iter().rev().all(|&id| {
-            let earlier = self.stored.allocations.get(id);
-            earlier.is_none_or(|earlier| earlier.status.is_terminal())
-        })
+        (dependent.details().after.iter().rev()).all(|&id| self.has_exited(id))
     }
 
     /// A pending gang was told to wait for the exits of all its members, so another takes over those

@@ -8,6 +8,7 @@ mod effects;
 mod gangs;
 mod health;
 mod lifecycle;
+mod moves;
 mod prefetch;
 mod rank;
 mod registry;
@@ -23,10 +24,11 @@ pub use aggregates::{
 pub use effects::{Effect, Frozen, Savepoint};
 pub use rank::Rank;
 pub use stored::{
-    Allocation, AllocationReason, AllocationTable, Assignment, Blocked, BoundPort, Clock,
-    ClockSource, CurrentGroup, Debts, Deployment, DeploymentStatus, Details, Evaluation, Eviction,
-    Failure, FailureKind, Grant, Ground, GroupRecord, GroupUpdate, HealthWait, Job, JobRecord,
-    LostWork, Node, Origin, Owner, PageNumber, PastUse, Phase, Pool, Promotion, QuotaReservation,
+    Allocation, AllocationReason, AllocationTable, Assignment, Blocked, BoundPort, Claim, Clock,
+    ClockSource, CurrentGroup, Debts, Deployment, DeploymentStatus, Details, DropReason,
+    Evaluation, Eviction, Failure, FailureKind, Grant, Ground, GroupRecord, GroupUpdate,
+    HealthWait, Immovable, Job, JobRecord, LostWork, Move, MoveBatch, MoveReservation, MoveStage,
+    Moves, Node, Origin, Owner, PageNumber, PastUse, Phase, Pool, Promotion, QuotaReservation,
     Renumbering, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout, RowOrigin, Sequences,
     Splice, Status, Stored, StoredReplica, SystemReservation, TerminalCounts, WeightedDemand,
     WorkloadProfile,
@@ -199,6 +201,12 @@ impl State {
 
     pub fn allocation(&self, id: AllocationId) -> &Allocation {
         self.stored.allocations.expect(id)
+    }
+
+    /// Its record may have been collected.
+    pub fn has_exited(&self, id: AllocationId) -> bool {
+        let allocation = self.stored.allocations.get(id);
+        allocation.is_none_or(|allocation| allocation.status.is_terminal())
     }
 
     pub fn next_allocation_id(&self) -> AllocationId {

@@ -31,6 +31,8 @@ variants!(Effect {
     "Unsample" => Unsample(id, resource, rewind),
     "Offer" => Observation(observation),
     "Mix" => Profile(profile),
+    "Move" => Move(id, record),
+    "MoveBatch" => MoveBatch(id, batch),
 });
 
 record!(Renumbering { nodes, owners });

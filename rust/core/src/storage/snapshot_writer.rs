@@ -13,7 +13,7 @@ use crate::model::{JobId, NodeId};
 use crate::state::{Frozen, PageNumber, State, Stored};
 
 /// How many fields a stored state has.
-const FIELDS: usize = 15;
+const FIELDS: usize = 16;
 
 pub struct SnapshotWriter {
     /// What is still to be written, in order.
@@ -49,6 +49,7 @@ impl SnapshotWriter {
             profile,
             terminal_counts,
             row_rules,
+            moves,
         } = state.stored();
         let pages = allocations.pages();
         let pages_with_tracks = if usage.is_empty() {
@@ -87,6 +88,7 @@ impl SnapshotWriter {
                 .put(profile)
                 .put(terminal_counts)
                 .put(row_rules)
+                .put(moves)
                 .into(),
         ];
         Self {

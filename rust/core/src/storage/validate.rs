@@ -76,6 +76,7 @@ pub fn validate(stored: &Stored, position: Option<LogPosition>) -> Result<(), St
             .iter()
             .all(|allocation| is_valid_allocation(stored, allocation)),
     )?;
+    check("a move", has_valid_moves(stored))?;
     check(
         "a measurement",
         stored
@@ -106,6 +107,20 @@ fn has_shallow_accounts(stored: &Stored) -> bool {
                 .is_none()
         })
     })
+}
+
+/// The batches must cover the moves exactly.
+fn has_valid_moves(stored: &Stored) -> bool {
+    let moves = &stored.moves;
+    let batches = moves.batches.iter();
+    let ids = batches.flat_map(|(first, batch)| first.0..batch.end.0);
+    ids.eq(moves.each.keys().map(|id| id.0))
+        && moves
+            .batches
+            .iter()
+            .all(|(&first, batch)| first < batch.end)
+        && moves.next_id().0 < MAX_SEQUENCE
+        && moves.nodes().all(|node| has_node(stored, node))
 }
 
 fn has_node(stored: &Stored, id: NodeId) -> bool {

@@ -4,6 +4,7 @@ mod adopt;
 mod amounts;
 mod gc;
 mod jobs;
+mod moves;
 mod nodes;
 mod rows;
 mod settings;
@@ -13,6 +14,7 @@ use rustc_hash::FxHashSet;
 
 pub use adopt::AdoptionSpec;
 pub use amounts::Amounts;
+pub use moves::{MoveSpec, MoveStatus};
 pub use rows::{CompiledRowRules, Rows};
 
 use super::{Cluster, IdleRound, Listing, Now};

@@ -60,15 +60,7 @@ impl CompiledRowRules {
             "constraints",
             "a rule that counts copies needs a job; use submit"
         );
-        let selector = Shared::new(Selector {
-            pool: rules.pool.clone(),
-            datacenters: (*rules.datacenters).into(),
-            constraints: predicates,
-            affinities: Vec::new(),
-            device_kinds: Vec::new(),
-            ports: Default::default(),
-            avoid_swap: false,
-        });
+        let selector = Shared::new(Selector::of_rows(&rules, predicates));
         Ok(Self {
             user,
             rules: Shared::new(rules),

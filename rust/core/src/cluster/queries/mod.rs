@@ -2,8 +2,11 @@
 //! changes and undo them.
 
 mod metrics;
+mod rebalance;
 mod shares;
 mod what_if;
+
+pub use rebalance::RebalanceSpec;
 
 use super::{Cluster, Listing};
 use crate::explain::{

@@ -16,7 +16,7 @@ use crate::model::{CPU, MEMORY, NodeId};
 
 /// One point of an affinity's or a spread's weight. A weight of 25 outweighs any difference in fit.
 pub(super) const PER_WEIGHT: i32 = UNIT / 25 + 1;
-const PREFERRED: i64 = 50 * PER_WEIGHT as i64;
+pub(super) const PREFERRED: i64 = 50 * PER_WEIGHT as i64;
 const FAILED_HERE: i64 = -100 * PER_WEIGHT as i64;
 /// As [`UNFIT`], in a column of scores with terms added, which may be negative.
 pub const NO_SCORE: i32 = i32::MIN;

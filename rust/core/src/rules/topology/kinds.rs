@@ -112,6 +112,10 @@ impl Deficits {
         deficits
     }
 
+    fn is_named(&self, domain: DomainId) -> bool {
+        self.named.iter().any(|&(other, _)| other == domain)
+    }
+
     fn get(&self, domain: DomainId) -> f64 {
         let named = self.named.iter().find(|&&(other, _)| other == domain);
         named.map_or(self.rest, |&(_, deficit)| deficit)
@@ -167,6 +171,72 @@ impl BoundRule<'_> {
                     Some(here) => self.deficits.get(here.domain),
                 };
                 terms.spread += spread_score(*weight, deficit);
+            }
+        }
+    }
+
+    /// Adds what it gains if a replica goes from one domain to another. For a spread, that is in
+    /// proportion to the fall in the sum of squared deficits, so no series of gains is a cycle.
+    pub(super) fn score_move(
+        &self,
+        from: Option<Occupancy>,
+        to: Option<Occupancy>,
+        wanted: u32,
+        terms: &mut ScoreTerms,
+    ) {
+        let (mut before, mut after) = (ScoreTerms::default(), ScoreTerms::default());
+        self.score(to, wanted, &mut after);
+        match &self.rule.kind {
+            AtMost(_) | SameDomain | PreferSameDomain => {}
+            JobAntiAffinity => {
+                let others = from.map(|here| Occupancy {
+                    in_domain: here.in_domain.saturating_sub(1),
+                    ..here
+                });
+                self.score(others, wanted, &mut before);
+                terms.own_replicas += after.own_replicas - before.own_replicas;
+            }
+            Spread { weight, targets } => {
+                // The domains without a target count as one.
+                let class = |here: Occupancy| {
+                    (targets.is_empty() || self.deficits.is_named(here.domain))
+                        .then_some(here.domain)
+                };
+                if from.map(class) != to.map(class) {
+                    self.score(from, wanted, &mut before);
+                    let gain = after.spread - before.spread - spread_score(*weight, 1.0);
+                    // Each of the two scores was rounded.
+                    terms.spread += if gain.abs() > 2 { gain } else { 0 };
+                }
+            }
+        }
+    }
+
+    /// For a spread: how many replicas are in domains that have more than their part.
+    pub(super) fn unevenness(&self) -> u64 {
+        match (&self.rule.kind, self.column) {
+            (AtMost(_) | SameDomain | PreferSameDomain | JobAntiAffinity, _)
+            | (Spread { .. }, None) => 0,
+            (Spread { targets, .. }, Some(column)) if targets.is_empty() => {
+                let (total, domains) =
+                    (self.counter.total(), column.working_domains().max(1) as u32);
+                let working = self
+                    .counter
+                    .iter()
+                    .filter(|&(domain, _)| column.takes_work(domain));
+                let (mut in_place, mut above) = (0, 0);
+                for (_, count) in working {
+                    in_place += count.min(total / domains);
+                    above += u32::from(count > total / domains);
+                }
+                (total - in_place - above.min(total % domains)).into()
+            }
+            (Spread { .. }, Some(_)) => {
+                let named = self.deficits.named.iter().map(|&(_, deficit)| deficit);
+                let surpluses = named
+                    .chain([self.deficits.rest])
+                    .map(|deficit| (-deficit).max(0.0));
+                surpluses.map(|surplus| (surplus + 0.499) as u64).sum()
             }
         }
     }

@@ -120,10 +120,46 @@ impl<'a> Topology<'a> {
         }
     }
 
+    /// What the rules' scores gain if a replica that they count on one node goes to another.
+    pub(super) fn gain_of_move(&self, from: NodeId, to: NodeId) -> ScoreTerms {
+        let mut terms = ScoreTerms::default();
+        for rule in &self.rules {
+            rule.score_move(
+                rule.occupancy(from),
+                rule.occupancy(to),
+                self.wanted,
+                &mut terms,
+            );
+        }
+        terms
+    }
+
+    /// How many replicas would have to move for each spread to be as even as it can, in sum.
+    pub fn unevenness(&self) -> u64 {
+        self.rules.iter().map(BoundRule::unevenness).sum()
+    }
+
     /// A node's domain under each rule that counts by a property.
     pub fn domains_of(&self, node: NodeId) -> Vec<Option<DomainId>> {
         let by_property = self.rules.iter().filter(|rule| rule.counts_by_property());
         by_property.map(|rule| rule.domain_of(node)).collect()
+    }
+
+    pub fn has_spreads(&self) -> bool {
+        self.rules
+            .iter()
+            .any(|rule| rule.counts_by_property() && !rule.is_limit())
+    }
+
+    /// Whether the next replica decides the domain of all the others.
+    pub fn has_domain_to_choose(&self) -> bool {
+        self.rules.iter().any(BoundRule::needs_first_domain)
+    }
+
+    /// A node's domain under each rule that keeps the replicas in one.
+    pub fn fixed_domains_of(&self, node: NodeId) -> Vec<Option<DomainId>> {
+        let fixing = self.rules.iter().filter(|rule| rule.fixes_domain());
+        fixing.map(|rule| rule.domain_of(node)).collect()
     }
 
     /// Whose replicas must stay in one domain with this group's, if any must.

@@ -28,9 +28,19 @@ impl Tentative {
     pub fn place(&mut self, topology: &Topology, node: NodeId, wanted: u32) -> u32 {
         let allowances = topology.rules.iter().map(|rule| self.allowance(rule, node));
         let placed = allowances.min().map_or(wanted, |least| least.cap(wanted));
-        if placed == 0 {
-            return 0;
+        if placed > 0 {
+            self.add(topology, node, placed);
         }
+        placed
+    }
+
+    /// Whether the limits allow one more replica on a node.
+    pub fn allows(&self, topology: &Topology, node: NodeId) -> bool {
+        (topology.rules.iter()).all(|rule| !self.allowance(rule, node).is_zero())
+    }
+
+    /// Adds replicas on a node, whatever the limits allow.
+    pub fn add(&mut self, topology: &Topology, node: NodeId, placed: u32) {
         for rule in topology.rules.iter().filter(|rule| !rule.is_repeat) {
             if let Some(domain) = rule.domain_of(node) {
                 let in_domain = self.by_domain.entry((rule.counter_id, domain)).or_default();
@@ -39,7 +49,6 @@ impl Tentative {
                 *total = total.saturating_add(placed);
             }
         }
-        placed
     }
 
     /// How many more replicas one rule would allow on a node.

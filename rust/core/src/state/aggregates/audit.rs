@@ -76,6 +76,7 @@ impl Aggregates {
                 "system reservations",
                 self.system_reservations == fresh.system_reservations,
             ),
+            ("moves", self.moves == fresh.moves),
             ("retries", self.retries == fresh.retries),
             (
                 "accounts",

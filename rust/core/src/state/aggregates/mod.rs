@@ -8,6 +8,7 @@ mod drains;
 mod group_status;
 mod job_ids;
 mod large_asks;
+mod moves;
 mod node_usage;
 mod prefix_sum_tree;
 mod properties;
@@ -26,6 +27,7 @@ use drains::Drains;
 pub use group_status::{GroupStatus, JobStatus, ReplicaSets};
 use job_ids::JobIds;
 use large_asks::LargeAsks;
+use moves::{MoveIndex, NodeMoves};
 pub use node_usage::{NodeUsage, When, share_per_device};
 pub use prefix_sum_tree::{Bounds, Entry, Leaf, PrefixSumTree, Visit};
 pub use properties::{Column, ColumnId, DomainId, Properties, bits_of};
@@ -89,6 +91,7 @@ pub struct Aggregates {
     pub quota_reservations: FxHashMap<(Name, PoolId), OwnerId>,
     /// How many system jobs' replicas have room reserved.
     pub system_reservations: u32,
+    pub moves: MoveIndex,
     /// How many readings that are still fresh were taken at each time.
     fresh_readings: BTreeMap<Time, u32>,
     has_fair_share_index: bool,
@@ -189,6 +192,12 @@ impl Aggregates {
             .iter()
             .map(|(&id, rules)| (rules.clone(), id))
             .collect();
+        for (&id, record) in &stored.moves.each {
+            new.count_move(id, record, Add);
+        }
+        for (&id, batch) in &stored.moves.batches {
+            new.count_move_batch(id, batch, Add);
+        }
         for track in stored.usage.values().flatten() {
             new.count_reading(track, Add);
         }
@@ -302,6 +311,7 @@ impl Aggregates {
                         records: usage.records,
                         reservation: usage.reservation.take(),
                         system_reservations: usage.system_reservations.take(),
+                        moves: usage.moves.take(),
                         ..empty
                     }
                 }
@@ -607,7 +617,9 @@ fn is_forerunner(stored: &Stored, allocation: &Allocation, origin: ReplicaOrigin
     }
     let job = &stored.job(origin.job).job;
     let must_not_run_twice = match allocation.reason {
-        AllocationReason::Unhealthy | AllocationReason::Evicted => job.spec.kind.finishes(),
+        AllocationReason::Unhealthy | AllocationReason::Evicted | AllocationReason::Moved => {
+            job.spec.kind.finishes()
+        }
         AllocationReason::BrokeRules | AllocationReason::GangBroken => job.spec.gang,
         _ => false,
     };

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use thin_vec::ThinVec;
 
-use super::Change;
+use super::{Change, NodeMoves};
 use crate::model::{
-    AdmissionPolicy, AllocationId, Ask, CPU, Catalog, DISK, MEMORY, Name, Resource, SWAP, Totals,
-    WHOLE_DEVICE,
+    AdmissionPolicy, AllocationId, Ask, CPU, Catalog, DISK, MEMORY, MoveId, Name, Resource, SWAP,
+    Totals, WHOLE_DEVICE,
 };
-use crate::state::{Allocation, Node, Rank, Status, SystemReservation};
+use crate::state::{Allocation, MoveReservation, Node, Rank, Status, SystemReservation};
 use crate::usage::{self, Track};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +31,7 @@ pub struct NodeUsage {
     /// What backfill reservations keep from other work.
     pub reservation: Option<Box<Totals>>,
     pub system_reservations: Option<Box<SystemReservations>>,
+    pub moves: Option<Box<NodeMoves>>,
     pub devices: ThinVec<DeviceUsage>,
     pub ports: Option<Box<PortUsage>>,
 }
@@ -124,6 +125,7 @@ impl NodeUsage {
             policies,
             reservation: None,
             system_reservations: None,
+            moves: None,
             devices: ThinVec::new(),
             ports: None,
         };
@@ -212,7 +214,7 @@ impl NodeUsage {
     pub fn free(&self, resource: Resource, when: When) -> i64 {
         if self.has_devices(resource) {
             return self
-                .free_devices(resource, when)
+                .free_devices_for(resource, when, MoveId::MIN)
                 .map(|(_, free)| free)
                 .sum();
         }
@@ -220,13 +222,60 @@ impl NodeUsage {
         usage.usable - usage.charged.at(when)
     }
 
-    /// The index of each healthy device of a kind, and how much of it is free.
+    /// The index of each healthy device of a kind, and how much of it is free for new work.
     pub fn free_devices(&self, kind: Resource, when: When) -> impl Iterator<Item = (usize, i64)> {
+        self.free_devices_for(kind, when, MoveId::MAX)
+    }
+
+    /// As [`Self::free_devices`], with only the shares kept that are for the moves before this one.
+    pub fn free_devices_for(
+        &self,
+        kind: Resource,
+        when: When,
+        before: MoveId,
+    ) -> impl Iterator<Item = (usize, i64)> {
         self.devices
             .iter()
             .enumerate()
             .filter(move |(_, device)| device.kind == kind && device.healthy)
-            .map(move |(index, device)| (index, i64::from(WHOLE_DEVICE) - device.taken.at(when)))
+            .map(move |(index, device)| {
+                let free = i64::from(WHOLE_DEVICE) - device.taken.at(when);
+                if self.moves.is_none() || when == When::Empty {
+                    return (index, free);
+                }
+                (
+                    index,
+                    (free - self.share_kept_for_moves(index, before)).max(free.min(0)),
+                )
+            })
+    }
+
+    #[cold]
+    pub fn share_kept_for_moves(&self, device: usize, before: MoveId) -> i64 {
+        let shares = self.incoming_moves(before).flat_map(|kept| &kept.devices);
+        let on_device = shares.filter(|&&(index, _)| usize::from(index) == device);
+        on_device.map(|&(_, share)| share).sum()
+    }
+
+    /// The room that is kept here for the moves before this one.
+    pub fn incoming_moves(&self, before: MoveId) -> impl Iterator<Item = &MoveReservation> {
+        let earlier = self
+            .moves
+            .iter()
+            .flat_map(move |moves| moves.incoming.range(..before));
+        earlier.map(|(_, reservation)| &**reservation)
+    }
+
+    pub fn has_incoming_moves(&self) -> bool {
+        self.moves
+            .as_ref()
+            .is_some_and(|moves| !moves.incoming.is_empty())
+    }
+
+    /// Whether moves are emptying it, or making room on it for a job.
+    #[inline]
+    pub fn is_closed_by_moves(&self) -> bool {
+        self.moves.as_ref().is_some_and(|moves| moves.closures > 0)
     }
 
     /// How many allocations have a port. Only adoption can make that more than one.

@@ -98,6 +98,8 @@ impl Preserved {
             | Effect::Pin(..)
             | Effect::RowRules(..)
             | Effect::Observation(_)
+            | Effect::Move(..)
+            | Effect::MoveBatch(..)
             | Effect::Profile(_) => {}
         }
     }

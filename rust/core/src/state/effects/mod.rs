@@ -4,6 +4,7 @@ mod frozen;
 mod journal;
 mod samples;
 
+use std::collections::BTreeMap;
 use std::mem::replace;
 use std::sync::Arc;
 
@@ -12,14 +13,15 @@ pub(super) use frozen::Preserved;
 pub(super) use journal::Journal;
 pub use journal::Savepoint;
 
-use super::aggregates::Change::{Add, Remove};
+use super::aggregates::Change::{self, Add, Remove};
 use super::{
-    Allocation, Clock, Deployment, Evaluation, Job, JobPart, JobRecord, Node, Owner, Pool,
-    Renumbering, Rollout, Sequences, State, StoredReplica, WeightedDemand, WorkloadProfile,
+    Allocation, Clock, Deployment, Evaluation, Job, JobPart, JobRecord, Move, MoveBatch, Node,
+    Owner, Pool, Renumbering, Rollout, Sequences, State, StoredReplica, WeightedDemand,
+    WorkloadProfile,
 };
 use crate::model::{
-    AllocationId, Catalog, Config, DeploymentId, EvaluationId, JobId, Name, NodeId, OwnerId,
-    PoolId, RecordKey, ReplicaRef, Resource, RowRules, RowRulesId, Shared, UserSpec,
+    AllocationId, Catalog, Config, DeploymentId, EvaluationId, JobId, MoveId, Name, NodeId,
+    OwnerId, PoolId, RecordKey, ReplicaRef, Resource, RowRules, RowRulesId, Shared, UserSpec,
 };
 use crate::usage::{Reading, Rewind, Track};
 
@@ -60,6 +62,8 @@ pub enum Effect {
     /// Adds an observation to the workload profile, or takes the last one back.
     Observation(Option<Box<WeightedDemand>>),
     Profile(Box<WorkloadProfile>),
+    Move(MoveId, Option<Box<Move>>),
+    MoveBatch(MoveId, Option<Box<MoveBatch>>),
 }
 
 const _: () = assert!(size_of::<Effect>() <= 32);
@@ -181,6 +185,14 @@ impl State {
                 Effect::Observation(put_last(observations, observations.len(), new))
             }
             Effect::Profile(new) => Effect::Profile(Box::new(replace(&mut stored.profile, *new))),
+            Effect::Move(id, new) => {
+                let count = |record: &_, change| aggregates.count_move(id, record, change);
+                Effect::Move(id, put_counted(&mut stored.moves.each, id, new, count))
+            }
+            Effect::MoveBatch(id, new) => {
+                let count = |batch: &_, change| aggregates.count_move_batch(id, batch, change);
+                Effect::MoveBatch(id, put_counted(&mut stored.moves.batches, id, new, count))
+            }
         }
     }
 
@@ -365,6 +377,21 @@ impl State {
         }
         old
     }
+}
+
+/// Overwrites, adds or deletes a record, and has it counted. Returns the one that was there.
+fn put_counted<K: Ord, V>(
+    table: &mut BTreeMap<K, V>,
+    key: K,
+    new: Option<Box<V>>,
+    mut count: impl FnMut(&V, Change),
+) -> Option<Box<V>> {
+    let old = table.remove(&key).inspect(|old| count(old, Remove));
+    if let Some(new) = new {
+        count(&new, Add);
+        table.insert(key, *new);
+    }
+    old.map(Box::new)
 }
 
 /// Overwrites an item, or adds or deletes the last one. Returns the one that was there.

@@ -101,6 +101,7 @@ pub enum AllocationReason {
     Evicted,
     TimedOut,
     StartsElsewhere,
+    Moved,
 }
 
 /// What few allocations have.
@@ -116,6 +117,9 @@ pub struct Details {
     #[serde(rename = "shielded_until")]
     pub exempt_until: Option<Time>,
     pub eviction: Option<Box<Eviction>>,
+    /// The allocation whose move placed it.
+    #[serde(default)]
+    pub moved_from: Option<AllocationId>,
 }
 
 /// Where a new allocation goes, and what it is given there.
@@ -172,6 +176,7 @@ impl AllocationReason {
             Self::Evicted => "evicted",
             Self::TimedOut => "exceeded max_runtime",
             Self::StartsElsewhere => "starts elsewhere",
+            Self::Moved => "moved",
         }
     }
 }
@@ -227,6 +232,7 @@ static NO_DETAILS: Details = Details {
     external_id: None,
     exempt_until: None,
     eviction: None,
+    moved_from: None,
 };
 
 impl Details {

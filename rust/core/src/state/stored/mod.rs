@@ -3,6 +3,7 @@
 mod allocation;
 mod allocation_table;
 mod job;
+mod moves;
 mod node;
 mod owner;
 mod pool;
@@ -24,6 +25,7 @@ pub use job::{
     CurrentGroup, Deployment, DeploymentStatus, Evaluation, GroupRecord, GroupUpdate, Job,
     JobRecord, Revision,
 };
+pub use moves::{Claim, DropReason, Immovable, Move, MoveBatch, MoveReservation, MoveStage, Moves};
 pub use node::Node;
 pub use owner::{Blocked, Grant, Owner, PastUse, QuotaReservation};
 pub use pool::{Debts, LostWork, Pool, Reservation};
@@ -60,6 +62,7 @@ pub struct Stored {
     pub profile: WorkloadProfile,
     pub terminal_counts: TerminalCounts,
     pub row_rules: BTreeMap<RowRulesId, Shared<RowRules>>,
+    pub moves: Moves,
 }
 
 impl Stored {

@@ -71,6 +71,7 @@ impl Stored {
                 *node = new_node(*node);
             }
         }
+        self.moves.renumber(new_node);
         for record in self.jobs.iter_mut().flatten() {
             renumber_owner(&mut record.job, &new_owner);
             let renumbered = record.replicas.iter().map(|(&(group, index), replica)| {

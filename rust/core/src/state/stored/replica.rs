@@ -72,10 +72,9 @@ pub struct SystemReservation {
 
 impl SystemReservation {
     pub fn new(amounts: Totals, ports: &[PortSpec], is_for_restart: bool) -> Arc<Self> {
-        let static_port = |port: &PortSpec| Some((port.network.clone(), port.number?));
         Arc::new(Self {
             amounts,
-            ports: ports.iter().filter_map(static_port).collect(),
+            ports: ports.iter().filter_map(PortSpec::as_static).collect(),
             is_for_restart,
         })
     }

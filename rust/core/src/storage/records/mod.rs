@@ -11,18 +11,18 @@ use super::codec::{as_declared, record, variants};
 use crate::model::{
     AffinitySpec, AllocationId, Ask, Backoff, CommitNumber, Config, ConstraintSpec, Demand,
     DeploymentId, DeviceSpec, EvaluationId, FairShare, GroupId, GroupSpec, JobId, JobSpec, JobType,
-    JobVersion, Load, NodeId, NodeMode, NodeSpec, NodeStatus, OwnerId, Payload, PoolId, PortSpec,
-    Preemption, Quantity, RecordKey, ReplicaIndex, Reschedule, Resource, ResourceKind, Retention,
-    RevisionId, RowRules, RowRulesId, ScaleDown, Seconds, Selector, SpreadSpec, Strategy,
-    SubmitSeq, Text, Time, UserSpec, Version,
+    JobVersion, Load, MoveId, NodeId, NodeMode, NodeSpec, NodeStatus, OwnerId, Payload, PoolId,
+    PortSpec, Preemption, Quantity, RecordKey, ReplicaIndex, Reschedule, Resource, ResourceKind,
+    Retention, RevisionId, RowRules, RowRulesId, ScaleDown, Seconds, Selector, SpreadSpec,
+    Strategy, SubmitSeq, Text, Time, UserSpec, Version,
 };
 use crate::state::{
-    Allocation, AllocationReason, Blocked, BoundPort, Clock, ClockSource, Debts, Deployment,
-    DeploymentStatus, Details, Evaluation, Eviction, Failure, FailureKind, Grant, Ground,
-    GroupRecord, GroupUpdate, HealthWait, JobRecord, LostWork, Node, Origin, Owner, PastUse, Phase,
-    Pool, Promotion, QuotaReservation, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout,
-    RowOrigin, Sequences, Status, Stored, SystemReservation, TerminalCounts, WeightedDemand,
-    WorkloadProfile,
+    Allocation, AllocationReason, Blocked, BoundPort, Claim, Clock, ClockSource, Debts, Deployment,
+    DeploymentStatus, Details, DropReason, Evaluation, Eviction, Failure, FailureKind, Grant,
+    Ground, GroupRecord, GroupUpdate, HealthWait, Immovable, JobRecord, LostWork, Move, MoveBatch,
+    MoveReservation, MoveStage, Moves, Node, Origin, Owner, PastUse, Phase, Pool, Promotion,
+    QuotaReservation, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout, RowOrigin,
+    Sequences, Status, Stored, SystemReservation, TerminalCounts, WeightedDemand, WorkloadProfile,
 };
 use crate::usage::{Reading, Rewind, Track};
 
@@ -40,6 +40,7 @@ as_declared!(
 );
 as_declared!(
     JobVersion,
+    MoveId,
     NodeId,
     PoolId,
     ReplicaIndex,
@@ -58,6 +59,7 @@ record!(Stored {
     config, clock, sequences, catalog, nodes, pools, owners, users, pins, jobs, allocations, usage,
     profile, terminal_counts,
     row_rules since 2 else BTreeMap::new(),
+    moves since 2 else Moves::default(),
 });
 record!(Clock { now, source });
 variants!(ClockSource { "Unset" => Unset, "Wall" => Wall, "Caller" => Caller });
@@ -468,6 +470,7 @@ variants!(AllocationReason {
     "Evicted" => Evicted,
     "TimedOut" => TimedOut,
     "StartsElsewhere" => StartsElsewhere,
+    "Moved" => Moved,
 });
 record!(Details {
     devices,
@@ -475,7 +478,8 @@ record!(Details {
     after,
     external_id,
     exempt_until,
-    eviction
+    eviction,
+    moved_from since 2 else None,
 });
 record!(BoundPort {
     label,
@@ -490,6 +494,64 @@ record!(Eviction {
     claimant_dru
 });
 variants!(Ground { "guarantee" => Guarantee, "dru" => Dru, "priority" => Priority });
+
+// Moves
+
+record!(Moves { each, batches });
+record!(Move {
+    allocation,
+    source,
+    target,
+    devices,
+    stage,
+    empties_source
+});
+variants!(MoveStage {
+    "Waiting" => Waiting(reservation),
+    "Started" => Started(allocation),
+    "Done" => Done(allocation),
+    "Dropped" => Dropped(reason),
+});
+record!(MoveReservation {
+    amounts,
+    devices,
+    ports
+});
+variants!(DropReason {
+    "Ended" => Ended,
+    "NotOnSource" => NotOnSource,
+    "Immovable" => Immovable(why),
+    "TargetClosed" => TargetClosed,
+    "TargetUnsuitable" => TargetUnsuitable,
+    "NoRoom" => NoRoom,
+    "CountLimit" => CountLimit,
+    "ReplacementStopped" => ReplacementStopped,
+    "JobNotWaiting" => JobNotWaiting,
+    "NoProgress" => NoProgress,
+    "Cancelled" => Cancelled,
+});
+variants!(Immovable {
+    "Gang" => Gang,
+    "NotPreemptible" => NotPreemptible,
+    "UnknownRules" => UnknownRules,
+    "SystemJob" => SystemJob,
+    "NotAvailable" => NotAvailable,
+    "BeingReplaced" => BeingReplaced,
+    "Disconnected" => Disconnected,
+    "Moving" => Moving,
+});
+record!(MoveBatch {
+    end,
+    progress_deadline,
+    progress_at,
+    claim,
+    is_over
+});
+record!(Claim {
+    job,
+    submit_seq,
+    nodes
+});
 
 // What `tight` has learned. Its demands outlive the jobs that had them, so they are data here.
 

@@ -1,13 +1,15 @@
-//! A system job has first call on its nodes: the room that is reserved for it, and what it may use.
+//! Who may use the room that is reserved on a node. A system job has first call, and then a move.
 
-use crate::model::{AdmissionPolicy, GroupRef, JobType, Name, Resource};
-use crate::state::{NodeUsage, Rank, State, SystemReservation, When};
+use crate::model::{AdmissionPolicy, GroupRef, JobType, MoveId, Name, Resource};
+use crate::state::{MoveReservation, NodeUsage, Rank, State, SystemReservation, When};
 
 /// How a replica stands towards the reservations and the measured use on one node.
 #[derive(Clone, Copy)]
 pub(super) enum Precedence {
-    /// It keeps out of every system job's room.
+    /// It keeps out of the room of every system job and every move.
     Ordinary,
+    /// It may use its own room and that of later moves, even on a node that moves have closed.
+    Move(MoveId),
     System {
         rank: Rank,
         /// It takes the room that it ran in until it exited.
@@ -34,7 +36,7 @@ impl Precedence {
 
     pub fn ignores_use(self) -> bool {
         match self {
-            Self::Ordinary => false,
+            Self::Ordinary | Self::Move(_) => false,
             Self::System { ignores_use, .. } => ignores_use,
         }
     }
@@ -80,7 +82,40 @@ impl Precedence {
     ) -> bool {
         self.respected(usage, when)
             .flat_map(|reservation| &reservation.ports)
+            .chain(
+                self.respected_moves(usage, when)
+                    .flat_map(|kept| &kept.ports),
+            )
             .any(|port| port.1 == number && port.0 == *network)
+    }
+
+    /// How much of a resource, other than a device, is kept for the moves that go before it.
+    #[inline]
+    pub fn kept_for_moves(self, usage: &NodeUsage, resource: Resource, when: When) -> i64 {
+        if usage.moves.is_none() {
+            return 0;
+        }
+        let each = self.respected_moves(usage, when);
+        each.map(|kept| kept.amounts.get(resource)).sum()
+    }
+
+    /// It keeps out of the room of the moves before this one.
+    #[inline]
+    pub fn first_ignored_move(self) -> MoveId {
+        match self {
+            Self::Ordinary => MoveId::MAX,
+            Self::Move(own) => own,
+            Self::System { .. } => MoveId::MIN,
+        }
+    }
+
+    fn respected_moves(
+        self,
+        usage: &NodeUsage,
+        when: When,
+    ) -> impl Iterator<Item = &MoveReservation> {
+        let all = usage.incoming_moves(self.first_ignored_move());
+        all.filter(move |_| when != When::Empty)
     }
 
     /// Restarts go first, and then system jobs by rank.
@@ -93,7 +128,7 @@ impl Precedence {
         all.into_iter()
             .flatten()
             .filter(move |&(&other, reservation)| match self {
-                Self::Ordinary => true,
+                Self::Ordinary | Self::Move(_) => true,
                 Self::System {
                     rank, is_restart, ..
                 } => other != rank && (reservation.is_for_restart || (!is_restart && other < rank)),

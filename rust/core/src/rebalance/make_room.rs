@@ -1,0 +1,174 @@
+//! Makes room for one replica on some node, by moving other work off that node.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::trial::{Shape, Trial};
+use crate::model::{AllocationId, NodeId, Result};
+use crate::rules::{CapacityView, Query, SimulatedNode, Topology};
+use crate::state::Allocation;
+
+/// How hard to try.
+#[derive(Clone, Copy)]
+pub struct Reach {
+    /// How many of the most promising nodes to pass over, and how many to try after those.
+    pub skipped: usize,
+    pub nodes: usize,
+    /// How many allocations may be moved off one node.
+    pub displaced: usize,
+    /// For so many levels, room may in turn be made for a displaced allocation.
+    pub levels: usize,
+    /// The trial must not have more moves than this afterwards.
+    pub max_moves: usize,
+}
+
+impl Trial<'_, '_> {
+    /// Moves an allocation, and others too if that is needed. False if it has changed nothing.
+    pub fn move_making_room(&mut self, id: AllocationId, reach: Reach) -> Result<bool> {
+        let shape = self.shape_of(id).expect("it may be moved").clone();
+        let own = [Some(self.state.allocation(id).node), self.source_of(id)];
+        let reach = Reach {
+            max_moves: reach.max_moves.saturating_sub(own[1].is_none().into()),
+            ..reach
+        };
+        let start = self.mark();
+        let found = self.make_room(&shape, reach, &|node| !own.contains(&Some(node)))?;
+        let is_moved = found.is_some_and(|node| self.try_move(id, node, &[]));
+        if !is_moved {
+            self.undo_to(start);
+        }
+        Ok(is_moved)
+    }
+
+    /// An allowed node on which the shape now fits. Without one, nothing has changed.
+    pub fn make_room(
+        &mut self,
+        shape: &Shape,
+        reach: Reach,
+        is_allowed: &dyn Fn(NodeId) -> bool,
+    ) -> Result<Option<NodeId>> {
+        for node in self.nearest_to_fitting(shape, reach, is_allowed)? {
+            let start = self.mark();
+            self.room.set_being_cleared(self.state, node, true);
+            let is_cleared = self.clear(shape, node, reach);
+            self.room.set_being_cleared(self.state, node, false);
+            if is_cleared? {
+                return Ok(Some(node));
+            }
+            self.undo_to(start);
+        }
+        Ok(None)
+    }
+
+    /// The nodes that lack least, of those on which moves could make room.
+    fn nearest_to_fitting(
+        &mut self,
+        shape: &Shape,
+        reach: Reach,
+        is_allowed: &dyn Fn(NodeId) -> bool,
+    ) -> Result<Vec<NodeId>> {
+        let state = &*self.state;
+        let need = self.room.need(&shape.rules.demand.ask);
+        let mut eligibility = std::mem::take(&mut self.indexes.placer.eligibility);
+        let query = Query::new(state, &mut eligibility, &shape.rules.demand);
+        let topology = Topology::new(state, shape.rules.group);
+        let with_lack = |node| Some(Reverse((self.room.lack(&need, node)?.to_bits(), node)));
+        let mut nodes: BinaryHeap<_> = query.eligible.iter().filter_map(with_lack).collect();
+        let could_fit = |&node: &NodeId| {
+            is_allowed(node)
+                && topology.allows(node)
+                && query.fits(node, CapacityView::EMPTY)
+                && SimulatedNode::new(query, node).fits_without(|other| self.may_move(other.id))
+        };
+        let nearest = std::iter::from_fn(|| nodes.pop().map(|Reverse((_, node))| node));
+        let nearest = nearest
+            .filter(could_fit)
+            .skip(reach.skipped)
+            .take(reach.nodes)
+            .collect();
+        let effort = query.eligible.count;
+        self.indexes.placer.eligibility = eligibility;
+        self.spend(effort)?;
+        Ok(nearest)
+    }
+
+    /// Moves work off a node until the shape fits there. On failure it leaves the moves that it made.
+    fn clear(&mut self, shape: &Shape, node: NodeId, reach: Reach) -> Result<bool> {
+        let deeper = Reach {
+            skipped: 0,
+            nodes: reach.nodes.min(4),
+            levels: reach.levels.saturating_sub(1),
+            ..reach
+        };
+        let mut stuck = Vec::new();
+        for _ in 0..reach.displaced {
+            if self.fits(shape, node) {
+                break;
+            }
+            let mut has_moved = false;
+            for id in self.most_in_the_way(shape, node) {
+                let is_affordable =
+                    self.source_of(id).is_some() || self.move_count() < reach.max_moves;
+                if !is_affordable || stuck.contains(&id) {
+                    continue;
+                }
+                has_moved = self.move_to_tightest(id)?
+                    || (reach.levels > 0 && self.move_making_room(id, deeper)?);
+                if has_moved {
+                    break;
+                }
+                stuck.push(id);
+            }
+            if !has_moved {
+                return Ok(false);
+            }
+        }
+        Ok(self.fits(shape, node))
+    }
+
+    pub fn fits(&mut self, shape: &Shape, node: NodeId) -> bool {
+        let query = self.indexes.placer.query(self.state, &shape.rules.demand);
+        query.fits(node, CapacityView::NOW)
+            && Topology::new(self.state, shape.rules.group).allows(node)
+    }
+
+    /// The allocations whose going would bring the shape nearer to fitting: the most useful first, then
+    /// those that cost no further move, and then the smallest.
+    fn most_in_the_way(&mut self, shape: &Shape, node: NodeId) -> Vec<AllocationId> {
+        let state = &*self.state;
+        // One that is just like it would need the same room elsewhere.
+        let is_candidate = |other: &&Allocation| {
+            self.may_move(other.id)
+                && self
+                    .shape_of(other.id)
+                    .is_some_and(|other| !std::ptr::eq(&**other, shape))
+        };
+        let candidates: Vec<_> = state.allocations_on(node).filter(is_candidate).collect();
+        let query = self.indexes.placer.query(state, &shape.rules.demand);
+        let mut simulated = SimulatedNode::new(query, node);
+        let lack = |simulated: &SimulatedNode| {
+            let (amounts, lacks_ports) = simulated.shortfall();
+            self.room.scaled(&amounts) + f32::from(lacks_ports)
+        };
+        let lack_now = lack(&simulated);
+        let mut useful = Vec::new();
+        for &other in &candidates {
+            simulated.remove(other);
+            let lack_then = lack(&simulated);
+            simulated.restore(other);
+            if lack_then < lack_now {
+                useful.push((lack_then, other));
+            }
+        }
+        self.effort += 20 * candidates.len() as u64;
+        useful.sort_by_cached_key(|&(lack, other)| {
+            let size = self.room.size_of(&other.ask);
+            (
+                lack.to_bits(),
+                self.source_of(other.id).is_none(),
+                size.to_bits(),
+            )
+        });
+        useful.into_iter().map(|(_, other)| other.id).collect()
+    }
+}

@@ -1,0 +1,115 @@
+//! The transitions of a move.
+//!
+//! ```text
+//! waiting ──▶ started ──▶ done
+//!    └───────────┴──────▶ dropped
+//! ```
+
+use super::{Assignment, DropReason, Effect, Move, MoveBatch, MoveStage, State};
+use crate::model::{AllocationId, MoveId};
+use crate::usage::Track;
+
+impl State {
+    pub fn move_record(&self, id: MoveId) -> &Move {
+        &self.stored.moves.each[&id]
+    }
+
+    pub fn move_batch(&self, id: MoveId) -> &MoveBatch {
+        &self.stored.moves.batches[&id]
+    }
+
+    /// The allocation's move, if one is under way.
+    pub fn move_of(&self, allocation: AllocationId) -> Option<&Move> {
+        let id = self.aggregates.moves.by_allocation.get(&allocation)?;
+        Some(self.move_record(*id))
+    }
+
+    /// The allocation that a move has started in another's place.
+    pub fn moved_to(&self, old: AllocationId) -> Option<AllocationId> {
+        match self.move_of(old)?.stage {
+            MoveStage::Started(new) => Some(new),
+            MoveStage::Waiting(_) | MoveStage::Done(_) | MoveStage::Dropped(_) => None,
+        }
+    }
+
+    /// Those of a batch that are not over.
+    pub fn moves_under_way(&self, batch: MoveId) -> impl Iterator<Item = MoveId> {
+        let ids = self.stored.moves.ids_in(batch);
+        self.aggregates.moves.under_way.range(ids).copied()
+    }
+
+    pub fn set_move_stage(&mut self, id: MoveId, stage: MoveStage) {
+        let (batch, now) = (self.stored.moves.batch_of(id), self.now());
+        if matches!(stage, MoveStage::Started(_) | MoveStage::Done(_))
+            && self.move_batch(batch).progress_at != now
+        {
+            self.edit_move_batch(batch, |batch| batch.progress_at = now);
+        }
+        self.edit_move(id, |record| record.stage = stage);
+    }
+
+    pub fn drop_waiting_moves(&mut self, batch: MoveId, reason: DropReason) {
+        for id in self.moves_under_way(batch).collect::<Vec<_>>() {
+            if matches!(self.move_record(id).stage, MoveStage::Waiting(_)) {
+                self.set_move_stage(id, MoveStage::Dropped(reason));
+            }
+        }
+    }
+
+    /// Drops a batch's moves. One whose old allocation has been told to stop counts as done.
+    pub fn end_moves(&mut self, batch: MoveId, reason: DropReason) {
+        for id in self.moves_under_way(batch).collect::<Vec<_>>() {
+            let old = self.move_record(id).allocation;
+            let record = self.stored.allocations.get(old);
+            let runs_on = record.is_some_and(|old| old.status.is_active());
+            let done = self.moved_to(old).filter(|_| !runs_on);
+            self.set_move_stage(id, done.map_or(MoveStage::Dropped(reason), MoveStage::Done));
+        }
+    }
+
+    pub fn edit_move(&mut self, id: MoveId, edit: impl FnOnce(&mut Move)) {
+        let mut record = Box::new(self.move_record(id).clone());
+        edit(&mut record);
+        self.apply(Effect::Move(id, Some(record)));
+    }
+
+    pub fn edit_move_batch(&mut self, id: MoveId, edit: impl FnOnce(&mut MoveBatch)) {
+        let mut batch = Box::new(self.move_batch(id).clone());
+        edit(&mut batch);
+        self.apply(Effect::MoveBatch(id, Some(batch)));
+    }
+
+    /// Deletes the records of the batches that are over.
+    pub fn forget_past_moves(&mut self) {
+        while let Some(&batch) = self.aggregates.moves.batches_over.first() {
+            for id in batch.0..self.move_batch(batch).end.0 {
+                self.apply(Effect::Move(MoveId(id), None));
+            }
+            self.apply(Effect::MoveBatch(batch, None));
+        }
+    }
+
+    /// Gives a new allocation the measured use of the one that it is moved from.
+    pub fn inherit_usage(&mut self, id: AllocationId, mut tracks: Box<[Track]>) {
+        if tracks.is_empty() {
+            return;
+        }
+        let allocation = self.allocation(id);
+        for track in &mut tracks {
+            let policy = self.usage(allocation.node).policy(track.resource);
+            track.reading.estimate = track.estimate(policy, allocation.ask.get(track.resource));
+        }
+        self.apply(Effect::Usage(id, Some(tracks)));
+    }
+
+    /// As if a move were already done. Only for a trial: a real move makes a new allocation.
+    pub fn pretend_moved(&mut self, id: AllocationId, to: Assignment) {
+        self.edit_allocation(id, |allocation| {
+            allocation.node = to.node;
+            if !(to.devices.is_empty() && to.ports.is_empty()) {
+                let details = allocation.details_mut();
+                (details.devices, details.ports) = (to.devices, to.ports);
+            }
+        });
+    }
+}
