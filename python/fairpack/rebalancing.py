@@ -85,7 +85,7 @@ class RebalancePlan(Answer, frozen=True):
         freed: The ids of the nodes on which the moves leave nothing but system jobs.
         blockers: For each node or job that the goal is about and the plan does not help, why not.
         peak_load: The highest load of any node, before and after the moves. A node's load is the
-            largest fraction that is charged of any of its resources.
+            largest fraction that is charged, or measured to be used, of any resource.
     """
 
     goal: Goal

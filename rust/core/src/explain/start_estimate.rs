@@ -146,10 +146,10 @@ impl StartEstimator {
 }
 
 fn placed_groups<'a>(state: &'a State, outcome: &'a Outcome) -> impl Iterator<Item = GroupRef> {
-    outcome
-        .placed
-        .iter()
-        .filter_map(|&id| Some(state.allocation(id).replica()?.group_ref()))
+    let placed = outcome.placed.iter().map(|&id| state.allocation(id));
+    placed
+        .filter(|allocation| allocation.details().moved_from.is_none())
+        .filter_map(|allocation| Some(allocation.replica()?.group_ref()))
 }
 
 /// The allocations that are expected to exit, by when.

@@ -25,6 +25,9 @@ const EFFORT_PER_NODE_AND_MOVE: u64 = 20_000;
 pub fn run(trial: &mut Trial, nodes: &FixedBitSet) -> Result<Outcome> {
     let state = &*trial.state;
     let mut groups: Vec<_> = state.job_ids().flat_map(|job| state.groups(job)).collect();
+    groups.retain(|&group| {
+        state.group_status(group).counts.active > 0 && state.job(group.job).wanted(group.group) > 0
+    });
     groups.retain(|&group| Topology::new(state, Some(group.current())).has_spreads());
     groups.sort_by_key(|group| (state.job(group.job).submit_seq, group.group));
     let before: u64 = groups.iter().map(|&group| unevenness(trial, group)).sum();

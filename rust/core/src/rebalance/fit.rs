@@ -276,7 +276,6 @@ impl<'t, 'a, 'p> Search<'t, 'a, 'p> {
         ];
         for (moves, levels) in budgets {
             let reach = Reach {
-                skipped: 0,
                 nodes: NODES_PER_REPLICA,
                 displaced: moves,
                 levels,

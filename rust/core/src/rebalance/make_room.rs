@@ -11,8 +11,7 @@ use crate::state::Allocation;
 /// How hard to try.
 #[derive(Clone, Copy)]
 pub struct Reach {
-    /// How many of the most promising nodes to pass over, and how many to try after those.
-    pub skipped: usize,
+    /// How many of the most promising nodes to try.
     pub nodes: usize,
     /// How many allocations may be moved off one node.
     pub displaced: usize,
@@ -24,7 +23,7 @@ pub struct Reach {
 
 impl Trial<'_, '_> {
     /// Moves an allocation, and others too if that is needed. False if it has changed nothing.
-    pub fn move_making_room(&mut self, id: AllocationId, reach: Reach) -> Result<bool> {
+    fn move_making_room(&mut self, id: AllocationId, reach: Reach) -> Result<bool> {
         let shape = self.shape_of(id).expect("it may be moved").clone();
         let own = [Some(self.state.allocation(id).node), self.source_of(id)];
         let reach = Reach {
@@ -47,24 +46,31 @@ impl Trial<'_, '_> {
         reach: Reach,
         is_allowed: &dyn Fn(NodeId) -> bool,
     ) -> Result<Option<NodeId>> {
-        for node in self.nearest_to_fitting(shape, reach, is_allowed)? {
-            let start = self.mark();
-            self.room.set_being_cleared(self.state, node, true);
-            let is_cleared = self.clear(shape, node, reach);
-            self.room.set_being_cleared(self.state, node, false);
-            if is_cleared? {
+        for node in self.nearest_to_fitting(shape, reach.nodes, is_allowed)? {
+            if self.make_room_on(shape, node, reach)? {
                 return Ok(Some(node));
             }
-            self.undo_to(start);
         }
         Ok(None)
     }
 
+    /// False if it has changed nothing.
+    pub fn make_room_on(&mut self, shape: &Shape, node: NodeId, reach: Reach) -> Result<bool> {
+        let start = self.mark();
+        self.room.set_being_cleared(self.state, node, true);
+        let is_cleared = self.clear(shape, node, reach)?;
+        self.room.set_being_cleared(self.state, node, false);
+        if !is_cleared {
+            self.undo_to(start);
+        }
+        Ok(is_cleared)
+    }
+
     /// The nodes that lack least, of those on which moves could make room.
-    fn nearest_to_fitting(
+    pub fn nearest_to_fitting(
         &mut self,
         shape: &Shape,
-        reach: Reach,
+        count: usize,
         is_allowed: &dyn Fn(NodeId) -> bool,
     ) -> Result<Vec<NodeId>> {
         let state = &*self.state;
@@ -81,11 +87,7 @@ impl Trial<'_, '_> {
                 && SimulatedNode::new(query, node).fits_without(|other| self.may_move(other.id))
         };
         let nearest = std::iter::from_fn(|| nodes.pop().map(|Reverse((_, node))| node));
-        let nearest = nearest
-            .filter(could_fit)
-            .skip(reach.skipped)
-            .take(reach.nodes)
-            .collect();
+        let nearest = nearest.filter(could_fit).take(count).collect();
         let effort = query.eligible.count;
         self.indexes.placer.eligibility = eligibility;
         self.spend(effort)?;
@@ -95,7 +97,6 @@ impl Trial<'_, '_> {
     /// Moves work off a node until the shape fits there. On failure it leaves the moves that it made.
     fn clear(&mut self, shape: &Shape, node: NodeId, reach: Reach) -> Result<bool> {
         let deeper = Reach {
-            skipped: 0,
             nodes: reach.nodes.min(4),
             levels: reach.levels.saturating_sub(1),
             ..reach

@@ -6,6 +6,7 @@
 mod balance;
 mod blockers;
 mod consolidate;
+mod evacuation;
 mod fit;
 mod loads;
 mod make_room;

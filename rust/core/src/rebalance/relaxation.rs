@@ -33,8 +33,6 @@ pub struct Ranking {
     pub nodes: Vec<NodeId>,
     /// So many of the first can be emptied together, as far as the programme can tell.
     pub together: usize,
-    /// No plan empties more.
-    pub bound: usize,
 }
 
 /// A way to weigh work so that no node can take more than a known weight.
@@ -85,11 +83,7 @@ impl Relaxation {
             classes[class].push(node);
         }
         let scaled = rows.iter().map(|(row, limit)| {
-            let scale = row
-                .iter()
-                .copied()
-                .fold(f64::MIN_POSITIVE, f64::max)
-                .max(1e-3);
+            let scale = row.iter().copied().fold(0.0, f64::max).max(1e-3);
             (
                 first_members
                     .iter()
@@ -107,17 +101,30 @@ impl Relaxation {
         })
     }
 
-    /// With only these parts of the moves and of the free room to use. Of nodes that are alike, those
-    /// that come first among the candidates go first.
+    /// No plan ends with more empty nodes than there are now and this many.
+    pub fn bound(&self, progress: &mut Progress) -> Result<usize> {
+        let solution = self.programme.solve(&self.limits, progress)?;
+        let empty: usize = self
+            .empty_classes()
+            .map(|class| self.classes[class].len())
+            .sum();
+        Ok(((solution.bound * (1.0 + 1e-9) + 1e-6) as usize).saturating_sub(empty))
+    }
+
+    /// If the empty nodes stay so, and only these parts of the moves and of the free room are used. Of
+    /// nodes that are alike, those that come first among the candidates go first.
     pub fn rank(&self, moves: f64, room: f64, progress: &mut Progress) -> Result<Ranking> {
-        let parts = [moves].into_iter().chain(std::iter::repeat(room));
-        let limits: Vec<_> = self
-            .limits
-            .iter()
-            .zip(parts)
-            .map(|(limit, part)| limit * part)
-            .collect();
-        let solution = self.programme.solve(&limits, progress)?;
+        let mut programme = self.programme.clone();
+        let mut limits = self.limits.clone();
+        for class in self.empty_classes() {
+            for (row, limit) in programme.rows.iter_mut().zip(&mut limits) {
+                *limit -= std::mem::take(&mut row[class]) * programme.most[class];
+            }
+        }
+        for (row, limit) in limits.iter_mut().enumerate() {
+            *limit = limit.max(0.0) * if row == 0 { moves } else { room };
+        }
+        let solution = programme.solve(&limits, progress)?;
         let mut ranked = Vec::new();
         for ((class, value), cost) in self.classes.iter().zip(solution.values).zip(solution.costs) {
             let chosen = (value + 1e-6) as usize;
@@ -128,8 +135,11 @@ impl Relaxation {
         Ok(Ranking {
             together: ranked.partition_point(|&(is_left, ..)| !is_left),
             nodes: ranked.into_iter().map(|(.., node)| node).collect(),
-            bound: (solution.bound * (1.0 + 1e-9) + 1e-6) as usize,
         })
+    }
+
+    fn empty_classes(&self) -> impl Iterator<Item = usize> {
+        (0..self.classes.len()).filter(|&class| self.programme.rows[0][class] == 0.0)
     }
 }
 

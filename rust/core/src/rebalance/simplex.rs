@@ -9,6 +9,7 @@ const TOLERANCE: f64 = 1e-9;
 const MAX_PIVOTS_PER_ROW: usize = 16;
 
 /// Maximise the sum of the variables, each from 0 to its `most`, with no row's sum above its limit.
+#[derive(Clone)]
 pub struct Programme {
     /// No coefficient is negative.
     pub rows: Vec<Vec<f64>>,
@@ -109,8 +110,10 @@ impl Tableau {
     }
 
     /// The ratio test. Variables that cannot mend the row alone go to their other bound on the way.
+    /// Of those that tie, the later goes first.
     fn entering(&mut self, row: usize, excess: f64) -> Option<usize> {
         let mut candidates: Vec<_> = (0..self.values.len())
+            .rev()
             .filter(|&column| column != self.basis[row])
             .filter_map(|column| {
                 let direction = if self.values[column] == 0.0 {

@@ -6,7 +6,7 @@ use crate::rules::{CapacityView, Topology, UNIT};
 use crate::state::{Assignment, NodeUsage, When};
 
 /// The search ends after this many nodes with room, so that its cost does not grow with the cluster.
-const ENOUGH_NODES: usize = 256;
+const ENOUGH_NODES: usize = 64;
 
 // These are in the units of a packing cost, for a score of one `UNIT` or for a whole device.
 const UNMET_PREFERENCE: f32 = 1000.0;

@@ -186,6 +186,14 @@ impl<'a, 'p> Trial<'a, 'p> {
         self.work_on(node).next().is_some()
     }
 
+    /// Whether nothing on a node must stay, and nothing is on its way there.
+    pub fn may_empty(&self, node: NodeId) -> bool {
+        !self.state.usage(node).has_incoming_moves()
+            && self
+                .work_on(node)
+                .all(|allocation| self.may_move(allocation.id))
+    }
+
     pub fn move_count(&self) -> usize {
         self.move_count
     }

@@ -249,7 +249,7 @@ impl<'a, 'p> Round<'a, 'p> {
         for &job in &jobs {
             self.fix_queued_version(job);
         }
-        self.end_move_batches()?;
+        self.serve_claims()?;
         let mut pools: Vec<_> = self.state.pool_ids().collect();
         pools.sort_by_key(|&pool| &self.state.pool(pool).name);
         for pool in pools {

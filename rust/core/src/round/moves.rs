@@ -32,7 +32,7 @@ enum Readiness {
 }
 
 impl Round<'_, '_> {
-    /// Before updates and the queue are served: ends the moves that are done or stale.
+    /// Before updates and the queue are served: drops the moves that are stale.
     pub(super) fn review_moves(&mut self) -> Result<()> {
         self.advance_moves(false).map(drop)
     }
@@ -46,14 +46,14 @@ impl Round<'_, '_> {
         Ok(())
     }
 
-    /// Ends the batches whose moves are all over. A job that they made room for is placed first.
-    pub(super) fn end_move_batches(&mut self) -> Result<()> {
+    /// Places the jobs whose moves are all over, ahead of the queue, and opens their nodes.
+    pub(super) fn serve_claims(&mut self) -> Result<()> {
         for id in self.state.aggregates().moves.batches_under_way.clone() {
             if self.state.moves_under_way(id).next().is_some() {
                 continue;
             }
             let claimant = waiting_claimant(self.state, id);
-            self.state.edit_move_batch(id, |batch| batch.is_over = true);
+            self.state.edit_move_batch(id, |batch| batch.claim = None);
             if let Some(job) = claimant {
                 self.place_whole_job(job)?;
             }
@@ -96,8 +96,8 @@ impl Round<'_, '_> {
                 waiting.push(id);
                 continue;
             };
-            match end_of_started(self.state, record.allocation, new) {
-                Some(stage) => self.state.set_move_stage(id, stage),
+            match why_abandoned(self.state, record.allocation, new) {
+                Some(reason) => self.state.set_move_stage(id, MoveStage::Dropped(reason)),
                 None => in_flight.add(self.state, record),
             }
         }
@@ -235,7 +235,7 @@ impl Round<'_, '_> {
         for id in self.state.aggregates().moves.batches_under_way.clone() {
             let lapses_at = self.state.move_batch(id).lapses_at();
             if lapses_at.is_some_and(|time| time <= self.state.now()) {
-                self.state.end_moves(id, DropReason::NoProgress);
+                self.state.abandon_moves(id, DropReason::NoProgress);
             }
         }
         self.state.has_changed_since(start)
@@ -265,24 +265,18 @@ impl InFlight {
     }
 }
 
-/// `None` while a move that has started goes on.
-fn end_of_started(state: &State, old: AllocationId, new: AllocationId) -> Option<MoveStage> {
-    let Some(old) = active(state, old) else {
-        return state.has_exited(old).then_some(MoveStage::Done(new));
-    };
+/// Why a move that has started is dropped, if it is.
+fn why_abandoned(state: &State, old: AllocationId, new: AllocationId) -> Option<DropReason> {
+    let old = active(state, old)?;
     // The new allocation is a surge copy, and has yet to take over.
     let is_updating = old.job().is_some_and(|id| {
         let job = state.job(id);
         job.stable.is_some() || job.is_outdated(old) || job.spec.gang
     });
-    let reason = if active(state, new).is_none() {
-        DropReason::ReplacementStopped
-    } else if is_updating {
-        DropReason::Immovable(Immovable::BeingReplaced)
-    } else {
-        return None;
-    };
-    Some(MoveStage::Dropped(reason))
+    if active(state, new).is_none() {
+        return Some(DropReason::ReplacementStopped);
+    }
+    is_updating.then_some(DropReason::Immovable(Immovable::BeingReplaced))
 }
 
 fn active(state: &State, id: AllocationId) -> Option<&Allocation> {

@@ -194,6 +194,7 @@ impl State {
         }
         self.apply(Effect::Allocation(id, Some(ended)));
         self.forget_usage(id);
+        self.end_move_of(id);
         if exit.was_stopping {
             self.start_dependents(id, started);
         }

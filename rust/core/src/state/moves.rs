@@ -40,12 +40,22 @@ impl State {
 
     pub fn set_move_stage(&mut self, id: MoveId, stage: MoveStage) {
         let (batch, now) = (self.stored.moves.batch_of(id), self.now());
-        if matches!(stage, MoveStage::Started(_) | MoveStage::Done(_))
-            && self.move_batch(batch).progress_at != now
-        {
-            self.edit_move_batch(batch, |batch| batch.progress_at = now);
-        }
+        let is_progress = matches!(stage, MoveStage::Started(_) | MoveStage::Done(_));
         self.edit_move(id, |record| record.stage = stage);
+        self.edit_move_batch(batch, |batch| {
+            if is_progress {
+                batch.progress_at = now;
+            }
+        });
+    }
+
+    /// An allocation's exit ends its move.
+    #[inline]
+    pub(super) fn end_move_of(&mut self, exited: AllocationId) {
+        if let Some(&id) = self.aggregates.moves.by_allocation.get(&exited) {
+            let done = self.moved_to(exited).map(MoveStage::Done);
+            self.set_move_stage(id, done.unwrap_or(MoveStage::Dropped(DropReason::Ended)));
+        }
     }
 
     pub fn drop_waiting_moves(&mut self, batch: MoveId, reason: DropReason) {
@@ -56,15 +66,20 @@ impl State {
         }
     }
 
-    /// Drops a batch's moves. One whose old allocation has been told to stop counts as done.
-    pub fn end_moves(&mut self, batch: MoveId, reason: DropReason) {
+    /// Releases all that a batch keeps. Only the moves that wait for nothing but an exit go on.
+    pub fn abandon_moves(&mut self, batch: MoveId, reason: DropReason) {
         for id in self.moves_under_way(batch).collect::<Vec<_>>() {
             let old = self.move_record(id).allocation;
-            let record = self.stored.allocations.get(old);
-            let runs_on = record.is_some_and(|old| old.status.is_active());
-            let done = self.moved_to(old).filter(|_| !runs_on);
-            self.set_move_stage(id, done.map_or(MoveStage::Dropped(reason), MoveStage::Done));
+            if self.moved_to(old).is_some() && !self.allocation(old).status.is_active() {
+                self.edit_move(id, |record| record.empties_source = false);
+            } else {
+                self.set_move_stage(id, MoveStage::Dropped(reason));
+            }
         }
+        self.edit_move_batch(batch, |batch| {
+            batch.claim = None;
+            batch.progress_deadline = None;
+        });
     }
 
     pub fn edit_move(&mut self, id: MoveId, edit: impl FnOnce(&mut Move)) {
@@ -73,10 +88,14 @@ impl State {
         self.apply(Effect::Move(id, Some(record)));
     }
 
+    /// Also notes whether the batch is over.
     pub fn edit_move_batch(&mut self, id: MoveId, edit: impl FnOnce(&mut MoveBatch)) {
         let mut batch = Box::new(self.move_batch(id).clone());
         edit(&mut batch);
-        self.apply(Effect::MoveBatch(id, Some(batch)));
+        batch.is_over = batch.claim.is_none() && self.moves_under_way(id).next().is_none();
+        if *batch != *self.move_batch(id) {
+            self.apply(Effect::MoveBatch(id, Some(batch)));
+        }
     }
 
     /// Deletes the records of the batches that are over.

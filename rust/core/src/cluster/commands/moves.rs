@@ -77,12 +77,13 @@ impl Cluster {
             let state = &mut cluster.state;
             if next != first {
                 state.forget_past_moves();
+                let is_over = state.aggregates().moves.under_way.last() < Some(&first);
                 let batch = MoveBatch {
                     end: next,
                     progress_deadline,
                     progress_at: state.now(),
-                    claim,
-                    is_over: state.aggregates().moves.under_way.last() < Some(&first),
+                    claim: claim.filter(|_| !is_over),
+                    is_over,
                 };
                 state.apply(Effect::MoveBatch(first, Some(Box::new(batch))));
                 close_emptied_nodes(state, first);
@@ -94,8 +95,7 @@ impl Cluster {
     pub fn cancel_moves(&mut self, now: Now) -> Result<()> {
         self.at_time(now, |Self { state, .. }| {
             for id in state.aggregates().moves.batches_under_way.clone() {
-                state.end_moves(id, DropReason::Cancelled);
-                state.edit_move_batch(id, |batch| batch.is_over = true);
+                state.abandon_moves(id, DropReason::Cancelled);
             }
             Ok(())
         })
@@ -170,7 +170,7 @@ impl Cluster {
         Ok(nodes.map(|nodes| Claim {
             job,
             submit_seq: state.job(job).submit_seq,
-            nodes,
+            nodes: nodes.into(),
         }))
     }
 }
@@ -253,10 +253,8 @@ fn status_of(state: &State, id: MoveId) -> MoveStatus {
     let record = state.move_record(id);
     let (status, replacement, reason) = match record.stage {
         MoveStage::Waiting(_) => ("waiting", None, None),
-        MoveStage::Started(new) if !state.has_exited(record.allocation) => {
-            ("started", Some(new), None)
-        }
-        MoveStage::Started(new) | MoveStage::Done(new) => ("done", Some(new), None),
+        MoveStage::Started(new) => ("started", Some(new), None),
+        MoveStage::Done(new) => ("done", Some(new), None),
         MoveStage::Dropped(reason) => ("dropped", None, Some(reason.describe())),
     };
     MoveStatus {

@@ -59,7 +59,7 @@ impl Aggregates {
             return change.update_set(&mut self.moves.batches_over, id);
         }
         change.update_set(&mut self.moves.batches_under_way, id);
-        for &node in batch.claim.iter().flat_map(|claim| &claim.nodes) {
+        for &node in batch.claim.iter().flat_map(|claim| &*claim.nodes) {
             self.count_closure(node, change);
         }
     }

@@ -83,7 +83,7 @@ pub struct MoveBatch {
     /// When it was made, or one of its moves last started or finished.
     pub progress_at: Time,
     pub claim: Option<Claim>,
-    /// All its moves are over, and so is its claim.
+    /// All its moves are over, and it has no claim left.
     pub is_over: bool,
 }
 
@@ -92,7 +92,7 @@ pub struct MoveBatch {
 pub struct Claim {
     pub job: JobId,
     pub submit_seq: SubmitSeq,
-    pub nodes: Vec<NodeId>,
+    pub nodes: Arc<[NodeId]>,
 }
 
 impl Moves {
@@ -121,7 +121,7 @@ impl Moves {
     pub(super) fn renumber(&mut self, new_node: impl Fn(NodeId) -> NodeId) {
         let claims = self.batches.values_mut().flat_map(|batch| &mut batch.claim);
         let ends = (self.each.values_mut()).flat_map(|it| [&mut it.source, &mut it.target]);
-        for node in ends.chain(claims.flat_map(|claim| &mut claim.nodes)) {
+        for node in ends.chain(claims.flat_map(|claim| Arc::make_mut(&mut claim.nodes))) {
             *node = new_node(*node);
         }
     }

@@ -1,0 +1,198 @@
+//! One attempt to empty nodes: the most promising together, largest work first, and then one by one.
+//!
+//! Work that has left an emptied node can be moved again at no cost, so later steps mend earlier ones.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::make_room::Reach;
+use super::relaxation::Ranking;
+use super::trial::{Shape, Trial};
+use crate::model::{AllocationId, NodeId, Result};
+
+/// Once room for a shape could not be made on so many nodes in a row, it is no longer tried.
+const MAX_FAILURES: usize = 48;
+/// Finding the nodes that lack least reads all nodes, so several are found at a time.
+const NODES_PER_RANKING: usize = 32;
+const MAX_DISPLACED: usize = 8;
+
+pub struct Evacuation<'t, 'a, 'p> {
+    trial: &'t mut Trial<'a, 'p>,
+    /// As in [`Reach`].
+    levels: usize,
+    /// Above this, no more room is made.
+    max_effort: u64,
+    searches: FxHashMap<*const Shape, RoomSearch>,
+}
+
+/// How making room for one shape has gone.
+#[derive(Default)]
+struct RoomSearch {
+    /// The most promising is last.
+    untried: Vec<NodeId>,
+    tried_in_vain: FxHashSet<NodeId>,
+    /// On so many nodes in a row.
+    failures: usize,
+}
+
+impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
+    pub fn new(trial: &'t mut Trial<'a, 'p>, levels: usize, max_effort: u64) -> Self {
+        let searches = FxHashMap::default();
+        Self {
+            trial,
+            levels,
+            max_effort,
+            searches,
+        }
+    }
+
+    /// Leaves the nodes that it has emptied closed.
+    pub fn run(&mut self, ranking: &Ranking) -> Result<()> {
+        self.empty_together(&ranking.nodes[..ranking.together])?;
+        self.cancel_needless_moves();
+        for &node in &ranking.nodes {
+            if !self.trial.room.is_closed(node) && self.trial.may_empty(node) {
+                self.empty_alone(node)?;
+            }
+        }
+        self.cancel_needless_moves();
+        Ok(())
+    }
+
+    /// A node whose work does not all find a place takes it back, and is open again.
+    fn empty_together(&mut self, nodes: &[NodeId]) -> Result<()> {
+        let mut work_by_node = FxHashMap::default();
+        let mut owed = 0;
+        for &node in nodes {
+            let ids: Vec<_> = self.trial.work_on(node).map(|it| it.id).collect();
+            if owed + ids.len() <= self.trial.max_moves {
+                owed += ids.len();
+                work_by_node.insert(node, ids);
+                self.set_closed(node, true);
+            }
+        }
+        for id in self.largest_first(work_by_node.values().flatten().copied().collect()) {
+            let node = self.trial.state.allocation(id).node;
+            if !self.trial.room.is_closed(node) {
+                continue;
+            }
+            if self.move_off(id, owed - 1)? {
+                owed -= 1;
+                continue;
+            }
+            for &other in &work_by_node[&node] {
+                owed -= usize::from(self.trial.source_of(other).is_none());
+                self.trial.cancel(other);
+            }
+            self.set_closed(node, false);
+        }
+        Ok(())
+    }
+
+    /// Or changes nothing.
+    fn empty_alone(&mut self, node: NodeId) -> Result<()> {
+        let ids: Vec<_> = self.trial.work_on(node).map(|it| it.id).collect();
+        let is_unmoved = |trial: &Trial, id| usize::from(trial.source_of(id).is_none());
+        let mut owed: usize = ids.iter().map(|&id| is_unmoved(self.trial, id)).sum();
+        if owed > self.trial.moves_left() {
+            return Ok(());
+        }
+        for &id in &ids {
+            if self.has_given_up_on(id) && self.trial.tightest_target(id)?.is_none() {
+                return Ok(());
+            }
+        }
+        let start = self.trial.mark();
+        self.set_closed(node, true);
+        for id in self.largest_first(ids) {
+            owed -= is_unmoved(self.trial, id);
+            if !self.move_off(id, owed)? {
+                self.trial.undo_to(start);
+                self.set_closed(node, false);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// `owed` further moves must be left for other work.
+    fn move_off(&mut self, id: AllocationId, owed: usize) -> Result<bool> {
+        if self.trial.move_to_tightest(id)? {
+            return Ok(true);
+        }
+        let shape = self.trial.shape_of(id).expect("it may be moved").clone();
+        let source = self.trial.source_of(id);
+        let reach = Reach {
+            nodes: 4,
+            displaced: MAX_DISPLACED,
+            levels: self.levels,
+            max_moves: self.trial.max_moves - owed - usize::from(source.is_none()),
+        };
+        let search = self.searches.entry(Rc::as_ptr(&shape)).or_default();
+        while search.failures < MAX_FAILURES && self.trial.effort < self.max_effort {
+            if search.untried.is_empty() {
+                let is_untried = |node| !search.tried_in_vain.contains(&node);
+                search.untried =
+                    self.trial
+                        .nearest_to_fitting(&shape, NODES_PER_RANKING, &is_untried)?;
+                search.untried.reverse();
+            }
+            let Some(node) = search.untried.pop() else {
+                search.failures = MAX_FAILURES;
+                break;
+            };
+            if self.trial.room.is_closed(node) {
+                continue;
+            }
+            let start = self.trial.mark();
+            if self.trial.make_room_on(&shape, node, reach)? && self.trial.try_move(id, node, &[]) {
+                search.failures = 0;
+                return Ok(true);
+            }
+            self.trial.undo_to(start);
+            search.tried_in_vain.insert(node);
+            search.failures += 1;
+        }
+        Ok(false)
+    }
+
+    fn has_given_up_on(&self, id: AllocationId) -> bool {
+        let search = self
+            .trial
+            .shape_of(id)
+            .and_then(|shape| self.searches.get(&Rc::as_ptr(shape)));
+        search.is_some_and(|search| search.failures >= MAX_FAILURES)
+    }
+
+    /// Work that was moved aside goes back if what it made room for has not stayed.
+    fn cancel_needless_moves(&mut self) {
+        let moves = self.trial.moves();
+        let mut departures = FxHashMap::<NodeId, usize>::default();
+        for planned in &moves {
+            *departures.entry(planned.source).or_default() += 1;
+        }
+        for planned in moves {
+            // With another departure, the node could be overfull on the way although not in the end.
+            if !self.trial.room.is_closed(planned.source)
+                && departures[&planned.source] == 1
+                && self.trial.could_stay(planned.allocation)
+            {
+                self.trial.cancel(planned.allocation);
+            }
+        }
+    }
+
+    fn largest_first(&self, mut ids: Vec<AllocationId>) -> Vec<AllocationId> {
+        let size = |id| self.trial.shape_of(id).map(|shape| shape.size.to_bits());
+        ids.sort_by_cached_key(|&id| (Reverse(size(id)), id));
+        ids
+    }
+
+    fn set_closed(&mut self, node: NodeId, is_closed: bool) {
+        self.trial
+            .room
+            .set_closed(self.trial.state, node, is_closed);
+    }
+}
