@@ -13,14 +13,15 @@ use super::trial::{Mark, PlannedMove, Trial};
 use crate::model::{NodeId, Result};
 
 /// The parts of the moves and of the free room that each attempt counts on when it chooses its nodes.
-/// The rest is for moving other work aside, and for what no packing can fill.
-const ATTEMPTS: [(f64, f64); 6] = [
-    (0.9, 1.0),
-    (1.0, 1.0),
-    (0.85, 0.93),
-    (0.95, 0.97),
-    (0.6, 0.7),
-    (0.0, 0.0),
+/// The rest is for moving other work aside, and for what no packing can fill. Last is whether it is thrifty.
+const ATTEMPTS: [(f64, f64, bool); 7] = [
+    (0.9, 1.0, false),
+    (1.0, 1.0, true),
+    (1.0, 1.0, false),
+    (0.85, 0.93, false),
+    (0.95, 0.97, true),
+    (0.6, 0.7, false),
+    (0.0, 0.0, false),
 ];
 /// No attempt is begun once the effort is above this, for each node and each move.
 const EFFORT_PER_NODE_AND_MOVE: u64 = 700;
@@ -84,13 +85,13 @@ fn best_attempt(
     let max_effort = MIN_EFFORT + EFFORT_PER_NODE_AND_MOVE * size as u64;
     let (mut best, mut most) = (Vec::new(), 0);
     let attempts = (0..=1).flat_map(|levels| ATTEMPTS.map(|parts| (levels, parts)));
-    for (levels, (moves, room)) in attempts {
+    for (levels, (moves, room, thrifty)) in attempts {
         if most >= bound || trial.effort > max_effort {
             break;
         }
         let ranking = relaxation.rank(moves, room, trial.progress)?;
         let overrun = if levels == 0 { MAX_OVERRUN } else { 1 };
-        Evacuation::new(trial, levels, overrun * max_effort).run(&ranking)?;
+        Evacuation::new(trial, levels, overrun * max_effort).run(&ranking, thrifty)?;
         let count = count_empty(trial, candidates);
         if (count, Reverse(trial.move_count())) > (most, Reverse(best.len())) {
             (best, most) = (trial.moves(), count);

@@ -24,6 +24,7 @@ pub struct Evacuation<'t, 'a, 'p> {
     levels: usize,
     /// Above this, no more room is made.
     max_effort: u64,
+    may_make_room: bool,
     searches: FxHashMap<*const Shape, RoomSearch>,
 }
 
@@ -44,20 +45,32 @@ impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
             trial,
             levels,
             max_effort,
+            may_make_room: false,
             searches,
         }
     }
 
-    /// Leaves the nodes that it has emptied closed.
-    pub fn run(&mut self, ranking: &Ranking) -> Result<()> {
+    /// Leaves the nodes that it has emptied closed. If it is `thrifty`, it moves no other work aside until
+    /// the nodes that need none of that are empty.
+    pub fn run(&mut self, ranking: &Ranking, thrifty: bool) -> Result<()> {
+        self.may_make_room = !thrifty;
         self.empty_together(&ranking.nodes[..ranking.together])?;
+        if thrifty {
+            self.empty_one_by_one(&ranking.nodes)?;
+        }
+        self.may_make_room = true;
         self.cancel_needless_moves();
-        for &node in &ranking.nodes {
+        self.empty_one_by_one(&ranking.nodes)?;
+        self.cancel_needless_moves();
+        Ok(())
+    }
+
+    fn empty_one_by_one(&mut self, nodes: &[NodeId]) -> Result<()> {
+        for &node in nodes {
             if !self.trial.room.is_closed(node) && self.trial.may_empty(node) {
                 self.empty_alone(node)?;
             }
         }
-        self.cancel_needless_moves();
         Ok(())
     }
 
@@ -121,6 +134,8 @@ impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
     fn move_off(&mut self, id: AllocationId, owed: usize) -> Result<bool> {
         if self.trial.move_to_tightest(id)? {
             return Ok(true);
+        } else if !self.may_make_room {
+            return Ok(false);
         }
         let shape = self.trial.shape_of(id).expect("it may be moved").clone();
         let source = self.trial.source_of(id);
