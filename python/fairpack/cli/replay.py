@@ -1,5 +1,6 @@
 """`fairpack replay`: what a history of jobs would have met under other settings."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import PurePath
@@ -52,6 +53,20 @@ _UNSET: list[str | None] = [None]
     help="Change one setting, such as fair_share.hold_after=0.",
 )
 @click.option("--seed", metavar="N", help="For failures and synthetic jobs.  [default: 0]")
+@click.option(
+    "--rebalance-every",
+    "intervals",
+    multiple=True,
+    metavar="TIME",
+    help="Rebalance this often, or never. Repeat it to compare.",
+)
+@click.option(
+    "--max-moves",
+    "budgets",
+    multiple=True,
+    metavar="N",
+    help="The most moves each time. Repeat it to compare.  [default: 100]",
+)
 @simulation.options
 @click.option(
     "--csv",
@@ -67,6 +82,8 @@ def command(
     policies: Sequence[str],
     configs: Sequence[str],
     topologies: Sequence[str],
+    intervals: Sequence[str],
+    budgets: Sequence[str],
     changes: dict[str, str],
     nodes: str | None,
     as_json: bool,
@@ -90,7 +107,13 @@ def command(
         raise click.UsageError("give the nodes with --nodes")
     arguments.check_output("--report", report, [trace, nodes, *configs])
     fixed = simulation.given(settings) | changes
-    scenarios = list(_scenarios(configs, policies, topologies, fixed))
+    axes = {"rebalance_every": intervals, "max_moves": budgets}
+    simulation.check_rebalancing([*fixed, *(name for name in axes if axes[name])])
+    scenarios = [
+        (", ".join(filter(None, (name, how))) or "default", varied)
+        for name, scenario in _scenarios(configs, policies, topologies, fixed)
+        for how, varied in _rebalancings(scenario, intervals, budgets).items()
+    ]
     with terminal.progress("Reading"):
         fleet = read_nodes(nodes)
         loaded, fleet = Workload(trace).on(fleet, scenarios[0][1].seed)
@@ -123,7 +146,25 @@ def _scenarios(
         scenario = Scenario().changed(settings | {"config": simulation.read_config(path)} | chosen)
         label = labels[path] if path and (len(configs) > 1 or not scenario.policy) else None
         levels = f"topology {topology}" if len(topologies) > 1 else None
-        yield ", ".join(filter(None, (label, scenario.policy, levels))) or "default", scenario
+        yield ", ".join(filter(None, (label, scenario.policy, levels))), scenario
+
+
+def _rebalancings(
+    scenario: Scenario, intervals: Sequence[str], budgets: Sequence[str]
+) -> dict[str, Scenario]:
+    """By name. No budget matters to a run that never rebalances, so there is only one of those."""
+    found = {}
+    for interval, budget in product(intervals or _UNSET, budgets or _UNSET):
+        each = scenario.changed(
+            simulation.given({"rebalance_every": interval, "max_moves": budget})
+        )
+        if each.rebalance_every == math.inf:
+            found["no moves"] = each
+        else:
+            how_many = counted(each.max_moves, "move") if len(budgets) > 1 else None
+            how_often = interval and f"every {interval}"
+            found[" ".join(filter(None, (how_many, how_often)))] = each
+    return found
 
 
 def _as_json(run: Replay) -> dict[str, object]:
@@ -152,6 +193,8 @@ def _show_text(runs: list[Replay]) -> None:
     if len(runs) > 1 or len(first.by_user) > _SHOWN_USERS:
         terminal.show("")
         terminal.show(terminal.text("--csv users lists every user.", "dim"))
+    if all(run.summary.rebalancing and run.summary.rebalancing.moves for run in runs):
+        terminal.show(terminal.text("Add --rebalance-every never to compare with no moves.", "dim"))
     if any(len(run.summary.by_account) > _SHOWN_ACCOUNTS for run in runs):
         terminal.show(terminal.text("--csv accounts lists every account.", "dim"))
     if any(len(run.summary.limits) > _SHOWN_USERS for run in runs):
@@ -203,6 +246,8 @@ def _timeline_rows(run: Replay) -> Iterator[dict[str, object]]:
         "past_use": timeline.past_use,
     }
     columns = {"time": timeline.times, "waiting": timeline.waiting}
+    if timeline.nodes_in_use:
+        columns["nodes_in_use"] = timeline.nodes_in_use
     for family, series in families.items():
         columns |= {f"{family}.{name}": values for name, values in series.items()}
     for row in zip(*columns.values(), strict=True):

@@ -3,7 +3,7 @@
 import io
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -31,6 +31,12 @@ _OPTIONS = (
     click.option(
         "--accounts", is_flag=True, default=None, help="Put users under the log's accounts."
     ),
+    click.option(
+        "--rebalance-goal",
+        metavar="GOAL",
+        help="consolidate, balance, fit or relieve.  [default: consolidate]",
+    ),
+    click.option("--min-age", metavar="TIME", help="Move only jobs that have run this long."),
     click.option("--json", "as_json", is_flag=True, help="Print the results as JSON."),
 )
 
@@ -43,6 +49,13 @@ def options(command: Command) -> Command:
 
 def given(settings: Mapping[str, str | None]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def check_rebalancing(names: Collection[str]) -> None:
+    """Refuses settings that would do nothing, given the names of all that are set."""
+    for name in ("rebalance_goal", "max_moves", "min_age"):
+        if name in names and "rebalance_every" not in names:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --rebalance-every")
 
 
 def read_config(path: str | None) -> Config | None:

@@ -33,6 +33,8 @@ _HEADINGS = ["utilisation", "mean wait", "p90", "light users", "heavy users", "w
 @click.option("--policy", metavar="POLICY", help="The policy, as for replay, of all runs.")
 @click.option("--config", metavar="FILE", help="The settings to start from.")
 @click.option("--topology", metavar="PROPERTY", help="The topology, as for replay, of all runs.")
+@click.option("--rebalance-every", metavar="TIME", help="Rebalance this often, in all runs.")
+@click.option("--max-moves", metavar="N", help="The most moves each time.  [default: 100]")
 @simulation.options
 @click.option("--csv", "as_csv", is_flag=True, help="Print the results as CSV.")
 @click.option(
@@ -72,6 +74,7 @@ def command(
     if "config" in axes:
         raise click.UsageError("give one --config, and vary its settings with --set")
     grid = {name: [value.strip() for value in text.split(",")] for name, text in axes.items()}
+    simulation.check_rebalancing([*grid, *simulation.given(settings)])
     with terminal.progress("Sweeping", seeds * math.prod(map(len, grid.values()))) as advance:
         runs = sweep(
             trace,
@@ -92,6 +95,10 @@ def command(
     else:
         rows = [[*run.settings.values(), run.seed, *_cells(run)] for run in runs]
         headings = [*grid, "seed", *_HEADINGS]
+        if any(run.summary and run.summary.rebalancing for run in runs):
+            headings += figures.REBALANCING_HEADINGS
+            for row, run in zip(rows, runs, strict=True):
+                row += figures.rebalancing_cells(run.summary) if run.summary else []
         terminal.show(terminal.table(headings, rows, right=tuple(range(len(grid), len(headings)))))
     for run in runs:
         if run.error is None:

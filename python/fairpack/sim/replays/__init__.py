@@ -11,6 +11,7 @@ from fairpack.errors import InputError
 from fairpack.formats.files import collector_paused
 from fairpack.formats.trace.model import MAX_SECONDS, SkipCounts, Trace, TraceJob, fault_in_times
 from fairpack.models import Duration, Node
+from fairpack.rebalancing import Goal
 from fairpack.sim.replays.accounts import under_accounts
 from fairpack.sim.replays.history import Columns, History
 from fairpack.sim.replays.inputs import NodeSource, TraceSource, Workload, read_nodes
@@ -36,7 +37,12 @@ class Replay:
         self._samples = simulator.samples
         skipped = [*trace.skipped, *simulator.skips.values()]
         self.summary: Summary = summarise(
-            self._history, self._samples, skipped, simulator.failures, simulator.overloaded
+            self._history,
+            self._samples,
+            skipped,
+            simulator.failures,
+            simulator.overloaded,
+            simulator.rebalancer,
         )
 
     @cached_property
@@ -51,6 +57,7 @@ class Replay:
         They are "id", "user", "submit", "start" (the first), "finish", "runtime", "wait",
         "slowdown", "preemptions", "restarts", "lost" (the run time that was repeated), and one such
         as "resources.cpu" for each resource. Times are in seconds, or NaN if they never came.
+        With `rebalance_every`, there is also "moves".
         """
         return self._history.job_columns()
 
@@ -91,6 +98,10 @@ def replay(
     progress: Callable[[int], object] | None = None,
     accounts: bool = False,
     topology: str | Sequence[str] = (),
+    rebalance_every: Duration | None = None,
+    rebalance_goal: Goal = "consolidate",
+    max_moves: int = 100,
+    min_age: Duration | None = None,
 ) -> Replay:
     """Run a trace through the scheduler on a simulated clock.
 
@@ -117,6 +128,12 @@ def replay(
         accounts: Whether to put each user under the account that the trace gives its jobs.
         topology: Node properties, such as "meta.rack", within one value of which every gang would
             rather run. The tightest comes first.
+        rebalance_every: How often to ask `Cluster.rebalance` for moves, and carry them out. "never"
+            makes none but, unlike None, still gives `summary.rebalancing` to compare with.
+        rebalance_goal: The goal to ask for. "fit" makes room for one of the first jobs that wait.
+        max_moves: The most moves at each interval.
+        min_age: How long a job must have run before it is moved. None means
+            `Preemption.min_runtime`, or 0 without preemption.
     """
     settings = {
         "config": config,
@@ -130,6 +147,10 @@ def replay(
         "seed": seed,
         "accounts": accounts,
         "topology": topology,
+        "rebalance_every": rebalance_every,
+        "rebalance_goal": rebalance_goal,
+        "max_moves": max_moves,
+        "min_age": min_age,
     }
     scenario = Scenario().changed(settings)
     loaded, fleet = Workload(trace).on(read_nodes(nodes), scenario.seed)

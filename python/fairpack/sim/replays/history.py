@@ -85,6 +85,9 @@ class History:
         self.finish[self.job[self.is_last]] = self.ended[self.is_last]
         self.is_done = ~np.isnan(self.finish)
         self.lost: Floats = np.bincount(self.job, lost, size).astype(float)
+        is_moved = self.outcome == "moved"
+        self.moves: Ints = np.bincount(self.job[is_moved], minlength=size)
+        self.lost_to_moves = float(lost[is_moved] @ self.share[self.job[is_moved]])
         self.timed_out: Ints = self.job[is_timed_out]
         self.runtime[self.timed_out] = np.bincount(self.job, worked - lost, size)[self.timed_out]
         self.preemptions, self.restarts = (
@@ -135,6 +138,7 @@ class History:
             "preemptions": self.preemptions,
             "restarts": self.restarts,
             "lost": self.lost,
+            **({"moves": self.moves} if self.scenario.rebalance_every else {}),
             **self._amounts(self.request),
         }
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct
@@ -15,18 +15,23 @@ from fairpack.errors import InputError, dotted
 from fairpack.formats import values
 from fairpack.formats.documents.convert import FieldError, reader
 from fairpack.messages.suggestions import closest, quote, suggest
+from fairpack.rebalancing import Goal
 from fairpack.units import parse_seconds
 
 FEATURES = ("fair", "backfill", "preempt")
+_GOALS: tuple[Goal, ...] = get_args(Goal)
 _DURATIONS = ("start_delay", "stop_delay", "repair")
-_OPTIONAL_DURATIONS = ("mtbf", "checkpoint")
+_OPTIONAL_DURATIONS = ("mtbf", "checkpoint", "rebalance_every")
 _OFF = (None, "never", "none", "off")
 # A replay keeps its own record, and a node that is under repair must not be collected.
 _RETENTION = Retention(0, 0, 0, 0, node=10**12, allocation=0, interval=None)
 
 
 class Scenario(Struct, frozen=True):
-    """Checked settings, with durations in seconds. `replay` says what each means."""
+    """Checked settings, with durations in seconds. `replay` says what each means.
+
+    A `rebalance_every` of infinity makes no moves, but unlike None it has the nodes in use counted.
+    """
 
     config: Config = Config()
     policy: str | None = None
@@ -39,6 +44,10 @@ class Scenario(Struct, frozen=True):
     seed: int = 0
     accounts: bool = False
     topology: tuple[str, ...] = ()
+    rebalance_every: float | None = None
+    rebalance_goal: Goal = "consolidate"
+    max_moves: int = 100
+    min_age: float | None = None
 
     def has(self, feature: str) -> bool:
         return self.policy is None or feature in self.policy.split("+")
@@ -71,6 +80,14 @@ def _checked(key: str, value: Any) -> Any:
         return Cluster(value).config
     if key == "policy":
         return None if value is None else _policy(value)
+    if key == "rebalance_every" and value is not None and value in _OFF:
+        return math.inf
+    if key == "rebalance_goal":
+        return _goal(value)
+    if key == "max_moves":
+        return _whole_number(value, key)
+    if key == "min_age":
+        return None if value is None else parse_seconds(value, key)
     if key in _OPTIONAL_DURATIONS and value in _OFF:
         return None
     if key in _DURATIONS + _OPTIONAL_DURATIONS:
@@ -94,10 +111,21 @@ def _checked(key: str, value: Any) -> Any:
 
 
 def checked_seed(value: object) -> int:
+    return _whole_number(value, "seed")
+
+
+def _whole_number(value: object, key: str) -> int:
     text = str(value).strip()
     if not (text.isascii() and text.isdigit() and len(text) < 19):
-        raise InputError(f"must be a whole number, 0 or more, not {quote(text)}", "seed")
+        raise InputError(f"must be a whole number, 0 or more, not {quote(text)}", key)
     return int(text)
+
+
+def _goal(value: object) -> str:
+    goal = str(value).strip().lower()
+    if goal not in _GOALS:
+        raise InputError(f"unknown goal {quote(goal)}; {suggest(goal, _GOALS)}", "rebalance_goal")
+    return goal
 
 
 def _flag(value: object, key: str) -> bool:

@@ -17,17 +17,18 @@ from fairpack.internals import UnlockedCalls
 from fairpack.models import Node
 from fairpack.results import Allocations, PoolShares
 from fairpack.sim.replays.nodes import ReplayNodes
+from fairpack.sim.replays.rebalancer import Rebalancer
 from fairpack.sim.replays.scenario import Scenario
 from fairpack.sim.replays.submitter import Submitter
 from fairpack.sim.replays.topology import checked_levels
 
-AttemptEnd = Literal["complete", "preempted", "lost", "timed out"]
+AttemptEnd = Literal["complete", "preempted", "lost", "timed out", "moved"]
 
 USAGE_INTERVAL = 300.0
 MAX_EVENTS = 2_000_000
 _SAMPLES = 120
 _NEVER = math.inf
-_TIMED_OUT = "exceeded max_runtime"
+_END_BY_REASON: dict[str, AttemptEnd] = {"exceeded max_runtime": "timed out", "moved": "moved"}
 
 
 class Attempt(Struct, gc=False):
@@ -49,6 +50,7 @@ class Simulator:
     """A discrete-event simulation.
 
     Everything with one time stamp is given to the cluster together, before one round.
+    Rebalancing comes after that round, and its moves get another.
 
     `jobs` are in order of `submits`. After `run`, `placements` has the attempt, node and group of
     every allocation, and `released` the exits of those that did not end with their attempt.
@@ -72,6 +74,7 @@ class Simulator:
         self.fleet = ReplayNodes(self.cluster, nodes)
         self.topology = checked_levels(self.cluster, scenario.topology)
         self.submitter = Submitter(jobs, self.fleet, scenario, self.topology)
+        self.rebalancer = Rebalancer(self.cluster, scenario, submits[0])
         self.attempts: list[Attempt] = []
         self.placements: dict[int, tuple[int, str, str]] = {}
         self.released: dict[int, float] = {}
@@ -89,6 +92,9 @@ class Simulator:
         self._finished = 0
         self._plan_failures()
         self._plan_usage_reports()
+        if (self._horizon - submits[0]) / (scenario.rebalance_every or _NEVER) > MAX_EVENTS:
+            cause = f"would give more than the limit of {MAX_EVENTS:,} intervals"
+            raise InputError(cause, "rebalance_every")
 
     def run(self, progress: Callable[[int], object] | None) -> None:
         """`progress` is called with the number of jobs that finished since its last call."""
@@ -101,6 +107,7 @@ class Simulator:
         waiting = 0
         due = _NEVER
         sample_at = submits[0]
+        rebalance_at = self.rebalancer.due
         reported = 0
         while True:
             now = submits[at] if submits[at] < due else due
@@ -110,6 +117,11 @@ class Simulator:
                 now = events[0][0]
             if now == _NEVER:
                 break
+            if rebalance_at < now:
+                if self.rebalancer.ask(at + self._finished):
+                    due = rebalance_at
+                rebalance_at = self.rebalancer.due
+                continue
             needs_round = waiting or now == due
             if completions and completions[0][0] == now:
                 self._complete(now)
@@ -200,8 +212,7 @@ class Simulator:
         """A pending attempt that is to start elsewhere never began, so it is no preemption."""
         exiting = []
         for allocation in stopped:
-            is_timed_out = allocation.reason == _TIMED_OUT
-            self._interrupt(allocation.id, "timed out" if is_timed_out else "preempted", now)
+            self._interrupt(allocation.id, _END_BY_REASON.get(allocation.reason, "preempted"), now)
             if allocation.status == "stopping":
                 exiting.append(allocation.id)
             else:

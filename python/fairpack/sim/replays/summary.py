@@ -1,5 +1,7 @@
 """A replay's figures, as plain data."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from msgspec import Struct
 
@@ -7,9 +9,10 @@ from fairpack.formats.trace.model import Skipped
 from fairpack.messages.trees import outline
 from fairpack.sim.replays.history import Floats, History, Ints
 from fairpack.sim.replays.limits import LimitWait, limit_waits
-from fairpack.sim.replays.timeline import Samples, past_use
+from fairpack.sim.replays.rebalancer import Rebalancer
+from fairpack.sim.replays.timeline import Samples, nodes_in_use, past_use
 
-_FRAGMENTATION_SAMPLES = 48
+_MOMENTS = 48
 _FRAGMENTATION_ASKS = 32
 
 
@@ -68,6 +71,29 @@ class Span(Struct, frozen=True):
     max: int
 
 
+class Rebalancing(Struct, frozen=True):
+    """What rebalancing at an interval cost in a replay, and how the nodes were used.
+
+    Attributes:
+        plans: At how many of the intervals there were moves to make.
+        moves: How many times a job was restarted by a move.
+        dropped: How many more moves were proposed, but never started.
+        gain: The sum of the plans' `gain`, such as the nodes that they were to empty.
+        work_lost: The part of the summary's `work_lost` that moves caused.
+        nodes_in_use: The mean number of nodes that held work.
+        load_deviation: The mean standard deviation of the nodes' loads. A load is the largest
+            fraction that is requested of any of a node's resources.
+    """
+
+    plans: int
+    moves: int
+    dropped: int
+    gain: int
+    work_lost: float
+    nodes_in_use: float
+    load_deviation: float
+
+
 class Summary(Struct, frozen=True):
     """The figures for a whole replay. Work is a job's dominant share times its run time.
 
@@ -98,6 +124,7 @@ class Summary(Struct, frozen=True):
         limits: Each quota and `max_running` that kept jobs waiting, most waiting first.
         spans: How far gangs were spread, by node property, such as "meta.rack".
         timed_out: How many of the jobs that finished were stopped at their `max_runtime`.
+        rebalancing: The moves and the nodes in use, or None without `rebalance_every`.
     """
 
     nodes: int
@@ -124,6 +151,7 @@ class Summary(Struct, frozen=True):
     limits: list[LimitWait] = []
     spans: dict[str, Span] = {}
     timed_out: int = 0
+    rebalancing: Rebalancing | None = None
 
 
 def summarise(
@@ -132,6 +160,7 @@ def summarise(
     skipped: list[Skipped],
     node_failures: int,
     overloaded: float,
+    rebalancer: Rebalancer,
 ) -> Summary:
     duration = history.end_time - history.start_time
     nodes = len(history.fleet.ids)
@@ -173,6 +202,7 @@ def summarise(
         limits=limit_waits(history),
         spans=_spans(history),
         timed_out=len(history.timed_out),
+        rebalancing=_rebalancing(history, rebalancer, float(work.sum()) + lost),
     )
 
 
@@ -248,6 +278,37 @@ def _spans(history: History) -> dict[str, Span]:
     return spans
 
 
+def _rebalancing(history: History, rebalancer: Rebalancer, all_work: float) -> Rebalancing | None:
+    if history.scenario.rebalance_every is None:
+        return None
+    moves = int(history.moves.sum())
+    return Rebalancing(
+        plans=rebalancer.plans,
+        moves=moves,
+        dropped=rebalancer.moves - moves,
+        gain=rebalancer.gain,
+        work_lost=history.lost_to_moves / (all_work or 1),
+        nodes_in_use=float(nodes_in_use(history).mean()),
+        load_deviation=_load_deviation(history),
+    )
+
+
+def _load_deviation(history: History) -> float:
+    capacity = history.fleet.capacity
+    deviations = []
+    for live in _live_at_moments(history):
+        held = np.zeros_like(capacity)
+        np.add.at(held, history.node[live], history.asks[history.ask[live]])
+        deviations.append((held / np.where(capacity > 0, capacity, np.inf)).max(axis=1).std())
+    return float(np.mean(deviations))
+
+
+def _live_at_moments(history: History) -> Iterator[Ints]:
+    """The allocations that hold room in the middle of each of some equal steps."""
+    for time in np.linspace(history.start_time, history.end_time, 2 * _MOMENTS + 1)[1::2]:
+        yield np.flatnonzero((history.held_from <= time) & (time < history.held_until))
+
+
 def _fragmentation(history: History) -> Floats:
     """The part of each resource that is free on nodes where a typical allocation does not fit.
 
@@ -262,10 +323,7 @@ def _fragmentation(history: History) -> Floats:
     typical = np.argsort(-counts, kind="stable")[:_FRAGMENTATION_ASKS]
     asks = distinct[typical]
     weights = counts[typical] / counts[typical].sum()
-    marks = np.linspace(history.start_time, history.end_time, 2 * _FRAGMENTATION_SAMPLES + 1)
-    middles = marks[1::2]
-    for time in middles:
-        live = np.flatnonzero((history.held_from <= time) & (time < history.held_until))
+    for live in _live_at_moments(history):
         nodes, place = np.unique(history.node[live], return_inverse=True)
         free = capacity[nodes]
         np.subtract.at(free, place, history.asks[history.ask[live]])
@@ -276,5 +334,5 @@ def _fragmentation(history: History) -> Floats:
             is_short |= wanted > free[:, resource]
             could_fit &= wanted <= capacity[nodes, resource]
         stranded += weights @ (is_short & could_fit) @ free
-    parts: Floats = stranded / capacity.sum(axis=0) / len(middles)
+    parts: Floats = stranded / capacity.sum(axis=0) / _MOMENTS
     return parts

@@ -30,6 +30,8 @@ class Timeline(Struct, frozen=True):
         account_shares: For each account, the dominant share of all the users below it.
         past_use: For each of those users and accounts, past use as a dominant share. It is empty
             without a `usage_half_life`.
+        nodes_in_use: The mean number of nodes that hold work. It is empty without
+            `rebalance_every`.
     """
 
     times: list[float]
@@ -40,6 +42,7 @@ class Timeline(Struct, frozen=True):
     prices: dict[str, list[float]]
     account_shares: dict[str, list[float]] = {}
     past_use: dict[str, list[float]] = {}
+    nodes_in_use: list[float] = []
 
 
 def timeline(history: History, samples: Samples) -> Timeline:
@@ -71,7 +74,20 @@ def timeline(history: History, samples: Samples) -> Timeline:
             for name in (*account_shares, *users)
             if name in sampled
         },
+        nodes_in_use(history).round(5).tolist() if history.scenario.rebalance_every else [],
     )
+
+
+def nodes_in_use(history: History) -> Floats:
+    """For each step, the mean number of nodes that hold an allocation."""
+    times = np.concatenate([history.held_from, history.held_until])
+    order = np.lexsort((times, np.tile(history.node, 2)))
+    # Each node's changes add up to 0, so one running sum serves all the nodes.
+    held = np.repeat([1, -1], len(history.node))[order].cumsum()
+    busy = np.flatnonzero(held > 0)
+    spans = times[order[busy]], times[order[busy + 1]]
+    means = step_means(_edges(history, STEPS), *spans, np.ones(len(busy)), np.zeros_like(busy), 1)
+    return means.ravel()
 
 
 def past_use(history: History, samples: Samples) -> dict[str, Floats]:

@@ -7,11 +7,18 @@ from msgspec.structs import asdict
 
 from fairpack.messages.trees import indented, outline
 from fairpack.messages.wording import duration, limit_name
-from fairpack.sim.replays.summary import Cohort, Summary
+from fairpack.sim.replays.summary import Cohort, Rebalancing, Summary
 
 COHORT_HEADINGS = ["jobs", "work", "wait p50", "p90", "p99", "slowdown p50", "p90", "p99"]
 LIMIT_HEADINGS = ["limit", "jobs held back", "mean wait for it", "jobs too large"]
 _NOTHING = "-"
+_REBALANCING: dict[str, Callable[[Rebalancing], str]] = {
+    "nodes in use, mean": lambda each: f"{each.nodes_in_use:,.1f}",
+    "deviation of load": lambda each: percent(each.load_deviation),
+    "moves": lambda each: f"{each.moves:,}",
+    "work lost to moves": lambda each: percent(each.work_lost),
+}
+REBALANCING_HEADINGS = list(_REBALANCING)
 
 
 def number(value: float) -> str:
@@ -58,6 +65,11 @@ def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
     add("node failures", lambda s: f"{s.node_failures:,}", has_failures)
     add("jobs restarted by them", lambda s: f"{s.restarts:,}", has_failures)
     add("work lost", lambda s: percent(s.work_lost))
+    if any(s.rebalancing for s in summaries):
+        columns = map(rebalancing_cells, summaries)
+        rows += map(list, zip(REBALANCING_HEADINGS, *columns, strict=True))
+        if any(s.rebalancing and s.rebalancing.dropped for s in summaries):
+            add("moves dropped", lambda s: f"{s.rebalancing.dropped if s.rebalancing else 0:,}")
     add(
         "node time overloaded",
         lambda s: percent(s.overloaded),
@@ -69,6 +81,12 @@ def comparison(summaries: Sequence[Summary]) -> list[list[str]]:
         means = (f"{span.mean:.2f}" if span else _NOTHING for span in spans)
         rows += [f"gangs within one {level}", *in_one], [f"mean span of a gang, {level}", *means]
     return rows
+
+
+def rebalancing_cells(summary: Summary) -> list[str]:
+    """The cells for `REBALANCING_HEADINGS`."""
+    found = summary.rebalancing
+    return [cell(found) if found else _NOTHING for cell in _REBALANCING.values()]
 
 
 def cohort_rows(cohorts: Mapping[str, Cohort]) -> list[list[str]]:
@@ -119,6 +137,8 @@ def flat(summary: Summary) -> dict[str, object]:
             row[name] = sum(reason.count for reason in summary.skipped)
         elif name in ("utilisation", "fragmentation"):
             row |= {f"{name}.{resource}": part for resource, part in value.items()}
+        elif isinstance(value, Rebalancing):
+            row |= {f"{name}.{key}": cell for key, cell in asdict(value).items()}
         elif isinstance(value, Cohort):
             row |= {f"{name}.{key}": cell for key, cell in flat_cohort(value).items()}
         elif isinstance(value, int | float):

@@ -9,7 +9,7 @@ from fairpack.formats.text import FilePath
 from fairpack.messages.wording import duration
 from fairpack.sim.replays import Replay, history_of
 from fairpack.sim.replays.summary import is_heavy
-from fairpack.sim.replays.timeline import MAX_NODE_ROWS, Timeline, node_map
+from fairpack.sim.replays.timeline import MAX_NODE_ROWS, Timeline, node_map, nodes_in_use
 from fairpack.sim.report import charts, figures
 from fairpack.sim.report.charts import Axis
 from fairpack.sim.report.markup import Content, Markup, section, table, tag, tiles, write_page
@@ -34,10 +34,11 @@ def write_report(path: FilePath, replays: Replay | Iterable[Replay]) -> None:
         raise InputError("must be one or more results of replay", "replays")
     page = _Page(runs)
     title = ", ".join(dict.fromkeys(run.trace for run in runs))
-    parts = (page.facts, page.who_waits, page.distribution, page.utilisation, page.queue)
+    first = (page.facts, page.rebalancing)
+    parts = (page.who_waits, page.distribution, page.utilisation, page.queue)
     sharing = (page.shares, page.account_shares, page.accounts, page.limits)
     more = (page.prices, page.nodes, page.figures, page.cohorts)
-    write_page(path, "replay", title, [part() for part in (*parts, *sharing, *more)])
+    write_page(path, "replay", title, [part() for part in (*first, *parts, *sharing, *more)])
 
 
 class _Page:
@@ -59,6 +60,30 @@ class _Page:
         reasons = dict.fromkeys(str(reason) for each in summaries for reason in each.skipped)
         skipped = tag("p.note", f"Rows left out: {'; '.join(reasons)}.") if reasons else None
         return tiles([*facts, ("simulated", duration(self.time.top))]), skipped
+
+    def rebalancing(self) -> Content:
+        if not any(run.summary.rebalancing for run in self.runs):
+            return None
+        in_use = {run: nodes_in_use(history_of(run)) for run in self.runs}
+        most = max(4, *(each.max() for each in in_use.values()))
+        y = charts.axis(most, "{:,.0f}".format)
+
+        def row(run: Replay) -> list[Content]:
+            summary, mean = run.summary, in_use[run].mean()
+            return [
+                *(run.name, charts.bar(mean / most, 0), tag("b", f"{mean:,.1f}")),
+                *figures.rebalancing_cells(summary)[1:],
+                duration(summary.all.wait.mean) if summary.all else "",
+            ]
+
+        def draw(run: Replay) -> Markup:
+            area = self._series(run, y, in_use[run].tolist(), 0, "area")
+            return charts.plot("nodes in use over time", self.time, y, area)
+
+        headings = ["", "", *figures.REBALANCING_HEADINGS, "wait, mean"]
+        totals = tag("div.card.above", table(headings, map(row, self.runs), "bars"))
+        note = "What the moves gain and cost, and then the nodes that hold work, over time."
+        return section("Rebalancing", note, totals, self._cards(draw))
 
     def who_waits(self) -> Markup:
         sides = {
