@@ -57,7 +57,10 @@ def replay_report(tmp_path):
         fp.User(ACCOUNT, max_running=3),
     ]
     config = fp.Config(fair_share=fp.FairShare(usage_half_life="1h"), users=users)
-    runs = [fp.sim.replay(trace, policy="fcfs"), fp.sim.replay(trace, config=config, name=HOSTILE)]
+    runs = [
+        fp.sim.replay(trace, policy="fcfs", rebalance_every="never"),
+        fp.sim.replay(trace, config=config, name=HOSTILE),
+    ]
     fp.sim.write_report(tmp_path / "report.html", runs)
     return tmp_path / "report.html"
 
@@ -77,6 +80,27 @@ def write_plan(cli, nodes):
 @pytest.fixture
 def plan_report(cli):
     return write_plan(cli, 4)
+
+
+def write_rebalance(cli, nodes):
+    """Each node is a quarter full, so three in four can be emptied."""
+    fleet = [{"id": f"{at}{HOSTILE}", "cpu": 4000} for at in range(nodes)]
+    jobs = [{"id": HOSTILE, "count": nodes, "cpu": 1000}]
+    Path("all.json").write_text(json.dumps({"nodes": fleet, "jobs": jobs}))
+    files = "--nodes", "all.json", "all.json", "--strategy", "spread"
+    shown = cli("rebalance", *files, "--max-moves", 30, "--report", "report.html").stdout
+    assert Page("report.html").texts.count(shown.splitlines()[0]) == 2  # The title and the heading.
+    return Path("report.html").resolve()
+
+
+@pytest.fixture
+def rebalance_report(cli):
+    return write_rebalance(cli, 4)
+
+
+@pytest.fixture
+def large_rebalance_report(cli):
+    return write_rebalance(cli, 1200)
 
 
 @pytest.fixture
@@ -145,7 +169,30 @@ def test_a_large_plan_has_a_square_for_each_node(cli):
     assert ("title", f"0{HOSTILE}: cpu 75%, memory 0%") in page.attributes
 
 
-@pytest.mark.parametrize("report", ["replay_report", "plan_report"])
+def test_a_rebalance_shows_each_node_before_and_after(rebalance_report):
+    page = Page(rebalance_report)
+    page.assert_inert()
+    counts = [page.texts.count(text) for text in ("25%", "0%", "100%", "emptied, 1 out", "3 in")]
+    assert counts == [4, 3, 1, 3, 1]
+    assert {"4 → 1", f"3{HOSTILE}"} <= set(page.texts)
+
+
+def test_a_large_rebalance_has_two_squares_for_each_node(large_rebalance_report):
+    page = Page(large_rebalance_report)
+    page.assert_inert()
+    squares = [value for name, value in page.attributes if name == "title"]
+    before, after = (
+        [int(re.search(r"(\d+)%$", title)[1]) for title in side]
+        for side in (squares[:1200], squares[1200:])
+    )
+    assert (before, len(after), sum(after)) == ([25] * 1200, 1200, 25 * 1200)
+    assert after[:30] == [0] * 30
+    assert page.attributes.count(("class", "node emptied")) == 30 + 1  # One is the legend's.
+
+
+@pytest.mark.parametrize(
+    "report", ["replay_report", "plan_report", "rebalance_report", "large_rebalance_report"]
+)
 def test_a_browser_loads_it_without_errors_wide_and_narrow(report, request, chromium):
     probe = request.getfixturevalue(report).with_name("probe.html")
     probe.write_text(PROBE)

@@ -13,6 +13,7 @@ COMMANDS: list[str] = [
     # One a line, in the order of --help.
     "plan",
     "what-if",
+    "rebalance",
     "size",
     "replay",
     "sweep",

@@ -85,11 +85,7 @@ class Inputs:
 
     def submit(self, cluster: Cluster, paths: Iterable[str]) -> list[Job]:
         """Submits the jobs of these files, all or none, and returns them."""
-        loaded = [self.read_jobs(path) for path in paths]
-        jobs = [job for file in loaded for job in file.items]
-        with with_locations(*loaded):
-            cluster.submit(jobs, now=cluster.now or 0)
-        return jobs
+        return submit_loaded(cluster, [self.read_jobs(path) for path in paths])
 
     def read_nodes(self, path: str, extras: Sequence[str] = ()) -> Loaded[Node]:
         """A nodes file, with CPU in the cluster's unit."""
@@ -134,6 +130,13 @@ class Inputs:
         if self.mhz_per_core is None:
             advice = "a core is taken for 1000 MHz unless you give --mhz-per-core"
             warnings.warn(f"{mismatch}; {advice}", FairpackWarning, stacklevel=1)
+
+
+def submit_loaded(cluster: Cluster, loaded: Sequence[Loaded[Job]]) -> list[Job]:
+    jobs = [job for file in loaded for job in file.items]
+    with with_locations(*loaded):
+        cluster.submit(jobs, now=cluster.now or 0)
+    return jobs
 
 
 def schedule(cluster: Cluster, jobs: Sequence[Job]) -> Plan:

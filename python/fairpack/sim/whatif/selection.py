@@ -51,6 +51,13 @@ def texts(given: str | Iterable[str], field: str) -> list[str]:
     return [str(item) for item in items]
 
 
+def select_job(cluster: Cluster, id: str, field: str) -> Job:
+    try:
+        return cluster.job(id)
+    except NotFoundError:
+        raise _no_job(cluster, id, field) from None
+
+
 def select_group(cluster: Cluster, text: str, field: str) -> tuple[Job, Group]:
     """The group `JOB.GROUP`, or the only group of `JOB`. Either name may itself hold dots."""
     cuts = [len(text), *(at for at in reversed(range(len(text))) if text[at] == ".")]
@@ -67,8 +74,12 @@ def select_group(cluster: Cluster, text: str, field: str) -> tuple[Job, Group]:
             return job, groups[name]
         hint = _hint(text, [f"{job.id}.{name}" for name in groups])
         raise NotFoundError(f"{quote(text)} does not name one group{hint}", field)
+    raise _no_job(cluster, text, field)
+
+
+def _no_job(cluster: Cluster, text: str, field: str) -> NotFoundError:
     hint = _hint(text, [job.id for job in cluster.jobs()])
-    raise NotFoundError(f"there is no job {quote(text)}{hint}", field)
+    return NotFoundError(f"there is no job {quote(text)}{hint}", field)
 
 
 def _with_value(cluster: Cluster, text: str, field: str) -> list[str]:

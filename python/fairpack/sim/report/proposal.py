@@ -1,0 +1,178 @@
+"""A `RebalancePlan` for a terminal or a page: its conclusion, and its work and nodes by name."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from fairpack.cluster import Cluster
+from fairpack.messages.wording import counted
+from fairpack.rebalancing import Blocker, RebalancePlan
+from fairpack.results import Allocation
+
+
+class Load(NamedTuple):
+    """The fraction that is requested of each of a node's resources."""
+
+    before: dict[str, float]
+    after: dict[str, float]
+
+
+class Proposal:
+    """A plan with the cluster that it is for, and the `nodes` and `job` that were asked about.
+
+    `notes` are sentences on what the answer rests on.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        plan: RebalancePlan,
+        nodes: Sequence[str] | None,
+        job: str | None,
+        notes: Sequence[str],
+    ) -> None:
+        self.cluster = cluster
+        self.plan = plan
+        self.notes = notes
+        self.nodes = {node.id: node for node in cluster.nodes()}
+        self._named = nodes
+        self._job = job
+        self._live = cluster.allocations()
+        self._rows = {id: row for row, id in enumerate(self._live.ids.tolist())}
+        self.ok, self.conclusion = self._conclude()
+
+    def allocation(self, id: int) -> Allocation:
+        return self._live[self._rows[id]]
+
+    def node_name(self, id: str) -> str:
+        return self.nodes[id].name or id
+
+    def work_name(self, id: int) -> str:
+        work = self.allocation(id)
+        if work.job is None:
+            return f"row {work.external_id or id}"
+        return f"{work.job}.{work.group}[{work.index}]"
+
+    @cached_property
+    def in_use(self) -> set[str]:
+        """The nodes that hold anything but system jobs, before the moves."""
+        per_node = {job.id for job in self.cluster.jobs() if job.type in ("system", "sysbatch")}
+        columns = self._live.columns()
+        held = zip(columns["node"], columns["job"], columns["status"], strict=True)
+        return {node for node, job, status in held if job not in per_node and status != "stopping"}
+
+    @property
+    def in_use_after(self) -> set[str]:
+        return (self.in_use | {move.target for move in self.plan.moves}) - {*self.plan.freed}
+
+    @cached_property
+    def loads(self) -> dict[str, Load]:
+        changes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for move in self.plan.moves:
+            resources = self.allocation(move.allocation).resources
+            changes[move.source].subtract(resources)
+            changes[move.target].update(resources)
+        loads = {}
+        for node in self.nodes:
+            lines = [item for item in self.cluster.utilisation(node).items() if item[1].usable > 0]
+            change = changes[node]
+            loads[node] = Load(
+                {name: line.requested / line.usable for name, line in lines},
+                {name: max(line.requested + change[name], 0) / line.usable for name, line in lines},
+            )
+        return loads
+
+    def move_table(self, limit: int | None) -> tuple[list[str], list[list[str]]]:
+        """Headings, and a row for each of the first moves."""
+        moves = self.plan.moves[:limit]
+        has_devices = any(move.devices for move in moves)
+        rows = [
+            [
+                self.work_name(move.allocation),
+                *map(self.node_name, (move.source, move.target)),
+                *([", ".join(map(str, move.devices))] if has_devices else []),
+            ]
+            for move in moves
+        ]
+        return ["work", "from", "to", *(["devices"] if has_devices else [])], rows
+
+    def blocker_table(self, limit: int | None) -> tuple[list[str], list[list[str]]]:
+        """Headings, and a row for each blocker or, if there are too many, for each kind."""
+        blockers = self.plan.blockers
+        if self.plan.goal == "fit":
+            return ["kind", "why"], [[each.kind, self._why(each)] for each in blockers[:limit]]
+        if limit is None or len(blockers) <= limit:
+            rows = [[self._where(each), each.kind, self._why(each)] for each in blockers]
+            return ["node", "kind", "why"], rows
+        firsts = {each.kind: each for each in reversed(blockers)}
+        return ["kind", "nodes", "for example"], [
+            [kind, f"{count:,}", f"{self._where(firsts[kind])}: {self._why(firsts[kind])}"]
+            for kind, count in Counter(each.kind for each in blockers).most_common()
+        ]
+
+    def _where(self, blocker: Blocker) -> str:
+        return "" if blocker.node is None else self.node_name(blocker.node)
+
+    def _why(self, blocker: Blocker) -> str:
+        if blocker.allocation is None:
+            return blocker.reason
+        return f"{self.work_name(blocker.allocation)} {blocker.reason}"
+
+    def _conclude(self) -> tuple[bool, str]:
+        """Whether the answer is yes, and the answer in one line."""
+        plan = self.plan
+        gain, bound = plan.gain, plan.bound
+        moves = f"with {counted(len(plan.moves), 'move')}"
+        match plan.goal:
+            case "consolidate":
+                return self._conclude_consolidation(moves)
+            case "fit":
+                if gain:
+                    copies = counted(gain, "waiting copy", "waiting copies")
+                    return True, f"{self._job} can start its {copies}, {moves}"
+                if not bound:
+                    return False, f"{self._job} has no waiting copy that moves could help"
+                copies = counted(bound, "waiting copy", "waiting copies")
+                return False, f"No room was found for the {copies} of {self._job}"
+            case "relieve":
+                if not bound:
+                    return (
+                        True,
+                        f"No {'node' if self._named is None else 'named node'} is overloaded",
+                    )
+                relieved = f"{gain:,} of {counted(bound, 'overloaded node')} can be relieved"
+                return gain == bound, f"{'' if gain == bound else 'Only '}{relieved}, {moves}"
+            case "balance":
+                before, after = plan.peak_load
+                if plan.moves:
+                    load = f"the highest load goes from {before:.0%} to {after:.0%}"
+                    better = f"{counted(gain, 'copy', 'copies')} of at most {bound:,}"
+                    what = f"Spreads can improve by {better}" if bound else "Load can be evened"
+                    return True, f"{what}, {moves}; {load}"
+                if bound:
+                    uneven = f"Spreads are uneven by {counted(bound, 'copy', 'copies')}"
+                    return False, f"{uneven}, and no move was found that helps"
+                return (
+                    True,
+                    f"No spread is uneven, and no move evens the load (highest {before:.0%})",
+                )
+
+    def _conclude_consolidation(self, moves: str) -> tuple[bool, str]:
+        gain, bound = self.plan.gain, self.plan.bound
+        found = f"{counted(gain, 'node')} of at most {bound:,} can be emptied, {moves}"
+        if not gain:
+            found = (
+                f"no way was found to empty a node, of at most {bound:,}"
+                if bound
+                else "no node can be emptied"
+            )
+        if self._named is None:
+            return gain > 0, found[0].upper() + found[1:]
+        if staying := len(self.in_use_after & {*self._named}):
+            stay = "stays" if staying == 1 else "stay"
+            named = counted(len(self._named), "named node")
+            return False, f"{staying:,} of {named} {stay} in use; {found}"
+        if not gain:
+            return True, "Every named node is empty already"
+        return True, f"Every named node ends up empty: {found}"
