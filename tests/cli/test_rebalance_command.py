@@ -103,8 +103,8 @@ def test_age_is_told_by_the_state_files_clock():
 
 
 def test_files_are_placed_first_and_the_answer_says_so():
-    Path("jobs.yaml").write_text("jobs:\n- {id: web, count: 4, cpu: 1000}\n")
-    files = "--nodes", "nodes.csv", "jobs.yaml"
+    Path("jobs.csv").write_text("id,cpu\na,1000\nb,1000\nc,1000\nd,1000\n")
+    files = "--nodes", "nodes.csv", "jobs.csv"
     answer, _ = ask(*files, code=1)
     assert answer["nodes_in_use"] == [1, 1]
     assert "4 copies were placed first, by binpack" in answer["notes"][0]
@@ -171,7 +171,7 @@ def test_an_uneven_spread_is_mended_or_is_a_no():
 def test_overloaded_nodes_are_relieved():
     cluster = fp.Cluster(fp.Config(admission={"cpu": fp.Reclaim()}))
     cluster.add_nodes(fp.formats.load_nodes("nodes.csv"))
-    cluster.submit(service("web", 3, 1000), now=0)
+    cluster.submit([service(name, 1, 1000) for name in "abc"], now=0)
     ids = cluster.schedule(now=0).placed.ids
     assert "No use has been measured" in ask(*saved(cluster), "--goal", "relieve", code=0)[1]
     Path("state.db").unlink()

@@ -100,8 +100,9 @@ def random_trace(seed):
     def job(at):
         resources = {"cpu": 1000 * int(rng.choice([1, 1, 1, 2, 3, 8]))}
         times = float(rng.integers(20_000)), float(rng.choice([60, 400, 900, 5000]))
-        kinds = [{}, {}, {"count": 2}, {"preemptible": False}, {"service": "s", "max_per_node": 2}]
-        return TraceJob(str(at), *times, resources, f"u{at % 3}", **kinds[rng.integers(5)])
+        user = f"u{at % 3}"
+        kinds = [{}, {}, {"count": 2}, {"preemptible": False}, {"service": user, "max_per_node": 2}]
+        return TraceJob(str(at), *times, resources, user, **kinds[rng.integers(5)])
 
     return Trace(list(map(job, range(200))))
 
