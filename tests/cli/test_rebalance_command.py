@@ -48,7 +48,9 @@ def test_the_moves_for_a_state_file_can_be_carried_out_and_the_file_is_left_alon
     source = saved(cluster)
     before = Path("state.db").read_bytes()
     answer, text = ask(*source, code=0)
-    assert answer["conclusion"] == "3 nodes of at most 3 can be emptied, with 3 moves"
+    assert answer["conclusion"] == (
+        "3 nodes can be emptied with 3 moves, and no plan of up to 100 moves empties more"
+    )
     assert (answer["nodes_in_use"], answer["notes"]) == ([4, 1], [])
     assert Path("state.db").read_bytes() == before
     rows = [line.split() for line in text.splitlines()]
@@ -73,7 +75,8 @@ def test_named_nodes_must_all_end_up_empty():
     answer, _ = ask(*source, "--from", "rack=r1", code=0)
     assert sorted(answer["freed"]) == ["n2", "n3"]
     answer, _ = ask(*source, "--from", "rack=r1", "--max-moves", 1, code=1)
-    assert answer["conclusion"].startswith("1 of 2 named nodes stays in use; 1 node of at most")
+    [left] = {"n2", "n3"} - set(answer["freed"])
+    assert answer["conclusion"].startswith(f"{left} stays in use: 1 node can be emptied")
 
 
 def test_a_node_with_only_a_system_job_is_empty_already():
@@ -88,7 +91,7 @@ def test_a_node_with_only_a_system_job_is_empty_already():
 
 def test_work_that_stays_put_is_named():
     answer, text = ask(*saved(scattered(preemptible=False)), code=1)
-    assert answer["conclusion"] == "No node can be emptied"
+    assert answer["conclusion"] == "No node can be emptied with up to 100 moves"
     assert [each["kind"] for each in answer["blockers"]] == ["not_preemptible"] * 4
     assert text.count("web.app[") == 4
 

@@ -37,7 +37,9 @@ def test_a_moved_job_waits_for_its_old_copy_and_starts_over(churn):
     assert (
         figures.work_lost == summary.work_lost == pytest.approx(job["lost"] / (2100 + job["lost"]))
     )
-    assert figures.nodes_in_use == pytest.approx((10 + 2 * 110 + 1000) / 1120)
+    assert figures.node_hours == pytest.approx((10 + 2 * 110 + 1000) / 3600)
+    # The mean stops at 1010, when c would have ended.
+    assert figures.nodes_in_use == pytest.approx((10 + 2 * 110 + 890) / 1010)
     assert result.allocations["outcome"].tolist().count("moved") == 1
     assert (result.timeline.nodes_in_use[10], result.timeline.nodes_in_use[-1]) == (2, 1)
 
@@ -107,14 +109,14 @@ def random_trace(seed):
     return Trace(list(map(job, range(200))))
 
 
-def mean_nodes_in_use(result):
+def node_hours(result):
     columns = result.allocations
     times = np.unique([columns["start"], columns["end"]])
     in_use = (
         len(set(columns["node"][(columns["start"] <= time) & (time < columns["end"])]))
         for time in times[:-1]
     )
-    return np.diff(times) @ list(in_use) / result.summary.duration
+    return np.diff(times) @ list(in_use) / 3600
 
 
 @pytest.mark.parametrize("goal", ["consolidate", "balance", "fit"])
@@ -138,7 +140,7 @@ def test_moves_among_failures_and_preemptions_keep_every_promise(goal, seed):
     figures = result.summary.rebalancing
     assert 0 < figures.moves <= figures.moves + figures.dropped <= 4 * figures.plans
     assert 0 < figures.work_lost < result.summary.work_lost
-    assert figures.nodes_in_use == pytest.approx(mean_nodes_in_use(result))
+    assert figures.node_hours == pytest.approx(node_hours(result))
     moved = [trace.jobs[int(id)] for id in result.jobs["id"][result.jobs["moves"] > 0]]
     assert all(job.preemptible and job.count == 1 for job in moved)
 

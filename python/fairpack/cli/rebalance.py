@@ -92,7 +92,7 @@ def command(
     with terminal.progress("Rebalancing"):
         plan = cluster.rebalance(goal, max_moves, nodes=nodes, job=job, min_age=age)
     notes += _caveats(cluster, inputs, goal, age)
-    proposal = Proposal(cluster, plan, nodes, job, notes)
+    proposal = Proposal(cluster, plan, max_moves, nodes, job, notes)
     if report is not None:
         from fairpack.sim.report.rebalance_page import write_rebalance_report
 

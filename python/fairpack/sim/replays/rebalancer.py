@@ -1,10 +1,14 @@
 """Asks a replay's cluster for moves at an interval, and has it carry them out."""
 
 import math
+from collections.abc import Hashable
+from functools import cache
 from itertools import islice
 
 from fairpack.cluster import Cluster
+from fairpack.explanations import QueueEntry
 from fairpack.rebalancing import RebalancePlan
+from fairpack.results import Utilisation
 from fairpack.sim.replays.scenario import Scenario
 
 _JOBS_TRIED = 8
@@ -53,15 +57,27 @@ class Rebalancer:
         return True
 
     def _jobs(self) -> list[str | None]:
-        """The `job` of each question to try: for "fit", the first that wait for room."""
+        """The `job` of each question to try: for "fit", the first queued job of each size."""
         if self._scenario.rebalance_goal != "fit":
             return [None]
-        queue = self._cluster.queue()
-        waiting = dict.fromkeys(entry.job for entry in queue if entry.status == "queued")
-        return list(islice(waiting, _JOBS_TRIED))
+        totals = cache(self._cluster.utilisation)
+        firsts: dict[Hashable, str] = {}
+        for entry in self._cluster.queue():
+            if entry.status == "queued" and _is_free_in_all(entry, totals(pool=entry.pool)):
+                firsts.setdefault((entry.pool, entry.count, *entry.resources.items()), entry.job)
+        return list(islice(dict.fromkeys(firsts.values()), _JOBS_TRIED))
 
     def _plan(self, job: str | None) -> RebalancePlan:
         scenario = self._scenario
         return self._cluster.rebalance(
             scenario.rebalance_goal, scenario.max_moves, job=job, min_age=scenario.min_age
         )
+
+
+def _is_free_in_all(entry: QueueEntry, totals: dict[str, Utilisation]) -> bool:
+    """Whether the pool's free room adds up to the ask. Moves gather room, and make none."""
+    return all(
+        round(entry.count * amount + totals[name].charged - totals[name].usable, 6) <= 0
+        for name, amount in entry.resources.items()
+        if name in totals and amount
+    )

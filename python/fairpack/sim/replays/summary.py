@@ -10,7 +10,7 @@ from fairpack.messages.trees import outline
 from fairpack.sim.replays.history import Floats, History, Ints
 from fairpack.sim.replays.limits import LimitWait, limit_waits
 from fairpack.sim.replays.rebalancer import Rebalancer
-from fairpack.sim.replays.timeline import Samples, nodes_in_use, past_use
+from fairpack.sim.replays.timeline import Samples, busy_spans, past_use
 
 _MOMENTS = 48
 _FRAGMENTATION_ASKS = 32
@@ -74,12 +74,16 @@ class Span(Struct, frozen=True):
 class Rebalancing(Struct, frozen=True):
     """What rebalancing at an interval cost in a replay, and how the nodes were used.
 
+    The means stop when the last job would have ended had it never waited or restarted. They
+    would otherwise fall when moves draw out the quiet end of a replay.
+
     Attributes:
         plans: At how many of the intervals there were moves to make.
         moves: How many times a job was restarted by a move.
         dropped: How many more moves were proposed, but never started.
         gain: The sum of the plans' `gain`, such as the nodes that they were to empty.
         work_lost: The part of the summary's `work_lost` that moves caused.
+        node_hours: The hours in which a node held work, summed over the nodes.
         nodes_in_use: The mean number of nodes that held work.
         load_deviation: The mean standard deviation of the nodes' loads. A load is the largest
             fraction that is requested of any of a node's resources.
@@ -90,6 +94,7 @@ class Rebalancing(Struct, frozen=True):
     dropped: int
     gain: int
     work_lost: float
+    node_hours: float
     nodes_in_use: float
     load_deviation: float
 
@@ -282,30 +287,35 @@ def _rebalancing(history: History, rebalancer: Rebalancer, all_work: float) -> R
     if history.scenario.rebalance_every is None:
         return None
     moves = int(history.moves.sum())
+    starts, ends = busy_spans(history)
+    undisturbed_ends = (history.submit + history.runtime)[history.is_done]
+    horizon = float(undisturbed_ends.max(initial=history.start_time))
+    before_horizon = np.minimum(ends, horizon) - np.minimum(starts, horizon)
     return Rebalancing(
         plans=rebalancer.plans,
         moves=moves,
         dropped=rebalancer.moves - moves,
         gain=rebalancer.gain,
         work_lost=history.lost_to_moves / (all_work or 1),
-        nodes_in_use=float(nodes_in_use(history).mean()),
-        load_deviation=_load_deviation(history),
+        node_hours=float((ends - starts).sum()) / 3600,
+        nodes_in_use=float(before_horizon.sum()) / (horizon - history.start_time or 1),
+        load_deviation=_load_deviation(history, horizon),
     )
 
 
-def _load_deviation(history: History) -> float:
+def _load_deviation(history: History, end: float) -> float:
     capacity = history.fleet.capacity
     deviations = []
-    for live in _live_at_moments(history):
+    for live in _live_at_moments(history, end):
         held = np.zeros_like(capacity)
         np.add.at(held, history.node[live], history.asks[history.ask[live]])
         deviations.append((held / np.where(capacity > 0, capacity, np.inf)).max(axis=1).std())
     return float(np.mean(deviations))
 
 
-def _live_at_moments(history: History) -> Iterator[Ints]:
-    """The allocations that hold room in the middle of each of some equal steps."""
-    for time in np.linspace(history.start_time, history.end_time, 2 * _MOMENTS + 1)[1::2]:
+def _live_at_moments(history: History, end: float) -> Iterator[Ints]:
+    """The allocations that hold room in the middle of each of some equal steps up to `end`."""
+    for time in np.linspace(history.start_time, end, 2 * _MOMENTS + 1)[1::2]:
         yield np.flatnonzero((history.held_from <= time) & (time < history.held_until))
 
 
@@ -323,7 +333,7 @@ def _fragmentation(history: History) -> Floats:
     typical = np.argsort(-counts, kind="stable")[:_FRAGMENTATION_ASKS]
     asks = distinct[typical]
     weights = counts[typical] / counts[typical].sum()
-    for live in _live_at_moments(history):
+    for live in _live_at_moments(history, history.end_time):
         nodes, place = np.unique(history.node[live], return_inverse=True)
         free = capacity[nodes]
         np.subtract.at(free, place, history.asks[history.ask[live]])

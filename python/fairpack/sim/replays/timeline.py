@@ -80,14 +80,19 @@ def timeline(history: History, samples: Samples) -> Timeline:
 
 def nodes_in_use(history: History) -> Floats:
     """For each step, the mean number of nodes that hold an allocation."""
+    starts, ends = busy_spans(history)
+    weights, groups = np.ones(len(starts)), np.zeros(len(starts), dtype=np.int64)
+    return step_means(_edges(history, STEPS), starts, ends, weights, groups, 1).ravel()
+
+
+def busy_spans(history: History) -> tuple[Floats, Floats]:
+    """The starts and ends of the times in which a node holds work. One node's never overlap."""
     times = np.concatenate([history.held_from, history.held_until])
     order = np.lexsort((times, np.tile(history.node, 2)))
     # Each node's changes add up to 0, so one running sum serves all the nodes.
     held = np.repeat([1, -1], len(history.node))[order].cumsum()
     busy = np.flatnonzero(held > 0)
-    spans = times[order[busy]], times[order[busy + 1]]
-    means = step_means(_edges(history, STEPS), *spans, np.ones(len(busy)), np.zeros_like(busy), 1)
-    return means.ravel()
+    return times[order[busy]], times[order[busy + 1]]
 
 
 def past_use(history: History, samples: Samples) -> dict[str, Floats]:

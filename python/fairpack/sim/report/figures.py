@@ -13,6 +13,7 @@ COHORT_HEADINGS = ["jobs", "work", "wait p50", "p90", "p99", "slowdown p50", "p9
 LIMIT_HEADINGS = ["limit", "jobs held back", "mean wait for it", "jobs too large"]
 _NOTHING = "-"
 _REBALANCING: dict[str, Callable[[Rebalancing], str]] = {
+    "node hours in use": lambda each: number(each.node_hours),
     "nodes in use, mean": lambda each: f"{each.nodes_in_use:,.1f}",
     "deviation of load": lambda each: percent(each.load_deviation),
     "moves": lambda each: f"{each.moves:,}",

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fairpack.cluster import Cluster
-from fairpack.messages.wording import counted
+from fairpack.messages.wording import abridged, counted
 from fairpack.rebalancing import Blocker, RebalancePlan
 from fairpack.results import Allocation
 
@@ -19,7 +19,7 @@ class Load(NamedTuple):
 
 
 class Proposal:
-    """A plan with the cluster that it is for, and the `nodes` and `job` that were asked about.
+    """A plan with the cluster that it is for, and the arguments that it was asked with.
 
     `notes` are sentences on what the answer rests on.
     """
@@ -28,6 +28,7 @@ class Proposal:
         self,
         cluster: Cluster,
         plan: RebalancePlan,
+        max_moves: int,
         nodes: Sequence[str] | None,
         job: str | None,
         notes: Sequence[str],
@@ -36,6 +37,7 @@ class Proposal:
         self.plan = plan
         self.notes = notes
         self.nodes = {node.id: node for node in cluster.nodes()}
+        self._max_moves = max_moves
         self._named = nodes
         self._job = job
         self._live = cluster.allocations()
@@ -160,19 +162,20 @@ class Proposal:
 
     def _conclude_consolidation(self, moves: str) -> tuple[bool, str]:
         gain, bound = self.plan.gain, self.plan.bound
-        found = f"{counted(gain, 'node')} of at most {bound:,} can be emptied, {moves}"
-        if not gain:
-            found = (
-                f"no way was found to empty a node, of at most {bound:,}"
-                if bound
-                else "no node can be emptied"
-            )
+        budget = f"up to {counted(self._max_moves, 'move')}"
+        limit = f"no plan of {budget} empties more" + (f" than {bound:,}" if gain < bound else "")
+        if gain:
+            found = f"{counted(gain, 'node')} can be emptied {moves}, and {limit}"
+        elif bound:
+            found = f"no way was found to empty a node, and {limit}"
+        else:
+            found = f"no node can be emptied with {budget}"
         if self._named is None:
             return gain > 0, found[0].upper() + found[1:]
-        if staying := len(self.in_use_after & {*self._named}):
-            stay = "stays" if staying == 1 else "stay"
-            named = counted(len(self._named), "named node")
-            return False, f"{staying:,} of {named} {stay} in use; {found}"
+        in_use = self.in_use_after
+        if staying := [self.node_name(node) for node in self._named if node in in_use]:
+            stay = "stays" if len(staying) == 1 else "stay"
+            return False, f"{abridged(staying)} {stay} in use: {found}"
         if not gain:
             return True, "Every named node is empty already"
-        return True, f"Every named node ends up empty: {found}"
+        return True, f"Every named node ends up empty: {counted(gain, 'node')} emptied {moves}"

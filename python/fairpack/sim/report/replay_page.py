@@ -65,13 +65,14 @@ class _Page:
         if not any(run.summary.rebalancing for run in self.runs):
             return None
         in_use = {run: nodes_in_use(history_of(run)) for run in self.runs}
-        most = max(4, *(each.max() for each in in_use.values()))
-        y = charts.axis(most, "{:,.0f}".format)
+        hours = {run: each.mean() * run.summary.duration / 3600 for run, each in in_use.items()}
+        most = max(hours.values()) or 1
+        y = charts.axis(max(4, *(each.max() for each in in_use.values())), "{:,.0f}".format)
 
         def row(run: Replay) -> list[Content]:
-            summary, mean = run.summary, in_use[run].mean()
+            summary = run.summary
             return [
-                *(run.name, charts.bar(mean / most, 0), tag("b", f"{mean:,.1f}")),
+                *(run.name, charts.bar(hours[run] / most, 0), tag("b", figures.number(hours[run]))),
                 *figures.rebalancing_cells(summary)[1:],
                 duration(summary.all.wait.mean) if summary.all else "",
             ]
