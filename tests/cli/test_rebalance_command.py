@@ -182,7 +182,7 @@ def test_overloaded_nodes_are_relieved():
     question = *saved(cluster), "--goal", "relieve"
     answer, _ = ask(*question, code=0)
     assert answer["conclusion"].startswith("1 of 1 overloaded node can be relieved")
-    assert ask(*question, "--max-moves", 0, code=1)[0]["conclusion"].startswith("Only 0 of 1")
+    assert ask(*question, "--max-moves", 0, code=1)[0]["conclusion"].startswith("No way was found")
 
 
 def test_adopted_rows_stay_put_and_the_answer_says_why():

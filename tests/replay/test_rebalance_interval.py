@@ -134,11 +134,11 @@ def test_moves_among_failures_and_preemptions_keep_every_promise(goal, seed):
         seed=seed,
         rebalance_every="5m",
         rebalance_goal=goal,
-        max_moves=4,
+        max_moves=2,
     )
     assert checks.faults(result, trace, nodes, start_delay=5) == []
     figures = result.summary.rebalancing
-    assert 0 < figures.moves <= figures.moves + figures.dropped <= 4 * figures.plans
+    assert 0 < figures.moves <= figures.moves + figures.dropped <= 2 * figures.plans
     assert 0 < figures.work_lost < result.summary.work_lost
     assert figures.node_hours == pytest.approx(node_hours(result))
     moved = [trace.jobs[int(id)] for id in result.jobs["id"][result.jobs["moves"] > 0]]

@@ -1,6 +1,7 @@
 """`fairpack rebalance`: which moves would free nodes, even the load or make room."""
 
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
@@ -11,6 +12,7 @@ from fairpack import internals
 from fairpack.cli import arguments, outcomes, summary, terminal
 from fairpack.cli import inputs as shared
 from fairpack.cluster import Cluster
+from fairpack.errors import FairpackWarning
 from fairpack.messages.wording import abridged, counted, duration
 from fairpack.rebalancing import Goal, Move
 from fairpack.sim.report.proposal import Proposal
@@ -109,7 +111,8 @@ def _place_first(
 ) -> list[str]:
     """Places the jobs of the files, except `last`, which is left waiting. Returns notes on that."""
     loaded = [inputs.read_jobs(path) for path in paths]
-    with cluster.trial():  # So that an error in any job has its file and line.
+    # All at once first, so that an error has its file and line. Warnings come with the real thing.
+    with cluster.trial(), warnings.catch_warnings(action="ignore", category=FairpackWarning):
         jobs = shared.submit_loaded(cluster, loaded)
     notes = []
     if others := [job for job in jobs if job.id != last]:

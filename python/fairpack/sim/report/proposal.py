@@ -143,7 +143,10 @@ class Proposal:
                         True,
                         f"No {'node' if self._named is None else 'named node'} is overloaded",
                     )
-                relieved = f"{gain:,} of {counted(bound, 'overloaded node')} can be relieved"
+                overloaded = counted(bound, "overloaded node")
+                if not gain:
+                    return False, f"No way was found to relieve the {overloaded}"
+                relieved = f"{gain:,} of {overloaded} can be relieved"
                 return gain == bound, f"{'' if gain == bound else 'Only '}{relieved}, {moves}"
             case "balance":
                 before, after = plan.peak_load
@@ -157,7 +160,7 @@ class Proposal:
                     return False, f"{uneven}, and no move was found that helps"
                 return (
                     True,
-                    f"No spread is uneven, and no move evens the load (highest {before:.0%})",
+                    f"No spread is uneven, and no move was found that evens the load",
                 )
 
     def _conclude_consolidation(self, moves: str) -> tuple[bool, str]:
