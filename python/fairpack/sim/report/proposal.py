@@ -158,10 +158,7 @@ class Proposal:
                 if bound:
                     uneven = f"Spreads are uneven by {counted(bound, 'copy', 'copies')}"
                     return False, f"{uneven}, and no move was found that helps"
-                return (
-                    True,
-                    f"No spread is uneven, and no move was found that evens the load",
-                )
+                return True, "No spread is uneven, and no move was found that evens the load"
 
     def _conclude_consolidation(self, moves: str) -> tuple[bool, str]:
         gain, bound = self.plan.gain, self.plan.bound
