@@ -1,4 +1,4 @@
-"""Moves of running work: what `Cluster.rebalance` proposes, and how `Cluster.move` is getting on."""
+"""Moves of running work: what `Cluster.rebalance` proposes, and how each stands."""
 
 from typing import Literal
 

@@ -99,7 +99,7 @@ FORMAT_1 = Format(
     },
 )
 FORMAT_2 = FORMAT_1._replace(
-    effects=f"{FORMAT_1.effects} RowRules Rollout",
+    effects=f"{FORMAT_1.effects} RowRules Rollout Move MoveBatch",
     # Compiled rules are no longer stored.
     variants={
         path: names
@@ -112,7 +112,8 @@ FORMAT_2 = FORMAT_1._replace(
         "9.*.4.*.2": "running successful cancelled failed",
         "9.*.5.0": "NotNeeded Awaited Given",
         "9.*.5.3.1": "NotHealthyInTime NoProgress GaveUp",
-        "10.*.6": FORMAT_1.variants["10.*.6"] + " Unhealthy Evicted TimedOut StartsElsewhere",
+        "10.*.6": FORMAT_1.variants["10.*.6"] + " Unhealthy Evicted TimedOut StartsElsewhere Moved",
+        "15.0.*.4": "Waiting Started Done Dropped",
         "10.*.13": "Update Restart",
     },
     fields={
@@ -144,6 +145,12 @@ FORMAT_2 = FORMAT_1._replace(
         "an interrupted copy": "9.*.2.*.9",
         "a copy that timed out": "9.*.2.*.10",
         "when a copy last failed": "9.*.2.*.11",
+        "what an allocation was moved from": "10.*.11.6",
+        "a move's devices": "15.0.*.3",
+        **{f"part {at} of a move's reservation": f"15.0.*.4.0.{at}" for at in range(3)},
+        "a node that is being emptied": "15.0.*.5",
+        "a deadline for moves": "15.1.*.1",
+        **{f"part {at} of a claim": f"15.1.*.3.{at}" for at in range(3)},
     },
 )
 FORMATS = {1: FORMAT_1, 2: FORMAT_2}

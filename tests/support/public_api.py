@@ -34,6 +34,8 @@ RESULTS = {
         fp.Allocations,
         fp.Collection,
         fp.Deployment,
+        fp.MoveStatus,
+        fp.RebalancePlan,
         fp.Explanation,
         fp.Finished,
         fp.Headroom,

@@ -35,6 +35,7 @@ class SampleHistory:
             self.failures,
             self.node_states,
             self.adoption,
+            self.moves,
             self.evictions,
             self.sharing,
             self.gangs,
@@ -352,6 +353,24 @@ class SampleHistory:
         self.now += 120
         self.call("schedule")
 
+    def moves(self):
+        """One at each stage, and a job that is to have the room."""
+        nodes = [self.add_node(f"n{at}", devices=[fp.Device("gpu", 2)]) for at in range(4)]
+        options = {"max_parallel": 1, "ports": [fp.Port("http", 80)], "prefer": nodes[:2]}
+        paced = fp.Group("app", 2, {"cpu": 2500, "gpu": 0.5}, **options)
+        copies = self.start(fp.Job(self.name("paced"), [paced], pool=self.pool))
+        done, fixed = self.call("place", {"cpu": [7, 8]}, pool=self.pool, prefer=nodes[:1]).ids
+        self.call("place", {"cpu": [900]}, pool=self.pool, prefer=nodes[2:3])
+        self.call("place", {"cpu": [900]}, pool=self.pool, prefer=nodes[3:])
+        self.start(self.job("whole", 1, 3900))
+        room_for = self.name("whole")
+        moves = [fp.Move(int(done), nodes[0], nodes[2]), fp.Move(int(fixed), nodes[1], nodes[2])]
+        for copy, source, target in zip(copies, nodes[:2], nodes[2:], strict=True):
+            moves.append(fp.Move(copy, source, target, (1,), makes_room_for=room_for))
+        self.call("move", moves, progress_deadline=90_000)
+        self.call("schedule")
+        self.call("finish", [done])
+
     def lapses(self):
         """It comes first, as it takes a day."""
         self.add_node("n")
@@ -367,6 +386,7 @@ class SampleHistory:
         for name in ("stopping", "broken"):
             members = self.start(self.job(name, 2, 500, type="batch", gang=True))
             self.call("finish", members[:1], "failed")
+        self.call("place", {"cpu": 5}, pool=self.pool)  # so that tight has an ask yet to learn
 
     def pins(self):
         finished = self.cluster.finished()
@@ -398,6 +418,7 @@ def present(cluster):
         "allocations": cluster.allocations(status=STATUSES),
         "utilisation": [cluster.utilisation(node.id) for node in cluster.nodes()],
         "pins": cluster.pins(),
+        "moves": cluster.moves(),
         "finished": cluster.finished(),
         "queue": cluster.queue(),
         "shares": list(cluster.shares().values()),

@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Hashable
-from functools import cache
 from itertools import islice
 
 from fairpack.cluster import Cluster
-from fairpack.explanations import QueueEntry
 from fairpack.rebalancing import RebalancePlan
-from fairpack.results import Utilisation
 from fairpack.sim.replays.scenario import Scenario
 
 _JOBS_TRIED = 8
@@ -60,10 +57,9 @@ class Rebalancer:
         """The `job` of each question to try: for "fit", the first queued job of each size."""
         if self._scenario.rebalance_goal != "fit":
             return [None]
-        totals = cache(self._cluster.utilisation)
         firsts: dict[Hashable, str] = {}
         for entry in self._cluster.queue():
-            if entry.status == "queued" and _is_free_in_all(entry, totals(pool=entry.pool)):
+            if entry.status == "queued":
                 firsts.setdefault((entry.pool, entry.count, *entry.resources.items()), entry.job)
         return list(islice(dict.fromkeys(firsts.values()), _JOBS_TRIED))
 
@@ -72,12 +68,3 @@ class Rebalancer:
         return self._cluster.rebalance(
             scenario.rebalance_goal, scenario.max_moves, job=job, min_age=scenario.min_age
         )
-
-
-def _is_free_in_all(entry: QueueEntry, totals: dict[str, Utilisation]) -> bool:
-    """Whether the pool's free room adds up to the ask. Moves gather room, and make none."""
-    return all(
-        round(entry.count * amount + totals[name].charged - totals[name].usable, 6) <= 0
-        for name, amount in entry.resources.items()
-        if name in totals and amount
-    )

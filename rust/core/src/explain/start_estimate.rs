@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::forecast::expected_exit;
 use crate::model::{AllocationId, GroupRef, Name, Progress, Result, Seconds, Time};
 use crate::round::{self, Indexes, Outcome};
-use crate::state::{Clock, Effect, State, Status};
+use crate::state::{Allocation, Clock, Effect, State, Status};
 
 const MAX_ROUNDS: usize = 1000;
 /// With no exit to come, reservations lapse and are granted again for ever. So the rounds also end once
@@ -149,7 +149,7 @@ fn placed_groups<'a>(state: &'a State, outcome: &'a Outcome) -> impl Iterator<It
     let placed = outcome.placed.iter().map(|&id| state.allocation(id));
     placed
         .filter(|allocation| allocation.details().moved_from.is_none())
-        .filter_map(|allocation| Some(allocation.replica()?.group_ref()))
+        .filter_map(Allocation::group)
 }
 
 /// The allocations that are expected to exit, by when.

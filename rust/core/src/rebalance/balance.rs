@@ -15,7 +15,6 @@ use super::loads::{Loads, load_with};
 use super::trial::Trial;
 use crate::model::{AllocationId, GroupRef, NodeId, Result};
 use crate::rules::{MostCrowded, ScoreTerms, Topology};
-use crate::state::Allocation;
 
 /// A smaller fall in load is not worth a restart, and may be only rounding.
 const LEAST_FALL: f32 = 0.001;
@@ -147,9 +146,8 @@ impl Balancer<'_, '_, '_> {
             if left >= ceiling || !tried.insert((Rc::as_ptr(shape), left.to_bits())) {
                 continue;
             }
-            let group = |other: &Allocation| other.replica().map(|origin| origin.group_ref());
             let is_alone = !(state.allocations_on(node))
-                .any(|other| other.id != id && group(other) == group(allocation));
+                .any(|other| other.id != id && other.group() == allocation.group());
             let is_no_worse = |gain: &ScoreTerms| {
                 gain.spread >= 0 && gain.preferred >= 0 && (gain.own_replicas >= 0 || !is_alone)
             };

@@ -1,9 +1,11 @@
 //! Empties as many nodes as it can: the best of a few attempts, each with its own choice of nodes.
 
 use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Outcome;
 use super::blockers::why_in_use;
@@ -36,6 +38,7 @@ pub fn run(trial: &mut Trial, nodes: &FixedBitSet) -> Result<Outcome> {
         .collect();
     let mut candidates = named.clone();
     candidates.retain(|&node| trial.may_empty(node));
+    remove_hopeless(trial, &mut candidates)?;
     // Of nodes that the relaxation cannot tell apart, those with small work are easier to empty.
     candidates.sort_by_cached_key(|&node| {
         let sizes = trial.work_on(node).map(|it| trial.room.size_of(&it.ask));
@@ -68,6 +71,24 @@ pub fn run(trial: &mut Trial, nodes: &FixedBitSet) -> Result<Outcome> {
         bound: bound as u64,
         blockers: blockers.collect::<Result<_>>()?,
     })
+}
+
+/// Leaves out the nodes with work that no other node could take, whatever were moved off that one.
+fn remove_hopeless(trial: &mut Trial, candidates: &mut Vec<NodeId>) -> Result<()> {
+    let mut hosts = FxHashMap::default();
+    for node in std::mem::take(candidates) {
+        let mut has_hope = true;
+        for id in trial.work_on(node).map(|it| it.id).collect::<Vec<_>>() {
+            let shape = trial.shape_of(id).expect("it may be moved").clone();
+            let found = match hosts.entry(Rc::as_ptr(&shape)) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) => unknown.insert(trial.possible_hosts(&shape)?),
+            };
+            has_hope &= found.iter().any(|&other| other != node);
+        }
+        candidates.extend(has_hope.then_some(node));
+    }
+    Ok(())
 }
 
 /// If effort is left after all attempts, as on a small cluster, they are repeated with deeper searches.

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use super::trial::{Shape, Trial};
 use crate::model::{AllocationId, NodeId, Result};
-use crate::rules::{CapacityView, Query, SimulatedNode, Topology};
+use crate::rules::{CapacityView, SimulatedNode, Topology};
 use crate::state::Allocation;
 
 /// How hard to try.
@@ -73,25 +73,63 @@ impl Trial<'_, '_> {
         count: usize,
         is_allowed: &dyn Fn(NodeId) -> bool,
     ) -> Result<Vec<NodeId>> {
-        let state = &*self.state;
         let need = self.room.need(&shape.rules.demand.ask);
-        let mut eligibility = std::mem::take(&mut self.indexes.placer.eligibility);
-        let query = Query::new(state, &mut eligibility, &shape.rules.demand);
-        let topology = Topology::new(state, shape.rules.group);
+        let query = self.indexes.placer.query(self.state, &shape.rules.demand);
         let with_lack = |node| Some(Reverse((self.room.lack(&need, node)?.to_bits(), node)));
         let mut nodes: BinaryHeap<_> = query.eligible.iter().filter_map(with_lack).collect();
-        let could_fit = |&node: &NodeId| {
-            is_allowed(node)
-                && topology.allows(node)
-                && query.fits(node, CapacityView::EMPTY)
-                && SimulatedNode::new(query, node).fits_without(|other| self.may_move(other.id))
-        };
-        let nearest = std::iter::from_fn(|| nodes.pop().map(|Reverse((_, node))| node));
-        let nearest = nearest.filter(could_fit).take(count).collect();
-        let effort = query.eligible.count;
-        self.indexes.placer.eligibility = eligibility;
-        self.spend(effort)?;
+        self.spend(nodes.len())?;
+        let mut nearest = Vec::new();
+        while nearest.len() < count
+            && let Some(Reverse((_, node))) = nodes.pop()
+        {
+            let is_possible = is_allowed(node)
+                && Topology::new(self.state, shape.rules.group).allows(node)
+                && self.could_host(shape, node)?;
+            nearest.extend(is_possible.then_some(node));
+        }
         Ok(nearest)
+    }
+
+    /// Two nodes, or as many as there are, that could take a shape if all were moved off that may be.
+    pub fn possible_hosts(&mut self, shape: &Shape) -> Result<Vec<NodeId>> {
+        let group = shape.rules.group.map(|version| version.group);
+        let is_apart = Topology::new(self.state, shape.rules.group).has_distinct_hosts();
+        let mut hosts = Vec::new();
+        for node in NodeId::all(self.state.stored().nodes.len()) {
+            // The first of such a group's replicas to move needs a node with none, and then all may.
+            let is_sibling =
+                |other: &Allocation| other.status.is_active() && other.group() == group;
+            if !(is_apart && self.state.allocations_on(node).any(is_sibling))
+                && self.could_host(shape, node)?
+            {
+                hosts.push(node);
+            }
+            if hosts.len() == 2 {
+                break;
+            }
+        }
+        Ok(hosts)
+    }
+
+    fn could_host(&mut self, shape: &Shape, node: NodeId) -> Result<bool> {
+        self.spend(1)?;
+        let query = self.indexes.placer.query(self.state, &shape.rules.demand);
+        if !query.fits(node, CapacityView::EMPTY) {
+            return Ok(false);
+        } else if query.fits(node, CapacityView::NOW) {
+            return Ok(true);
+        }
+        self.effort += self.state.usage(node).allocations.len() as u64;
+        let all = self.state.allocations_on(node);
+        let leaving: Vec<_> = all
+            .filter(|other| self.may_move(other.id))
+            .map(|other| other.id)
+            .collect();
+        let query = self.indexes.placer.query(self.state, &shape.rules.demand);
+        let leaves = |other: &Allocation| {
+            !other.status.is_active() || leaving.binary_search(&other.id).is_ok()
+        };
+        Ok(SimulatedNode::new(query, node).fits_without(leaves))
     }
 
     /// Moves work off a node until the shape fits there. On failure it leaves the moves that it made.

@@ -16,7 +16,7 @@ pub use levels::Level;
 pub use tentative::Tentative;
 
 use super::ScoreTerms;
-use crate::model::{CountRule, GroupVersion, NodeId, Scope};
+use crate::model::{CountRule, CountRuleKind, GroupVersion, NodeId, Scope};
 use crate::state::{Column, ColumnId, Counter, CounterId, DomainId, State};
 use kinds::{Deficits, Occupancy, traits};
 
@@ -143,6 +143,14 @@ impl<'a> Topology<'a> {
     pub fn domains_of(&self, node: NodeId) -> Vec<Option<DomainId>> {
         let by_property = self.rules.iter().filter(|rule| rule.counts_by_property());
         by_property.map(|rule| rule.domain_of(node)).collect()
+    }
+
+    /// Whether no node may have two of the group's replicas.
+    pub fn has_distinct_hosts(&self) -> bool {
+        let by_node = self.rules.iter().filter(|rule| !rule.counts_by_property());
+        by_node
+            .map(|rule| &rule.rule.kind)
+            .any(|kind| *kind == CountRuleKind::AtMost(1))
     }
 
     pub fn has_spreads(&self) -> bool {

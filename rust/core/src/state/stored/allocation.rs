@@ -272,6 +272,11 @@ impl Allocation {
         self.replica().map(|replica| replica.job)
     }
 
+    /// `None` for a row.
+    pub fn group(&self) -> Option<GroupRef> {
+        self.replica().map(ReplicaOrigin::group_ref)
+    }
+
     /// `None` for a replica, and for a row whose rules are unknown.
     pub fn row_rules(&self) -> Option<RowRulesId> {
         match self.origin {
