@@ -82,7 +82,8 @@ class RebalancePlan(Answer, frozen=True):
         gain: The number of nodes emptied ("consolidate"), copies by which spreads come closer to
             even ("balance"), waiting copies that can start ("fit") or nodes relieved ("relieve").
         bound: No plan has a higher `gain`.
-        freed: The ids of the nodes on which the moves leave nothing but system jobs.
+        freed: The ids of the nodes on which the moves leave nothing but system jobs. It is empty
+            for "fit", whose job takes that room.
         blockers: For each node or job that the goal is about and the plan does not help, why not.
         peak_load: The highest load of any node, before and after the moves. A node's load is the
             largest fraction that is charged, or measured to be used, of any resource.

@@ -386,7 +386,8 @@ class SampleHistory:
         for name in ("stopping", "broken"):
             members = self.start(self.job(name, 2, 500, type="batch", gang=True))
             self.call("finish", members[:1], "failed")
-        self.call("place", {"cpu": 5}, pool=self.pool)  # so that tight has an ask yet to learn
+        # An ask that `tight` has yet to learn.
+        self.call("place", {"cpu": 10, "gpu": 0.3}, pool=f"every_field{self.number}")
 
     def pins(self):
         finished = self.cluster.finished()

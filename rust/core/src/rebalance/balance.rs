@@ -11,7 +11,7 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashSet;
 
 use super::Outcome;
-use super::loads::{Loads, load_with};
+use super::loads::{Loads, Search, load_with};
 use super::trial::Trial;
 use crate::model::{AllocationId, GroupRef, NodeId, Result};
 use crate::rules::{MostCrowded, ScoreTerms, Topology};
@@ -108,7 +108,7 @@ impl Balancer<'_, '_, '_> {
         let is_better = |gain: &ScoreTerms| gain.spread > 0 && gain.spread + gain.preferred > 0;
         let targets = self
             .loads
-            .targets(self.trial, id, f32::INFINITY, is_better)?;
+            .targets(self.trial, id, Search::Anywhere, is_better)?;
         let best = targets
             .into_iter()
             .max_by_key(|it| (it.gain.sum(), Reverse(it.load.to_bits())));
@@ -151,7 +151,12 @@ impl Balancer<'_, '_, '_> {
             let is_no_worse = |gain: &ScoreTerms| {
                 gain.spread >= 0 && gain.preferred >= 0 && (gain.own_replicas >= 0 || !is_alone)
             };
-            for target in self.loads.targets(self.trial, id, ceiling, is_no_worse)? {
+            for target in self.loads.targets(
+                self.trial,
+                id,
+                Search::LeastLoadedBelow(ceiling),
+                is_no_worse,
+            )? {
                 if target.load.max(left) < ceiling {
                     (best, ceiling) = (Some((id, target.node)), target.load.max(left));
                 }

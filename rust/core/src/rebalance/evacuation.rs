@@ -14,7 +14,8 @@ use crate::model::{AllocationId, NodeId, Result};
 
 /// Once room for a shape could not be made on so many nodes in a row, it is no longer tried.
 const MAX_FAILURES: usize = 48;
-/// Finding the nodes that lack least reads all nodes, so several are found at a time.
+/// The nodes that lack least are found several at a time, among a number that does not grow.
+const NODES_COMPARED: usize = 1024;
 const NODES_PER_RANKING: usize = 32;
 const MAX_DISPLACED: usize = 8;
 
@@ -61,6 +62,18 @@ impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
         self.may_make_room = true;
         self.cancel_needless_moves();
         self.empty_one_by_one(&ranking.nodes)?;
+        while self.trial.effort < self.max_effort && self.trial.moves_left() > 0 {
+            let before = self.trial.room.closed_count();
+            // Most of the moves that are left must be for the nodes that this lets it empty.
+            if !self.trial.mend_stranded_room(self.trial.moves_left() / 8)? {
+                break;
+            }
+            self.searches.clear();
+            self.empty_one_by_one(&ranking.nodes)?;
+            if self.trial.room.closed_count() == before {
+                break;
+            }
+        }
         self.cancel_needless_moves();
         Ok(())
     }
@@ -140,7 +153,8 @@ impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
         let shape = self.trial.shape_of(id).expect("it may be moved").clone();
         let source = self.trial.source_of(id);
         let reach = Reach {
-            nodes: 4,
+            compared: NODES_COMPARED,
+            nodes: NODES_PER_RANKING,
             displaced: MAX_DISPLACED,
             levels: self.levels,
             max_moves: self.trial.max_moves - owed - usize::from(source.is_none()),
@@ -149,9 +163,7 @@ impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
         while search.failures < MAX_FAILURES && self.trial.effort < self.max_effort {
             if search.untried.is_empty() {
                 let is_untried = |node| !search.tried_in_vain.contains(&node);
-                search.untried =
-                    self.trial
-                        .nearest_to_fitting(&shape, NODES_PER_RANKING, &is_untried)?;
+                search.untried = self.trial.nearest_to_fitting(&shape, reach, &is_untried)?;
                 search.untried.reverse();
             }
             let Some(node) = search.untried.pop() else {

@@ -16,6 +16,12 @@ pub struct Loads {
     ascending: BTreeSet<(u32, NodeId)>,
 }
 
+pub enum Search {
+    LeastLoadedBelow(f32),
+    /// For when the least loaded nodes may well be the ones that do not suit.
+    Anywhere,
+}
+
 #[derive(Clone, Copy)]
 pub struct Target {
     pub node: NodeId,
@@ -106,12 +112,12 @@ impl Loads {
         self.update(trial.state, target);
     }
 
-    /// The least loaded nodes, each now below `ceiling`, that could take an allocation and that `suit`.
+    /// The first few nodes of a search that could take an allocation, with a gain that `suits`.
     pub fn targets(
         &self,
         trial: &mut Trial,
         id: AllocationId,
-        ceiling: f32,
+        search: Search,
         suits: impl Fn(&ScoreTerms) -> bool,
     ) -> Result<Vec<Target>> {
         let shape = trial.shape_of(id).expect("it may be moved").clone();
@@ -120,9 +126,15 @@ impl Loads {
         let need = trial.room.need(&allocation.ask);
         let query = trial.indexes.placer.query(state, &rules.demand);
         let topology = Topology::new(state, rules.group);
+        let nodes: Box<dyn Iterator<Item = NodeId>> = match search {
+            Search::LeastLoadedBelow(ceiling) => {
+                let below = self.ascending.range(..(ceiling.to_bits(), NodeId::MIN));
+                Box::new(below.map(|&(_, node)| node))
+            }
+            Search::Anywhere => Box::new(trial.room.nodes_with(&need, trial.effort)),
+        };
         let mut seen = 1;
-        let nodes = self.ascending.range(..(ceiling.to_bits(), NodeId::MIN));
-        let targets = nodes.filter_map(|&(_, node)| {
+        let targets = nodes.filter_map(|node| {
             seen += 1;
             let may_fit = trial.room.has(&need, node) && query.eligible.contains(node);
             if !may_fit || node == allocation.node || !topology.allows(node) {

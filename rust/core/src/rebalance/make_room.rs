@@ -11,7 +11,8 @@ use crate::state::Allocation;
 /// How hard to try.
 #[derive(Clone, Copy)]
 pub struct Reach {
-    /// How many of the most promising nodes to try.
+    /// How many open nodes to compare, and how many of the most promising of those to try.
+    pub compared: usize,
     pub nodes: usize,
     /// How many allocations may be moved off one node.
     pub displaced: usize,
@@ -46,7 +47,7 @@ impl Trial<'_, '_> {
         reach: Reach,
         is_allowed: &dyn Fn(NodeId) -> bool,
     ) -> Result<Option<NodeId>> {
-        for node in self.nearest_to_fitting(shape, reach.nodes, is_allowed)? {
+        for node in self.nearest_to_fitting(shape, reach, is_allowed)? {
             if self.make_room_on(shape, node, reach)? {
                 return Ok(Some(node));
             }
@@ -70,16 +71,25 @@ impl Trial<'_, '_> {
     pub fn nearest_to_fitting(
         &mut self,
         shape: &Shape,
-        count: usize,
+        reach: Reach,
         is_allowed: &dyn Fn(NodeId) -> bool,
     ) -> Result<Vec<NodeId>> {
         let need = self.room.need(&shape.rules.demand.ask);
         let query = self.indexes.placer.query(self.state, &shape.rules.demand);
         let with_lack = |node| Some(Reverse((self.room.lack(&need, node)?.to_bits(), node)));
-        let mut nodes: BinaryHeap<_> = query.eligible.iter().filter_map(with_lack).collect();
+        let all = self.state.stored().nodes.len();
+        let first = (self.effort % all.max(1) as u64) as usize;
+        let eligible = (first..all)
+            .chain(0..first)
+            .map(NodeId::at)
+            .filter(|&node| query.eligible.contains(node));
+        let mut nodes: BinaryHeap<_> = eligible
+            .filter_map(with_lack)
+            .take(reach.compared)
+            .collect();
         self.spend(nodes.len())?;
         let mut nearest = Vec::new();
-        while nearest.len() < count
+        while nearest.len() < reach.nodes
             && let Some(Reverse((_, node))) = nodes.pop()
         {
             let is_possible = is_allowed(node)
@@ -135,6 +145,7 @@ impl Trial<'_, '_> {
     /// Moves work off a node until the shape fits there. On failure it leaves the moves that it made.
     fn clear(&mut self, shape: &Shape, node: NodeId, reach: Reach) -> Result<bool> {
         let deeper = Reach {
+            compared: reach.compared.min(1024),
             nodes: reach.nodes.min(4),
             levels: reach.levels.saturating_sub(1),
             ..reach

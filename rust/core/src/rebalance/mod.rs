@@ -7,6 +7,7 @@ mod balance;
 mod blockers;
 mod consolidate;
 mod evacuation;
+mod exchange;
 mod fit;
 mod loads;
 mod make_room;
@@ -92,6 +93,8 @@ pub fn plan(
         };
         let (state, moves) = (&*trial.state, trial.moves());
         let mut sources: Vec<_> = moves.iter().map(|planned| planned.source).collect();
+        // The nodes that are emptied for a job are about to be filled.
+        sources.retain(|_| question.job.is_none());
         sources.sort_unstable();
         sources.dedup();
         let freed = sources.into_iter().filter(|&node| !trial.is_in_use(node));

@@ -8,7 +8,7 @@ use fixedbitset::FixedBitSet;
 
 use super::Outcome;
 use super::blockers::{Blocker, Cause};
-use super::loads::{Loads, latest_use};
+use super::loads::{Loads, Search, latest_use};
 use super::trial::Trial;
 use crate::model::{AllocationId, NodeId, Resource, Result};
 use crate::state::{State, Status};
@@ -55,7 +55,8 @@ fn relieve(trial: &mut Trial, loads: &mut Loads, node: NodeId) -> Result<Option<
         if trial.moves_left() == 0 {
             return Ok(Some(Cause::MaxMoves(1)));
         }
-        let targets = loads.targets(trial, id, f32::INFINITY, |_| true)?;
+        let targets =
+            loads.targets(trial, id, Search::LeastLoadedBelow(f32::INFINITY), |_| true)?;
         let best = targets.into_iter().max_by_key(|target| {
             let preferences = target.gain.preferred + target.gain.spread;
             (preferences.min(0), Reverse(target.load.to_bits()))

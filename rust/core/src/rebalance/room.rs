@@ -15,6 +15,10 @@ const TYPICAL: usize = 10;
 pub struct Room {
     /// For each resource that is asked for, and always for CPU.
     columns: Vec<Column>,
+    /// For each node, the lesser of its scaled CPU and memory, and the most of that in each block. In a
+    /// full cluster many nodes have one of the two, and few have both.
+    least: Vec<[f32; BLOCK]>,
+    least_in_block: Vec<f32>,
     /// The nodes that the plan is to move nothing to.
     closed: FixedBitSet,
     /// Those on which room is being made.
@@ -35,6 +39,15 @@ struct Column {
 
 /// An ask's amount for each column, as it is and scaled.
 pub struct Need(SmallVec<[(i32, f32); 4]>);
+
+/// Scaled amounts of the two resources that nearly all work needs, and that strand each other.
+pub type CpuAndMemory = [f32; 2];
+
+impl Need {
+    pub fn cpu_and_memory(&self) -> Option<CpuAndMemory> {
+        Some([self.0[0].1, self.0.get(1)?.1])
+    }
+}
 
 impl Room {
     /// The columns also cover what a waiting `job` asks for.
@@ -68,6 +81,8 @@ impl Room {
         let asked = resources.filter(|&resource| resource == CPU || asks.get(resource) > 0);
         let mut room = Self {
             columns: asked.map(column).collect(),
+            least: vec![[-1.0; BLOCK]; node_count.div_ceil(BLOCK)],
+            least_in_block: vec![-1.0; node_count.div_ceil(BLOCK)],
             closed: FixedBitSet::with_capacity(node_count),
             being_cleared: FixedBitSet::with_capacity(node_count),
         };
@@ -99,10 +114,20 @@ impl Room {
             column.largest_in_block[block] =
                 column.largest[block].into_iter().fold(CLOSED, i32::max);
         }
+        let sizes = self
+            .columns
+            .iter()
+            .map(|column| column.largest[block][lane] as f32 * column.scale);
+        self.least[block][lane] = least_of(sizes);
+        self.least_in_block[block] = self.least[block].into_iter().fold(-1.0, f32::max);
     }
 
     pub fn is_closed(&self, node: NodeId) -> bool {
         self.closed.contains(node.index())
+    }
+
+    pub fn closed_count(&self) -> usize {
+        self.closed.count_ones(..)
     }
 
     pub fn set_closed(&mut self, state: &State, node: NodeId, is_closed: bool) {
@@ -143,28 +168,51 @@ impl Room {
             .sum()
     }
 
-    pub fn block_count(&self) -> usize {
-        self.columns[0].largest.len()
+    /// The effort of a search that finds little.
+    pub fn effort_of_scan(&self) -> usize {
+        self.least_in_block.len() / 4 + 1
     }
 
-    /// The nodes of a block that are open and have the amounts.
-    pub fn nodes_with(&self, need: &Need, block: usize) -> impl Iterator<Item = NodeId> + use<> {
-        let pairs = || self.columns.iter().zip(&need.0);
-        let mut lanes = 0;
-        if pairs().all(|(column, &(amount, _))| column.largest_in_block[block] >= amount) {
-            lanes = pairs().fold(u32::MAX, |lanes, (column, &(amount, _))| {
-                let each = column.largest[block].iter().enumerate();
-                lanes
-                    & each.fold(0, |bits, (lane, &has)| {
-                        bits | u32::from(has >= amount) << lane
-                    })
+    /// The nodes that are open and have the amounts. They begin at a place that `turn` picks, so that
+    /// searches which end early do not all look at the same nodes.
+    pub fn nodes_with(&self, need: &Need, turn: u64) -> impl Iterator<Item = NodeId> {
+        let blocks = self.least_in_block.len();
+        let first = turn.checked_rem(blocks as u64).unwrap_or(0) as usize;
+        let least = least_of(need.0.iter().map(|&(_, size)| size));
+        let order = (first..blocks).chain(0..first);
+        let promising = order.filter(move |&block| self.least_in_block[block] >= least);
+        promising.flat_map(move |block| {
+            let mut lanes = self.lanes_with(need, block);
+            std::iter::from_fn(move || {
+                let lane = (lanes != 0).then(|| lanes.trailing_zeros() as usize)?;
+                lanes &= lanes - 1;
+                Some(NodeId::at(block * BLOCK + lane))
+            })
+        })
+    }
+
+    fn lanes_with(&self, need: &Need, block: usize) -> u32 {
+        let mut lanes = u32::MAX;
+        for (column, &(amount, _)) in self.columns.iter().zip(&need.0).rev() {
+            if lanes == 0 || column.largest_in_block[block] < amount {
+                return 0;
+            }
+            let each = column.largest[block].iter().enumerate();
+            lanes &= each.fold(0, |bits, (lane, &has)| {
+                bits | u32::from(has >= amount) << lane
             });
         }
-        std::iter::from_fn(move || {
-            let lane = (lanes != 0).then(|| lanes.trailing_zeros() as usize)?;
-            lanes &= lanes - 1;
-            Some(NodeId::at(block * BLOCK + lane))
-        })
+        lanes
+    }
+
+    /// What is free. `None` if the node is not open.
+    pub fn cpu_and_memory(&self, node: NodeId) -> Option<CpuAndMemory> {
+        let is_open = self.columns[0].largest.as_flattened()[node.index()] != CLOSED;
+        Some([
+            self.columns[0].free[node.index()],
+            self.columns.get(1)?.free[node.index()],
+        ])
+        .filter(|_| is_open)
     }
 
     pub fn has(&self, need: &Need, node: NodeId) -> bool {
@@ -200,4 +248,9 @@ impl Room {
         }
         before - after + 0.1 * f32::max(left, 0.0).sqrt()
     }
+}
+
+/// Of the first two columns, which are CPU and, usually, memory.
+fn least_of(sizes: impl Iterator<Item = f32>) -> f32 {
+    sizes.take(2).fold(f32::MAX, f32::min)
 }

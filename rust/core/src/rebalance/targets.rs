@@ -7,6 +7,8 @@ use crate::state::{Assignment, NodeUsage, When};
 
 /// The search ends after this many nodes with room, so that its cost does not grow with the cluster.
 const ENOUGH_NODES: usize = 64;
+/// Or after this many, if the best so far meets the preferences less well than the source.
+const MOST_NODES: usize = 1024;
 
 // These are in the units of a packing cost, for a score of one `UNIT` or for a whole device.
 const UNMET_PREFERENCE: f32 = 1000.0;
@@ -34,39 +36,33 @@ impl Trial<'_, '_> {
         let topology = Topology::new(state, rules.group);
         let (mut best, mut least) = (None, f32::MAX);
         let (mut seen, mut meets_preferences) = (0, false);
-        // Each search begins elsewhere, so that all nodes get their turn.
-        let blocks = self.room.block_count();
-        let first = (self.effort % blocks as u64) as usize;
-        for block in (first..blocks).chain(0..first) {
-            for node in self.room.nodes_with(&need, block) {
-                seen += 1;
-                let mut cost = self.room.packing_cost(&need, node);
-                let is_candidate = || {
-                    node != allocation.node && Some(node) != source && query.eligible.contains(node)
-                };
-                if cost >= least || !is_candidate() {
-                    continue;
-                }
-                cost += share.map_or(0.0, |share| {
-                    LEFT_ON_DEVICE * left_of(state.usage(node), share)
-                });
-                if cost >= least || !topology.allows(node) {
-                    continue;
-                }
-                let gain = rules.gain_of_move(query, &topology, allocation.node, node);
-                let unmet = loss(gain.preferred + gain.spread);
-                cost += UNMET_PREFERENCE * unmet + BESIDE_OWN_REPLICAS * loss(gain.own_replicas);
-                if cost < least && query.fits_move(allocation, node) {
-                    (best, least, meets_preferences) = (Some(node), cost, unmet == 0.0);
-                }
-            }
-            if seen >= ENOUGH_NODES && meets_preferences {
+        for node in self.room.nodes_with(&need, self.effort) {
+            if seen >= ENOUGH_NODES && meets_preferences || seen >= MOST_NODES && best.is_some() {
                 break;
+            }
+            seen += 1;
+            let mut cost = self.room.packing_cost(&need, node);
+            let is_candidate =
+                || node != allocation.node && Some(node) != source && query.eligible.contains(node);
+            if cost >= least || !is_candidate() {
+                continue;
+            }
+            cost += share.map_or(0.0, |share| {
+                LEFT_ON_DEVICE * left_of(state.usage(node), share)
+            });
+            if cost >= least || !topology.allows(node) {
+                continue;
+            }
+            let gain = rules.gain_of_move(query, &topology, allocation.node, node);
+            let unmet = loss(gain.preferred + gain.spread);
+            cost += UNMET_PREFERENCE * unmet + BESIDE_OWN_REPLICAS * loss(gain.own_replicas);
+            if cost < least && query.fits_move(allocation, node) {
+                (best, least, meets_preferences) = (Some(node), cost, unmet == 0.0);
             }
         }
         let assign = |node: NodeId| query.assign_move(allocation, node, &[], CapacityView::NOW);
         let assignment = best.and_then(assign);
-        self.spend(seen + blocks / 2 + 1)?;
+        self.spend(seen + self.room.effort_of_scan())?;
         Ok(assignment)
     }
 }

@@ -38,6 +38,8 @@ pub struct Shape {
     pub size: f32,
     /// Where it is decides where others may go.
     pub has_limits: bool,
+    /// It has spreads, affinities or preferred nodes.
+    pub has_preferences: bool,
 }
 
 struct Movable {
@@ -137,6 +139,9 @@ impl<'a, 'p> Trial<'a, 'p> {
         Rc::new(Shape {
             size: self.room.size_of(&rules.demand.ask),
             has_limits: (rules.group).is_some_and(|group| has_limits(self.state, group)),
+            has_preferences: !(rules.prefer.is_empty()
+                && rules.demand.selector.affinities.is_empty())
+                || Topology::new(self.state, rules.group).has_spreads(),
             rules,
         })
     }

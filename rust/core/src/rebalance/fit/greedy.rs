@@ -138,6 +138,7 @@ impl Search<'_, '_, '_> {
         ];
         for (moves, levels) in budgets {
             let reach = Reach {
+                compared: usize::MAX,
                 nodes: NODES_PER_REPLICA,
                 displaced: moves,
                 levels,
