@@ -29,6 +29,24 @@ def test_an_ask_goes_where_the_room_leans_as_it_does(ask, expected):
     assert cluster.place({"cpu": ask[0], "memory": ask[1]}, now=0).nodes[0] == expected
 
 
+def chosen_beside_even_work(ask, **rooms):
+    """The node that an ask takes, in a pool whose mean ask is 4,000 of each resource."""
+    nodes = [node(name, *room) for name, room in rooms.items()]
+    cluster = cluster_of(*nodes, node("busy", 400_000, 400_000), strategy="tight")
+    cluster.place({"cpu": [4000] * 100, "memory": 4000}, prefer=["busy"], now=0)
+    return cluster.place({"cpu": ask[0], "memory": ask[1]}, now=0).nodes[0]
+
+
+def test_the_shape_of_a_small_gap_counts():
+    rooms = {"strands_memory": (4000, 9000), "stays_even": (8000, 8000)}
+    assert chosen_beside_even_work((4000, 4000), **rooms) == "stays_even"
+
+
+def test_a_large_gap_is_kept_though_it_leans_as_the_ask_does():
+    rooms = {"large": (120_000, 72_000), "smaller": (40_000, 40_000)}
+    assert chosen_beside_even_work((5000, 3000), **rooms) == "smaller"
+
+
 def test_a_mixed_fleet_is_nearly_full_at_the_first_refusal():
     def percent_full(strategy):
         rng = np.random.default_rng(1)

@@ -5,7 +5,8 @@
 //! - *Misalignment* is what the ask adds to `(cpu - memory)² / (cpu + memory + SOFTENING)` of the free
 //!   room, beyond the least that it could add on any node. It is nothing where the room leans to CPU or
 //!   to memory as the ask does. So neither is stranded for lack of the other.
-//! - *Best fit* takes off `1 / (room left + 1)`, so that small gaps are closed and large ones kept.
+//! - *Best fit* takes off `1 / √(room left + SOFTENING)`, so that small gaps are closed and large ones
+//!   kept. The root falls slowly enough to tell a large gap from a larger one.
 //! - If some work takes nearly a whole node, a fixed cost falls on leaving a node too little for it.
 //!
 //! The more one resource abounds, the less it matters that some is stranded. Then misalignment fades,
@@ -17,16 +18,17 @@ use super::{UNFIT, UNIT};
 use crate::model::{CPU, Demand, MEMORY, Strategy};
 use crate::state::State;
 
-/// Room for much fewer asks than this has hardly a shape.
-const SOFTENING: f32 = 20.0;
+/// Added to the room, so that no room at all has a finite cost. It is small because most nodes of a
+/// full pool have room for only a few asks, and the shape of that room matters.
+const SOFTENING: f32 = 0.25;
 /// The weight of best fit, for an ask of the mean size.
-const BEST_FIT_WEIGHT: f32 = 1.0 / 3.0;
+const BEST_FIT_WEIGHT: f32 = 0.6;
 /// Room is kept for asks of more than this part of the pool's mean node. For smaller ones it does harm.
 const NEARLY_A_NODE: f32 = 0.8;
-const SPOILING_COST: f32 = 0.1;
+const SPOILING_COST: f32 = 0.3;
 /// The costs that score [`UNIT`] and nothing.
-const LEAST_COST: f32 = -1.0;
-const MOST_COST: f32 = 3.0;
+const LEAST_COST: f32 = -4.0;
+const MOST_COST: f32 = 4.0;
 /// The mean keeps so many bits after its first, so that scores seldom change as work comes and goes.
 const PRECISION: u32 = 4;
 
@@ -91,7 +93,7 @@ impl Alignment {
             to_scarce_room: [0, 1].map(|at| fourth_power(fourth_power(scarcity[at])) * units[at]),
             ask_size,
             misalignment_weight: fourth_power(scarcity[0] * scarcity[1]),
-            best_fit_weight: BEST_FIT_WEIGHT * (ask_size / 2.0).sqrt().sqrt(),
+            best_fit_weight: BEST_FIT_WEIGHT * (ask_size / 2.0).sqrt(),
             spoils_from: [0, 1].map(|at| kept[at] - ask[at]),
             spoils_below: kept,
         })
@@ -127,7 +129,7 @@ impl Alignment {
     fn of_parts(&self, gap: f32, least: [f32; 2], most: [f32; 2]) -> i32 {
         let room = dot(most, self.to_mean_asks) + SOFTENING;
         let misalignment = gap * gap / (room * (room + self.ask_size));
-        let best_fit = self.best_fit_weight / (dot(least, self.to_scarce_room) + 1.0);
+        let best_fit = self.best_fit_weight / (dot(least, self.to_scarce_room) + SOFTENING).sqrt();
         let spoils = ((least[0] >= self.spoils_from[0]) & (most[0] < self.spoils_below[0]))
             | ((least[1] >= self.spoils_from[1]) & (most[1] < self.spoils_below[1]));
         let spoiling = if spoils { SPOILING_COST } else { 0.0 };
