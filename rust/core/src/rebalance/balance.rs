@@ -58,7 +58,7 @@ struct Balancer<'t, 'a, 'p> {
 
 impl Balancer<'_, '_, '_> {
     fn may_go_on(&self) -> bool {
-        let size = self.nodes.len() + self.trial.move_count();
+        let size = self.trial.room.nodes().len() + self.trial.move_count();
         self.trial.moves_left() > 0 && self.trial.effort < EFFORT_PER_NODE_AND_MOVE * size as u64
     }
 

@@ -77,11 +77,12 @@ impl Trial<'_, '_> {
         let need = self.room.need(&shape.rules.demand.ask);
         let query = self.indexes.placer.query(self.state, &shape.rules.demand);
         let with_lack = |node| Some(Reverse((self.room.lack(&need, node)?.to_bits(), node)));
-        let all = self.state.stored().nodes.len();
-        let first = (self.effort % all.max(1) as u64) as usize;
-        let eligible = (first..all)
-            .chain(0..first)
-            .map(NodeId::at)
+        let all = self.room.nodes();
+        let (before, after) = all.split_at((self.effort % all.len().max(1) as u64) as usize);
+        let eligible = after
+            .iter()
+            .chain(before)
+            .copied()
             .filter(|&node| query.eligible.contains(node));
         let mut nodes: BinaryHeap<_> = eligible
             .filter_map(with_lack)
@@ -105,7 +106,8 @@ impl Trial<'_, '_> {
         let group = shape.rules.group.map(|version| version.group);
         let is_apart = Topology::new(self.state, shape.rules.group).has_distinct_hosts();
         let mut hosts = Vec::new();
-        for node in NodeId::all(self.state.stored().nodes.len()) {
+        for position in 0..self.room.nodes().len() {
+            let node = self.room.nodes()[position];
             // The first of such a group's replicas to move needs a node with none, and then all may.
             let is_sibling =
                 |other: &Allocation| other.status.is_active() && other.group() == group;

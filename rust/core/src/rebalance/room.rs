@@ -13,6 +13,10 @@ const CLOSED: i32 = -1;
 const TYPICAL: usize = 10;
 
 pub struct Room {
+    /// Those that are present. Columns follow this list and not ids, which garbage collection changes.
+    nodes: Vec<NodeId>,
+    /// By id: a node's position in that list.
+    positions: Vec<u32>,
     /// For each resource that is asked for, and always for CPU.
     columns: Vec<Column>,
     /// For each node, the lesser of its scaled CPU and memory, and the most of that in each block. In a
@@ -65,7 +69,12 @@ impl Room {
             ask.resources().for_each(|resource| asks.add(resource, 1));
             count += 1;
         }
-        let node_count = state.stored().nodes.len();
+        let nodes: Vec<_> = state.present_nodes().collect();
+        let (node_count, id_count) = (nodes.len(), state.stored().nodes.len());
+        let mut positions = vec![u32::MAX; id_count];
+        for (position, node) in (0..).zip(&nodes) {
+            positions[node.index()] = position;
+        }
         let column = |resource| Column {
             resource,
             scale: match requested.get(resource) {
@@ -80,13 +89,15 @@ impl Room {
         let resources = state.stored().catalog.resources();
         let asked = resources.filter(|&resource| resource == CPU || asks.get(resource) > 0);
         let mut room = Self {
+            nodes,
+            positions,
             columns: asked.map(column).collect(),
             least: vec![[-1.0; BLOCK]; node_count.div_ceil(BLOCK)],
             least_in_block: vec![-1.0; node_count.div_ceil(BLOCK)],
-            closed: FixedBitSet::with_capacity(node_count),
-            being_cleared: FixedBitSet::with_capacity(node_count),
+            closed: FixedBitSet::with_capacity(id_count),
+            being_cleared: FixedBitSet::with_capacity(id_count),
         };
-        for node in state.node_ids() {
+        for node in state.present_nodes() {
             room.update(state, node);
         }
         room
@@ -97,7 +108,8 @@ impl Room {
         let takes_work = !self.is_closed(node)
             && !self.being_cleared.contains(node.index())
             && is_open(usage, When::Now);
-        let (block, lane) = (node.index() / BLOCK, node.index() % BLOCK);
+        let position = self.position(node);
+        let (block, lane) = (position / BLOCK, position % BLOCK);
         for column in &mut self.columns {
             let largest = available(usage, column.resource, CapacityView::NOW);
             let free = if usage.has_devices(column.resource) {
@@ -105,7 +117,7 @@ impl Room {
             } else {
                 largest.min(usage.resource(column.resource).usable)
             };
-            column.free[node.index()] = free as f32 * column.scale;
+            column.free[position] = free as f32 * column.scale;
             column.largest[block][lane] = if takes_work {
                 largest.clamp(0, i32::MAX.into()) as i32
             } else {
@@ -120,6 +132,14 @@ impl Room {
             .map(|column| column.largest[block][lane] as f32 * column.scale);
         self.least[block][lane] = least_of(sizes);
         self.least_in_block[block] = self.least[block].into_iter().fold(-1.0, f32::max);
+    }
+
+    fn position(&self, node: NodeId) -> usize {
+        self.positions[node.index()] as usize
+    }
+
+    pub fn nodes(&self) -> &[NodeId] {
+        &self.nodes
     }
 
     pub fn is_closed(&self, node: NodeId) -> bool {
@@ -186,7 +206,7 @@ impl Room {
             std::iter::from_fn(move || {
                 let lane = (lanes != 0).then(|| lanes.trailing_zeros() as usize)?;
                 lanes &= lanes - 1;
-                Some(NodeId::at(block * BLOCK + lane))
+                Some(self.nodes[block * BLOCK + lane])
             })
         })
     }
@@ -207,24 +227,26 @@ impl Room {
 
     /// What is free. `None` if the node is not open.
     pub fn cpu_and_memory(&self, node: NodeId) -> Option<CpuAndMemory> {
-        let is_open = self.columns[0].largest.as_flattened()[node.index()] != CLOSED;
+        let is_open = self.columns[0].largest.as_flattened()[self.position(node)] != CLOSED;
         Some([
-            self.columns[0].free[node.index()],
-            self.columns.get(1)?.free[node.index()],
+            self.columns[0].free[self.position(node)],
+            self.columns.get(1)?.free[self.position(node)],
         ])
         .filter(|_| is_open)
     }
 
     pub fn has(&self, need: &Need, node: NodeId) -> bool {
         let mut pairs = self.columns.iter().zip(&need.0);
-        pairs.all(|(column, &(amount, _))| column.largest.as_flattened()[node.index()] >= amount)
+        pairs.all(|(column, &(amount, _))| {
+            column.largest.as_flattened()[self.position(node)] >= amount
+        })
     }
 
     /// About how much is lacking, summed over the resources. `None` if the node is not open.
     pub fn lack(&self, need: &Need, node: NodeId) -> Option<f32> {
         let mut lack = 0.0;
         for (column, &(amount, _)) in self.columns.iter().zip(&need.0) {
-            let largest = column.largest.as_flattened()[node.index()];
+            let largest = column.largest.as_flattened()[self.position(node)];
             if largest == CLOSED {
                 return None;
             }
@@ -239,7 +261,7 @@ impl Room {
     pub fn packing_cost(&self, need: &Need, node: NodeId) -> f32 {
         let (mut before, mut after, mut left) = (f32::MAX, f32::MAX, 0.0);
         for (column, &(_, size)) in self.columns.iter().zip(&need.0) {
-            let free = column.free[node.index()];
+            let free = column.free[self.position(node)];
             left += free - size;
             if column.is_typical {
                 before = before.min(free);

@@ -149,7 +149,9 @@ impl Round<'_, '_> {
             let may_change = in_flight.nodes.contains(&target) || state.usage(target).stopping > 0;
             return stale_unless(may_change, DropReason::NoRoom);
         };
-        if !(in_flight.replicas).allows(&Topology::new(state, rules.group), target) {
+        // A copy that is in flight can rule a domain out, but cannot make it the job's.
+        let topology = Topology::new(state, rules.group);
+        if !(topology.allows(target) && in_flight.replicas.allows(&topology, target)) {
             let may_change = old.job().is_some_and(|job| in_flight.jobs.contains(&job));
             return stale_unless(may_change, DropReason::CountLimit);
         }

@@ -152,8 +152,7 @@ impl<'t, 'a, 'p> Search<'t, 'a, 'p> {
     }
 
     fn would_start(&mut self) -> Result<bool> {
-        self.trial
-            .spend(4 * self.trial.state.stored().nodes.len())?;
+        self.trial.spend(4 * self.trial.room.nodes().len())?;
         if !self.has_room_in(ANY_ROOM) {
             return Ok(false);
         }
