@@ -53,10 +53,14 @@ class Volatile(_Policy, frozen=True):
 class Reclaim(_Policy, frozen=True):
     """The admission policy that gives back part of what work has not used over a long window.
 
-    Work that has been measured for less than one window is charged its full request.
+    Steady work is charged its use, plus a margin: the part that is not given back. For work with
+    bursts the margin grows, up to five times and never past the request, to cover nine in ten of
+    the samples above the percentile. Work that has been measured for less than one window is
+    charged its full request.
 
     Attributes:
-        factor: The fraction of the unused request that is given back.
+        factor: The fraction of the unused request that is given back, unless bursts need it. 1
+            leaves no margin, even for bursts.
         window: The period over which use is measured.
         percentile: The percentile of the samples that counts as the use.
         max_overcommit: The most that may be requested on a node, as a multiple of what is usable.

@@ -58,6 +58,57 @@ def test_steady_use(policy, used, charge):
     assert charged(cluster) == 0
 
 
+@pytest.mark.parametrize(
+    ("policy", "bursts", "height", "charge"),
+    [
+        (fp.Reclaim(), 0, 0, 360),
+        (fp.Reclaim(), 2, 800, 360),  # too rare
+        (fp.Reclaim(), 3, 800, 800),
+        (fp.Reclaim(), 20, 800, 800),
+        (fp.Reclaim(), 21, 800, 840),  # so frequent that they are the use
+        (fp.Reclaim(), 10, 360, 360),  # within the margin
+        (fp.Reclaim(), 10, 361, 361),
+        (fp.Reclaim(), 10, 5000, 1000),
+        (fp.Reclaim(), 21, 5000, 5000),
+        (fp.Reclaim(percentile=95), 10, 800, 360),
+        (fp.Reclaim(percentile=95), 11, 800, 800),
+        (fp.Reclaim(percentile=100), 1, 800, 840),
+        (fp.Reclaim(0), 10, 5000, 1000),
+        (fp.Reclaim(0.5), 10, 777, 777),
+        (fp.Reclaim(0.9), 10, 800, 600),  # five times the margin of 80
+        (fp.Reclaim(1), 10, 800, 200),
+    ],
+)
+def test_bursts_in_a_week_of_five_minute_samples(policy, bursts, height, charge):
+    cluster, ids = one(policy)
+    for slot in range(WEEK // 300 + 1):
+        is_burst = slot % 90 == 0 and slot // 90 < bursts
+        cluster.report_usage(ids, {"cpu": height if is_burst else 200}, now=300 * slot)
+    assert charged(cluster) == charge
+
+
+def test_bursts_are_forgotten_with_the_window_and_follow_a_new_factor():
+    cluster, ids = one(fp.Reclaim(0.8, "1d", percentile=90))
+    cluster.report_usage(ids, {"cpu": 800}, now=0)
+    report(cluster, ids, HOUR, DAY, cpu=200)
+    for factor, charge in [(1, 200), (0.9, 600), (0.1, 920), (0.8, 800)]:
+        cluster.configure(fp.Config(admission={"cpu": fp.Reclaim(factor, "1d", percentile=90)}))
+        assert charged(cluster) == charge
+    report(cluster, ids, DAY + HOUR, DAY + 4 * HOUR, cpu=200)
+    assert charged(cluster) == 360
+
+
+def test_work_that_bursts_together_leaves_room_for_its_bursts():
+    cluster = cluster_of(node("n", cpu=4000), admission={"cpu": fp.Reclaim(0.8, "1d")})
+    for day in range(5):
+        placed(cluster, 20, day * DAY, cpu=1000)
+        ids = cluster.allocations().ids
+        for second in range(0, DAY + 1, 300):
+            cluster.report_usage(ids, {"cpu": 600 if second == HOUR else 0}, day * DAY + second)
+            assert cluster.overloaded() == []
+    assert len(cluster.allocations()) == 6
+
+
 def test_sizes_and_floats_are_read_as_elsewhere():
     cluster = cluster_of(node("n"), admission={"memory": fp.Volatile(0.8)})
     ids = cluster.place({"memory": "4GiB"}, now=0).ids

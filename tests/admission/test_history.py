@@ -1,5 +1,8 @@
 """The bounded histories against all the samples, and through undo, snapshots and the store."""
 
+from fractions import Fraction
+from math import ceil
+
 import numpy as np
 import pytest
 
@@ -33,6 +36,27 @@ def test_the_percentile_rounds_up_by_at_most_four_percent_of_the_request(percent
             kept = samples[(oldest <= times) & (times <= now)]
             error = charges() - np.percentile(kept, percentile, axis=0, method="higher")
             assert ((error >= 0) & (error <= 0.04 * requests)).all()
+
+
+@pytest.mark.parametrize("factor", [0, 0.01, 0.3, 0.75, 0.8, 0.85, 0.99, 1])
+@pytest.mark.parametrize("percentile", [50, 90, 99])
+def test_the_charge_for_bursts_is_the_documented_one(factor, percentile):
+    rng, window = np.random.default_rng(3), 400
+    requests = np.repeat([1, 7, 999, 4096, 83_199, 10**9], 20)
+    cluster, ids, charges = apart(fp.Reclaim(factor, window, percentile), requests)
+    # On the edges of the bins, where the percentiles are exact.
+    bins = rng.integers(0, 30, len(ids)) * rng.random((window + 1, len(ids))) ** 3
+    bins = np.where(rng.random(bins.shape) < 0.005, rng.integers(0, 38, bins.shape), bins // 1)
+    samples = bins.astype(np.int64) * requests // 25
+    for now, used in enumerate(samples):
+        cluster.report_usage(ids, {"cpu": used}, now=now)
+    ranks = [percentile, 100 - (100 - percentile) / 10]
+    uses, bursts = np.percentile(samples, ranks, axis=0, method="higher").tolist()
+    expected = []
+    for request, use, burst in zip(requests.tolist(), uses, bursts, strict=True):
+        margin = (1 - Fraction(str(factor))) * max(request - use, 0)
+        expected.append(ceil(max(use + margin, min(burst, request, use + 5 * margin))))
+    assert charges().tolist() == expected
 
 
 def test_far_above_the_request_the_percentile_is_the_peak():

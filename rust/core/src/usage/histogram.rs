@@ -74,8 +74,8 @@ impl Ring {
         self.slices[self.slice_number(then) as usize % SLICES] = slice;
     }
 
-    /// The upper edge of the bin that holds the percentile, once a full window has been seen.
-    pub fn percentile(&self, percentile: f64, request: i32, now: Time) -> Option<i32> {
+    /// The slices that are still in the window, added up, once a full window has been seen.
+    pub fn histogram(&self, now: Time) -> Option<Histogram> {
         if (now - self.since).0 < self.window {
             return None;
         }
@@ -88,18 +88,31 @@ impl Ring {
                 *sum += u32::from(*count);
             }
         }
+        Some(Histogram { counts, peak })
+    }
+}
+
+/// The samples of one window.
+pub struct Histogram {
+    counts: [u32; BINS],
+    peak: i32,
+}
+
+impl Histogram {
+    /// The upper edge of the bin that holds the percentile, or the peak if that is less.
+    pub fn percentile(&self, percentile: f64, request: i32) -> Option<i32> {
         // Between two samples, take the higher: no definition of a percentile gives more.
-        let last = counts.iter().sum::<u32>().checked_sub(1)?;
+        let last = self.counts.iter().sum::<u32>().checked_sub(1)?;
         let mut below = (f64::from(last) * percentile / 100.0).ceil() as u32 + 1;
-        let bin = counts.iter().position(|count| {
+        let bin = self.counts.iter().position(|count| {
             below = below.saturating_sub(*count);
             below == 0
         })?;
         let edge = i64::from(request) * bin as i64 / BINS_PER_REQUEST;
         Some(if bin == BINS - 1 {
-            peak
+            self.peak
         } else {
-            edge.min(peak.into()) as i32
+            edge.min(self.peak.into()) as i32
         })
     }
 }

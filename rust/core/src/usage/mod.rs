@@ -5,6 +5,7 @@
 
 mod histogram;
 mod peaks;
+mod reclaim;
 
 use serde::{Deserialize, Serialize};
 
@@ -139,7 +140,7 @@ impl Track {
             (AdmissionPolicy::Reclaim(policy), History::Ring(ring))
                 if ring.window == policy.window.0 =>
             {
-                ring.percentile(policy.percentile, request, self.reading.at)
+                reclaim::estimate(policy, request, &ring.histogram(self.reading.at)?)
             }
             _ => None,
         }
@@ -153,8 +154,6 @@ pub fn charge(
     used: Option<i32>,
     (memory, disk): (i64, i64),
 ) -> i64 {
-    // Rounds up, but not for a float's last bit: 0.8 of 1000 is 800.
-    let part = |factor: f64, of: i64| (factor * of as f64 - 1e-6).ceil() as i64;
     let request = i64::from(request);
     match (policy, used.map(i64::from)) {
         (AdmissionPolicy::Unchecked(_), _) => 0,
@@ -163,9 +162,14 @@ pub fn charge(
             used.max(part(node_factor(policy, memory, disk), request))
         }
         (AdmissionPolicy::Reclaim(policy), Some(used)) => {
-            used + part(1.0 - policy.factor, (request - used).max(0))
+            used + reclaim::margin(policy, request, used)
         }
     }
+}
+
+/// Rounds up, but not for a float's last bit: 0.8 of 1000 is 800.
+fn part(factor: f64, of: i64) -> i64 {
+    (factor * of as f64 - 1e-6).ceil() as i64
 }
 
 fn node_factor(policy: &Volatile, memory: i64, disk: i64) -> f64 {
