@@ -1,6 +1,7 @@
 """What admission by measured use gains, risks and costs.
 
     python benches/admission.py hosts     hosts needed against time over capacity, on real VMs
+    python benches/admission.py live      the same month in one cluster, which learns and moves VMs
     python benches/admission.py memory    the rise in peak RSS from a week of samples
     python benches/admission.py speed     the yardstick's first case, with admission on
 
@@ -29,9 +30,10 @@ Policy = fp.Reserved | fp.Unchecked | fp.Volatile | fp.Reclaim
 Floats = NDArray[np.float64]
 
 SLOT = 300
-WEEK = 7 * 86_400
+DAY = 86_400
+WEEK = 7 * DAY
 LEARNING_SLOTS = WEEK // SLOT + 1
-SHUFFLES = 50
+SHUFFLES, LIVE_SHUFFLES = 50, 5
 
 MAX_HOST_SHARE, MAX_OVER = 0.5, 0.005
 MAX_MEGABYTES = 200
@@ -58,7 +60,7 @@ class Outcome(NamedTuple):
 class Outcomes(NamedTuple):
     """By order of arrival. Neighbours in the file often peak together."""
 
-    shuffled: Outcome  # the mean, which the target is judged on
+    shuffled: Outcome  # the mean
     worst_shuffle: Outcome
     largest_first: Outcome
     file_order: Outcome
@@ -119,10 +121,19 @@ def judge(policy: Policy, requests: Ints, used: Floats, host: int) -> Outcomes:
     )
 
 
-def hosts(options: argparse.Namespace) -> bool:
+def bitbrains(host: int) -> tuple[Ints, Floats]:
     requests, used = read_vms(data_path("bitbrains"))
-    if options.host < requests.max():
+    if host < requests.max():
         sys.exit(f"--host must be at least {requests.max()}, the largest VM")
+    return requests, used
+
+
+def meets_target(ours: Outcome, reserved_hosts: float) -> bool:
+    return bool(ours.hosts <= MAX_HOST_SHARE * reserved_hosts and ours.over < MAX_OVER)
+
+
+def hosts(options: argparse.Namespace) -> bool:
+    requests, used = bitbrains(options.host)
     print(f"{'Hosts, and host-slots over':33}", *(f"{name:>14}" for name in Outcomes._fields))
     outcomes = {}
     for family, policies in FAMILIES.items():
@@ -131,9 +142,101 @@ def hosts(options: argparse.Namespace) -> bool:
             print(f"{family:28}{label:5}", *(f"{outcome!s:>14}" for outcome in found), flush=True)
     if options.chart:
         draw(options.chart, outcomes)
-    ours, reserved = outcomes[fp.Reclaim()].shuffled, outcomes[fp.Reserved()].shuffled
-    print(f"Shuffled, Reclaim() needs {ours.hosts / reserved.hosts:.1%} of the hosts of Reserved()")
-    return ours.hosts <= MAX_HOST_SHARE * reserved.hosts and ours.over < MAX_OVER
+    ours, reserved = outcomes[fp.Reclaim()], outcomes[fp.Reserved()]
+    orders = ("shuffled", "worst_shuffle", "largest_first", "file_order")
+    return all(meets_target(getattr(ours, by), getattr(reserved, by).hosts) for by in orders)
+
+
+class Fleet:
+    """One cluster in which each VM is a service, and the control plane that runs it."""
+
+    def __init__(self, policy: Policy, requests: Ints, host: int, homes: Ints) -> None:
+        self.cluster = fp.Cluster(fp.Config(admission={"cpu": policy}))
+        self.cluster.add_nodes(fp.Node(str(at), {"cpu": host}) for at in np.unique(homes))
+        groups = [fp.Group("vm", resources={"cpu": int(request)}) for request in requests]
+        self.cluster.submit((fp.Job(str(vm), [group]) for vm, group in enumerate(groups)), now=0)
+        running = [fp.Adoption(str(home), str(vm), "vm", 0) for vm, home in enumerate(homes)]
+        self.ids, self.homes = self.cluster.adopt(running, now=0).ids.copy(), homes.copy()
+
+    def report(self, samples: Floats, now: float) -> None:
+        seen = ~np.isnan(samples)
+        self.cluster.report_usage(self.ids[seen], {"cpu": samples[seen].astype(np.int64)}, now)
+
+    def carry_out(self, plan: fp.RebalancePlan, now: float) -> int:
+        """Run rounds until the moves are over, and count those that happened."""
+        self.cluster.move(plan.moves, now)
+        moved = 0
+        while (step := self.cluster.schedule(now)).placed or step.stopped:
+            self.cluster.finish(step.stopped.ids, now=now)
+            for new in step.placed:
+                vm = int(str(new.job))
+                self.ids[vm], self.homes[vm] = new.id, int(new.node)
+            moved += len(step.placed)
+        if step.waiting:
+            sys.exit("a VM was stopped and not started again")
+        return moved
+
+    def consolidate(self, now: float) -> int:
+        """Empty and remove hosts until no more can go, and count the moves."""
+        moved = 0
+        while (plan := self.cluster.rebalance("consolidate", len(self.ids))).moves:
+            moved += self.carry_out(plan, now)
+            if self.cluster.remove_nodes(plan.freed, now):
+                sys.exit("a host that was to be emptied still had VMs")
+        return moved
+
+
+class Month(NamedTuple):
+    hosts: float
+    over: float
+    first_moves: float  # to consolidate, after the first week
+    moves_a_day: float  # to relieve hosts, from then on
+
+
+def run_month(policy: Policy, requests: Ints, used: Floats, host: int, homes: Ints) -> Month:
+    """Report the first week, consolidate, and relieve the hosts that are left after each report."""
+    fleet = Fleet(policy, requests, host, homes)
+    for slot in range(LEARNING_SLOTS):
+        fleet.report(used[:, slot], slot * SLOT)
+    first_moves = fleet.consolidate(WEEK)
+    count, later = len(fleet.cluster.nodes()), range(LEARNING_SLOTS, used.shape[1])
+    over = moves = 0
+    for slot in later:
+        # A slot counts before it is reported, so a move helps from the next one on.
+        over += int((np.bincount(fleet.homes, np.nan_to_num(used[:, slot])) > host).sum())
+        fleet.report(used[:, slot], slot * SLOT)
+        if fleet.cluster.overloaded():
+            moves += fleet.carry_out(fleet.cluster.rebalance("relieve"), slot * SLOT)
+    return Month(count, over / (count * len(later)), first_moves, moves * DAY / SLOT / len(later))
+
+
+def binpack(asks: Ints, order: Ints, host: int) -> Ints:
+    """The number of each VM's host, when they arrive in this order."""
+    cluster = fp.Cluster()
+    cluster.add_nodes(fp.Node(str(at), {"cpu": host}) for at in range(len(asks)))
+    homes = np.empty_like(order)
+    homes[order] = cluster.place({"cpu": asks[order]}, now=0).nodes.astype(np.int64)
+    return homes
+
+
+def live(options: argparse.Namespace) -> bool:
+    (requests, used), host, policy = bitbrains(options.host), options.host, fp.Reclaim()
+    rng, file_order = np.random.default_rng(1), np.arange(len(requests))
+    shuffles = [rng.permutation(file_order) for _ in range(LIVE_SHUFFLES)]
+    starts = {"charges": learn(policy, requests, used[:, :LEARNING_SLOTS]), "requests": requests}
+    print(f"{'Packed by':24} Reserved  Hosts   Over  First moves  Moves a day")
+    is_met = True
+    for start, asks in starts.items():
+        orders = {f"shuffle {at}": order for at, order in enumerate(shuffles, 1)}
+        orders |= {"largest first": np.argsort(-asks, kind="stable"), "file order": file_order}
+        for name, order in orders.items():
+            reserved = len(np.unique(binpack(requests, order, host)))
+            month = run_month(policy, requests, used, host, binpack(asks, order, host))
+            outcome = Outcome(month.hosts, month.over)
+            is_met &= meets_target(outcome, reserved)
+            moves = f"{month.first_moves:12} {month.moves_a_day:12.1f}"
+            print(f"{start:10}{name:14} {reserved:8} {outcome} {moves}", flush=True)
+    return is_met
 
 
 def draw(path: Path, outcomes: dict[Policy, Outcomes]) -> None:
@@ -200,7 +303,7 @@ def speed(_: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    parts = {"hosts": hosts, "memory": memory, "speed": speed}
+    parts = {"hosts": hosts, "live": live, "memory": memory, "speed": speed}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
