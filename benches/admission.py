@@ -121,11 +121,12 @@ def judge(policy: Policy, requests: Ints, used: Floats, host: int) -> Outcomes:
     )
 
 
-def bitbrains(host: int) -> tuple[Ints, Floats]:
+def bitbrains(options: argparse.Namespace) -> tuple[Ints, Floats]:
+    """The trace from the chosen week on, followed by the weeks before it."""
     requests, used = read_vms(data_path("bitbrains"))
-    if host < requests.max():
+    if options.host < requests.max():
         sys.exit(f"--host must be at least {requests.max()}, the largest VM")
-    return requests, used
+    return requests, np.roll(used, (1 - options.week) * WEEK // SLOT, axis=1)
 
 
 def meets_target(ours: Outcome, reserved_hosts: float) -> bool:
@@ -133,7 +134,7 @@ def meets_target(ours: Outcome, reserved_hosts: float) -> bool:
 
 
 def hosts(options: argparse.Namespace) -> bool:
-    requests, used = bitbrains(options.host)
+    requests, used = bitbrains(options)
     print(f"{'Hosts, and host-slots over':33}", *(f"{name:>14}" for name in Outcomes._fields))
     outcomes = {}
     for family, policies in FAMILIES.items():
@@ -220,7 +221,7 @@ def binpack(asks: Ints, order: Ints, host: int) -> Ints:
 
 
 def live(options: argparse.Namespace) -> bool:
-    (requests, used), host, policy = bitbrains(options.host), options.host, fp.Reclaim()
+    (requests, used), host, policy = bitbrains(options), options.host, fp.Reclaim()
     rng, file_order = np.random.default_rng(1), np.arange(len(requests))
     shuffles = [rng.permutation(file_order) for _ in range(LIVE_SHUFFLES)]
     starts = {"charges": learn(policy, requests, used[:, :LEARNING_SLOTS]), "requests": requests}
@@ -234,7 +235,7 @@ def live(options: argparse.Namespace) -> bool:
             month = run_month(policy, requests, used, host, binpack(asks, order, host))
             outcome = Outcome(month.hosts, month.over)
             is_met &= meets_target(outcome, reserved)
-            moves = f"{month.first_moves:12} {month.moves_a_day:12.1f}"
+            moves = f"{month.first_moves:12} {month.moves_a_day:12.2f}"
             print(f"{start:10}{name:14} {reserved:8} {outcome} {moves}", flush=True)
     return is_met
 
@@ -247,17 +248,19 @@ def draw(path: Path, outcomes: dict[Policy, Outcomes]) -> None:
     panels = figure.subplots(1, 2, sharex=True, sharey=True)
     titles = {"shuffled": "VMs arrive shuffled", "file_order": "VMs arrive in file order"}
     colours = ["#333333", "#7b8794", "#d9822b", "#1769aa", "#3aa58b"]
-    offsets = [(0, 0), (0, 7), (10, 3), (-10, -10), (-13, -7)]
+    offsets = [(0, 0), (0, 7), (10, 3), (-13, -3), (-14, -3)]
+    crowded = {fp.Reclaim(): (0, -13), fp.Reclaim(percentile=100): (16, -3)}
     for axes, (order, title) in zip(panels, titles.items(), strict=True):
         for family, colour, offset in zip(FAMILIES, colours, offsets, strict=True):
             policies = FAMILIES[family]
             found = [getattr(outcomes[policy], order) for policy in policies.values()]
             points = [(outcome.hosts, 100 * outcome.over) for outcome in found]
             axes.plot(*zip(*points, strict=True), "o-", color=colour, label=family, clip_on=False)
-            for label, point in zip(policies, points, strict=True):
-                beside = (offset[0], abs(offset[1]) if point[1] < 0.02 else offset[1])
+            for (label, policy), point in zip(policies.items(), points, strict=True):
+                if point[1] < 0.005:  # on the axis, where labels would overlap
+                    continue
                 style = {"c": colour, "size": 8, "ha": "center", "textcoords": "offset points"}
-                axes.annotate(label, point, beside, **style)
+                axes.annotate(label, point, crowded.get(policy, offset), **style)
         axes.set_title(title, loc="left", fontsize=11)
         axes.set_xlabel("Hosts needed")
         axes.spines[["top", "right"]].set_visible(False)
@@ -309,6 +312,7 @@ def main() -> int:
     )
     parser.add_argument("part", choices=parts)
     parser.add_argument("--host", type=int, default=96_000, metavar="MHZ", help="a host's CPU")
+    parser.add_argument("--week", type=int, default=1, choices=range(1, 5), help="to learn from")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the hosts' trade-off")
     parser.add_argument(
         "--step", type=int, default=SLOT, help="seconds between reports, for memory"
