@@ -9,8 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Outcome;
 use super::blockers::why_in_use;
-use super::evacuation::Evacuation;
-use super::relaxation::Relaxation;
+use super::evacuation::{Evacuation, Settings};
+use super::relaxation::{Ranking, Relaxation};
 use super::trial::{Mark, PlannedMove, Trial};
 use crate::model::{NodeId, Result};
 
@@ -30,6 +30,8 @@ const EFFORT_PER_NODE_AND_MOVE: u64 = 700;
 const MIN_EFFORT: u64 = 300_000;
 /// An attempt that has begun may go on to so many times that.
 const MAX_OVERRUN: u64 = 8;
+/// A plan is made again if the relaxation finds its gain in less than this part of its moves.
+const WORTHWHILE_SAVING: f64 = 0.9;
 
 pub fn run(trial: &mut Trial, nodes: &FixedBitSet) -> Result<Outcome> {
     let present = trial.state.present_nodes();
@@ -51,7 +53,23 @@ pub fn run(trial: &mut Trial, nodes: &FixedBitSet) -> Result<Outcome> {
     // Filling an empty node would undo the gain of emptying another.
     close_empty(trial, &named);
     candidates.retain(|&node| trial.is_in_use(node));
-    let moves = best_attempt(trial, &relaxation, &candidates, bound)?;
+    let work: usize = candidates
+        .iter()
+        .map(|&node| trial.work_on(node).count())
+        .sum();
+    let size = candidates.len() + work.min(trial.max_moves);
+    let mut attempts = Attempts {
+        trial,
+        relaxation: &relaxation,
+        candidates: &candidates,
+        bound,
+        max_effort: MIN_EFFORT + EFFORT_PER_NODE_AND_MOVE * size as u64,
+        best: Vec::new(),
+        most: 0,
+    };
+    attempts.empty_the_most()?;
+    attempts.save_moves()?;
+    let moves = attempts.best;
     trial.replay(moves)?;
     let gain = count_empty(trial, &candidates);
     if gain == 0 {
@@ -91,38 +109,92 @@ fn remove_hopeless(trial: &mut Trial, candidates: &mut Vec<NodeId>) -> Result<()
     Ok(())
 }
 
-/// If effort is left after all attempts, as on a small cluster, they are repeated with deeper searches.
-fn best_attempt(
-    trial: &mut Trial,
-    relaxation: &Relaxation,
-    candidates: &[NodeId],
+/// Keeps the best plan of several attempts.
+struct Attempts<'t, 'a, 'p> {
+    trial: &'t mut Trial<'a, 'p>,
+    relaxation: &'t Relaxation,
+    candidates: &'t [NodeId],
     bound: usize,
-) -> Result<Vec<PlannedMove>> {
-    let work: usize = candidates
-        .iter()
-        .map(|&node| trial.work_on(node).count())
-        .sum();
-    let size = candidates.len() + work.min(trial.max_moves);
-    let max_effort = MIN_EFFORT + EFFORT_PER_NODE_AND_MOVE * size as u64;
-    let (mut best, mut most) = (Vec::new(), 0);
-    let attempts = (0..=1).flat_map(|levels| ATTEMPTS.map(|parts| (levels, parts)));
-    for (levels, (moves, room, thrifty)) in attempts {
-        if most >= bound || trial.effort > max_effort {
-            break;
+    max_effort: u64,
+    best: Vec<PlannedMove>,
+    /// How many nodes that empties.
+    most: usize,
+}
+
+impl Attempts<'_, '_, '_> {
+    /// If effort is left after all attempts, as on a small cluster, they are repeated with deeper searches.
+    fn empty_the_most(&mut self) -> Result<()> {
+        let attempts = (0..=1).flat_map(|levels| ATTEMPTS.map(|parts| (levels, parts)));
+        for (levels, (moves, room, is_thrifty)) in attempts {
+            if self.most >= self.bound || self.trial.effort > self.max_effort {
+                break;
+            }
+            let moves = moves * self.trial.max_moves as f64;
+            let ranking = self.relaxation.rank(moves, room, self.trial.progress)?;
+            let overrun = if levels == 0 { MAX_OVERRUN } else { 1 };
+            let settings = Settings {
+                is_thrifty,
+                levels,
+                enough: self.bound,
+                max_effort: overrun * self.max_effort,
+            };
+            self.attempt(&ranking, settings)?;
         }
-        let ranking = relaxation.rank(moves, room, trial.progress)?;
-        let overrun = if levels == 0 { MAX_OVERRUN } else { 1 };
-        Evacuation::new(trial, levels, overrun * max_effort).run(&ranking, thrifty)?;
-        let count = count_empty(trial, candidates);
-        if (count, Reverse(trial.move_count())) > (most, Reverse(best.len())) {
-            (best, most) = (trial.moves(), count);
+        Ok(())
+    }
+
+    /// Where room and not moves are what runs out, other nodes may give the same gain for fewer moves.
+    fn save_moves(&mut self) -> Result<()> {
+        let needed = self.most as f64 / self.bound.max(1) as f64;
+        for room in [needed.midpoint(1.0), 1.0, needed] {
+            let moves = self.fewest_moves(room)? as f64;
+            if moves < WORTHWHILE_SAVING * self.best.len() as f64 {
+                let ranking = self.relaxation.rank(moves, room, self.trial.progress)?;
+                let settings = Settings {
+                    is_thrifty: false,
+                    levels: 0,
+                    enough: self.most,
+                    max_effort: self.trial.effort + self.max_effort / 2,
+                };
+                self.attempt(&ranking, settings)?;
+            }
+            if self.trial.effort > self.max_effort {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// About the fewest with which the relaxation reaches the best gain in this part of the free room.
+    fn fewest_moves(&mut self, room: f64) -> Result<usize> {
+        let (mut too_few, mut enough) = (0, self.best.len());
+        while enough - too_few > 1 + enough / 100 {
+            let moves = too_few.midpoint(enough);
+            let ranking = self
+                .relaxation
+                .rank(moves as f64, room, self.trial.progress)?;
+            if ranking.together < self.most {
+                too_few = moves;
+            } else {
+                enough = moves;
+            }
+        }
+        Ok(enough)
+    }
+
+    fn attempt(&mut self, ranking: &Ranking, settings: Settings) -> Result<()> {
+        let trial = &mut *self.trial;
+        Evacuation::new(trial, settings).run(ranking)?;
+        let count = count_empty(trial, self.candidates);
+        if (count, Reverse(trial.move_count())) > (self.most, Reverse(self.best.len())) {
+            (self.best, self.most) = (trial.moves(), count);
         }
         trial.undo_to(Mark::default());
-        for &node in candidates {
+        for &node in self.candidates {
             trial.room.set_closed(trial.state, node, false);
         }
+        Ok(())
     }
-    Ok(best)
 }
 
 fn count_empty(trial: &Trial, nodes: &[NodeId]) -> usize {

@@ -7,26 +7,36 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::make_room::Reach;
+use super::make_room::{NODES_COMPARED, Reach};
 use super::relaxation::Ranking;
 use super::trial::{Shape, Trial};
 use crate::model::{AllocationId, NodeId, Result};
 
 /// Once room for a shape could not be made on so many nodes in a row, it is no longer tried.
 const MAX_FAILURES: usize = 48;
-/// The nodes that lack least are found several at a time, among a number that does not grow.
-const NODES_COMPARED: usize = 1024;
+/// The nodes that lack least are found several at a time.
 const NODES_PER_RANKING: usize = 32;
 const MAX_DISPLACED: usize = 8;
 
 pub struct Evacuation<'t, 'a, 'p> {
     trial: &'t mut Trial<'a, 'p>,
-    /// As in [`Reach`].
-    levels: usize,
-    /// Above this, no more room is made.
-    max_effort: u64,
+    settings: Settings,
     may_make_room: bool,
+    /// How many nodes it has closed and not opened again.
+    emptied: usize,
     searches: FxHashMap<*const Shape, RoomSearch>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    /// It moves no other work aside until the nodes that need none of that are empty.
+    pub is_thrifty: bool,
+    /// As in [`Reach`].
+    pub levels: usize,
+    /// It stops once so many nodes are empty.
+    pub enough: usize,
+    /// Above this, no more room is made.
+    pub max_effort: u64,
 }
 
 /// How making room for one shape has gone.
@@ -40,37 +50,37 @@ struct RoomSearch {
 }
 
 impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
-    pub fn new(trial: &'t mut Trial<'a, 'p>, levels: usize, max_effort: u64) -> Self {
-        let searches = FxHashMap::default();
+    pub fn new(trial: &'t mut Trial<'a, 'p>, settings: Settings) -> Self {
         Self {
             trial,
-            levels,
-            max_effort,
-            may_make_room: false,
-            searches,
+            settings,
+            may_make_room: !settings.is_thrifty,
+            emptied: 0,
+            searches: FxHashMap::default(),
         }
     }
 
-    /// Leaves the nodes that it has emptied closed. If it is `thrifty`, it moves no other work aside until
-    /// the nodes that need none of that are empty.
-    pub fn run(&mut self, ranking: &Ranking, thrifty: bool) -> Result<()> {
-        self.may_make_room = !thrifty;
-        self.empty_together(&ranking.nodes[..ranking.together])?;
-        if thrifty {
+    /// Leaves the nodes that it has emptied closed.
+    pub fn run(&mut self, ranking: &Ranking) -> Result<()> {
+        self.empty_together(&ranking.nodes[..ranking.together.min(self.settings.enough)])?;
+        if !self.may_make_room {
             self.empty_one_by_one(&ranking.nodes)?;
+            self.may_make_room = true;
         }
-        self.may_make_room = true;
         self.cancel_needless_moves();
         self.empty_one_by_one(&ranking.nodes)?;
-        while self.trial.effort < self.max_effort && self.trial.moves_left() > 0 {
-            let before = self.trial.room.closed_count();
+        while self.emptied < self.settings.enough
+            && self.has_effort_left()
+            && self.trial.moves_left() > 0
+        {
+            let (start, before) = (self.trial.mark(), self.emptied);
             // Most of the moves that are left must be for the nodes that this lets it empty.
-            if !self.trial.mend_stranded_room(self.trial.moves_left() / 8)? {
-                break;
+            if self.trial.mend_stranded_room(self.trial.moves_left() / 8)? {
+                self.searches.clear();
+                self.empty_one_by_one(&ranking.nodes)?;
             }
-            self.searches.clear();
-            self.empty_one_by_one(&ranking.nodes)?;
-            if self.trial.room.closed_count() == before {
+            if self.emptied == before {
+                self.trial.undo_to(start);
                 break;
             }
         }
@@ -78,9 +88,16 @@ impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
         Ok(())
     }
 
+    fn has_effort_left(&self) -> bool {
+        self.trial.effort < self.settings.max_effort
+    }
+
     fn empty_one_by_one(&mut self, nodes: &[NodeId]) -> Result<()> {
         for &node in nodes {
-            if !self.trial.room.is_closed(node) && self.trial.may_empty(node) {
+            if self.emptied < self.settings.enough
+                && !self.trial.room.is_closed(node)
+                && self.trial.may_empty(node)
+            {
                 self.empty_alone(node)?;
             }
         }
@@ -153,17 +170,20 @@ impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
         let shape = self.trial.shape_of(id).expect("it may be moved").clone();
         let source = self.trial.source_of(id);
         let reach = Reach {
-            compared: NODES_COMPARED,
-            nodes: NODES_PER_RANKING,
             displaced: MAX_DISPLACED,
-            levels: self.levels,
+            levels: self.settings.levels,
             max_moves: self.trial.max_moves - owed - usize::from(source.is_none()),
         };
         let search = self.searches.entry(Rc::as_ptr(&shape)).or_default();
-        while search.failures < MAX_FAILURES && self.trial.effort < self.max_effort {
+        while search.failures < MAX_FAILURES && self.trial.effort < self.settings.max_effort {
             if search.untried.is_empty() {
                 let is_untried = |node| !search.tried_in_vain.contains(&node);
-                search.untried = self.trial.nearest_to_fitting(&shape, reach, &is_untried)?;
+                search.untried = self.trial.nearest_to_fitting(
+                    &shape,
+                    NODES_COMPARED,
+                    NODES_PER_RANKING,
+                    &is_untried,
+                )?;
                 search.untried.reverse();
             }
             let Some(node) = search.untried.pop() else {
@@ -218,6 +238,11 @@ impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
     }
 
     fn set_closed(&mut self, node: NodeId, is_closed: bool) {
+        self.emptied = if is_closed {
+            self.emptied + 1
+        } else {
+            self.emptied - 1
+        };
         self.trial
             .room
             .set_closed(self.trial.state, node, is_closed);

@@ -8,12 +8,12 @@ use crate::model::{AllocationId, NodeId, Result};
 use crate::rules::{CapacityView, SimulatedNode, Topology};
 use crate::state::Allocation;
 
+/// Enough open nodes to compare in a search that is made often, however large the cluster.
+pub const NODES_COMPARED: usize = 1024;
+
 /// How hard to try.
 #[derive(Clone, Copy)]
 pub struct Reach {
-    /// How many open nodes to compare, and how many of the most promising of those to try.
-    pub compared: usize,
-    pub nodes: usize,
     /// How many allocations may be moved off one node.
     pub displaced: usize,
     /// For so many levels, room may in turn be made for a displaced allocation.
@@ -32,27 +32,15 @@ impl Trial<'_, '_> {
             ..reach
         };
         let start = self.mark();
-        let found = self.make_room(&shape, reach, &|node| !own.contains(&Some(node)))?;
-        let is_moved = found.is_some_and(|node| self.try_move(id, node, &[]));
-        if !is_moved {
+        for node in self.nearest_to_fitting(&shape, NODES_COMPARED, 4, &|node| {
+            !own.contains(&Some(node))
+        })? {
+            if self.make_room_on(&shape, node, reach)? && self.try_move(id, node, &[]) {
+                return Ok(true);
+            }
             self.undo_to(start);
         }
-        Ok(is_moved)
-    }
-
-    /// An allowed node on which the shape now fits. Without one, nothing has changed.
-    pub fn make_room(
-        &mut self,
-        shape: &Shape,
-        reach: Reach,
-        is_allowed: &dyn Fn(NodeId) -> bool,
-    ) -> Result<Option<NodeId>> {
-        for node in self.nearest_to_fitting(shape, reach, is_allowed)? {
-            if self.make_room_on(shape, node, reach)? {
-                return Ok(Some(node));
-            }
-        }
-        Ok(None)
+        Ok(false)
     }
 
     /// False if it has changed nothing.
@@ -67,11 +55,12 @@ impl Trial<'_, '_> {
         Ok(is_cleared)
     }
 
-    /// The nodes that lack least, of those on which moves could make room.
+    /// Of so many open nodes, the `count` that lack least and on which moves could make room.
     pub fn nearest_to_fitting(
         &mut self,
         shape: &Shape,
-        reach: Reach,
+        compared: usize,
+        count: usize,
         is_allowed: &dyn Fn(NodeId) -> bool,
     ) -> Result<Vec<NodeId>> {
         let need = self.room.need(&shape.rules.demand.ask);
@@ -84,13 +73,10 @@ impl Trial<'_, '_> {
             .chain(before)
             .copied()
             .filter(|&node| query.eligible.contains(node));
-        let mut nodes: BinaryHeap<_> = eligible
-            .filter_map(with_lack)
-            .take(reach.compared)
-            .collect();
+        let mut nodes: BinaryHeap<_> = eligible.filter_map(with_lack).take(compared).collect();
         self.spend(nodes.len())?;
         let mut nearest = Vec::new();
-        while nearest.len() < reach.nodes
+        while nearest.len() < count
             && let Some(Reverse((_, node))) = nodes.pop()
         {
             let is_possible = is_allowed(node)
@@ -147,8 +133,6 @@ impl Trial<'_, '_> {
     /// Moves work off a node until the shape fits there. On failure it leaves the moves that it made.
     fn clear(&mut self, shape: &Shape, node: NodeId, reach: Reach) -> Result<bool> {
         let deeper = Reach {
-            compared: reach.compared.min(1024),
-            nodes: reach.nodes.min(4),
             levels: reach.levels.saturating_sub(1),
             ..reach
         };

@@ -24,11 +24,13 @@ pub struct Relaxation {
     /// The first row counts moves.
     programme: Programme,
     limits: Vec<f64>,
+    /// What the first row has been divided by.
+    most_moves: f64,
     /// For each variable, the nodes that it stands for.
     classes: Vec<Vec<NodeId>>,
 }
 
-/// The nodes in the order in which they are worth emptying.
+/// The nodes that are in use, in the order in which they are worth emptying.
 pub struct Ranking {
     pub nodes: Vec<NodeId>,
     /// So many of the first can be emptied together, as far as the programme can tell.
@@ -82,8 +84,9 @@ impl Relaxation {
             });
             classes[class].push(node);
         }
+        let most_moves = scale_of(&rows[0].0);
         let scaled = rows.iter().map(|(row, limit)| {
-            let scale = row.iter().copied().fold(0.0, f64::max).max(1e-3);
+            let scale = scale_of(row);
             (
                 first_members
                     .iter()
@@ -97,6 +100,7 @@ impl Relaxation {
         Ok(Self {
             programme: Programme { rows, most },
             limits,
+            most_moves,
             classes,
         })
     }
@@ -111,7 +115,7 @@ impl Relaxation {
         Ok(((solution.bound * (1.0 + 1e-9) + 1e-6) as usize).saturating_sub(empty))
     }
 
-    /// If the empty nodes stay so, and only these parts of the moves and of the free room are used. Of
+    /// If the empty nodes stay so, and only so many moves and this part of the free room are used. Of
     /// nodes that are alike, those that come first among the candidates go first.
     pub fn rank(&self, moves: f64, room: f64, progress: &mut Progress) -> Result<Ranking> {
         let mut programme = self.programme.clone();
@@ -121,12 +125,18 @@ impl Relaxation {
                 *limit -= std::mem::take(&mut row[class]) * programme.most[class];
             }
         }
-        for (row, limit) in limits.iter_mut().enumerate() {
-            *limit = limit.max(0.0) * if row == 0 { moves } else { room };
+        for limit in &mut limits {
+            *limit = limit.max(0.0) * room;
         }
+        limits[0] = moves / self.most_moves;
         let solution = programme.solve(&limits, progress)?;
         let mut ranked = Vec::new();
-        for ((class, value), cost) in self.classes.iter().zip(solution.values).zip(solution.costs) {
+        let classes = self.classes.iter().zip(&self.programme.rows[0]);
+        for (((class, each_moves), value), cost) in classes.zip(solution.values).zip(solution.costs)
+        {
+            if *each_moves == 0.0 {
+                continue;
+            }
             let chosen = (value + 1e-6) as usize;
             let each = class.iter().enumerate();
             ranked.extend(each.map(|(position, &node)| (position >= chosen, cost, node)));
@@ -195,6 +205,11 @@ impl Measure {
             }
         }
     }
+}
+
+/// Each row is divided by this, so that one tolerance suits them all.
+fn scale_of(row: &[f64]) -> f64 {
+    row.iter().copied().fold(1e-3, f64::max)
 }
 
 fn weight_of_share(share: i64, parts: i64) -> f64 {

@@ -146,10 +146,6 @@ impl Room {
         self.closed.contains(node.index())
     }
 
-    pub fn closed_count(&self) -> usize {
-        self.closed.count_ones(..)
-    }
-
     pub fn set_closed(&mut self, state: &State, node: NodeId, is_closed: bool) {
         self.closed.set(node.index(), is_closed);
         self.update(state, node);

@@ -12,6 +12,9 @@ use crate::rules::{CapacityView, Request, Topology, most_replicas};
 /// For a job that must be within one domain, so many are tried.
 const MAX_DOMAINS: usize = 8;
 const NODES_PER_REPLICA: usize = 16;
+const MAX_NODES_KEPT: usize = 256;
+/// The moves allowed for one replica in each try, with the levels of its [`Reach`].
+const FEW_MOVES: [(usize, usize); 6] = [(1, 0), (2, 0), (3, 1), (4, 1), (8, 1), (16, 0)];
 
 impl Search<'_, '_, '_> {
     /// The fewest moves that it finds. They may be a few more than are allowed, so as to say how many.
@@ -82,7 +85,8 @@ impl Search<'_, '_, '_> {
                 ref shape,
             } = self.parts[position];
             let shape = shape.clone();
-            for _ in 0..count {
+            let mut nearest = Vec::new();
+            for left in (1..=count).rev() {
                 let chooses =
                     Topology::new(self.trial.state, shape.rules.group).has_domain_to_choose();
                 let request = Request {
@@ -95,7 +99,8 @@ impl Search<'_, '_, '_> {
                 self.trial.spend(100)?;
                 let mut found = self.trial.indexes.placer.choose(self.trial.state, &request);
                 if found.is_none()
-                    && let Some(node) = self.make_room(&shape, &request, max_moves)?
+                    && let Some(node) =
+                        self.make_room(&shape, &request, max_moves, &mut nearest, left)?
                 {
                     found = self
                         .trial
@@ -118,37 +123,46 @@ impl Search<'_, '_, '_> {
         reservation.is_some_and(|held| held.is_for(state.job(self.job)))
     }
 
-    /// With as few moves as it can.
+    /// Finding the `nearest` nodes reads all nodes, so they are kept for the replicas that are `left`.
     fn make_room(
         &mut self,
         shape: &Shape,
         request: &Request,
         max_moves: usize,
+        nearest: &mut Vec<NodeId>,
+        left: u32,
+    ) -> Result<Option<NodeId>> {
+        if nearest.len() >= NODES_PER_REPLICA
+            && let Some(node) = self.make_room_among(shape, nearest, max_moves)?
+        {
+            return Ok(Some(node));
+        }
+        let count = NODES_PER_REPLICA + (left as usize).min(MAX_NODES_KEPT);
+        *nearest = self
+            .trial
+            .nearest_to_fitting(shape, usize::MAX, count, &|node| request.admits(node))?;
+        self.make_room_among(shape, nearest, max_moves)
+    }
+
+    /// On one of the first few nodes, which it takes out of the list, with as few moves as it can.
+    fn make_room_among(
+        &mut self,
+        shape: &Shape,
+        nodes: &mut Vec<NodeId>,
+        max_moves: usize,
     ) -> Result<Option<NodeId>> {
         let made = self.trial.move_count();
-        let budgets = [
-            (1, 0),
-            (2, 0),
-            (3, 1),
-            (4, 1),
-            (8, 1),
-            (16, 0),
-            (max_moves, 0),
-            (max_moves, 1),
-        ];
-        for (moves, levels) in budgets {
+        let any = [(max_moves, 0), (max_moves, 1)];
+        for (moves, levels) in FEW_MOVES.into_iter().chain(any) {
             let reach = Reach {
-                compared: usize::MAX,
-                nodes: NODES_PER_REPLICA,
                 displaced: moves,
                 levels,
                 max_moves: made.saturating_add(moves).min(max_moves),
             };
-            if let Some(node) = self
-                .trial
-                .make_room(shape, reach, &|node| request.admits(node))?
-            {
-                return Ok(Some(node));
+            for position in 0..nodes.len().min(NODES_PER_REPLICA) {
+                if self.trial.make_room_on(shape, nodes[position], reach)? {
+                    return Ok(Some(nodes.remove(position)));
+                }
             }
         }
         Ok(None)
