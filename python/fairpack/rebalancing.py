@@ -12,6 +12,8 @@ BlockerKind = Literal[
     "not_preemptible",
     "too_young",
     "unknown_rules",
+    "adopted",
+    "min_available",
     "system_job",
     "not_available",
     "being_replaced",

@@ -294,3 +294,122 @@ def test_ctrl_c_interrupts_a_question_and_leaves_no_trace():
     assert any(entry.name == "rebalance" for entry in raised.traceback)
     assert cluster.snapshot() == before
     cluster._engine.audit()
+
+
+def test_a_copy_that_was_adopted_with_other_resources_stays_put():
+    cluster = cluster_of(node("gpu", devices=[fp.Device("gpu", 2)]), node("plain"))
+    put(cluster, [(job("fixed", preemptible=False), "plain")])
+    cluster.submit(job(count=2), now=0)
+    asks = [{"cpu": 1000}, {"cpu": 1000, "gpu": 1}]
+    work = [fp.Adoption("gpu", "web", "app", resources=ask) for ask in asks]
+    _, other = cluster.adopt(work, now=0).ids.tolist()
+    plan = cluster.rebalance("consolidate", nodes=["gpu"])
+    assert [(each.kind, each.allocation) for each in plan.blockers] == [("adopted", other)]
+    (status,) = cluster.move([fp.Move(other, "gpu", "plain")], now=0)
+    assert "adopted with other resources" in status.reason
+
+
+def test_a_copy_stays_put_if_its_floor_needs_a_surge_that_a_quota_forbids():
+    cluster = cluster_of(*nodes(2))
+    put(cluster, [(job(count=2, min_available=2, max_surge=1), "n0 n1")])
+    assert cluster.rebalance("consolidate").gain == 1
+    cluster.set_user("default", quota={"cpu": 2000})
+    plan = cluster.rebalance("consolidate")
+    assert (plan.moves, set(kinds(plan).values())) == ([], {"min_available"})
+
+
+def test_the_bound_leaves_one_node_for_work_that_asks_for_nothing():
+    cluster = cluster_of(*nodes(5))
+    put(cluster, [(job(cpu=0, count=5), "n0 n1 n2 n3 n4")])
+    plan = cluster.rebalance("consolidate")
+    assert (plan.gain, plan.bound) == (4, 4)
+
+
+@pytest.mark.parametrize("surge", [0, 1])
+@pytest.mark.parametrize("spreads", [[], [fp.Spread(RACK)]])
+def test_balancing_again_while_moves_are_under_way_adds_none(spreads, surge):
+    cluster = cluster_of(*racks(a=1, b=1))
+    ids = put(
+        cluster, [(job(count=8, max_parallel=1, max_surge=surge, spreads=spreads), "a0 " * 8)]
+    )
+    cluster.report_usage(ids, {"cpu": 1000}, now=0)
+    assert len(cluster.move(cluster.rebalance("balance").moves, now=0)) == 4
+    assert cluster.rebalance("balance").moves == []
+    assert cluster.schedule(now=0).placed
+    assert cluster.rebalance("balance").moves == []
+
+
+def test_the_use_of_a_waiting_move_is_kept_on_its_target():
+    cluster = cluster_of(*nodes(3, cpu=4000))
+    ids = put(cluster, [(job("a", 100, count=3), "n0 n0 n0"), (job("b", 100, count=2), "n1 n1")])
+    cluster.report_usage(ids, {"cpu": [2000, 2000, 2000, 2100, 2100]}, now=0)
+    cluster.move(cluster.rebalance("relieve", nodes=["n0"]).moves, now=0)
+    plan = cluster.rebalance("relieve")
+    assert (plan.moves, kinds(plan)) == ([], {"n1": "no_room"})
+    cluster.move([fp.Move(ids[3], "n1", "n2")], now=0)
+    settle(cluster)
+    assert [move.status for move in cluster.moves()] == ["done", "dropped"]
+
+
+@pytest.mark.parametrize(("preemptible", "kind"), [(False, "not_preemptible"), (True, "max_moves")])
+def test_the_nodes_that_can_be_relieved_go_first(preemptible, kind):
+    cluster = cluster_of(*nodes(3, cpu=4000))
+    hog = job("hog", 100, preemptible=preemptible)
+    ids = put(cluster, [(hog, "n0"), (job("small", 100, count=9), "n0 " * 9)])
+    ids += put(cluster, [(job("other", 100, count=2), "n1 n1")])
+    cluster.report_usage(ids, {"cpu": [5000, *[1] * 9, 2200, 2200]}, now=0)
+    plan = cluster.rebalance("relieve", 5)
+    assert (plan.gain, plan.moves[0].job, kinds(plan)) == (1, "other", {"n0": kind})
+    assert len(plan.moves) == (5 if preemptible else 1)
+
+
+def blocked_by_scatter(count=3, **config):
+    cluster = cluster_of(*nodes(count), **config)
+    put(cluster, [(job(count=count, priority=10), " ".join(f"n{at}" for at in range(count)))])
+    cluster.submit(job("big", 8000, priority=90), now=0)
+    return cluster
+
+
+def test_room_is_made_for_a_job_only_once():
+    cluster = blocked_by_scatter(6)
+    cluster.move(cluster.rebalance("fit", job="big").moves, now=0)
+    again = cluster.rebalance("fit", job="big")
+    assert (again.moves, kinds(again)) == ([], {None: "moving"})
+
+
+def test_a_job_preempts_nothing_while_room_is_being_made_for_it():
+    cluster = blocked_by_scatter(preemption=fp.Preemption())
+    cluster.move(cluster.rebalance("fit", job="big").moves, now=0)
+    cancelled = cluster.fork()
+    assert [each.reason for each in cluster.schedule(now=0).stopped] == ["moved"]
+    settle(cluster)
+    assert len(cluster.allocations(job="big", status="running")) == 1
+    cancelled.cancel_moves(now=0)
+    assert [each.reason for each in cancelled.schedule(now=0).stopped] == ["preempted"]
+
+
+def test_work_may_move_into_the_held_room_of_the_job_that_it_makes_room_for():
+    cluster = cluster_of(*nodes(2))
+    put(cluster, [(batch("fixed", preemptible=False), "n0"), (batch("free", 2000), "n1")])
+    run(cluster, batch("big", 8000))
+    cluster.schedule(now=4000)
+    assert cluster.queue()[0].held
+    carry_out(cluster, cluster.rebalance("fit", job="big"), now=4000)
+    assert cluster.allocations(job="big")[0].node == "n1"
+
+
+def test_no_room_is_made_for_a_job_that_only_waits_for_an_exit():
+    cluster = blocked_by_scatter()
+    cluster.add_nodes(node("other"))
+    put(cluster, [(job("old", 8000), "other")])
+    cluster.stop("big", now=0)
+    cluster.stop("old", now=0)
+    cluster.schedule(now=0)
+    cluster.submit(job("next", 8000), now=0)
+    plan = cluster.rebalance("fit", job="next")
+    assert (plan.moves, plan.gain) == ([], 1)
+
+
+def test_the_answer_names_the_work_that_must_stay_in_a_jobs_way():
+    plan = blocked_by_scatter(2).rebalance("fit", job="big", min_age="1h")
+    assert kinds(plan) == {None: "no_room", "n0": "too_young", "n1": "too_young"}

@@ -5,7 +5,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashSet;
@@ -143,7 +142,7 @@ impl Balancer<'_, '_, '_> {
             };
             let allocation = state.allocation(id);
             let left = load_with(state, node, Some(allocation), -1);
-            if left >= ceiling || !tried.insert((Rc::as_ptr(shape), left.to_bits())) {
+            if left >= ceiling || !tried.insert((shape.key.clone(), left.to_bits())) {
                 continue;
             }
             let is_alone = !(state.allocations_on(node))

@@ -1,11 +1,9 @@
 //! Why a plan leaves a node in use or overloaded, or a job waiting.
 
-use std::rc::Rc;
-
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use super::trial::{Shape, Stays, Trial};
+use super::trial::{ShapeKey, Stays, Trial};
 use super::{job_name, node_name};
 use crate::model::{AllocationId, Name, NodeId, Result};
 use crate::state::{Immovable, State};
@@ -22,9 +20,13 @@ pub struct Blocker {
 pub enum Cause {
     Stays(AllocationId, Stays),
     NoRoomFor(AllocationId),
+    /// Empty nodes were not considered.
+    NoRoomInUseFor(AllocationId),
     /// With the reason.
     NoRoom(&'static str),
+    NoMovesFound,
     IncomingMove,
+    HasClaim,
     /// At least so many more moves are needed.
     MaxMoves(usize),
     /// The fewest that were found to make room for a job.
@@ -46,8 +48,32 @@ impl Blocker {
                 "has run for less than min_age".into(),
                 Some(id),
             ),
-            Cause::NoRoomFor(id) => ("no_room", "has room on no other node".into(), Some(id)),
+            Cause::Stays(id, Stays::AtFloor) => (
+                "min_available",
+                "is needed for min_available, and max_surge or a quota allows no extra copy".into(),
+                Some(id),
+            ),
+            Cause::NoRoomFor(id) => (
+                "no_room",
+                "fits no other node, by room or by its rules".into(),
+                Some(id),
+            ),
+            Cause::NoRoomInUseFor(id) => (
+                "no_room",
+                "fits no other node in use, by room or by its rules".into(),
+                Some(id),
+            ),
+            Cause::HasClaim => (
+                "moving",
+                "moves under way already make room for the job".into(),
+                None,
+            ),
             Cause::NoRoom(reason) => ("no_room", reason.into(), None),
+            Cause::NoMovesFound => (
+                "no_room",
+                "no moves were found that make room for the job".into(),
+                None,
+            ),
             Cause::IncomingMove => ("moving", "is the target of a move under way".into(), None),
             Cause::MaxMoves(needed) => {
                 let (left, plural) = (trial.moves_left(), if needed == 1 { "" } else { "s" });
@@ -87,6 +113,7 @@ fn kind_of(why: Immovable) -> &'static str {
         Immovable::Gang => "gang",
         Immovable::NotPreemptible => "not_preemptible",
         Immovable::UnknownRules => "unknown_rules",
+        Immovable::Adopted => "adopted",
         Immovable::SystemJob => "system_job",
         Immovable::NotAvailable => "not_available",
         Immovable::BeingReplaced => "being_replaced",
@@ -99,7 +126,7 @@ fn kind_of(why: Immovable) -> &'static str {
 pub fn why_in_use(
     trial: &mut Trial,
     node: NodeId,
-    has_target: &mut FxHashSet<*const Shape>,
+    has_target: &mut FxHashSet<ShapeKey>,
 ) -> Result<Blocker> {
     let work: Vec<_> = trial
         .work_on(node)
@@ -118,11 +145,11 @@ pub fn why_in_use(
     } else if work.iter().any(|&id| trial.source_of(id).is_some()) {
         Cause::Needed
     } else if let Some(id) = first_without_target(trial, &work, has_target)? {
-        Cause::NoRoomFor(id)
+        Cause::NoRoomInUseFor(id)
     } else if work.len() > trial.moves_left() {
         Cause::MaxMoves(work.len())
     } else {
-        Cause::NoRoom("the other nodes have no room for all of its work")
+        Cause::NoRoom("its work does not all fit the other nodes in use, by room or by its rules")
     };
     Ok(Blocker::new(trial, Some(node), cause))
 }
@@ -130,10 +157,10 @@ pub fn why_in_use(
 fn first_without_target(
     trial: &mut Trial,
     work: &[AllocationId],
-    has_target: &mut FxHashSet<*const Shape>,
+    has_target: &mut FxHashSet<ShapeKey>,
 ) -> Result<Option<AllocationId>> {
     for &id in work {
-        let shape = Rc::as_ptr(trial.shape_of(id).expect("it may be moved"));
+        let shape = trial.shape_of(id).expect("it may be moved").key.clone();
         // The node where one allocation is may be a target for the next, so only a yes carries over.
         if !has_target.contains(&shape) && trial.tightest_target(id)?.is_none() {
             return Ok(Some(id));

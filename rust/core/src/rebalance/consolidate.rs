@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
-use std::rc::Rc;
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -14,16 +13,24 @@ use super::relaxation::{Ranking, Relaxation};
 use super::trial::{Mark, PlannedMove, Trial};
 use crate::model::{NodeId, Result};
 
-/// The parts of the moves and of the free room that each attempt counts on when it chooses its nodes.
-/// The rest is for moving other work aside, and for what no packing can fill. Last is whether it is thrifty.
-const ATTEMPTS: [(f64, f64, bool); 7] = [
-    (0.9, 1.0, false),
-    (1.0, 1.0, true),
-    (1.0, 1.0, false),
-    (0.85, 0.93, false),
-    (0.95, 0.97, true),
-    (0.6, 0.7, false),
-    (0.0, 0.0, false),
+/// The parts of the moves and of the free room that an attempt counts on when it chooses its nodes.
+/// The rest is for moving other work aside, and for what no packing can fill.
+#[derive(Clone, Copy)]
+struct Attempt {
+    moves: f64,
+    room: f64,
+    is_thrifty: bool,
+}
+
+#[rustfmt::skip]
+const ATTEMPTS: [Attempt; 7] = [
+    Attempt { moves: 0.9, room: 1.0, is_thrifty: false },
+    Attempt { moves: 1.0, room: 1.0, is_thrifty: true },
+    Attempt { moves: 1.0, room: 1.0, is_thrifty: false },
+    Attempt { moves: 0.85, room: 0.93, is_thrifty: false },
+    Attempt { moves: 0.95, room: 0.97, is_thrifty: true },
+    Attempt { moves: 0.6, room: 0.7, is_thrifty: false },
+    Attempt { moves: 0.0, room: 0.0, is_thrifty: false },
 ];
 /// No attempt is begun once the effort is above this, for each node and each move.
 const EFFORT_PER_NODE_AND_MOVE: u64 = 700;
@@ -49,7 +56,12 @@ pub fn run(trial: &mut Trial, nodes: &FixedBitSet) -> Result<Outcome> {
             .to_bits()
     });
     let relaxation = Relaxation::new(trial, &candidates)?;
-    let bound = relaxation.bound(trial.progress)?;
+    let mut bound = relaxation.bound(trial.progress)?;
+    if candidates.len() == trial.room.nodes().len() {
+        // Even work that asks for nothing needs one node.
+        let in_use = candidates.len() - count_empty(trial, &candidates);
+        bound = bound.min(in_use.saturating_sub(1));
+    }
     // Filling an empty node would undo the gain of emptying another.
     close_empty(trial, &named);
     candidates.retain(|&node| trial.is_in_use(node));
@@ -98,7 +110,7 @@ fn remove_hopeless(trial: &mut Trial, candidates: &mut Vec<NodeId>) -> Result<()
         let mut has_hope = true;
         for id in trial.work_on(node).map(|it| it.id).collect::<Vec<_>>() {
             let shape = trial.shape_of(id).expect("it may be moved").clone();
-            let found = match hosts.entry(Rc::as_ptr(&shape)) {
+            let found = match hosts.entry(shape.key.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(unknown) => unknown.insert(trial.possible_hosts(&shape)?),
             };
@@ -125,7 +137,15 @@ impl Attempts<'_, '_, '_> {
     /// If effort is left after all attempts, as on a small cluster, they are repeated with deeper searches.
     fn empty_the_most(&mut self) -> Result<()> {
         let attempts = (0..=1).flat_map(|levels| ATTEMPTS.map(|parts| (levels, parts)));
-        for (levels, (moves, room, is_thrifty)) in attempts {
+        for (
+            levels,
+            Attempt {
+                moves,
+                room,
+                is_thrifty,
+            },
+        ) in attempts
+        {
             if self.most >= self.bound || self.trial.effort > self.max_effort {
                 break;
             }

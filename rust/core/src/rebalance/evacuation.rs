@@ -3,13 +3,12 @@
 //! Work that has left an emptied node can be moved again at no cost, so later steps mend earlier ones.
 
 use std::cmp::Reverse;
-use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::make_room::{NODES_COMPARED, Reach};
 use super::relaxation::Ranking;
-use super::trial::{Shape, Trial};
+use super::trial::{ShapeKey, Trial};
 use crate::model::{AllocationId, NodeId, Result};
 
 /// Once room for a shape could not be made on so many nodes in a row, it is no longer tried.
@@ -24,7 +23,7 @@ pub struct Evacuation<'t, 'a, 'p> {
     may_make_room: bool,
     /// How many nodes it has closed and not opened again.
     emptied: usize,
-    searches: FxHashMap<*const Shape, RoomSearch>,
+    searches: FxHashMap<ShapeKey, RoomSearch>,
 }
 
 #[derive(Clone, Copy)]
@@ -173,8 +172,9 @@ impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
             displaced: MAX_DISPLACED,
             levels: self.settings.levels,
             max_moves: self.trial.max_moves - owed - usize::from(source.is_none()),
+            max_effort: self.settings.max_effort,
         };
-        let search = self.searches.entry(Rc::as_ptr(&shape)).or_default();
+        let search = self.searches.entry(shape.key.clone()).or_default();
         while search.failures < MAX_FAILURES && self.trial.effort < self.settings.max_effort {
             if search.untried.is_empty() {
                 let is_untried = |node| !search.tried_in_vain.contains(&node);
@@ -209,7 +209,7 @@ impl<'t, 'a, 'p> Evacuation<'t, 'a, 'p> {
         let search = self
             .trial
             .shape_of(id)
-            .and_then(|shape| self.searches.get(&Rc::as_ptr(shape)));
+            .and_then(|shape| self.searches.get(&shape.key));
         search.is_some_and(|search| search.failures >= MAX_FAILURES)
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::trial::Trial;
+use super::trial::{Mark, Trial};
 use crate::model::{AdmissionPolicy, AllocationId, NodeId, Resource, Result};
 use crate::rules::{ScoreTerms, Topology};
 use crate::state::{Allocation, NodeUsage, State, When};
@@ -18,6 +18,8 @@ pub struct Loads {
 
 pub enum Search {
     LeastLoadedBelow(f32),
+    /// Only so many nodes.
+    LeastLoaded(usize),
     /// For when the least loaded nodes may well be the ones that do not suit.
     Anywhere,
 }
@@ -112,6 +114,14 @@ impl Loads {
         self.update(trial.state, target);
     }
 
+    /// Takes back the moves since a mark, which were between these nodes.
+    pub fn undo_to(&mut self, trial: &mut Trial, mark: Mark, nodes: &[NodeId]) {
+        trial.undo_to(mark);
+        for &node in nodes {
+            self.update(trial.state, node);
+        }
+    }
+
     /// The first few nodes of a search that could take an allocation, with a gain that `suits`.
     pub fn targets(
         &self,
@@ -130,6 +140,9 @@ impl Loads {
             Search::LeastLoadedBelow(ceiling) => {
                 let below = self.ascending.range(..(ceiling.to_bits(), NodeId::MIN));
                 Box::new(below.map(|&(_, node)| node))
+            }
+            Search::LeastLoaded(count) => {
+                Box::new(self.ascending.iter().take(count).map(|&(_, node)| node))
             }
             Search::Anywhere => Box::new(trial.room.nodes_with(&need, trial.effort)),
         };

@@ -2,6 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::hash::Hash;
+
+use rustc_hash::FxHashSet;
 
 use super::trial::{Shape, Trial};
 use crate::model::{AllocationId, NodeId, Result};
@@ -20,6 +23,8 @@ pub struct Reach {
     pub levels: usize,
     /// The trial must not have more moves than this afterwards.
     pub max_moves: usize,
+    /// It gives up once the trial's effort is above this.
+    pub max_effort: u64,
 }
 
 impl Trial<'_, '_> {
@@ -109,7 +114,7 @@ impl Trial<'_, '_> {
         Ok(hosts)
     }
 
-    fn could_host(&mut self, shape: &Shape, node: NodeId) -> Result<bool> {
+    pub fn could_host(&mut self, shape: &Shape, node: NodeId) -> Result<bool> {
         self.spend(1)?;
         let query = self.indexes.placer.query(self.state, &shape.rules.demand);
         if !query.fits(node, CapacityView::EMPTY) {
@@ -136,16 +141,20 @@ impl Trial<'_, '_> {
             levels: reach.levels.saturating_sub(1),
             ..reach
         };
-        let mut stuck = Vec::new();
+        // What has no place stands for all that is like it.
+        let mut stuck = FxHashSet::default();
         for _ in 0..reach.displaced {
             if self.fits(shape, node) {
                 break;
+            } else if self.effort > reach.max_effort {
+                return Ok(false);
             }
             let mut has_moved = false;
             for id in self.most_in_the_way(shape, node) {
                 let is_affordable =
                     self.source_of(id).is_some() || self.move_count() < reach.max_moves;
-                if !is_affordable || stuck.contains(&id) {
+                let likeness = self.likeness_of(id);
+                if !is_affordable || stuck.contains(&likeness) {
                     continue;
                 }
                 has_moved = self.move_to_tightest(id)?
@@ -153,13 +162,24 @@ impl Trial<'_, '_> {
                 if has_moved {
                     break;
                 }
-                stuck.push(id);
+                stuck.insert(likeness);
             }
             if !has_moved {
                 return Ok(false);
             }
         }
         Ok(self.fits(shape, node))
+    }
+
+    /// Of the allocations on one node, those that are equal in this have the same targets.
+    fn likeness_of(&self, id: AllocationId) -> impl Eq + Hash + use<> {
+        let shape = self.shape_of(id).expect("it may be moved");
+        let is_measured = !self.state.stored().tracks(id).is_empty();
+        (
+            shape.key.clone(),
+            self.source_of(id),
+            is_measured.then_some(id),
+        )
     }
 
     pub fn fits(&mut self, shape: &Shape, node: NodeId) -> bool {
@@ -177,7 +197,7 @@ impl Trial<'_, '_> {
             self.may_move(other.id)
                 && self
                     .shape_of(other.id)
-                    .is_some_and(|other| !std::ptr::eq(&**other, shape))
+                    .is_some_and(|other| other.key != shape.key)
         };
         let candidates: Vec<_> = state.allocations_on(node).filter(is_candidate).collect();
         let query = self.indexes.placer.query(state, &shape.rules.demand);

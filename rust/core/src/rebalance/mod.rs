@@ -17,6 +17,7 @@ mod room;
 mod simplex;
 mod targets;
 mod trial;
+mod under_way;
 
 use fixedbitset::FixedBitSet;
 use serde::{Deserialize, Serialize};
@@ -82,8 +83,15 @@ pub fn plan(
     question: &Question,
     progress: &mut Progress,
 ) -> Result<RebalancePlan> {
-    let peak_before = peak_load(state);
     state.with_rollback(|state| {
+        if matches!(question.goal, Goal::Balance | Goal::Relieve) {
+            under_way::pretend_done(state, &mut indexes.placer);
+        }
+        // A job's own hold must not keep other work from getting out of its way.
+        if let Some(job) = question.job.filter(|&job| state.has_hold(job)) {
+            state.edit_pool(state.pool_of(job), |pool| pool.reservation = None);
+        }
+        let peak_before = peak_load(state);
         let trial = &mut Trial::new(state, indexes, question, progress)?;
         let outcome = match (question.goal, question.job) {
             (Goal::Consolidate, _) => consolidate::run(trial, &question.nodes)?,

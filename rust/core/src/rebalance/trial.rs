@@ -11,6 +11,7 @@ use super::room::Room;
 use crate::model::{
     AllocationId, Ask, GroupRef, NodeId, Progress, Result, RowRulesId, Seconds, Shared,
 };
+use crate::queue::{Cause, Missing, Pace};
 use crate::round::Indexes;
 use crate::rules::{
     CapacityView, PlacementRules, Topology, has_limits, keeps_node_in_use, why_immovable,
@@ -33,6 +34,7 @@ pub struct Trial<'a, 'p> {
 
 /// What the replicas of one group, or rows that are alike, have in common.
 pub struct Shape {
+    pub key: ShapeKey,
     pub rules: PlacementRules,
     /// In [`Room`]'s units.
     pub size: f32,
@@ -80,10 +82,12 @@ pub struct PlannedMove {
 pub enum Stays {
     Immovable(Immovable),
     TooYoung,
+    /// Its group's floor is its count, and no surge copy is allowed.
+    AtFloor,
 }
 
-#[derive(PartialEq, Eq, Hash)]
-enum ShapeKey {
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum ShapeKey {
     Group(GroupRef),
     Row(Option<RowRulesId>, Shared<Ask>),
 }
@@ -127,16 +131,18 @@ impl<'a, 'p> Trial<'a, 'p> {
                 Some(origin) => ShapeKey::Group(origin.group_ref()),
                 None => ShapeKey::Row(allocation.row_rules(), allocation.ask.clone()),
             };
-            let shape = shapes.entry(key);
-            let shape = shape.or_insert_with(|| self.shape(PlacementRules::of(state, allocation)));
+            let shape = shapes.entry(key).or_insert_with_key(|key| {
+                self.shape(key.clone(), PlacementRules::of(state, allocation))
+            });
             let (shape, moved) = (shape.clone(), None);
             self.movable.insert(allocation.id, Movable { shape, moved });
         }
         Ok(())
     }
 
-    pub fn shape(&self, rules: PlacementRules) -> Rc<Shape> {
+    pub fn shape(&self, key: ShapeKey, rules: PlacementRules) -> Rc<Shape> {
         Rc::new(Shape {
+            key,
             size: self.room.size_of(&rules.demand.ask),
             has_limits: (rules.group).is_some_and(|group| has_limits(self.state, group)),
             has_preferences: !(rules.prefer.is_empty()
@@ -151,7 +157,21 @@ impl<'a, 'p> Trial<'a, 'p> {
         let is_moving = self.state.move_of(allocation.id).map(|_| Immovable::Moving);
         let why = is_moving.or_else(|| why_immovable(self.state, allocation));
         let is_young = self.state.now() - allocation.started_at < self.min_age;
-        (why.map(Stays::Immovable)).or(is_young.then_some(Stays::TooYoung))
+        (why.map(Stays::Immovable))
+            .or(is_young.then_some(Stays::TooYoung))
+            .or_else(|| self.is_at_floor(allocation).then_some(Stays::AtFloor))
+    }
+
+    fn is_at_floor(&self, allocation: &Allocation) -> bool {
+        allocation.group().is_some_and(|group| {
+            let pace = Pace::new(self.state, group, Missing::Unplaceable);
+            let may_surge = || {
+                let policy = &self.indexes.policies[allocation.owner];
+                self.state.job(group.job).group_spec(group.group).max_surge > 0
+                    && policy.is_within_quota(self.state, allocation.owner, &allocation.ask)
+            };
+            pace.floor(Cause::Drain) == pace.count() && !may_surge()
+        })
     }
 
     /// `None` if the allocation must stay put.

@@ -1,15 +1,15 @@
 //! Carries out moves, in order and within their groups' floors, and drops those that have gone stale.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Round;
 use super::placement::PlacementOptions;
 use crate::model::{AllocationId, GroupRef, JobId, JobType, MoveId, NodeId, Result};
 use crate::queue::{Cause, Missing, Pace, has_waiting};
-use crate::rules::{CapacityView, PlacementRules, Tentative, Topology, why_immovable};
+use crate::rules::{CapacityView, MoveTurn, PlacementRules, Tentative, Topology, why_immovable};
 use crate::state::{
     Allocation, AllocationReason, Assignment, DropReason, HealthWait, Immovable, Move, MoveStage,
-    ReplicaOrigin, State, Status,
+    MoveTotals, ReplicaOrigin, State, Status, When,
 };
 
 /// Holds that were there first were judged when the move was accepted, and later ones come after it.
@@ -18,7 +18,9 @@ const VIEW: CapacityView = CapacityView::NOW.with_reserved();
 /// What the moves that have started, and the waiting ones looked at so far, are yet to change.
 #[derive(Default)]
 struct InFlight {
-    nodes: FxHashSet<NodeId>,
+    sources: FxHashSet<NodeId>,
+    /// With what the waiting moves will bring.
+    targets: FxHashMap<NodeId, MoveTotals>,
     jobs: FxHashSet<JobId>,
     /// The copies that count limits do not count: those that have yet to exit, or to start.
     replicas: Tentative,
@@ -55,7 +57,7 @@ impl Round<'_, '_> {
             let claimant = waiting_claimant(self.state, id);
             self.state.edit_move_batch(id, |batch| batch.claim = None);
             if let Some(job) = claimant {
-                self.place_whole_job(job)?;
+                self.place_whole_job(job, When::Now)?;
             }
         }
         Ok(())
@@ -133,7 +135,13 @@ impl Round<'_, '_> {
             return Readiness::Stale(DropReason::TargetClosed);
         }
         let rules = PlacementRules::of(state, old);
-        let query = self.placer.query(state, &rules.demand).for_move(id);
+        let earlier = in_flight.targets.get(&target);
+        let none = MoveTotals::default();
+        let turn = MoveTurn {
+            id,
+            earlier: earlier.unwrap_or(&none),
+        };
+        let query = self.placer.query(state, &rules.demand).for_move(turn);
         let assign = |view| query.assign_move(old, target, &record.devices, view);
         let stale_unless = |may_change: bool, reason| {
             if may_change {
@@ -146,7 +154,9 @@ impl Round<'_, '_> {
             if assign(CapacityView::EMPTY).is_none() {
                 return Readiness::Stale(DropReason::TargetUnsuitable);
             }
-            let may_change = in_flight.nodes.contains(&target) || state.usage(target).stopping > 0;
+            let may_change = earlier.is_some()
+                || in_flight.sources.contains(&target)
+                || state.usage(target).stopping > 0;
             return stale_unless(may_change, DropReason::NoRoom);
         };
         // A copy that is in flight can rule a domain out, but cannot make it the job's.
@@ -248,8 +258,11 @@ impl InFlight {
     fn add(&mut self, state: &State, record: &Move) {
         let old = state.allocation(record.allocation);
         let is_waiting = matches!(record.stage, MoveStage::Waiting(_));
-        self.nodes.insert(record.source);
-        self.nodes.extend(is_waiting.then_some(record.target));
+        self.sources.insert(record.source);
+        if let MoveStage::Waiting(reservation) = &record.stage {
+            let totals = self.targets.entry(record.target).or_default();
+            totals.add_all(&reservation.totals, 1);
+        }
         let Some(origin) = old.replica() else {
             return;
         };

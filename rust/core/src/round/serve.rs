@@ -239,7 +239,9 @@ impl Round<'_, '_> {
             .options
             .get_or_insert_with(|| self.options_for(group.current()));
         options.group = self.state.queued(group);
-        options.claimant = cursor.may_preempt.then_some((claimant, prices));
+        // Moves that make room for a job are there to spare the victims.
+        let may_preempt = cursor.may_preempt && !self.state.has_claim(group.job);
+        options.claimant = may_preempt.then_some((claimant, prices));
         options.exempt_until = exempt_until;
 
         cursor.next_index = self

@@ -4,7 +4,7 @@ use super::placement::PlacementOptions;
 use super::{Indexes, Round};
 use crate::model::{GroupRef, JobId, NodeId, Progress, ReplicaIndex, Result, Totals};
 use crate::queue::{placeable, required};
-use crate::state::{AllocationReason, State};
+use crate::state::{AllocationReason, State, When};
 
 /// How many of each group's replicas must start for a job to count as started.
 pub fn replicas_to_start(state: &State, job: JobId) -> Vec<(GroupRef, u32)> {
@@ -21,18 +21,19 @@ pub fn replicas_to_start(state: &State, job: JobId) -> Vec<(GroupRef, u32)> {
     each.filter(|&(_, count)| count > 0).collect()
 }
 
-/// The nodes on which those replicas would start now with nobody evicted, or `None` if they cannot all.
+/// The nodes on which those replicas would start `when` with nobody evicted, or `None` if they cannot all.
 ///
 /// The policies in `indexes` must be up to date.
 pub fn nodes_for_whole_job(
     state: &mut State,
     indexes: &mut Indexes,
     job: JobId,
+    when: When,
     progress: &mut Progress,
 ) -> Result<Option<Vec<NodeId>>> {
     state.with_rollback(|state| {
         let mut round = Round::new(state, indexes, progress);
-        let is_placed = round.place_whole_job(job);
+        let is_placed = round.place_whole_job(job, when);
         round.placer.reset_group_placers();
         let placed = round.placed_since(round.first_new);
         let mut nodes: Vec<_> = placed.map(|id| round.state.allocation(id).node).collect();
@@ -44,10 +45,9 @@ pub fn nodes_for_whole_job(
 
 impl Round<'_, '_> {
     /// Returns false, having changed nothing, if some replica has no place.
-    pub(super) fn place_whole_job(&mut self, id: JobId) -> Result<bool> {
+    pub(super) fn place_whole_job(&mut self, id: JobId, when: When) -> Result<bool> {
         let job = self.state.job(id).clone();
-        let reservation = self.state.reservation(self.state.pool_of(id));
-        let may_use_reservation = reservation.is_some_and(|held| held.is_for(&job));
+        let may_use_reservation = self.state.has_hold(id);
         let mut replicas = replicas_to_start(self.state, id);
         if replicas.is_empty() {
             return Ok(false);
@@ -64,7 +64,7 @@ impl Round<'_, '_> {
         let start = self.checkpoint();
         for (group, count) in replicas {
             let options = PlacementOptions {
-                may_wait: false,
+                may_wait: when == When::AfterExits,
                 may_use_reservation,
                 ..self.options_for(self.state.queued(group))
             };

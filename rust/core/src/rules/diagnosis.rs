@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use super::capacity::Exhaustible;
 use super::fit::{Misfit, NodeCheck, under_request_cap};
-use super::{CapacityView, Precedence, Query, Tentative, Topology};
+use super::{CapacityView, MoveTurn, Precedence, Query, Tentative, Topology};
 use crate::model::{
     Allowance, MoveId, Name, NodeId, NodeMode, NodeStatus, PortSpec, Resource, SWAP,
 };
-use crate::state::When;
+use crate::state::{MoveTotals, When};
 
 /// Among reasons that are otherwise equal, an earlier kind is listed first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -236,7 +236,10 @@ impl<'a> Diagnoser<'a> {
             && for_system_jobs > 0
             && check.usage.free(resource, self.view.when) >= asked;
         let without_moves = NodeCheck {
-            precedence: Precedence::Move(MoveId::MIN),
+            precedence: Precedence::Move(MoveTurn {
+                id: MoveId::MIN,
+                earlier: &MoveTotals::default(),
+            }),
             ..*check
         };
         let is_kept_for_moves = with_reserved < asked

@@ -68,7 +68,7 @@ pub(super) struct NodeCheck<'a> {
     pub usage: &'a NodeUsage,
     pub demand: &'a Demand,
     pub devices: DeviceMask<'a>,
-    pub precedence: Precedence,
+    pub precedence: Precedence<'a>,
 }
 
 impl NodeCheck<'_> {

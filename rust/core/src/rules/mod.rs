@@ -58,9 +58,10 @@ pub use score::{
 pub use simulated_node::SimulatedNode;
 pub use topology::{Level, Tentative, Topology, has_limits, some_domain_fits_all};
 
-use crate::model::{Demand, GroupRef, GroupVersion, MoveId, NodeId};
+use crate::model::{Demand, GroupRef, GroupVersion, NodeId};
 use crate::state::{State, When};
 use fit::NodeCheck;
+pub use precedence::MoveTurn;
 use precedence::Precedence;
 
 /// One replica or row that is to be placed.
@@ -147,7 +148,7 @@ pub struct Query<'a> {
     /// The group that it is for, if that is a system or sysbatch job's.
     system_group: Option<GroupRef>,
     /// The move that it is for.
-    move_id: Option<MoveId>,
+    move_turn: Option<MoveTurn<'a>>,
 }
 
 impl<'a> Query<'a> {
@@ -161,7 +162,7 @@ impl<'a> Query<'a> {
             demand,
             eligible: eligibility.eligible(state, &demand.selector),
             system_group: None,
-            move_id: None,
+            move_turn: None,
         }
     }
 
@@ -200,9 +201,9 @@ impl<'a> Query<'a> {
         NodeCheck {
             node: self.state.node(node),
             usage,
-            precedence: match (self.system_group, self.move_id) {
+            precedence: match (self.system_group, self.move_turn) {
                 (None, None) => Precedence::Ordinary,
-                (None, Some(id)) => Precedence::Move(id),
+                (None, Some(turn)) => Precedence::Move(turn),
                 (Some(group), _) => Precedence::of_system_job(self.state, group, usage),
             },
             demand: self.demand,

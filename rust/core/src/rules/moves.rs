@@ -6,12 +6,10 @@ use fixedbitset::FixedBitSet;
 
 use super::fit::NodeCheck;
 use super::score::PREFERRED;
-use super::{CapacityView, Query, RuleSet, ScoreTerms, Topology};
-use crate::model::{
-    Demand, GroupVersion, MoveId, NodeId, NodeStatus, PortSpec, Selector, Shared, Totals,
-};
+use super::{CapacityView, MoveTurn, Query, RuleSet, ScoreTerms, Topology};
+use crate::model::{Demand, GroupVersion, NodeId, NodeStatus, PortSpec, Selector, Shared};
 use crate::state::{
-    Allocation, Assignment, Immovable, MoveReservation, Origin, State, share_per_device,
+    Allocation, Assignment, Immovable, MoveReservation, MoveTotals, Origin, State, share_per_device,
 };
 
 /// For an active allocation. It does not look at whether a move of it is under way.
@@ -34,6 +32,8 @@ pub fn why_immovable(state: &State, allocation: &Allocation) -> Option<Immovable
             return Some(Immovable::NotPreemptible);
         } else if is_being_replaced() {
             return Some(Immovable::BeingReplaced);
+        } else if allocation.ask != state.demand(origin.group_ref().current()).ask {
+            return Some(Immovable::Adopted);
         }
     } else if allocation.row_rules().is_none() {
         return Some(Immovable::UnknownRules);
@@ -108,11 +108,11 @@ impl PlacementRules {
     }
 }
 
-impl Query<'_> {
+impl<'a> Query<'a> {
     /// With the precedence of a move that has been accepted. Such a query is only for its target.
-    pub fn for_move(self, id: MoveId) -> Self {
+    pub fn for_move(self, turn: MoveTurn<'a>) -> Self {
         Self {
-            move_id: Some(id),
+            move_turn: Some(turn),
             ..self
         }
     }
@@ -159,10 +159,13 @@ impl Query<'_> {
     ) -> Arc<MoveReservation> {
         let (usage, ask) = (self.state.usage(to.node), &*allocation.ask);
         let tracks = self.state.stored().tracks(allocation.id);
-        let mut amounts = Totals::default();
+        let mut totals = MoveTotals::default();
         for resource in usage.resource_ids().filter(|&it| !usage.has_devices(it)) {
             let charge = usage.charge(ask, resource, tracks);
-            amounts.add(resource, charge.max(ask.get(resource).into()));
+            (totals.charged).add(resource, charge.max(ask.get(resource).into()));
+        }
+        for track in tracks.iter().filter(|track| !track.reading.stale) {
+            totals.used.add(track.resource, track.reading.latest.into());
         }
         let share = |&index: &u16| {
             let kind = usage.devices[usize::from(index)].kind;
@@ -170,7 +173,7 @@ impl Query<'_> {
         };
         let ports = self.demand.selector.ports.iter();
         Arc::new(MoveReservation {
-            amounts,
+            totals,
             devices: to.devices.iter().map(share).collect(),
             ports: ports.filter_map(PortSpec::as_static).collect(),
         })
@@ -182,13 +185,14 @@ impl NodeCheck<'_> {
     fn bears(&self, state: &State, allocation: &Allocation, view: CapacityView) -> bool {
         let tracks = state.stored().tracks(allocation.id);
         let mut fresh = tracks.iter().filter(|track| !track.reading.stale);
+        let incoming = self.precedence.totals_of_moves(self.usage);
         fresh.all(|track| {
             let (resource, latest) = (track.resource, i64::from(track.reading.latest));
             let amounts = self.usage.resource(resource);
             let charge = self.usage.charge(&allocation.ask, resource, tracks);
+            let used = amounts.used + incoming.map_or(0, |totals| totals.used.get(resource));
             amounts.usable == 0
-                || (amounts.used + latest <= amounts.usable
-                    && charge <= self.available(resource, view))
+                || (used + latest <= amounts.usable && charge <= self.available(resource, view))
         })
     }
 }

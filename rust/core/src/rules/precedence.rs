@@ -1,15 +1,15 @@
 //! Who may use the room that is reserved on a node. A system job has first call, and then a move.
 
 use crate::model::{AdmissionPolicy, GroupRef, JobType, MoveId, Name, Resource};
-use crate::state::{MoveReservation, NodeUsage, Rank, State, SystemReservation, When};
+use crate::state::{MoveReservation, MoveTotals, NodeUsage, Rank, State, SystemReservation, When};
 
 /// How a replica stands towards the reservations and the measured use on one node.
 #[derive(Clone, Copy)]
-pub(super) enum Precedence {
+pub(super) enum Precedence<'a> {
     /// It keeps out of the room of every system job and every move.
     Ordinary,
     /// It may use its own room and that of later moves, even on a node that moves have closed.
-    Move(MoveId),
+    Move(MoveTurn<'a>),
     System {
         rank: Rank,
         /// It takes the room that it ran in until it exited.
@@ -19,7 +19,15 @@ pub(super) enum Precedence {
     },
 }
 
-impl Precedence {
+/// A move's place among those that wait for the same target.
+#[derive(Clone, Copy)]
+pub struct MoveTurn<'a> {
+    pub id: MoveId,
+    /// Of the ones before it.
+    pub earlier: &'a MoveTotals,
+}
+
+impl<'a> Precedence<'a> {
     pub fn of_system_job(state: &State, group: GroupRef, usage: &NodeUsage) -> Self {
         let job = state.job(group.job);
         let rank = Rank::of_waiting(job, group.group);
@@ -92,11 +100,19 @@ impl Precedence {
     /// How much of a resource, other than a device, is kept for the moves that go before it.
     #[inline]
     pub fn kept_for_moves(self, usage: &NodeUsage, resource: Resource, when: When) -> i64 {
-        if usage.moves.is_none() {
-            return 0;
+        let totals = self.totals_of_moves(usage).filter(|_| when != When::Empty);
+        totals.map_or(0, |totals| totals.charged.get(resource))
+    }
+
+    /// What the moves that go before it will bring.
+    #[inline]
+    pub fn totals_of_moves(self, usage: &'a NodeUsage) -> Option<&'a MoveTotals> {
+        let all = &usage.moves.as_ref()?.totals;
+        match self {
+            Self::Ordinary => Some(all),
+            Self::Move(turn) => Some(turn.earlier),
+            Self::System { .. } => None,
         }
-        let each = self.respected_moves(usage, when);
-        each.map(|kept| kept.amounts.get(resource)).sum()
     }
 
     /// It keeps out of the room of the moves before this one.
@@ -104,7 +120,7 @@ impl Precedence {
     pub fn first_ignored_move(self) -> MoveId {
         match self {
             Self::Ordinary => MoveId::MAX,
-            Self::Move(own) => own,
+            Self::Move(turn) => turn.id,
             Self::System { .. } => MoveId::MIN,
         }
     }

@@ -28,10 +28,10 @@ pub use stored::{
     ClockSource, CurrentGroup, Debts, Deployment, DeploymentStatus, Details, DropReason,
     Evaluation, Eviction, Failure, FailureKind, Grant, Ground, GroupRecord, GroupUpdate,
     HealthWait, Immovable, Job, JobRecord, LostWork, Move, MoveBatch, MoveReservation, MoveStage,
-    Moves, Node, Origin, Owner, PageNumber, PastUse, Phase, Pool, Promotion, QuotaReservation,
-    Renumbering, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout, RowOrigin, Sequences,
-    Splice, Status, Stored, StoredReplica, SystemReservation, TerminalCounts, WeightedDemand,
-    WorkloadProfile,
+    MoveTotals, Moves, Node, Origin, Owner, PageNumber, PastUse, Phase, Pool, Promotion,
+    QuotaReservation, Renumbering, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout,
+    RowOrigin, Sequences, Splice, Status, Stored, StoredReplica, SystemReservation, TerminalCounts,
+    WeightedDemand, WorkloadProfile,
 };
 
 use crate::model::{

@@ -6,7 +6,7 @@
 //! ```
 
 use super::{Assignment, DropReason, Effect, Move, MoveBatch, MoveStage, State};
-use crate::model::{AllocationId, MoveId};
+use crate::model::{AllocationId, JobId, MoveId};
 use crate::usage::Track;
 
 impl State {
@@ -36,6 +36,19 @@ impl State {
     pub fn moves_under_way(&self, batch: MoveId) -> impl Iterator<Item = MoveId> {
         let ids = self.stored.moves.ids_in(batch);
         self.aggregates.moves.under_way.range(ids).copied()
+    }
+
+    /// Whether moves are making room for a job.
+    pub fn has_claim(&self, job: JobId) -> bool {
+        let batches = self.aggregates.moves.batches_under_way.iter();
+        let mut claims = batches.flat_map(|&id| &self.move_batch(id).claim);
+        claims.any(|claim| claim.job == job && claim.submit_seq == self.job(job).submit_seq)
+    }
+
+    /// Whether its pool's backfill reservation is a job's.
+    pub fn has_hold(&self, job: JobId) -> bool {
+        let reservation = self.reservation(self.pool_of(job));
+        reservation.is_some_and(|held| held.is_for(self.job(job)))
     }
 
     pub fn set_move_stage(&mut self, id: MoveId, stage: MoveStage) {
@@ -125,7 +138,8 @@ impl State {
     pub fn pretend_moved(&mut self, id: AllocationId, to: Assignment) {
         self.edit_allocation(id, |allocation| {
             allocation.node = to.node;
-            if !(to.devices.is_empty() && to.ports.is_empty()) {
+            let old = allocation.details();
+            if (&old.devices, &old.ports) != (&to.devices, &to.ports) {
                 let details = allocation.details_mut();
                 (details.devices, details.ports) = (to.devices, to.ports);
             }

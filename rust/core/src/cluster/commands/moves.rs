@@ -11,7 +11,7 @@ use crate::model::{
 use crate::round::nodes_for_whole_job;
 use crate::rules::{CapacityView, PlacementRules, keeps_node_in_use, why_immovable};
 use crate::state::{
-    Allocation, Claim, DropReason, Effect, Immovable, Move, MoveBatch, MoveStage, State,
+    Allocation, Claim, DropReason, Effect, Immovable, Move, MoveBatch, MoveStage, State, When,
 };
 
 #[derive(Deserialize)]
@@ -59,6 +59,7 @@ impl Cluster {
                 Some(job) => cluster.claim_after(&moves, job, progress)?,
                 None => None,
             };
+            let has_hold = (claim.as_ref()).is_some_and(|claim| cluster.state.has_hold(claim.job));
             for mut record in moves {
                 progress.check_interrupt(ids.len() as u64)?;
                 if let Some(known) = same_move_under_way(&cluster.state, &record) {
@@ -66,7 +67,7 @@ impl Cluster {
                     continue;
                 }
                 record.stage = cluster
-                    .accept(&mut record)
+                    .accept(&mut record, has_hold)
                     .unwrap_or_else(MoveStage::Dropped);
                 cluster
                     .state
@@ -107,7 +108,12 @@ impl Cluster {
     }
 
     /// Chooses the move's devices if it has none. Whether room will come is for the rounds to judge.
-    fn accept(&mut self, record: &mut Move) -> Result<MoveStage, DropReason> {
+    /// It may use the held room of the job that it makes room for.
+    fn accept(
+        &mut self,
+        record: &mut Move,
+        includes_reserved: bool,
+    ) -> Result<MoveStage, DropReason> {
         let state = &self.state;
         let old = state.stored().allocations.get(record.allocation);
         let old = (old.filter(|old| old.status.is_active())).ok_or(DropReason::Ended)?;
@@ -123,7 +129,12 @@ impl Cluster {
         let rules = PlacementRules::of(state, old);
         let query = self.indexes.placer.query(state, &rules.demand);
         let assign = |view| query.assign_move(old, record.target, &record.devices, view);
-        let free = assign(CapacityView::NOW).or_else(|| assign(CapacityView::AFTER_EXITS));
+        let free = [When::Now, When::AfterExits].into_iter().find_map(|when| {
+            assign(CapacityView {
+                when,
+                includes_reserved,
+            })
+        });
         let awaits_other_moves = || {
             let mut others = target.allocations.iter();
             others.any(|&other| state.move_of(other).is_some())
@@ -151,6 +162,10 @@ impl Cluster {
     ) -> Result<Option<Claim>> {
         let Self { state, indexes, .. } = self;
         indexes.sync(state);
+        let view = CapacityView {
+            when: When::Now,
+            includes_reserved: state.has_hold(job),
+        };
         let nodes = state.with_rollback(|state| {
             for record in moves {
                 let old = state.stored().allocations.get(record.allocation);
@@ -159,13 +174,13 @@ impl Cluster {
                     .and_then(|old| {
                         let rules = PlacementRules::of(state, old);
                         let query = indexes.placer.query(state, &rules.demand);
-                        query.assign_move(old, record.target, &record.devices, CapacityView::NOW)
+                        query.assign_move(old, record.target, &record.devices, view)
                     });
                 if let Some(assignment) = assignment {
                     state.pretend_moved(record.allocation, assignment);
                 }
             }
-            nodes_for_whole_job(state, indexes, job, progress)
+            nodes_for_whole_job(state, indexes, job, When::Now, progress)
         })?;
         Ok(nodes.map(|nodes| Claim {
             job,

@@ -1,6 +1,6 @@
 //! Tries every short series of moves, on a cluster that is small enough.
 
-use super::{ANY_ROOM, Part, Search};
+use super::{Part, Search};
 use crate::model::{AllocationId, Ask, JobId, NodeId, Resource, Result};
 use crate::rebalance::trial::{Shape, Trial};
 use crate::rules::CapacityView;
@@ -86,7 +86,7 @@ impl Search<'_, '_, '_> {
                 .iter()
                 .filter(|&node| query.fits(node, CapacityView::EMPTY));
             let fitting: Vec<_> = suitable
-                .map(|node| (node, query.capacity(node, ANY_ROOM).cap(*count)))
+                .map(|node| (node, query.capacity(node, CapacityView::NOW).cap(*count)))
                 .collect();
             if fitting
                 .iter()

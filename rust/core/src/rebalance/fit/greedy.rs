@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{ANY_ROOM, Part, Search};
+use super::{Part, Search};
 use crate::model::{NodeId, Result};
 use crate::rebalance::make_room::Reach;
 use crate::rebalance::trial::{Mark, PlannedMove, Shape};
@@ -13,8 +13,10 @@ use crate::rules::{CapacityView, Request, Topology, most_replicas};
 const MAX_DOMAINS: usize = 8;
 const NODES_PER_REPLICA: usize = 16;
 const MAX_NODES_KEPT: usize = 256;
+/// For making room for one replica.
+const MAX_EFFORT: u64 = 30_000_000;
 /// The moves allowed for one replica in each try, with the levels of its [`Reach`].
-const FEW_MOVES: [(usize, usize); 6] = [(1, 0), (2, 0), (3, 1), (4, 1), (8, 1), (16, 0)];
+const MOVES_AND_LEVELS: [(usize, usize); 6] = [(1, 0), (2, 0), (3, 1), (4, 1), (8, 1), (16, 0)];
 
 impl Search<'_, '_, '_> {
     /// The fewest moves that it finds. They may be a few more than are allowed, so as to say how many.
@@ -71,7 +73,11 @@ impl Search<'_, '_, '_> {
                 .collect();
             lacks.sort_by(f32::total_cmp);
             let lack: f32 = lacks.iter().take(part.count as usize).sum();
-            (Reverse(fitting(nodes, ANY_ROOM)), lack.to_bits(), nodes[0])
+            (
+                Reverse(fitting(nodes, CapacityView::NOW)),
+                lack.to_bits(),
+                nodes[0],
+            )
         });
         domains.into_iter().take(MAX_DOMAINS).map(Some).collect()
     }
@@ -93,7 +99,6 @@ impl Search<'_, '_, '_> {
                     group: shape.rules.group,
                     within: within.filter(|_| chooses),
                     may_wait: false,
-                    may_use_reservation: self.has_hold(),
                     ..Request::new(&shape.rules.demand)
                 };
                 self.trial.spend(100)?;
@@ -115,12 +120,6 @@ impl Search<'_, '_, '_> {
             }
         }
         Ok(true)
-    }
-
-    fn has_hold(&self) -> bool {
-        let state = &*self.trial.state;
-        let reservation = state.reservation(state.pool_of(self.job));
-        reservation.is_some_and(|held| held.is_for(state.job(self.job)))
     }
 
     /// Finding the `nearest` nodes reads all nodes, so they are kept for the replicas that are `left`.
@@ -152,12 +151,14 @@ impl Search<'_, '_, '_> {
         max_moves: usize,
     ) -> Result<Option<NodeId>> {
         let made = self.trial.move_count();
+        let max_effort = self.trial.effort + MAX_EFFORT;
         let any = [(max_moves, 0), (max_moves, 1)];
-        for (moves, levels) in FEW_MOVES.into_iter().chain(any) {
+        for (moves, levels) in MOVES_AND_LEVELS.into_iter().chain(any) {
             let reach = Reach {
                 displaced: moves,
                 levels,
                 max_moves: made.saturating_add(moves).min(max_moves),
+                max_effort,
             };
             for position in 0..nodes.len().min(NODES_PER_REPLICA) {
                 if self.trial.make_room_on(shape, nodes[position], reach)? {

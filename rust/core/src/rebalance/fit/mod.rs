@@ -11,14 +11,14 @@ use std::rc::Rc;
 
 use super::Outcome;
 use super::blockers::{Blocker, Cause};
-use super::trial::{Shape, Trial};
+use super::trial::{Shape, ShapeKey, Trial};
 use crate::model::{GroupRef, JobId, Load, Result};
 use crate::round::{nodes_for_whole_job, replicas_to_start};
 use crate::rules::{CapacityView, PlacementRules, Topology, most_replicas};
 use crate::state::When;
 
-/// With held room, since the hold may be the job's own.
-const ANY_ROOM: CapacityView = CapacityView::NOW.with_reserved();
+/// So many nodes are named on which work that must stay is in the job's way.
+const MAX_NODES_NAMED: usize = 10;
 
 pub fn run(trial: &mut Trial, job: JobId) -> Result<Outcome> {
     let replicas = replicas_to_start(trial.state, job);
@@ -26,15 +26,22 @@ pub fn run(trial: &mut Trial, job: JobId) -> Result<Outcome> {
     let mut search = Search::new(trial, job, replicas);
     let cause = if count == 0 {
         Some(Cause::NotWaiting)
+    } else if search.trial.state.has_claim(job) {
+        Some(Cause::HasClaim)
     } else if !search.is_within_quota() {
         Some(Cause::Quota)
     } else {
         search.run()?
     };
+    let in_the_way = match cause {
+        Some(Cause::NoMovesFound) => search.pinned_in_the_way()?,
+        _ => Vec::new(),
+    };
+    let of_job = cause.map(|cause| Blocker::new(trial, None, cause));
     Ok(Outcome {
-        gain: if cause.is_none() { count } else { 0 },
+        gain: if of_job.is_none() { count } else { 0 },
         bound: count,
-        blockers: Vec::from_iter(cause.map(|cause| Blocker::new(trial, None, cause))),
+        blockers: of_job.into_iter().chain(in_the_way).collect(),
     })
 }
 
@@ -57,7 +64,10 @@ impl<'t, 'a, 'p> Search<'t, 'a, 'p> {
         let part = |(group, count)| Part {
             group,
             count,
-            shape: trial.shape(PlacementRules::of_group(state, state.queued(group))),
+            shape: trial.shape(
+                ShapeKey::Group(group),
+                PlacementRules::of_group(state, state.queued(group)),
+            ),
         };
         let mut parts: Vec<_> = replicas.into_iter().map(part).collect();
         parts.sort_by_key(|part| Reverse(part.shape.size.to_bits()));
@@ -81,7 +91,7 @@ impl<'t, 'a, 'p> Search<'t, 'a, 'p> {
 
     /// Leaves the moves in the trial, or says why there are none.
     fn run(&mut self) -> Result<Option<Cause>> {
-        if self.would_start()? {
+        if self.starts(When::AfterExits)? {
             return Ok(None);
         }
         if !self.has_room_in(CapacityView::EMPTY) && !self.may_be_in_its_own_way() {
@@ -104,10 +114,33 @@ impl<'t, 'a, 'p> Search<'t, 'a, 'p> {
                 Some(Cause::TooManyMoves(moves.len()))
             }
             Some(moves) => self.trial.replay(moves).map(|()| None)?,
-            None => Some(Cause::NoRoom(
-                "no moves were found that make room for the job",
-            )),
+            None => Some(Cause::NoMovesFound),
         })
+    }
+
+    /// For the first few nodes that would do for some group, but for work that must stay: the largest of it.
+    fn pinned_in_the_way(&mut self) -> Result<Vec<Blocker>> {
+        let trial = &mut *self.trial;
+        let mut blockers = Vec::new();
+        for node in trial.room.nodes().to_vec() {
+            let stays = trial
+                .work_on(node)
+                .filter_map(|it| Some((trial.room.size_of(&it.ask), it.id, trial.why_stays(it)?)));
+            let Some((_, id, why)) = stays.max_by(|a, b| a.0.total_cmp(&b.0)) else {
+                continue;
+            };
+            for Part { shape, .. } in &self.parts {
+                let query = trial.indexes.placer.query(trial.state, &shape.rules.demand);
+                if query.fits(node, CapacityView::EMPTY) && !trial.could_host(shape, node)? {
+                    blockers.push(Blocker::new(trial, Some(node), Cause::Stays(id, why)));
+                    break;
+                }
+            }
+            if blockers.len() == MAX_NODES_NAMED {
+                break;
+            }
+        }
+        Ok(blockers)
     }
 
     /// Moves gather room, and make none, unless charges differ from requests.
@@ -153,9 +186,10 @@ impl<'t, 'a, 'p> Search<'t, 'a, 'p> {
 
     fn would_start(&mut self) -> Result<bool> {
         self.trial.spend(4 * self.trial.room.nodes().len())?;
-        if !self.has_room_in(ANY_ROOM) {
-            return Ok(false);
-        }
+        Ok(self.has_room_in(CapacityView::NOW) && self.starts(When::Now)?)
+    }
+
+    fn starts(&mut self, when: When) -> Result<bool> {
         self.trial.spend(1000)?;
         let Trial {
             state,
@@ -163,6 +197,6 @@ impl<'t, 'a, 'p> Search<'t, 'a, 'p> {
             progress,
             ..
         } = self.trial;
-        Ok(nodes_for_whole_job(state, indexes, self.job, progress)?.is_some())
+        Ok(nodes_for_whole_job(state, indexes, self.job, when, progress)?.is_some())
     }
 }

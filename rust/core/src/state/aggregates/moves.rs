@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Aggregates, Change};
 use crate::model::{AllocationId, MoveId, NodeId};
-use crate::state::{Move, MoveBatch, MoveReservation, MoveStage};
+use crate::state::{Move, MoveBatch, MoveReservation, MoveStage, MoveTotals};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct MoveIndex {
@@ -22,6 +22,8 @@ pub struct MoveIndex {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeMoves {
     pub incoming: BTreeMap<MoveId, Arc<MoveReservation>>,
+    /// Of those.
+    pub totals: MoveTotals,
     /// How many moves and claims keep new work off the node.
     pub closures: u32,
 }
@@ -38,6 +40,7 @@ impl Aggregates {
         };
         if let MoveStage::Waiting(reservation) = &record.stage {
             self.edit_node_moves(record.target, change, |moves| {
+                moves.totals.add_all(&reservation.totals, change.sign());
                 match change {
                     Change::Add => moves.incoming.insert(id, reservation.clone()),
                     Change::Remove => moves.incoming.remove(&id),

@@ -25,7 +25,9 @@ pub use job::{
     CurrentGroup, Deployment, DeploymentStatus, Evaluation, GroupRecord, GroupUpdate, Job,
     JobRecord, Revision,
 };
-pub use moves::{Claim, DropReason, Immovable, Move, MoveBatch, MoveReservation, MoveStage, Moves};
+pub use moves::{
+    Claim, DropReason, Immovable, Move, MoveBatch, MoveReservation, MoveStage, MoveTotals, Moves,
+};
 pub use node::Node;
 pub use owner::{Blocked, Grant, Owner, PastUse, QuotaReservation};
 pub use pool::{Debts, LostWork, Pool, Reservation};

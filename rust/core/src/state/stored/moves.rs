@@ -36,14 +36,21 @@ pub enum MoveStage {
 }
 
 /// The room that is kept on a move's target until it starts.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Default, PartialEq)]
 pub struct MoveReservation {
-    /// Without devices.
-    pub amounts: Totals,
+    pub totals: MoveTotals,
     /// The share of each device, by its index.
     pub devices: Vec<(u16, i64)>,
     /// Static ports, by network and number.
     pub ports: Vec<(Name, u16)>,
+}
+
+/// What one move or several will bring to a node, other than devices.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MoveTotals {
+    pub charged: Totals,
+    /// As measured when the move was accepted.
+    pub used: Totals,
 }
 
 /// Why an allocation cannot be moved.
@@ -52,6 +59,7 @@ pub enum Immovable {
     Gang,
     NotPreemptible,
     UnknownRules,
+    Adopted,
     SystemJob,
     NotAvailable,
     BeingReplaced,
@@ -127,6 +135,13 @@ impl Moves {
     }
 }
 
+impl MoveTotals {
+    pub fn add_all(&mut self, other: &Self, times: i64) {
+        self.charged.add_all(&other.charged, times);
+        self.used.add_all(&other.used, times);
+    }
+}
+
 impl MoveStage {
     pub fn is_over(&self) -> bool {
         matches!(self, Self::Done(_) | Self::Dropped(_))
@@ -147,6 +162,7 @@ impl Immovable {
             Self::Gang => "is in a gang",
             Self::NotPreemptible => "is not preemptible",
             Self::UnknownRules => "has unknown rules",
+            Self::Adopted => "was adopted with other resources than its group asks for",
             Self::SystemJob => "belongs to a system job",
             Self::NotAvailable => "is pending, awaits health or is about to be stopped",
             Self::BeingReplaced => "is part of an update, a drain or a scale-down",

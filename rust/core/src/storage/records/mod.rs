@@ -20,9 +20,10 @@ use crate::state::{
     Allocation, AllocationReason, Blocked, BoundPort, Claim, Clock, ClockSource, Debts, Deployment,
     DeploymentStatus, Details, DropReason, Evaluation, Eviction, Failure, FailureKind, Grant,
     Ground, GroupRecord, GroupUpdate, HealthWait, Immovable, JobRecord, LostWork, Move, MoveBatch,
-    MoveReservation, MoveStage, Moves, Node, Origin, Owner, PastUse, Phase, Pool, Promotion,
-    QuotaReservation, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout, RowOrigin,
-    Sequences, Status, Stored, SystemReservation, TerminalCounts, WeightedDemand, WorkloadProfile,
+    MoveReservation, MoveStage, MoveTotals, Moves, Node, Origin, Owner, PastUse, Phase, Pool,
+    Promotion, QuotaReservation, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout,
+    RowOrigin, Sequences, Status, Stored, SystemReservation, TerminalCounts, WeightedDemand,
+    WorkloadProfile,
 };
 use crate::usage::{Reading, Rewind, Track};
 
@@ -512,8 +513,9 @@ variants!(MoveStage {
     "Done" => Done(allocation),
     "Dropped" => Dropped(reason),
 });
+record!(MoveTotals { charged, used });
 record!(MoveReservation {
-    amounts,
+    totals,
     devices,
     ports
 });
@@ -534,6 +536,7 @@ variants!(Immovable {
     "Gang" => Gang,
     "NotPreemptible" => NotPreemptible,
     "UnknownRules" => UnknownRules,
+    "Adopted" => Adopted,
     "SystemJob" => SystemJob,
     "NotAvailable" => NotAvailable,
     "BeingReplaced" => BeingReplaced,
