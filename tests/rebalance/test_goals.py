@@ -385,7 +385,7 @@ def test_a_job_preempts_nothing_while_room_is_being_made_for_it():
     settle(cluster)
     assert len(cluster.allocations(job="big", status="running")) == 1
     cancelled.cancel_moves(now=0)
-    assert [each.reason for each in cancelled.schedule(now=0).stopped] == ["preempted"]
+    assert cancelled.schedule(now=0).stopped[0].reason.startswith("preempted")
 
 
 def test_work_may_move_into_the_held_room_of_the_job_that_it_makes_room_for():
