@@ -1,0 +1,90 @@
+"""Exhaustive searches over the sequences of moves in which each fits while its old copy runs."""
+
+from itertools import combinations
+
+from support.layouts import Work
+
+
+def successors(layout, targets, movable=None):
+    for work in layout.work if movable is None else movable:
+        if not work.pins:
+            others = [node for node in targets if node != work.node]
+            for node, devices in layout.places(work.demand, others):
+                yield layout.moved(work, node, devices)
+
+
+def by_moves(layout, most_moves):
+    """Every layout that so many moves can reach, with their number, the nearest first."""
+    level = [layout]
+    for moves in range(most_moves + 1):
+        yield from ((moves, each) for each in level)
+        if moves < most_moves:
+            reached = (after for each in level for after in successors(each, layout.sites))
+            level = list({after.work: after for after in reached}.values())
+
+
+def can_start(layout, demands):
+    """Whether there is an arrangement of these new copies. Equal ones must be adjacent."""
+
+    def extend(layout, at, nodes):
+        if at == len(demands):
+            return True
+        is_alike = demands[at + 1 : at + 2] == demands[at : at + 1]
+        return any(
+            extend(
+                layout.added(Work(-1, demands[at], node, devices)),
+                at + 1,
+                everywhere[everywhere.index(node) :] if is_alike else everywhere,
+            )
+            for node, devices in layout.places(demands[at], nodes)
+        )
+
+    everywhere = list(layout.sites)
+    return extend(layout, 0, everywhere)
+
+
+def fewest_moves_to_start(layout, demands, most_moves):
+    """None if so many are not enough."""
+    reached = by_moves(layout, most_moves)
+    return next((moves for moves, each in reached if can_start(each, demands)), None)
+
+
+def most_emptied(layout, named, most_moves, *, may_fill):
+    """The largest fall in the number of `named` nodes that are in use.
+
+    With `may_fill`, work may go to those of them that are empty.
+    """
+    empty = set(named) - layout.in_use()
+    for size in range(len(named), len(empty), -1):
+        for chosen in map(set, combinations(named, size)):
+            if (may_fill or empty <= chosen) and _can_empty(layout, chosen, most_moves):
+                return size - len(empty)
+    return 0
+
+
+def _can_empty(layout, chosen, most_moves):
+    targets = [node for node in layout.sites if node not in chosen]
+    seen = set()
+
+    def leaving(layout):
+        return [work for work in layout.work if work.node in chosen and work.keeps_node_in_use]
+
+    def search(layout, spare_moves):
+        """`spare_moves` are left for the work of other nodes, which may be in the way."""
+        if layout.work in seen:
+            return False
+        seen.add(layout.work)
+        if not (left := leaving(layout)):
+            return True
+        if any(search(after, spare_moves) for after in successors(layout, targets, left)):
+            return True
+        others = [work for work in layout.work if work.node not in chosen] if spare_moves else []
+        return any(search(after, spare_moves - 1) for after in successors(layout, targets, others))
+
+    left = leaving(layout)
+    if len(left) > most_moves or any(work.pins for work in left):
+        return False
+    for at in range(len(left[0].demand.amounts)):
+        if sum(w.demand.amounts[at] for w in left) > sum(layout.free(n)[at] for n in targets):
+            return False
+    return search(layout, most_moves - len(left))
