@@ -56,7 +56,9 @@ def consolidate(seeds: range) -> bool:
     reached = sum(case.gain == case.optimum for case in cases)
     reached_plain = sum(case.gain == case.optimum_without_filling for case in plain)
     exact = sum(outcome.bound == outcome.optimum for outcome in outcomes.values())
-    print(f"consolidate: where a node can be emptied, it is optimal in {share(reached, len(cases))}")
+    print(
+        f"consolidate: where a node can be emptied, it is optimal in {share(reached, len(cases))}"
+    )
     print(f"  among plans that fill no empty node: {share(reached_plain, len(plain))}")
     print(f"  the bound is the optimum in {share(exact, len(outcomes))}")
     return passed

@@ -5,6 +5,8 @@ from msgspec.structs import replace
 from simulation.draw_cluster import DISKS, STREAM_USERS, USERS, draw_node, draw_user
 from simulation.draw_jobs import JobDrawer
 from simulation.records import pick_of
+from simulation.streams import has_waiting
+from simulation.users import requested
 
 # Each method of `Actions`, the feature that it needs, and how often it is chosen.
 WEIGHTS = (
@@ -33,6 +35,15 @@ WEIGHTS = (
     ("collect", "collection", 1),
     ("go_away", "outages", 1),
     ("stream", "streams", 0.3),
+    ("rebalance", "rebalancing", 6),
+    ("make_room", "rebalancing", 2),
+    ("cancel_moves", "rebalancing", 0.3),
+    ("move_by_hand", "own_moves", 3),
+)
+# These are likelier while a move is under way, and then mostly hit its job, copies or nodes.
+UPSETS = (
+    *("update", "update", "stop", "submit", "crash", "fail_health_check", "evict", "place_rows"),
+    *("flap", "flap", "remove_node", "change_node", "drain", "cordon", "cancel_moves"),
 )
 
 
@@ -48,6 +59,9 @@ class Actions:
         offered = [line for line in WEIGHTS if line[1] is None or line[1] in self.features]
         self.choices = [getattr(self, name) for name, _, _ in offered]
         self.weights = [weight for _, _, weight in offered]
+        self.upsets = [
+            getattr(self, name) for name in UPSETS if getattr(self, name) in self.choices
+        ]
 
     def set_up(self):
         self.do("add_nodes", [self._new_node() for _ in range(self.plane.size)])
@@ -68,15 +82,35 @@ class Actions:
         things = list(things)
         return [self.pick(things)] if things else []
 
+    def _mostly(self, moving):
+        """In a list, one of these things that moves involve, or sometimes none."""
+        moving = list(moving)
+        return self._some(moving) if moving and self.random.random() < 0.7 else []
+
+    def _moving_copies(self):
+        copies = (copy for move in self.model.moves.live for copy in (move.copy, move.replacement))
+        return [copy for copy in copies if copy and copy.id in self.model.copies]
+
+    def _some_job(self, jobs):
+        jobs = list(jobs)
+        return self._mostly(c.job for c in self._moving_copies() if c.job in jobs) or self._some(
+            jobs
+        )
+
     def _some_node(self):
         """Busy nodes are likelier, or a fault on a large cluster would seldom hit anything."""
+        names = (name for move in self.model.moves.live for name in (move.source, move.target))
+        if moving := self._mostly(self.model.nodes[n] for n in names if n in self.model.nodes):
+            return moving
         busy = self._some(copy.node for copy in self.model.copies.values())
         return (
             busy if busy and self.random.random() < 0.6 else self._some(self.model.nodes.values())
         )
 
     def _some_copy(self, *statuses):
-        return self._some(pick_of(c) for c in self.model.copies.values() if c.status in statuses)
+        moving = self._mostly(pick_of(c) for c in self._moving_copies() if c.status in statuses)
+        copies = self.model.copies.values()
+        return moving or self._some(pick_of(c) for c in copies if c.status in statuses)
 
     def _open_jobs(self):
         return [
@@ -110,7 +144,7 @@ class Actions:
         self.plane.later(self.pick([10, 100]), self.do, "stop", job.id)
 
     def update(self):
-        for job in self._some(self._open_jobs()):
+        for job in self._some_job(self._open_jobs()):
             if not job.is_updating or self.random.random() < 0.5:
                 self._submit(self.jobs.changed(job.spec, list(self.model.nodes)))
 
@@ -120,8 +154,8 @@ class Actions:
                 self._submit(self.pick(earlier[-3:]))
 
     def stop(self):
-        for job in self._some(self.model.jobs):
-            self.do("stop", job)
+        for job in self._some_job(self.model.jobs.values()):
+            self.do("stop", job.id)
 
     def _updating_job(self):
         jobs = self._open_jobs()
@@ -219,6 +253,66 @@ class Actions:
         for node in self._some_node():
             self.do("set_mode", [node.id], "ineligible", None)
             self.plane.later(self.pick([20, 300]), self.do, "set_mode", [node.id], "eligible", None)
+
+    # Moves
+
+    def rebalance(self):
+        goals = ["consolidate", "consolidate", "balance", "balance", "fit"]
+        goal = self.pick(goals + ["relieve"] * 3 * ("usage" in self.features))
+        if goal == "fit":
+            for job in self._some(job for job in self.model.jobs.values() if has_waiting(job)):
+                self._propose(goal, None, job.id)
+            return
+        nodes = [node.id for _ in range(self.pick([0, 0, 1, 3])) for node in self._some_node()]
+        if goal == "relieve":
+            for node in self._some_node():
+                picks = [pick_of(copy) for copy in node.copies.values() if copy.status == "running"]
+                self.do("report_usage", picks, self.pick([1.5, 2, 3]))
+        self._propose(goal, sorted(set(nodes)) or None, None)
+
+    def make_room(self):
+        """For a job that is a little too large for the room that any node has."""
+        nodes = [node for node in self.model.nodes.values() if node.takes_work]
+        free = [node.usable["cpu"] - requested(node.staying(), "cpu") for node in nodes]
+        user = self.pick(USERS) if "users" in self.features else "default"
+        cpu = max([0, *free]) + self.pick([250, 250, 500])
+        job = self.jobs.plain_batch(user, self.pick([1, 1, 2]), cpu)
+        job = replace(job, type=self.pick(["batch", "service"]), gang=self.random.random() < 0.3)
+        self.do("submit", job)
+        if self.random.random() < 0.8:
+            self.do("schedule")
+        self._propose("fit", None, job.id)
+        self.plane.later(self.pick([30, 300]), self.do, "stop", job.id)
+
+    def _propose(self, goal, nodes, job):
+        max_moves = self.pick([1, 3, 100, 100])
+        self.do("rebalance", goal, max_moves, nodes, job, self.pick([None, None, 0, 30]))
+        deadline, delay = self._progress_deadline(), self.pick([None] * 5 + [0, 20, 200])
+        if delay is None:
+            self._move("move", deadline)
+        if delay is not None or self.random.random() < 0.05:
+            self.plane.later(delay or 0, self._move, "move", deadline)
+
+    def move_by_hand(self):
+        copies = [copy for copy in self.model.copies.values() if copy.status != "stopping"]
+        copies = self.random.sample(copies, min(len(copies), self.pick([1, 2, 5])))
+        wishes = [(pick_of(copy), node) for copy in copies for node in self._some(self.model.nodes)]
+        self._move("move_by_hand", wishes, self._progress_deadline())
+
+    def _progress_deadline(self):
+        return self.pick([10, 100, 3600, 3600])
+
+    def _move(self, *step):
+        self.do(*step)
+        for _ in range(self.pick([0, 0, 1, 1, 3]) if self.model.moves.live else 0):
+            self.plane.later(self.pick([0, 0, 1, 3, 20]), self._upset)
+
+    def _upset(self):
+        if self.model.moves.live:
+            self.pick(self.upsets)()
+
+    def cancel_moves(self):
+        self.do("cancel_moves")
 
     # The rest
 

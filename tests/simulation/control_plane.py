@@ -15,6 +15,8 @@ from simulation.twins import TWINS
 # The engine searches by index only above 96 nodes.
 LARGE = (100, 140)
 CHANCE_OF_LARGE = 0.03
+# Twins restart this many times as often while moves are under way.
+MORE_WHILE_MOVING = 5
 
 
 class ControlPlane:
@@ -83,7 +85,7 @@ class ControlPlane:
                 self.now = max(self.now, at)
                 action(*arguments)
             for name, twin in self.runner.twins.items():
-                if random.random() < twin.rate:
+                if random.random() < twin.rate * (MORE_WHILE_MOVING if model.moves.live else 1):
                     self.do("disturb", name)
         self.settle()
 

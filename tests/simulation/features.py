@@ -60,6 +60,8 @@ NEW = (
     "elastic",
     "outages",
     "streams",
+    "rebalancing",
+    "own_moves",
 )
 ALL = RELEASED + NEW
 

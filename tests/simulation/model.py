@@ -6,8 +6,9 @@ from math import inf
 
 import fairpack as fp
 from simulation.losses import LostWork, capacity_of, loss
+from simulation.moves import MoveCall, MoveRecord, Moves
 from simulation.records import Copy, GroupRecord, JobRecord, NodeRecord, Slot
-from simulation.rules import STARTS_ELSEWHERE, TIMED_OUT, Spec, seconds
+from simulation.rules import AS_IN_A_DRAIN, MOVED, STARTS_ELSEWHERE, TIMED_OUT, Spec, seconds
 from simulation.trials import judge
 from simulation.users import Users
 
@@ -22,7 +23,8 @@ class Change:
 
 @dataclass
 class Round:
-    placed: list
+    placed: list  # the copies of jobs
+    rows: list  # the new rows of moves
     stopped: list
     changes: dict
     waiting: int
@@ -48,9 +50,15 @@ class Model:
         self.holds, self.quota_holds = {}, {}
         self.lost_work = {}  # by pool, if there is a budget
         self.evictions_since_input = Counter()
+        self.moves, self.last_id = Moves(), 0
+        self.last_waiting = 0
 
     def note(self, situation, times=1):
         self.situations[situation] += times
+
+    @property
+    def may_have_waiting(self):
+        return self.last_waiting > 0
 
     def groups(self):
         return [group for job in self.jobs.values() for group in job.groups.values() if group.spec]
@@ -106,6 +114,7 @@ class Model:
         if job.spec == spec and not job.is_stopped:
             return
         was_updating = job.is_updating
+        self.moves.excuse_room(None if job.is_per_node else job)
         job.spec, job.is_stopped, job.changed_at = spec, False, self.now
         specs = {group.name: Spec(spec, group) for group in spec.groups}
         for name in specs:
@@ -124,6 +133,7 @@ class Model:
 
     def stop(self, job):
         job.is_stopped = True
+        self.moves.excuse_room(job)
         for group in job.groups.values():
             self._respecify(group, None)
         self.set_stable(job, None)
@@ -284,7 +294,7 @@ class Model:
             copy.taken_out = why
 
     def report_usage(self, copy, share):
-        copy.reported_at = self.now
+        copy.reported_at, copy.used_cpu = self.now, int(copy.resources["cpu"] * share)
         copy.has_burst |= share > 1
 
     def start(self, copy):
@@ -297,6 +307,9 @@ class Model:
     def end(self, copy, status):
         was, copy.status = copy.status, status
         del self.copies[copy.id], copy.node.copies[copy.id]
+        self.moves.note_exit(copy, self.now)
+        if copy.job and copy.reason != MOVED:
+            self.moves.excuse_room(None if copy.job.is_per_node else copy.job)
         group = copy.group
         if not group:
             return
@@ -330,7 +343,30 @@ class Model:
         self.copies[copy.id] = copy.node.copies[copy.id] = copy
         if group:
             group.active[copy.id] = copy
+        self.last_id = max(self.last_id, copy.id)
+        if old := self.copies.get(copy.moved_from):
+            self.moves.start(copy, old, self.now)
+            copy.reported_at, copy.has_burst = old.reported_at, old.has_burst
+            copy.used_cpu = old.used_cpu
         return copy
+
+    # Moves
+
+    def move(self, answer, listing, deadline, is_fresh):
+        call = MoveCall(deadline, self.last_id, self.now, self.now, is_fresh)
+        call.moves = [MoveRecord(call, self.copies.get(told.allocation), told) for told in answer]
+        pairs = zip(call.moves, answer, strict=True)
+        accepted = [move for move, told in pairs if told.status == "waiting"]
+        leaving, targets = (
+            {m.copy for m in accepted},
+            {m.target for m in accepted + self.moves.live},
+        )
+        for name in {move.source for move in accepted} - targets:
+            work = [c for c in self.nodes[name].staying() if not (c.job and c.job.is_per_node)]
+            if leaving.issuperset(work):
+                call.emptied.add(name)
+        self.moves.add(call, listing)
+        return call
 
     # Rounds
 
@@ -343,6 +379,8 @@ class Model:
         for copy in stopped:
             if copy.group:
                 changes[copy.group].stopped.append(copy)
+        rows = [self._issue(allocation, None) for allocation in placed if allocation.job is None]
+        placed = [allocation for allocation in placed if allocation.job is not None]
         replaced = {(a.job, a.group, a.index) for a in placed if a.reason == "replacement"}
         for copy in stopped:
             if not (copy.group and copy.group.spec):
@@ -358,7 +396,7 @@ class Model:
         for copy in placed:
             changes[copy.group].placed.append(copy)
         for group, change in changes.items():
-            self._note_move(group, change)
+            self._note_new_value(group, change)
         begun = {copy.group for copy in placed if copy.begins_trial}
         for job in self.jobs.values():
             for group in job.wanted() if job.is_updating and not job.is_per_node else ():
@@ -366,22 +404,22 @@ class Model:
                     self._hand_over_turns(group, group.slots)
         for job in self.jobs.values():
             job.had_round = True
-        self.last_round = self.now
+        self.last_round, self.last_waiting = self.now, waiting
         for copy in stopped:
             if copy.eviction:
                 self._count_eviction(copy)
         for copy in placed:
             # A pending member that moves does not start a gang that was running already.
             copy.starts_gang = copy.job.spec.gang and not (
-                copy.moved_from
+                copy.was_pending_as
                 and any(c.status == "running" and c not in placed for c in copy.job.active())
             )
         for job in {copy.job for copy in placed if copy.starts_gang or not copy.job.spec.gang}:
             for group in job.wanted():
                 group.least_minimum = group.spec.minimum
-        return Round(placed, stopped, dict(changes), waiting, due, is_extra)
+        return Round(placed, rows, stopped, dict(changes), waiting, due, is_extra)
 
-    def _note_move(self, group, change):
+    def _note_new_value(self, group, change):
         """A drain that has taken a job to a second value goes on, even if it is called off."""
         for limit in (limit for spec in group.specs for limit in spec.limits) if group.spec else ():
             if limit.most is None and len(group.tally(limit)) > 1:
@@ -424,8 +462,8 @@ class Model:
             group.stopping[copy.id] = group.active.pop(copy.id)
             slot = group.slots[copy.place]
             slot.left_for, slot.was_forced = copy.reason, copy.node.deadline <= self.now
-            # Each step of a drain takes room away, as input does.
-            if copy.reason in (TIMED_OUT, "drained"):
+            # Each step of a drain or a move takes room away, as input does.
+            if copy.reason in (TIMED_OUT, *AS_IN_A_DRAIN):
                 self.evictions_since_input.clear()
             if copy.reason == TIMED_OUT:
                 copy.job.has_timed_out = True
@@ -499,7 +537,7 @@ class Model:
             "was_forced",
         ):
             setattr(copy, name, getattr(former, name))
-        copy.moved_from = former
+        copy.was_pending_as = former
         copy.is_misfit = not copy.group.spec.suits(copy.node)
         copy.maybe_misfit = copy.is_misfit or former.maybe_misfit
         if copy.status == "running":

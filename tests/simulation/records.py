@@ -93,10 +93,12 @@ class Copy:
         self.starts_gang = False  # whether its gang must be whole once it is placed
         self.was_forced = False  # whether it replaces one that a drain's deadline stopped
         self.may_be_moving = False  # to another value of its same_property
-        self.moved_from = None  # the pending copy whose place it took, to start elsewhere
+        self.was_pending_as = None  # the pending copy whose place it took, to start elsewhere
+        self.moved_from = getattr(allocation, "moved_from", None)
+        self.move = None  # the move that placed it
         self.taken_out = None  # "unhealthy" or "evicted"
         self.is_misfit = self.maybe_misfit = False
-        self.reported_at, self.has_burst = -inf, False
+        self.reported_at, self.has_burst, self.used_cpu = -inf, False, 0
         self.reason = self.eviction = self.was = None  # why it was told to stop; its status then
         self.was_available = self.maybe_was_available = False  # at that time
 

@@ -57,7 +57,11 @@ def has_quota(model, user):
 def is_bursting(model, node):
     """Whether measured use may take more room than the requests do."""
     fresh_since = model.now - model.stale_after
-    return any(copy.has_burst and copy.reported_at >= fresh_since for copy in node.copies.values())
+    copies = [
+        *node.copies.values(),
+        *(move.copy for move in model.moves.kept_on(node) if move.copy),
+    ]
+    return any(copy.has_burst and copy.reported_at >= fresh_since for copy in copies)
 
 
 def system_claims(model, node, but=None):
@@ -72,6 +76,11 @@ def system_claims(model, node, but=None):
         for spec in group.specs
         if spec.suits(node)
     ]
+
+
+def occupants(model, node):
+    """Its copies, and the moves for which its room is kept."""
+    return [*node.copies.values(), *model.moves.kept_on(node)]
 
 
 def limits_allow(group, spec, node):
@@ -98,8 +107,8 @@ def nodes_with_room(model, group, spec):
         node
         for node in model.nodes.values()
         if node.takes_work and spec.suits(node) and limits_allow(group, spec, node)
-        if not is_bursting(model, node)
-        if fits(spec, node, node.copies.values(), system_claims(model, node))
+        if not is_bursting(model, node) and not model.moves.may_close(node)
+        if fits(spec, node, occupants(model, node), system_claims(model, node))
     ]
 
 

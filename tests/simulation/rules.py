@@ -8,7 +8,9 @@ from typing import NamedTuple
 PER_NODE = ("system", "sysbatch")
 FINISHING = ("batch", "sysbatch")
 COUNTING = ("distinct_hosts", "distinct_property", "same_property")
-TIMED_OUT, STARTS_ELSEWHERE = "exceeded max_runtime", "starts elsewhere"
+TIMED_OUT, STARTS_ELSEWHERE, MOVED = "exceeded max_runtime", "starts elsewhere", "moved"
+# A move keeps the pace and the floor of a drain.
+AS_IN_A_DRAIN = ("drained", MOVED)
 
 _TESTS = {
     "=": lambda found, value: found == value,

@@ -8,15 +8,22 @@ import fairpack as fp
 from simulation import checks, streams
 from simulation.draw_jobs import floor_is_too_high
 from simulation.model import Model
+from simulation.movable import may_be_stale
+from simulation.moves import Proposal
 from simulation.records import pick_of
 from simulation.script import Failure
-from simulation.twins import TWINS
+from simulation.twins import QUESTIONS, TWINS
 
 HAS_DEPLOYMENTS = hasattr(fp.Cluster, "deployment")
 MOST_ROUNDS_TO_SETTLE = 1000
 # Prices may ask for rounds for days. After this many empty ones, the clock jumps by a day.
 MOST_IDLE_ROUNDS = 12
 DAY = 86400
+# After any other call, a job may no longer fit the room that moves have made for it.
+LEAVE_ROOM_AS_PLANNED = (
+    *("schedule", "gc", "finish", "mark_healthy", "place", "submit", "stop", "add_nodes"),
+    *QUESTIONS,
+)
 
 
 @dataclass
@@ -33,6 +40,18 @@ class Report:
     began_at: float  # the earliest among its groups
 
 
+@dataclass
+class MoveUpdate:
+    """What `moves` lists, and what has just happened."""
+
+    listing: list
+    ended: list  # the moves that were not over in the last listing
+    played: Any = None  # the round
+    rows: Any = ()  # those that `place` placed
+    call: Any = None  # the call to `move`
+    is_cancelled: bool = False
+
+
 class Runner:
     """Each public method is a kind of `Step`."""
 
@@ -44,6 +63,7 @@ class Runner:
         self.transcript = transcript
         self.calls = 0
         self.started, self.stopped = [], []  # for the control plane to take
+        self.proposal = None
         self._warnings = warnings.catch_warnings()
 
     def __enter__(self):
@@ -63,6 +83,8 @@ class Runner:
         except fp.FairpackError as error:
             raise Failure(f"{step.call} raised {type(error).__name__}", error) from error
         self._forget_collected()
+        if self.model.moves.live:
+            self._read_moves()
 
     def _check(self, event, subject):
         for check in checks.BY_EVENT[event]:
@@ -80,6 +102,8 @@ class Runner:
         for name, twin in self.twins.items():
             if method == "schedule" and twin.skips_round(self.model.now):
                 theirs = ([], [], *answer[2:])
+            elif method == "rebalance" and keywords["job"] and not twin.knows(keywords["job"]):
+                continue
             else:
                 if self.transcript:
                     self.transcript.repeat_on_twin()
@@ -88,9 +112,11 @@ class Runner:
                 theirs = (*theirs[:3], answer[3])
             if theirs != answer:
                 raise Failure(f"the {name} twin differs", f"{method} gave it {theirs}")
-        self.model.has_input |= method not in ("schedule", "gc")
-        if method not in ("schedule", "gc", "finish", "mark_healthy"):
+        self.model.has_input |= method not in ("schedule", "gc", *QUESTIONS)
+        if method not in ("schedule", "gc", "finish", "mark_healthy", *QUESTIONS):
             self.model.evictions_since_input.clear()
+        if method not in LEAVE_ROOM_AS_PLANNED:
+            self.model.moves.excuse_room()
         return answer
 
     def _forget_collected(self):
@@ -238,6 +264,8 @@ class Runner:
                 copy = self.model.add_row(*row, {"cpu": cpu, "memory": memory}, user)
                 self.started.append(copy)
                 self._check("row", copy)
+                if self.model.moves.live:
+                    self._read_moves(rows=[copy])
 
     def finish(self, picks, status):
         if copies := self._picked(picks):
@@ -273,6 +301,65 @@ class Runner:
             for copy in copies:
                 self.model.report_usage(copy, share)
 
+    # Moves
+
+    def rebalance(self, goal, max_moves, nodes, job, min_age):
+        model, self.proposal = self.model, None
+        nodes = nodes and [name for name in nodes if name in model.nodes]
+        if nodes == [] or (job and (job not in model.jobs or model.jobs[job].is_stopped)):
+            return
+        if self.cluster.now != model.now:
+            self._call("mark_healthy", [], now=model.now)  # It only moves the clock.
+        snapshot = self.cluster.snapshot()
+        plan = self._call("rebalance", goal, max_moves, nodes=nodes, job=job, min_age=min_age)
+        self.proposal = Proposal(max_moves, nodes, job, min_age, plan, self.calls)
+        self._check("question", snapshot)
+        self._check("proposal", self.proposal)
+
+    def move(self, deadline):
+        """Applies the last proposal, however old it is."""
+        proposal, model = self.proposal, self.model
+        if proposal and proposal.plan.moves:
+            is_fresh = proposal.calls == self.calls and self.cluster.now == model.now
+            self._move(proposal.plan.moves, deadline, proposal.job, is_fresh)
+
+    def move_by_hand(self, wishes, deadline):
+        """`wishes` are pairs of a `Pick` and a target."""
+        copies = ((copy, target) for pick, target in wishes for copy in self._picked([pick])[:1])
+        if moves := [fp.Move(c.id, c.node.id, to) for c, to in copies if to != c.node.id]:
+            self._move(moves, deadline, None, False)
+
+    def _move(self, moves, deadline, job, is_fresh):
+        model = self.model
+        try:
+            answer = self._call("move", moves, now=model.now, progress_deadline=deadline)
+        except fp.FairpackError:
+            if self.transcript:
+                self.transcript.drop_call()
+            self._check("move refusal", (moves, True))
+            self._read_moves()
+            return
+        self._check("move refusal", (moves, False))
+        call = model.move(answer, self._call("moves"), deadline, is_fresh)
+        call.room_for = model.jobs.get(job)
+        call.copies_owed = self.proposal.plan.gain if job and is_fresh else 0
+        self._read_moves(call=call)
+
+    def cancel_moves(self):
+        self._call("cancel_moves", now=self.model.now)
+        self._read_moves(is_cancelled=True)
+
+    def _read_moves(self, **what_happened):
+        model, listing = self.model, self.cluster.moves()
+        ended = model.moves.learn(listing, model.now)
+        if ended and self.transcript:
+            self.transcript.answer("moves", listing)
+        update = MoveUpdate(listing, ended, **what_happened)
+        self._check("moves", update)
+        for move in model.moves.live:
+            was_stale = move.may_be_stale and not update.played
+            move.may_be_stale = was_stale or may_be_stale(model, move)
+
     # Rounds and collection
 
     def schedule(self, inspect=False, reads_holds=False):
@@ -287,10 +374,13 @@ class Runner:
         updating = [job for job in model.jobs.values() if job.is_updating]
         reports = [self._ask_in_round(job) for job in updating if job.deployment]
         played = model.follow(*answer)
-        self.started += [copy for copy in played.placed if copy.status == "running"]
+        started = [copy for copy in played.placed + played.rows if copy.status == "running"]
+        self.started += started
         self.stopped += [copy for copy in played.stopped if copy.status == "stopping"]
         self._check("round", played)
-        self._check("start", [copy for copy in played.placed if copy.status == "running"])
+        for row in played.rows:
+            self._check("row", row)
+        self._check("start", started)
         for job in updating:
             if not job.deployment:
                 model.infer_stable(job)
@@ -298,6 +388,10 @@ class Runner:
             report.job.deployment = report.after
             model.set_stable(report.job, report.job.versions.get(report.after.stable_version))
             self._check("deployment", report)
+        if model.moves.listed:
+            self._read_moves(played=played)
+            if reads_holds and model.moves.live:
+                self._call("moves")
         self._forget_collected()
         if inspect or reads_holds:
             may_hold = played.waiting and model.config.fair_share.hold_after is not None
@@ -396,6 +490,8 @@ def _comparable(answer):
     kind = type(answer)
     if kind is fp.Plan:
         return _listed(answer.placed), _listed(answer.stopped), answer.waiting, answer.due
+    if kind.__name__ == "RebalancePlan":
+        return answer
     if kind is fp.Rows:
         return list(zip(answer.ids.tolist(), answer.nodes, answer.devices, strict=True))
     return _listed(answer) if kind is fp.Allocations or kind is list else None

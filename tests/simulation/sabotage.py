@@ -20,6 +20,10 @@ def given(method, change):
     return _wrap(method, lambda real, self, first, *a, **k: real(self, change(first), *a, **k))
 
 
+def called_with(method, **keywords):
+    return _wrap(method, lambda real, *a, **k: real(*a, **k | keywords))
+
+
 def answering(method, change):
     return _wrap(method, lambda real, *a, **k: change(real(*a, **k)))
 
@@ -81,6 +85,10 @@ def plans_whose(part, **fields):
         return replace(plan, **{part: [replace(a, **fields) for a in getattr(plan, part)]})
 
     return answering("schedule", change)
+
+
+def moves_with(change):
+    return answering("moves", lambda listing: [change(move) for move in listing])
 
 
 def deployments_with(**fields):

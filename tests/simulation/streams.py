@@ -73,7 +73,7 @@ def play(runner, stream):
     return waits
 
 
-def _has_waiting(job):
+def has_waiting(job):
     return not job.is_stopped and any(
         len(group.active) + sum(slot.was_done for slot in group.slots.values()) < group.spec.count
         for group in job.wanted()
@@ -84,7 +84,7 @@ def _is_next(model, job):
     """Whether it could run, and its owner has no earlier batch work waiting."""
     earlier = takewhile(lambda other: other is not job, model.jobs.values())
     own = (other for other in earlier if other.spec.user == job.spec.user and other.finishes)
-    return could_start_in_the_end(model, job) and not any(map(_has_waiting, own))
+    return could_start_in_the_end(model, job) and not any(map(has_waiting, own))
 
 
 class _Feed:
@@ -98,7 +98,7 @@ class _Feed:
         model.now += self.tick
         for job in self.jobs:
             latest = model.jobs.get(self.latest.get(job.id))
-            if latest is None or not _has_waiting(latest):
+            if latest is None or not has_waiting(latest):
                 self.latest[job.id] = name = f"{job.id}-{len(self.submitted)}"
                 self.submitted.append(name)
                 runner.submit(replace(job, id=name))

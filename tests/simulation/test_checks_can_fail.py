@@ -27,6 +27,8 @@ NO_HOLDS = s.config_with(fair_share=fp.FairShare(hold_after=None))
 SLOW = fp.Reschedule(delay=3600)
 LIMITED = "batch time_limits"
 FULL_OF_BATCH = "system batch crashes"
+MOVING = "rebalancing own_moves"
+CANCELLING = s.doing_too("move", lambda cluster, _: cluster.cancel_moves(cluster.now))
 
 
 def without_system_jobs(job):
@@ -40,6 +42,24 @@ def mark_the_even_ids(cluster, _):
 
 def without_replacements(plan):
     return replace(plan, placed=[a for a in plan.placed if a.reason != "replacement"])
+
+
+def without_moved_copies(plan):
+    return replace(plan, placed=[a for a in plan.placed if a.reason != "moved"])
+
+
+def evicted_by_moves(plan):
+    stopped = [
+        replace(a, eviction=fp.Eviction(a.job, a.user, "priority", 1, 1))
+        if a.reason == "moved"
+        else a
+        for a in plan.stopped
+    ]
+    return replace(plan, stopped=stopped)
+
+
+def for_no_job(moves):
+    return [replace(move, makes_room_for=None) for move in moves]
 
 
 def all_fit(explanation):
@@ -156,6 +176,39 @@ CASES = {
         "bad_versions",
         s.deployments_whose_groups_have(waits_for="round"),
     ),
+    "question_changes_nothing": (MOVING, s.doing_too("rebalance", fp.Cluster.set_user)),
+    "proposal_leaves_pinned_work_alone": (
+        f"{MOVING} gangs",
+        s.jobs_with(lambda job: replace(job, gang=False)),
+    ),
+    "proposal_is_safe_at_every_step": (f"{MOVING} count_limits", s.groups_with(constraints=[])),
+    "fresh_proposal_is_accepted": (MOVING, CANCELLING),
+    "only_an_unknown_node_is_refused": (MOVING, s.refusing("move")),
+    "move_starts_as_it_was_asked": (MOVING, s.plans_whose("placed", node="n1")),
+    "new_copy_starts_in_the_order_for_its_kind": (
+        f"{MOVING} stop_first",
+        s.groups_with(stop_first=False),
+    ),
+    "old_copy_stops_only_for_its_replacement": (
+        MOVING,
+        s.answering("schedule", without_moved_copies),
+    ),
+    "move_evicts_nothing": (MOVING, s.answering("schedule", evicted_by_moves)),
+    "new_copy_inherits_measured_use": (f"{MOVING} usage", s.ignoring("report_usage")),
+    "move_starts_once_it_can": (MOVING, s.groups_with(max_parallel=1)),
+    "surge_copy_takes_over_once_available": (f"{MOVING} surge", s.ignoring("mark_healthy")),
+    "stale_move_is_dropped": (f"{MOVING} drains", s.ignoring("set_node_mode")),
+    "move_is_dropped_only_for_a_cause": (MOVING, s.called_with("move", progress_deadline=1)),
+    "moves_without_progress_are_dropped": (MOVING, s.called_with("move", progress_deadline="9h")),
+    "cancelled_moves_are_dropped_at_once": (MOVING, s.ignoring("cancel_moves")),
+    "moves_are_listed_as_they_stand": (
+        MOVING,
+        s.moves_with(lambda m: replace(m, replacement=None)),
+    ),
+    "every_move_comes_to_an_end": (MOVING, s.moves_with(lambda m: replace(m, status="waiting"))),
+    "target_keeps_its_room": (f"{MOVING} batch", s.nodes_with(resources=HUGE)),
+    "node_being_emptied_takes_no_work": (MOVING, s.plans_whose("placed", node="n1")),
+    "room_goes_to_its_job": (f"{MOVING} backlog batch users", s.given("move", for_no_job)),
 }
 
 

@@ -41,6 +41,17 @@ EXPECTED = (
     "stopped: exceeded max_runtime",
     "stopped: starts elsewhere",
     "episode on over 96 nodes",
+    *(f"proposal with moves, to {goal}" for goal in ("consolidate", "balance", "fit", "relieve")),
+    "move that starts, of a batch copy",
+    "move that starts, of a row",
+    "move that starts, of a service, with surge",
+    "move that is cancelled",
+    "move that is dropped later",
+    "move that is overdue",
+    "job changed during its move",
+    "job that starts in the room made for it",
+    "source lost, of a move that is started",
+    "target lost, of a move that is waiting",
 )
 
 

@@ -31,6 +31,10 @@ def _allocation(a):
     return f"#{a.id} {what} on {a.node}, {a.status}: {a.reason}"
 
 
+def _move(m):
+    return f"#{m.allocation} to {m.target}, {m.status}{f': {m.reason}' if m.reason else ''}"
+
+
 class Transcript:
     def __init__(self):
         self.lines = []
@@ -54,6 +58,10 @@ class Transcript:
             self.lines[-1] += f"  # {waiting} waiting, due {due}"
             self.lines += [f"#   stop {_allocation(a)}" for a in stopped]
             self.lines += [f"#   place {_allocation(a)}" for a in placed]
+        elif method == "rebalance":
+            self.lines += [f"#   {line}" for line in str(answer).splitlines()]
+        elif method in ("move", "moves"):
+            self.lines += [f"#   {_move(move)}" for move in answer]
 
 
 def program(script):

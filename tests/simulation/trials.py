@@ -2,6 +2,8 @@
 
 from math import inf
 
+from simulation.rules import MOVED
+
 FOR_UPDATE = ("updated", "rules changed")
 
 
@@ -45,6 +47,7 @@ def _role(copy, slot, beside, is_new, maybe_stable):
     group, job, version = copy.group, copy.job, copy.group.spec.version
     replaces = slot.left_for in FOR_UPDATE or any(other.surely_outdated for other in beside)
     is_drain = slot.left_for == "drained" or any(other.node.mode == "draining" for other in beside)
+    is_drain |= copy.placed_for == MOVED
     is_retry = slot.on_trial == version
 
     is_forgotten = slot.is_uncertain and (not replaces or copy.revision == slot.last)

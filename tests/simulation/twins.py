@@ -10,6 +10,8 @@ from msgspec.structs import replace
 import fairpack as fp
 from fairpack import _core
 
+QUESTIONS = ("rebalance", "moves")
+
 
 class Twin:
     """`disturb` is called after a step with the chance `rate`. `source` says the same in Python."""
@@ -27,6 +29,9 @@ class Twin:
 
     def skips_round(self, now):
         return False
+
+    def knows(self, job):
+        return any(job == known.id for known in self.cluster.jobs())
 
     def follow_collection(self, collection):
         """The main cluster has deleted these records."""
@@ -79,12 +84,9 @@ class Collected(Twin):
     source = 'twin.pin("node", [n.id for n in twin.nodes()])\ntwin.gc(twin.now or 0, force=True)'
 
     def call(self, method, arguments, keywords):
-        if method == "stop" and not self._knows(arguments[0]):
+        if method == "stop" and not self.knows(arguments[0]):
             return self.cluster.mark_healthy([], **keywords)  # It only moves the clock.
         return super().call(method, arguments, keywords)
-
-    def _knows(self, job):
-        return any(job == known.id for known in self.cluster.jobs())
 
     def disturb(self, now, but=()):
         nodes = [node.id for node in self.cluster.nodes() if node.id not in but]
@@ -117,7 +119,7 @@ class Lazy(Collected):
         answer = super().call(method, arguments, keywords)
         if method == "schedule":
             self.has_input, self.due = False, answer.due
-        elif method != "gc":
+        elif method not in ("gc", *QUESTIONS):
             self.has_input = True
         return answer
 

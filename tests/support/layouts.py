@@ -54,7 +54,9 @@ def demand_of(job, group):
         for rule, on_job in rules
         if rule.operator in COUNTING
     ]
-    return row_demand(group.resources, [r for r, _ in rules if r.operator not in COUNTING])._replace(
+    return row_demand(
+        group.resources, [r for r, _ in rules if r.operator not in COUNTING]
+    )._replace(
         job=job.id,
         group=group.name,
         static_ports=frozenset(port.static for port in group.ports if port.static),
@@ -127,7 +129,9 @@ class Layout(NamedTuple):
         return loads
 
     def is_overloaded(self, node):
-        return sum(work.used for work in self.work if work.node == node) > self.sites[node].usable[0]
+        return (
+            sum(work.used for work in self.work if work.node == node) > self.sites[node].usable[0]
+        )
 
     def in_use(self):
         return {work.node for work in self.work if work.keeps_node_in_use}

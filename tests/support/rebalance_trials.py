@@ -1,4 +1,4 @@
-"""Asks for plans on a scattered cluster, checks them, carries them out, and compares with search."""
+"""Plans for a scattered cluster are checked, carried out, and compared with exhaustive search."""
 
 from typing import NamedTuple
 

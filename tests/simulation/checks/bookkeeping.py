@@ -11,7 +11,8 @@ def plan_names_known_things(run, answers):
         if (was, a.status) not in (("running", "stopping"), ("pending", "complete")):
             yield f"#{a.id} was {was}, and is stopped as {a.status}"
     for a in placed:
-        if a.id in model.copies or a.node not in model.nodes or a.job not in model.jobs:
+        is_known = a.job in model.jobs or (a.job is None and a.moved_from in model.copies)
+        if a.id in model.copies or a.node not in model.nodes or not is_known:
             yield f"{a} is placed"
 
 

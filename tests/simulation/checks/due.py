@@ -5,7 +5,7 @@ from simulation.checks.registry import after
 
 @after("round")
 def round_before_due_does_nothing(run, played):
-    if played.is_extra and (played.placed or played.stopped):
+    if played.is_extra and (played.placed or played.rows or played.stopped):
         yield f"it places {played.placed} and stops {played.stopped}"
 
 

@@ -8,7 +8,7 @@ BLOCKED = ("never_fits", "no_room", "limited", "over_quota", "held", "gang", "be
 @after("forecast")
 def verdict_foretells_the_round(run, forecast):
     explanations, played = forecast
-    placed = {(copy.job.id, copy.group.name) for copy in played.placed}
+    placed = {(copy.job.id, copy.group.name) for copy in played.placed if not copy.move}
     for name, explanation in explanations.items():
         for group in explanation.groups:
             run.model.note(f"verdict {group.verdict}")

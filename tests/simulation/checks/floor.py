@@ -3,6 +3,7 @@
 from simulation.checks.registry import after
 from simulation.checks.stops import is_forced
 from simulation.room import has_quota
+from simulation.rules import AS_IN_A_DRAIN, MOVED
 from simulation.trials import FOR_UPDATE
 
 
@@ -39,7 +40,7 @@ def may_be_late(model, copy):
 
 def replaced_places(change):
     """Where a copy was stopped for a replacement, and not with nowhere to go."""
-    places = {copy.place for copy in change.placed if copy.placed_for == "replacement"}
+    places = {copy.place for copy in change.placed if copy.placed_for in ("replacement", MOVED)}
     return places & {copy.place for copy in change.stopped}
 
 
@@ -85,11 +86,11 @@ def _count_and_missing(model, group, change):
 
 def _is_drained(copy):
     """Under same_property, a drain also moves copies off other nodes."""
-    return copy.node.mode == "draining" or copy.reason == "drained"
+    return copy.node.mode == "draining" or copy.reason in AS_IN_A_DRAIN
 
 
 def _may_be_updated(copy):
-    return copy.reason != "drained" or copy.maybe_outdated
+    return copy.reason not in AS_IN_A_DRAIN or copy.maybe_outdated
 
 
 @after("round")

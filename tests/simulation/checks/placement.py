@@ -4,7 +4,7 @@ from collections import defaultdict
 from math import ceil
 
 from simulation.checks.registry import after
-from simulation.room import fits, nodes_with_room, system_claims
+from simulation.room import fits, nodes_with_room, occupants, system_claims
 from simulation.rules import value_of
 
 # A copy that has failed this often in a row on one node must be tried on another.
@@ -108,7 +108,7 @@ def _fit_elsewhere(model, members, avoided):
             node
             for node in nodes_with_room(model, member.group, spec)
             if node.id not in avoided
-            if fits(spec, node, node.copies.values(), system_claims(model, node) + added[node])
+            if fits(spec, node, occupants(model, node), system_claims(model, node) + added[node])
         ]
         if spec.limits or not nodes:
             return False
@@ -122,7 +122,10 @@ def failing_copy_is_tried_elsewhere(run, played):
     for copy in played.placed:
         group = copy.group
         failed_on = group.slots[copy.place].failed_on
-        if failed_on[-MOST_FAILURES_ON_A_NODE:] != [copy.node.id] * MOST_FAILURES_ON_A_NODE:
+        if (
+            copy.move
+            or failed_on[-MOST_FAILURES_ON_A_NODE:] != [copy.node.id] * MOST_FAILURES_ON_A_NODE
+        ):
             continue
         is_plain = len(group.specs) == 1 and not group.spec.limits and not copy.job.is_per_node
         if is_plain and model.config.fair_share.hold_after is None:

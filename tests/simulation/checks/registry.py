@@ -7,7 +7,7 @@ BY_EVENT = {
     "answer": [],  # a round's raw answer and a dry run's or None, before the model has followed it
     "round": [],  # a `Round`
     "start": [],  # the copies that have just become running
-    "row": [],  # a row that `place` placed
+    "row": [],  # a row that `place` or a move placed
     "lost": [],  # a node, and the allocations that were returned as lost with it
     "deployment": [],  # a `Report`
     "refusal": [],  # "promote" or "revert", and the job for which it raised
@@ -17,6 +17,10 @@ BY_EVENT = {
     "settled": [],  # the empty `Round` that ends a time without faults
     "outlasted": [],  # the ids of the jobs that had a hold, a long time without exits ago
     "stream": [],  # the `Wait` of each large job in a stream of small ones
+    "question": [],  # the snapshot from before a call to `rebalance`
+    "proposal": [],  # a `Proposal`
+    "move refusal": [],  # the moves of a call to `move`, and whether it raised
+    "moves": [],  # a `MoveUpdate`, after each step and round while a move is not over
 }
 
 

@@ -38,13 +38,17 @@ def count_round(run, played):
 
 @after("row")
 def count_row(run, row):
-    run.model.note("placed: row")
+    run.model.note("placed: row", not row.move)
     return ()
 
 
 @after("lost")
 def count_loss(run, loss):
-    run.model.note("copy lost with its node", len(loss[1]))
+    node, lost = loss
+    run.model.note("copy lost with its node", len(lost))
+    for move in run.model.moves.live:
+        run.model.note(f"source lost, of a move that is {move.status}", move.source == node.id)
+        run.model.note(f"target lost, of a move that is {move.status}", move.target == node.id)
     return ()
 
 
@@ -53,6 +57,9 @@ def count_deployment(run, report):
     before, after, note = report.before, report.after, run.model.note
     if report.call == "promote":
         note("promote")
+    if report.call == "submit" and report.job.spec != report.old_spec:
+        moves = run.model.moves.live
+        note("job changed during its move", any(m.copy and m.copy.job is report.job for m in moves))
     if before is None:
         return ()
     if after.version != before.version and report.call != "submit":

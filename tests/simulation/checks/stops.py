@@ -1,7 +1,7 @@
 """Every stop has a cause, and what must stop does."""
 
 from simulation.checks.registry import after
-from simulation.rules import STARTS_ELSEWHERE, TIMED_OUT
+from simulation.rules import MOVED, STARTS_ELSEWHERE, TIMED_OUT
 
 # How long a pending copy waits for an exit before it may start elsewhere.
 PATIENCE = 60
@@ -16,6 +16,8 @@ def _has_cause(model, copy):
     group, reason = copy.group, copy.reason
     if copy.eviction or copy.taken_out or copy.node.deadline <= model.now:
         return True
+    if reason == MOVED:
+        return model.moves.of(copy) is not None
     if not group:
         return False
     if reason == TIMED_OUT:
@@ -44,7 +46,7 @@ def stop_has_a_cause(run, played):
 
 @after("round")
 def copy_starts_elsewhere_only_to_run_at_once(run, played):
-    successors = {copy.moved_from: copy for copy in played.placed}
+    successors = {copy.was_pending_as: copy for copy in played.placed}
     overdue = [c.job for c in played.stopped if c.started_at + PATIENCE <= run.model.now]
     for copy in played.stopped:
         if copy.reason == STARTS_ELSEWHERE:

@@ -75,7 +75,9 @@ def victims_lose_least(run, played):
     for node in model.nodes.values():
         if not node.takes_work or not spec.suits(node) or is_bursting(model, node):
             continue
-        before = [c for c in node.staying() if c is not claimant]
+        if model.moves.may_close(node):
+            continue
+        before = [c for c in node.staying() if c is not claimant] + model.moves.kept_on(node)
         before += [c for c in played.stopped if c.node is node]
         for copy in node.staying():
             rest = [other for other in before if other is not copy]

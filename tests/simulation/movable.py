@@ -1,0 +1,113 @@
+"""Whether a copy may move, and whether a target will do: docs/rebalancing.md."""
+
+from collections import Counter
+from functools import cache
+
+import fairpack as fp
+from simulation.room import device_loads, fits, is_bursting, system_claims
+from simulation.rules import Spec, value_of
+
+
+@cache
+def _row_spec(amounts):
+    return Spec(fp.Job("row", type="batch"), fp.Group("g", 1, dict(amounts)))
+
+
+def spec_of(copy):
+    if copy.group:
+        return copy.group.spec or copy.placed_as
+    return _row_spec(tuple(copy.resources.items()))
+
+
+def pin(model, copy):
+    """Why the copy surely stays put, or None."""
+    if copy is None or copy.status != "running":
+        return "it is not running"
+    if copy.node.status == "disconnected":
+        return "its node is disconnected"
+    if copy.taken_out:
+        return "it is about to be stopped"
+    if not copy.job:
+        return None
+    if copy.job.is_per_node or copy.job.spec.gang or not copy.job.spec.preemptible:
+        return "its job does not move"
+    if not copy.group.spec or copy.revision != copy.group.spec.revision:
+        return "it is being replaced"
+    if copy.group.spec.keeps_up and not copy.maybe_available(model.now):
+        return "it awaits health"
+    return None
+
+
+def may_be_pinned(model, copy):
+    if pin(model, copy) or copy.node.mode == "draining":
+        return True
+    if not copy.job:
+        return False
+    is_shared = any(
+        other.place == copy.place and other is not copy and other.moved_from != copy.id
+        for other in copy.group.active.values()
+    )
+    return (
+        copy.job.is_updating
+        or copy.maybe_outdated
+        or copy.may_be_moving
+        or is_shared
+        or not model.wants(copy)
+        or (copy.group.spec.keeps_up and not copy.surely_available(model.now))
+    )
+
+
+def is_closed_to(model, move):
+    target = model.nodes.get(move.target)
+    return not (target and target.takes_work and spec_of(move.copy).suits(target))
+
+
+def has_room(model, move, beside):
+    """Whether the target surely has room beside these copies, and for its system jobs."""
+    target, spec = model.nodes[move.target], spec_of(move.copy)
+    loads, share = device_loads(beside), min(move.resources.get("gpu", 0), 1)
+    return (
+        fits(spec, target, beside, system_claims(model, target))
+        and all(n in spec.devices_on(target) and loads[n] + share <= 1 for n in move.devices)
+        and not is_bursting(model, target)
+        and not move.copy.has_burst
+    )
+
+
+def limits_allow(model, move):
+    """Whether they surely do, whichever of the job's other moves come first."""
+    copy, target = move.copy, model.nodes[move.target]
+    for limit in spec_of(copy).limits:
+        counted = copy.group.counted_with(limit)
+        others = [m.target for m in model.moves.waiting() if m is not move and m.copy in counted]
+        nodes = [each.node for each in counted if each is not move.replacement]
+        nodes += [model.nodes[name] for name in others if name in model.nodes]
+        values = Counter(value_of(node.spec, limit.attribute) for node in nodes)
+        value = value_of(target.spec, limit.attribute)
+        if values.keys() != {value} if limit.most is None else values[value] >= limit.most:
+            return False
+    return True
+
+
+def may_be_stale(model, move):
+    """Work that has come to the target since the call is no excuse, unless it is a system job's."""
+    copy, new = move.copy, move.replacement
+    if move.has_stopped_its_copy:
+        return new is None or new.status not in ("running", "pending")
+    if may_be_pinned(model, copy) or copy.node.id != move.source or move.source == move.target:
+        return True
+    if new:
+        return new.status != "running" or bool(new.taken_out) or is_closed_to(model, move)
+    if is_closed_to(model, move) or not limits_allow(model, move):
+        return True
+    listed = model.moves.listed
+    earlier = [other for other in listed[: listed.index(move)] if other.is_live]
+    leaving = {other.copy for other in earlier if other.call is move.call}
+    beside = [
+        other
+        for other in model.nodes[move.target].staying()
+        if other not in leaving
+        if other.id <= move.call.last_id or other.move or (other.job and other.job.is_per_node)
+    ]
+    beside += [other for other in earlier if other.target == move.target and not other.replacement]
+    return not has_room(model, move, beside)
