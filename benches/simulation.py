@@ -29,6 +29,14 @@ def parse_arguments():
         action="store_true",
         help="use only what release 122f730 has, so that it runs under that release's Python",
     )
+    parser.add_argument(
+        "--always",
+        nargs="+",
+        default=(),
+        choices=features.ALL,
+        metavar="FEATURE",
+        help="features of tests/simulation/features.py that every episode has",
+    )
     arguments = parser.parse_args()
     if arguments.steps < 1 or arguments.jobs < 1:
         parser.error("--steps and --jobs must be at least 1")
@@ -42,7 +50,10 @@ def main() -> int:
     with ProcessPoolExecutor(jobs) as pool:
         steps = -(-arguments.steps // jobs)
         seeds = range(arguments.seed, arguments.seed + jobs)
-        runs = [pool.submit(run_episodes, seed, steps, offered, jobs) for seed in seeds]
+        runs = [
+            pool.submit(run_episodes, seed, steps, offered, jobs, arguments.always)
+            for seed in seeds
+        ]
         outcomes = [run.result() for run in runs]
     seconds = time.perf_counter() - began
 

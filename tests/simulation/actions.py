@@ -4,7 +4,9 @@ from msgspec.structs import replace
 
 from simulation.draw_cluster import DISKS, STREAM_USERS, USERS, draw_node, draw_user
 from simulation.draw_jobs import JobDrawer
+from simulation.movable import pin, spec_of
 from simulation.records import pick_of
+from simulation.room import fits
 from simulation.streams import has_waiting
 from simulation.users import requested
 
@@ -35,10 +37,10 @@ WEIGHTS = (
     ("collect", "collection", 1),
     ("go_away", "outages", 1),
     ("stream", "streams", 0.3),
-    ("rebalance", "rebalancing", 6),
-    ("make_room", "rebalancing", 2),
+    ("rebalance", "rebalancing", 10),
+    ("make_room", "rebalancing", 4),
     ("cancel_moves", "rebalancing", 0.3),
-    ("move_by_hand", "own_moves", 3),
+    ("move_by_hand", "own_moves", 6),
 )
 # These are likelier while a move is under way, and then mostly hit its job, copies or nodes.
 UPSETS = (
@@ -260,7 +262,8 @@ class Actions:
         goals = ["consolidate", "consolidate", "balance", "balance", "fit"]
         goal = self.pick(goals + ["relieve"] * 3 * ("usage" in self.features))
         if goal == "fit":
-            for job in self._some(job for job in self.model.jobs.values() if has_waiting(job)):
+            jobs = (job for job in self.model.jobs.values() if not job.is_per_node)
+            for job in self._some(filter(has_waiting, jobs)):
                 self._propose(goal, None, job.id)
             return
         nodes = [node.id for _ in range(self.pick([0, 0, 1, 3])) for node in self._some_node()]
@@ -294,13 +297,19 @@ class Actions:
             self.plane.later(delay or 0, self._move, "move", deadline)
 
     def move_by_hand(self):
-        copies = [copy for copy in self.model.copies.values() if copy.status != "stopping"]
-        copies = self.random.sample(copies, min(len(copies), self.pick([1, 2, 5])))
-        wishes = [(pick_of(copy), node) for copy in copies for node in self._some(self.model.nodes)]
+        """Mostly of copies that may move, to nodes that have room for one of them."""
+        model, is_careful = self.model, self.random.random() < 0.8
+        copies = [copy for copy in model.copies.values() if not (is_careful and pin(model, copy))]
+        wishes = []
+        for copy in self.random.sample(copies, min(len(copies), self.pick([1, 3, 6]))):
+            spec, nodes = spec_of(copy), [n for n in model.nodes.values() if n is not copy.node]
+            if is_careful:
+                nodes = [n for n in nodes if spec.suits(n) and fits(spec, n, n.staying())]
+            wishes += [(pick_of(copy), node.id) for node in self._some(nodes)]
         self._move("move_by_hand", wishes, self._progress_deadline())
 
     def _progress_deadline(self):
-        return self.pick([10, 100, 3600, 3600])
+        return self.pick([10, 100, 3600, 3600, None])
 
     def _move(self, *step):
         self.do(*step)

@@ -23,11 +23,11 @@ class Outcome:
     examples: dict = field(default_factory=dict)  # the shortest of each name
 
 
-def run_episodes(seed, steps, offered, stride=1):
+def run_episodes(seed, steps, offered, stride=1, forced=()):
     """Episodes with the seeds `seed`, `seed + stride` and so on, until `steps` calls are made."""
     outcome = Outcome()
     while outcome.steps < steps:
-        plane = ControlPlane(seed, draw_features(seed, offered), outcome.situations)
+        plane = ControlPlane(seed, draw_features(seed, offered, forced), outcome.situations)
         if failure := plane.run():
             outcome.failed[failure.name] += 1
             known = outcome.examples.get(failure.name)

@@ -71,8 +71,9 @@ _RARE = {"fifo": 0.25, "released_caller": 0.3, "backlog": 0.5}
 _NEEDED_BY_BACKLOG = {"batch", "users"}
 
 
-def draw_features(seed, offered):
+def draw_features(seed, offered, forced=()):
     random = Random(f"features {seed}")
     share = random.choice([0.25, 0.5, 0.75, 1])
     drawn = {name for name in offered if random.random() < share * _RARE.get(name, 1)}
+    drawn.update(forced)
     return frozenset(drawn | _NEEDED_BY_BACKLOG if "backlog" in drawn else drawn)

@@ -353,7 +353,8 @@ class Model:
     # Moves
 
     def move(self, answer, listing, deadline, is_fresh):
-        call = MoveCall(deadline, self.last_id, self.now, self.now, is_fresh)
+        call = MoveCall(seconds(deadline), self.last_id, self.now, self.now, is_fresh)
+        answer = [told for told in answer if not self.moves.is_repeat(told)]
         call.moves = [MoveRecord(call, self.copies.get(told.allocation), told) for told in answer]
         pairs = zip(call.moves, answer, strict=True)
         accepted = [move for move, told in pairs if told.status == "waiting"]
@@ -373,6 +374,7 @@ class Model:
     def follow(self, placed, stopped, waiting, due):
         is_extra = not self.has_input and (self.due is None or self.now < self.due)
         self.due, self.has_input = due, False
+        self.moves.note_round(self.now)
         changes = defaultdict(Change)
         self.last_stopped = stopped = [self._stop(allocation) for allocation in stopped]
         withdrawn = {_work(copy): copy for copy in stopped if copy.reason == STARTS_ELSEWHERE}

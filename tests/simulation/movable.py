@@ -6,6 +6,7 @@ from functools import cache
 import fairpack as fp
 from simulation.room import device_loads, fits, is_bursting, system_claims
 from simulation.rules import Spec, value_of
+from simulation.streams import has_waiting
 
 
 @cache
@@ -89,12 +90,19 @@ def limits_allow(model, move):
     return True
 
 
+def _surely_waits(job):
+    slots = ((group, slot) for group in job.wanted() for slot in group.slots.values())
+    return has_waiting(job) and not any(slot.failures or g.maybe_gave_up(slot) for g, slot in slots)
+
+
 def may_be_stale(model, move):
     """Work that has come to the target since the call is no excuse, unless it is a system job's."""
     copy, new = move.copy, move.replacement
     if move.has_stopped_its_copy:
         return new is None or new.status not in ("running", "pending")
     if may_be_pinned(model, copy) or copy.node.id != move.source or move.source == move.target:
+        return True
+    if (job := move.call.room_for) and not _surely_waits(job):
         return True
     if new:
         return new.status != "running" or bool(new.taken_out) or is_closed_to(model, move)

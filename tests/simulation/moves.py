@@ -25,6 +25,7 @@ class MoveCall:
     least_progress: float
     most_progress: float
     is_fresh: bool  # whether it came straight after its proposal
+    has_news: bool = False  # whether an old copy has exited, which the next round may count
     moves: list = field(default_factory=list)
     emptied: set = field(default_factory=set)  # the nodes that its moves leave with no work
     room_for: Any = None  # the job for which its moves make room
@@ -61,12 +62,19 @@ class Moves:
     def __init__(self):
         self.listed = []  # as `moves` lists them
         self.live = []
+        self.undone = []  # those dropped since the last round, of which both copies ran
 
     def waiting(self):
         return [move for move in self.live if move.status == "waiting"]
 
     def of(self, copy):
         return next((move for move in self.live if move.copy is copy), None)
+
+    def is_repeat(self, told):
+        """A move that is given again stays part of its first call."""
+        key = told.allocation, told.target, told.status
+        known = ((move.allocation, move.target, move.status) for move in self.listed)
+        return told.status != "dropped" and key in known
 
     def kept_on(self, node):
         return [move for move in self.waiting() if move.target == node.id]
@@ -103,9 +111,14 @@ class Moves:
 
     def note_exit(self, copy, now):
         if (move := self.of(copy)) and move.replacement:
-            move.call.most_progress = now
+            move.call.most_progress, move.call.has_news = now, True
             if move.has_stopped_its_copy:
                 move.call.least_progress = now
+
+    def note_round(self, now):
+        for call in self.calls():
+            if call.has_news:
+                call.most_progress, call.has_news = now, False
 
     def learn(self, listing, now):
         """Returns the moves that have ended since the last listing."""
@@ -114,6 +127,9 @@ class Moves:
                 move.status, move.reason, move.call.most_progress = told.status, told.reason, now
         ended = [move for move in self.live if not move.is_live]
         self.live = [move for move in self.live if move.is_live]
+        self.undone += [
+            move for move in ended if move.replacement and not move.has_stopped_its_copy
+        ]
         return ended
 
     def excuse_room(self, job=None):

@@ -132,7 +132,8 @@ class Copy:
 
     @property
     def maybe_outdated(self):
-        return self.revision != self.group.spec.revision or self.maybe_misfit
+        spec = self.group.spec
+        return not spec or self.revision != spec.revision or self.maybe_misfit
 
     def __repr__(self):
         what = f"{self.group}[{self.place}] {self.payload!r}" if self.group else "row"

@@ -305,11 +305,12 @@ class Runner:
 
     def rebalance(self, goal, max_moves, nodes, job, min_age):
         model, self.proposal = self.model, None
+        if self.cluster.now != model.now:
+            self._call("mark_healthy", [], now=model.now)  # It only moves the clock.
+            self._forget_collected()
         nodes = nodes and [name for name in nodes if name in model.nodes]
         if nodes == [] or (job and (job not in model.jobs or model.jobs[job].is_stopped)):
             return
-        if self.cluster.now != model.now:
-            self._call("mark_healthy", [], now=model.now)  # It only moves the clock.
         snapshot = self.cluster.snapshot()
         plan = self._call("rebalance", goal, max_moves, nodes=nodes, job=job, min_age=min_age)
         self.proposal = Proposal(max_moves, nodes, job, min_age, plan, self.calls)
@@ -325,8 +326,8 @@ class Runner:
 
     def move_by_hand(self, wishes, deadline):
         """`wishes` are pairs of a `Pick` and a target."""
-        copies = ((copy, target) for pick, target in wishes for copy in self._picked([pick])[:1])
-        if moves := [fp.Move(c.id, c.node.id, to) for c, to in copies if to != c.node.id]:
+        copies = {copy: target for pick, target in wishes for copy in self._picked([pick])[:1]}
+        if moves := [fp.Move(c.id, c.node.id, to) for c, to in copies.items() if to != c.node.id]:
             self._move(moves, deadline, None, False)
 
     def _move(self, moves, deadline, job, is_fresh):
@@ -390,6 +391,7 @@ class Runner:
             self._check("deployment", report)
         if model.moves.listed:
             self._read_moves(played=played)
+            model.moves.undone.clear()
             if reads_holds and model.moves.live:
                 self._call("moves")
         self._forget_collected()

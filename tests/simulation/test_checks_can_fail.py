@@ -199,6 +199,10 @@ CASES = {
     "surge_copy_takes_over_once_available": (f"{MOVING} surge", s.ignoring("mark_healthy")),
     "stale_move_is_dropped": (f"{MOVING} drains", s.ignoring("set_node_mode")),
     "move_is_dropped_only_for_a_cause": (MOVING, s.called_with("move", progress_deadline=1)),
+    "dropped_move_leaves_its_copy_running": (
+        f"{MOVING} surge",
+        s.moves_with(lambda m: replace(m, status=m.status.replace("started", "dropped"))),
+    ),
     "moves_without_progress_are_dropped": (MOVING, s.called_with("move", progress_deadline="9h")),
     "cancelled_moves_are_dropped_at_once": (MOVING, s.ignoring("cancel_moves")),
     "moves_are_listed_as_they_stand": (

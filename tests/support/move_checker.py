@@ -30,7 +30,8 @@ def check(before, question, plan, waiting=()):
     require(plan.goal == question.goal, "it is for another goal")
     require(len(plan.moves) <= question.max_moves, "it has too many moves")
     require(0 <= plan.gain <= plan.bound, "its gain is beyond its bound")
-    require(plan.gain or not plan.moves or plan.goal == "balance", "it moves for no gain")
+    may_gain_less = plan.goal in ("balance", "relieve")
+    require(plan.gain or not plan.moves or may_gain_less, "it moves for no gain")
     after = before
     for move in plan.moves:
         after = _step(after, question, move)
@@ -62,6 +63,7 @@ def _step(layout, question, move):
     if question.goal in ("balance", "relieve") and question.nodes is not None:
         require(move.source in question.nodes, f"{move}: its source is not named")
     if question.goal == "relieve":
+        require(work.used and layout.is_overloaded(move.source), f"{move}: it relieves nothing")
         require(not after.is_overloaded(move.target), f"{move}: its target will not bear its use")
     if question.goal == "balance" and work.demand.spread:
         is_as_even = _unevenness(after, work.demand) <= _unevenness(layout, work.demand)
@@ -80,6 +82,7 @@ def _peak_load(layout):
     loads = []
     for node, site in layout.sites.items():
         loads += [1 - left / all for left, all in zip(layout.free(node), site.usable, strict=True)]
+        loads.append(sum(work.used for work in layout.on(node)) / site.usable[0])
         if healthy := sum(is_healthy for _, is_healthy in site.devices):
             loads.append(layout.device_loads(node).total() / (healthy * WHOLE))
     return max(loads)

@@ -51,11 +51,13 @@ def processes_fit_their_node(run, started):
 @after("row")
 def row_fits(run, row):
     yield from _excess(run.model, row, row.node.staying())
-    yield from _over_quota(run.model, [row])
+    yield from _over_quota(run.model, [] if row.move else [row])
     if not row.node.takes_work or row.node.spec.pool != "default":
         yield f"{row} is on a node that it may not use"
 
 
 @after("round")
 def quotas_hold(run, played):
-    yield from _over_quota(run.model, played.placed)
+    """A move adds nothing to what its owner runs, unless it surges."""
+    added = [c for c in played.placed if not (c.move and c.move.copy in played.stopped)]
+    yield from _over_quota(run.model, added)

@@ -11,7 +11,7 @@ from simulation.movable import (
     spec_of,
 )
 from simulation.room import has_quota
-from simulation.rules import MOVED, seconds
+from simulation.rules import MOVED, seconds, value_of
 
 
 def _arrivals(played):
@@ -130,6 +130,12 @@ def surge_copy_takes_over_once_available(run, update):
                 yield f"{old} runs on beside {new}"
 
 
+def _lacks_a_counted_property(model, move):
+    """Count limits are judged when a move's turn comes."""
+    target, limits = model.nodes.get(move.target), spec_of(move.copy).limits
+    return target and any(value_of(target.spec, limit.attribute) is None for limit in limits)
+
+
 @after("moves")
 def stale_move_is_dropped(run, update):
     model = run.model
@@ -139,7 +145,7 @@ def stale_move_is_dropped(run, update):
         if move.status == "waiting" and is_prompt:
             if why := pin(model, move.copy):
                 yield f"{move} waits, although {why}"
-            elif is_closed_to(model, move):
+            elif is_closed_to(model, move) and not _lacks_a_counted_property(model, move):
                 yield f"{move} waits, although its target will not do"
 
 
@@ -177,6 +183,21 @@ def move_is_dropped_only_for_a_cause(run, update):
 
 
 @after("moves")
+def dropped_move_leaves_its_copy_running(run, update):
+    """Its surge copy goes, unless something else has happened to the group."""
+    for move in run.model.moves.undone if update.played else ():
+        old, new = move.copy, move.replacement
+        job, spec = old.job, old.group.spec
+        is_plain = spec is old.placed_as and not (job.is_updating or spec.worst_first)
+        if is_plain and old.node.takes_work and not (old.taken_out or old.eviction):
+            run.model.note("surge copy whose move is dropped")
+            if old in update.played.stopped and not old.may_be_moving:
+                yield f"{old} is stopped as {old.reason!r}, although {move} is dropped"
+            if old.status == new.status == "running" and update.played.due != run.model.now:
+                yield f"{new} runs on, although {move} is dropped"
+
+
+@after("moves")
 def moves_without_progress_are_dropped(run, update):
     model = run.model
     for move in model.moves.waiting() if update.played else ():
@@ -200,10 +221,11 @@ def moves_are_listed_as_they_stand(run, update):
         yield f"it lists {update.listing}, and not {listed}"
     for move, told in zip(listed, update.listing, strict=False):
         known = move.allocation, move.source, move.target, move.devices, move.status
+        replacement = move.replacement and move.replacement.id
         has_exited = move.allocation not in run.model.copies
         if (
             (told.allocation, told.source, told.target, told.devices, told.status) != known
-            or told.replacement != (move.replacement and move.replacement.id)
+            or (told.replacement != replacement and told.status != "dropped")
             or bool(told.reason) != (told.status == "dropped")
             or (told.status == "done" and not (has_exited and move.replacement))
             or (told.status == "started" and has_exited and move.has_stopped_its_copy)

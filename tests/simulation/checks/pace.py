@@ -50,7 +50,8 @@ def updates_and_drains_keep_their_pace(run, played):
 @after("start")
 def stop_first_never_runs_an_index_twice(run, started):
     for copy in started:
-        if copy.placed_as.stop_first and copy.group.spec and copy.group.spec.stop_first:
+        spec = copy.group and copy.group.spec
+        if spec and spec.stop_first and copy.placed_as.stop_first:
             for other in (*copy.group.active.values(), *copy.group.stopping.values()):
                 if other.place == copy.place and other is not copy and other.status != "pending":
                     yield f"{copy} starts while {other} is {other.status}"
