@@ -9,6 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 import fairpack as fp
+from fairpack.rebalancing import Blocker
 from support import rebalance_trials as trials
 from support.layouts import Layout, Site, Work, demand_of
 from support.move_checker import BadPlan, Question, check
@@ -84,7 +85,7 @@ def emptying_a(layout, devices=()):
         )
         for each in (layout, after)
     ]
-    move, blocker = fp.Move(1, "a", "b", devices, "web"), fp.Blocker("b", "needed", "is needed")
+    move, blocker = fp.Move(1, "a", "b", devices, "web"), Blocker("b", "needed", "is needed")
     return fp.RebalancePlan("consolidate", [move], 1, 1, ["a"], [blocker], tuple(loads))
 
 
@@ -137,7 +138,7 @@ def test_checker_refuses_an_unsafe_move(complaint):
         ("frees other nodes", {"freed": ["b"]}),
         ("peak load", {"peak_load": (0.1, 0.1)}),
         ("blockers", {"blockers": []}),
-        ("untrue", {"blockers": [fp.Blocker("b", "gang", "is in a gang", 2, "other")]}),
+        ("untrue", {"blockers": [Blocker("b", "gang", "is in a gang", 2, "other")]}),
         ("misdescribed", {"moves": [fp.Move(2, "a", "b", job="other")]}),
     ],
 )

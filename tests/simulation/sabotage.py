@@ -87,6 +87,14 @@ def plans_whose(part, **fields):
     return answering("schedule", change)
 
 
+def plans_placing_new_work_on(node):
+    def change(plan):
+        placed = [a if a.moved_from else replace(a, node=node) for a in plan.placed]
+        return replace(plan, placed=placed)
+
+    return answering("schedule", change)
+
+
 def moves_with(change):
     return answering("moves", lambda listing: [change(move) for move in listing])
 

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 import fairpack as fp
+from fairpack.results import Eviction
 from simulation import checks, twins
 from simulation import sabotage as s
 from simulation.control_plane import ControlPlane
@@ -50,9 +51,7 @@ def without_moved_copies(plan):
 
 def evicted_by_moves(plan):
     stopped = [
-        replace(a, eviction=fp.Eviction(a.job, a.user, "priority", 1, 1))
-        if a.reason == "moved"
-        else a
+        replace(a, eviction=Eviction(a.job, a.user, "priority", 1, 1)) if a.reason == "moved" else a
         for a in plan.stopped
     ]
     return replace(plan, stopped=stopped)
@@ -203,16 +202,12 @@ CASES = {
         f"{MOVING} surge",
         s.moves_with(lambda m: replace(m, status=m.status.replace("started", "dropped"))),
     ),
-    "moves_without_progress_are_dropped": (MOVING, s.called_with("move", progress_deadline="9h")),
-    "cancelled_moves_are_dropped_at_once": (MOVING, s.ignoring("cancel_moves")),
     "moves_are_listed_as_they_stand": (
         MOVING,
         s.moves_with(lambda m: replace(m, replacement=None)),
     ),
     "every_move_comes_to_an_end": (MOVING, s.moves_with(lambda m: replace(m, status="waiting"))),
     "target_keeps_its_room": (f"{MOVING} batch", s.nodes_with(resources=HUGE)),
-    "node_being_emptied_takes_no_work": (MOVING, s.plans_whose("placed", node="n1")),
-    "room_goes_to_its_job": (f"{MOVING} backlog batch users", s.given("move", for_no_job)),
 }
 
 
@@ -238,6 +233,22 @@ def claims(times):
         yield Step(noon, "submit", (owned_by("ben", "visit", 500),))
         yield Step(noon, "settle", (False, False))
         yield Step(noon, "stop", ("visit",))
+
+
+def moving_web(count, **fields):
+    """A service's copies are to move from a to b, one at a time. The first has moved."""
+    group = fp.Group("g", count, ASK, max_parallel=1, **PLAIN | fields)
+    wishes = [(Pick("running", "web", "g", index), "b") for index in range(count)]
+    return [
+        Step(0, "add_nodes", ([zoned("a")],)),
+        Step(0, "submit", (fp.Job("web", [group]),)),
+        Step(0, "schedule"),
+        Step(0, "add_nodes", ([zoned("b")],)),
+        Step(0, "move_by_hand", (wishes, 100)),
+        Step(0, "schedule"),
+        Step(0, "finish", ([Pick("stopping", "web", "g", 0)], "failed")),
+        Step(0, "schedule"),
+    ]
 
 
 # Random episodes reach these too seldom for a quick test.
@@ -294,6 +305,42 @@ SCRIPTED = {
             Step(0, "schedule"),
             Step(1, "finish", ([Pick("running", "agent", "g", "a")], "failed")),
             Step(1, "place", ([2000], 500, "default")),
+        ],
+    ),
+    "moves_without_progress_are_dropped": (
+        s.called_with("move", progress_deadline=None),
+        [*moving_web(2), Step(100, "schedule")],
+    ),
+    "cancelled_moves_are_dropped_at_once": (
+        s.ignoring("cancel_moves"),
+        [*moving_web(2), Step(1, "cancel_moves")],
+    ),
+    "node_being_emptied_takes_no_work": (
+        s.plans_placing_new_work_on("a"),
+        [*moving_web(2), Step(1, "submit", (owned_by("ben", "visit", 500),)), Step(1, "schedule")],
+    ),
+    # As if the move had spent the copy's one attempt.
+    "missing_copies_start_where_there_is_room": (
+        s.groups_with(reschedule=fp.Reschedule(attempts=0)),
+        [
+            *moving_web(1, reschedule=fp.Reschedule(attempts=1)),
+            Step(2, "finish", ([Pick("running", "web", "g", 0)], "failed")),
+            Step(2, "settle", (False, False)),
+        ],
+    ),
+    "room_goes_to_its_job": (
+        s.given("move", for_no_job),
+        [
+            Step(0, "add_nodes", ([zoned("a")],)),
+            Step(0, "place", ([1000], 500, "ben")),
+            Step(0, "add_nodes", ([zoned("b")],)),
+            Step(0, "submit", (fp.Job("web", [fp.Group("g", 1, ASK, prefer=["b"], **PLAIN)]),)),
+            Step(0, "schedule"),
+            Step(0, "submit", (owned_by("ben", "large"),)),
+            Step(0, "rebalance", ("fit", 1, None, "large", None)),
+            Step(0, "move", (100,)),
+            Step(0, "submit", (owned_by("ana", "rival"),)),
+            Step(0, "settle", (False, False)),
         ],
     ),
 }

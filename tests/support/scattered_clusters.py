@@ -169,8 +169,12 @@ class Scattered:
                 (row,) = self.cluster.adopt(adoption, self.now).ids.tolist()
                 self.adopted_rows.add(row)
             else:
-                (row,) = self.cluster.place(resources, rules, now=self.now, prefer=[node]).ids
-            self.rows[int(row)] = demand
+                # A row would keep a `prefer`, which "balance" never goes against.
+                others = [other.id for other in self.cluster.nodes() if other.id != node]
+                self.cluster.set_node_mode(others, "ineligible", now=self.now)
+                (row,) = self.cluster.place(resources, rules, now=self.now).ids.tolist()
+                self.cluster.set_node_mode(others, "eligible", now=self.now)
+            self.rows[row] = demand
 
     def _add_job(self, copies):
         """Its copies go to random nodes that take them, and it has no more than find a place."""
