@@ -44,6 +44,7 @@ def may_be_pinned(model, copy):
         return True
     if not copy.job:
         return False
+    may_await_health = copy.group.spec.keeps_up or copy.placed_as.max_parallel
     is_shared = any(
         other.place == copy.place and other is not copy and other.moved_from != copy.id
         for other in copy.group.active.values()
@@ -54,7 +55,7 @@ def may_be_pinned(model, copy):
         or copy.may_be_moving
         or is_shared
         or not model.wants(copy)
-        or (copy.group.spec.keeps_up and not copy.surely_available(model.now))
+        or (may_await_health and not copy.surely_available(model.now))
     )
 
 
@@ -75,11 +76,14 @@ def has_room(model, move, beside):
     )
 
 
-def limits_allow(model, move):
-    """Whether they surely do, whichever of the job's other moves come first."""
+def limits_allow(model, move, exiting=()):
+    """Whether they surely do, whichever of the job's other moves come first.
+
+    `exiting` are stopping copies that count too.
+    """
     copy, target = move.copy, model.nodes[move.target]
     for limit in spec_of(copy).limits:
-        counted = copy.group.counted_with(limit)
+        counted = copy.group.counted_with(limit) + [c for c in exiting if c.job is copy.job]
         others = [m.target for m in model.moves.waiting() if m is not move and m.copy in counted]
         nodes = [each.node for each in counted if each is not move.replacement]
         nodes += [model.nodes[name] for name in others if name in model.nodes]
@@ -113,7 +117,8 @@ def may_be_stale(model, move):
     leaving = {other.copy for other in earlier if other.call is move.call}
     beside = [
         other
-        for other in model.nodes[move.target].staying()
+        for other in model.nodes[move.target].copies.values()
+        if other.status != "stopping" or other in model.last_stopped
         if other not in leaving
         if other.id <= move.call.last_id or other.move or (other.job and other.job.is_per_node)
     ]

@@ -25,6 +25,9 @@ class MoveCall:
     least_progress: float
     most_progress: float
     is_fresh: bool  # whether it came straight after its proposal
+    is_cancelled: bool = False
+    may_be_overdue: bool = False  # in the last round
+    may_have_lapsed: bool = False  # in any round
     has_news: bool = False  # whether an old copy has exited, which the next round may count
     moves: list = field(default_factory=list)
     emptied: set = field(default_factory=set)  # the nodes that its moves leave with no work
@@ -87,6 +90,7 @@ class Moves:
         return any(
             move.call.room_for or move.source == node.id
             for call in self.calls()
+            if not call.is_cancelled
             for move in call.moves
         )
 
@@ -117,6 +121,8 @@ class Moves:
 
     def note_round(self, now):
         for call in self.calls():
+            call.may_be_overdue = call.least_progress + call.deadline <= now
+            call.may_have_lapsed |= call.may_be_overdue
             if call.has_news:
                 call.most_progress, call.has_news = now, False
 

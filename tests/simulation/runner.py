@@ -348,6 +348,8 @@ class Runner:
 
     def cancel_moves(self):
         self._call("cancel_moves", now=self.model.now)
+        for call in self.model.moves.calls():
+            call.is_cancelled = True
         self._read_moves(is_cancelled=True)
 
     def _read_moves(self, **what_happened):

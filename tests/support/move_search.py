@@ -2,7 +2,14 @@
 
 from itertools import combinations
 
-from support.layouts import Work
+from support.layouts import Layout, Work
+
+_HAS_RULES = (
+    lambda demand: demand.limits,
+    lambda demand: demand.static_ports or demand.dynamic_ports,
+    lambda demand: demand.gpu,
+    lambda demand: demand.filters,
+)
 
 
 def successors(layout, targets, movable=None):
@@ -23,7 +30,7 @@ def by_moves(layout, most_moves):
             level = list({after.work: after for after in reached}.values())
 
 
-def can_start(layout, demands):
+def can_start(layout, demands, nodes=None):
     """Whether there is an arrangement of these new copies. Equal ones must be adjacent."""
 
     def extend(layout, at, nodes):
@@ -39,7 +46,7 @@ def can_start(layout, demands):
             for node, devices in layout.places(demands[at], nodes)
         )
 
-    everywhere = list(layout.sites)
+    everywhere = list(layout.sites if nodes is None else nodes)
     return extend(layout, 0, everywhere)
 
 
@@ -87,4 +94,25 @@ def _can_empty(layout, chosen, most_moves):
     for at in range(len(left[0].demand.amounts)):
         if sum(w.demand.amounts[at] for w in left) > sum(layout.free(n)[at] for n in targets):
             return False
-    return search(layout, most_moves - len(left))
+    return _has_final_layout(layout, chosen, left) and search(layout, most_moves - len(left))
+
+
+def _has_final_layout(layout, chosen, leaving):
+    """Whether all the work fits the other nodes, in any order. It spares most hopeless searches."""
+    targets = [node for node in layout.sites if node not in chosen]
+    pinned = tuple(work for work in layout.work if work.pins)
+    for work in leaving:
+        if not any(Layout(layout.sites, (*pinned, work)).places(work.demand, targets)):
+            return False
+    # Work on a closed node may stay there, so it is left out.
+    loose = [
+        work.demand
+        for work in layout.work
+        if not work.pins and (work.node in chosen or layout.sites[work.node].is_open)
+    ]
+    bare = Layout(layout.sites, pinned)
+    loose.sort(key=lambda d: (-d.gpu, -sum(d.amounts), d.job or "", d.group or ""))
+    # Work with rules is most often what does not fit, and that shows much sooner without the rest.
+    parts = [[d for d in loose if test(d)] for test in _HAS_RULES]
+    parts += [[demand._replace(gpu=0) for demand in loose], loose]
+    return all(can_start(bare, part, targets) for part in parts)

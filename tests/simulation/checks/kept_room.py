@@ -39,7 +39,7 @@ def target_keeps_its_room(run, update):
 def node_being_emptied_takes_no_work(run, update):
     model = run.model
     for call in model.moves.calls():
-        for name in call.emptied:
+        for name in () if call.is_cancelled or call.may_have_lapsed else call.emptied:
             moves = [move for move in call.moves if move.source == name]
             statuses = {move.status for move in moves}
             is_over = all(move.allocation not in model.copies for move in moves)
@@ -55,7 +55,7 @@ def room_goes_to_its_job(run, update):
     model = run.model
     for call in {move.call: None for move in model.moves.listed if move.call.room_for}:
         job, nodes = call.room_for, model.nodes.values()
-        if not update.played or not call.copies_owed:
+        if not update.played or not call.copies_owed or call.may_have_lapsed:
             continue
         if has_quota(model, job.spec.user) or any(
             is_bursting(model, node) or system_claims(model, node) for node in nodes

@@ -113,7 +113,8 @@ def move_starts_once_it_can(run, update):
         target = model.nodes[move.target]
         beside = [*target.copies.values(), *model.moves.kept_on(target)]
         beside.remove(move)
-        is_free = has_room(model, move, beside) and limits_allow(model, move)
+        exiting = [other for other in model.copies.values() if other.status == "stopping"]
+        is_free = has_room(model, move, beside) and limits_allow(model, move, exiting)
         if is_free and _group_allows(model, copy) and update.played.due != model.now:
             yield f"{move} still waits"
 
@@ -149,10 +150,6 @@ def stale_move_is_dropped(run, update):
                 yield f"{move} waits, although its target will not do"
 
 
-def _is_overdue(model, call):
-    return call.least_progress + call.deadline <= model.now
-
-
 def _may_be_refused(model, move):
     """At the call, other moves and holds may be in its way."""
     others = [other for other in model.moves.listed if other is not move and other.is_live]
@@ -174,7 +171,7 @@ def move_is_dropped_only_for_a_cause(run, update):
             continue
         when = "by its call" if move.call is update.call else "later"
         model.note(f"move that is dropped {'after it started' if move.replacement else when}")
-        if update.is_cancelled or _is_overdue(model, move.call):
+        if update.is_cancelled or move.call.may_be_overdue:
             model.note(f"move that {'is cancelled' if update.is_cancelled else 'is overdue'}")
         elif not (move.may_be_stale or may_be_stale(model, move)) and not (
             move.call is update.call and _may_be_refused(model, move)
@@ -184,7 +181,7 @@ def move_is_dropped_only_for_a_cause(run, update):
 
 @after("moves")
 def dropped_move_leaves_its_copy_running(run, update):
-    """Its surge copy goes, unless something else has happened to the group."""
+    """Its surge copy goes, unless the floor needs it or something else has happened."""
     for move in run.model.moves.undone if update.played else ():
         old, new = move.copy, move.replacement
         job, spec = old.job, old.group.spec
@@ -193,7 +190,11 @@ def dropped_move_leaves_its_copy_running(run, update):
             run.model.note("surge copy whose move is dropped")
             if old in update.played.stopped and not old.may_be_moving:
                 yield f"{old} is stopped as {old.reason!r}, although {move} is dropped"
-            if old.status == new.status == "running" and update.played.due != run.model.now:
+            others = [copy for copy in old.group.active.values() if copy is not new]
+            is_spare = sum(copy.surely_available(run.model.now) for copy in others) >= spec.count
+            is_spare |= not new.maybe_available(run.model.now)
+            is_prompt = update.played.due != run.model.now
+            if old.status == new.status == "running" and is_spare and is_prompt:
                 yield f"{new} runs on, although {move} is dropped"
 
 
