@@ -30,6 +30,16 @@ def by_moves(layout, most_moves):
             level = list({after.work: after for after in reached}.values())
 
 
+def _unlike_places(layout, demand, nodes):
+    """While no work leaves, a node's devices of one model and load are as good as each other."""
+    places = {}
+    for node, devices in layout.places(demand, nodes):
+        loads = layout.device_loads(node) if devices else {}
+        kinds = sorted((layout.sites[node].devices[number], loads[number]) for number in devices)
+        places.setdefault((node, *kinds), (node, devices))
+    return places.values()
+
+
 def can_start(layout, demands, nodes=None):
     """Whether there is an arrangement of these new copies. Equal ones must be adjacent."""
 
@@ -43,7 +53,7 @@ def can_start(layout, demands, nodes=None):
                 at + 1,
                 everywhere[everywhere.index(node) :] if is_alike else everywhere,
             )
-            for node, devices in layout.places(demands[at], nodes)
+            for node, devices in _unlike_places(layout, demands[at], nodes)
         )
 
     everywhere = list(layout.sites if nodes is None else nodes)

@@ -1,5 +1,7 @@
 """A move is carried out as it was asked for, as soon as it can be, or is dropped for a cause."""
 
+from math import inf
+
 from simulation.checks.registry import after
 from simulation.movable import (
     has_room,
@@ -248,4 +250,6 @@ def only_an_unknown_node_is_refused(run, refusal):
 @after("settled")
 def every_move_comes_to_an_end(run, played):
     for move in run.model.moves.live if played.due is None else ():
-        yield f"{move} is {move.status}, and no round is due"
+        # With no deadline, a floor that cannot be kept holds a move up for ever.
+        if move.call.deadline < inf or move.has_stopped_its_copy:
+            yield f"{move} is {move.status}, and no round is due"
