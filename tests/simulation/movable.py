@@ -2,6 +2,7 @@
 
 from collections import Counter
 from functools import cache
+from math import inf
 
 import fairpack as fp
 from simulation.room import device_loads, fits, is_bursting, system_claims
@@ -99,8 +100,18 @@ def _surely_waits(job):
     return has_waiting(job) and not any(slot.failures or g.maybe_gave_up(slot) for g, slot in slots)
 
 
+def _may_have_lost_room(model, target, newcomers):
+    """Whether work that left a move its room when it came may be in its way now."""
+    return (
+        target.was_changed
+        or any(copy.reported_at > -inf for copy in target.copies.values())
+        or any(copy.job and copy.job.is_per_node for copy in newcomers)
+        or bool(system_claims(model, target))
+    )
+
+
 def may_be_stale(model, move):
-    """Work that has come to the target since the call is no excuse, unless it is a system job's."""
+    """Work that has come to the target since the call is by itself no excuse."""
     copy, new = move.copy, move.replacement
     if move.has_stopped_its_copy:
         return new is None or new.status not in ("running", "pending")
@@ -115,12 +126,12 @@ def may_be_stale(model, move):
     listed = model.moves.listed
     earlier = [other for other in listed[: listed.index(move)] if other.is_live]
     leaving = {other.copy for other in earlier if other.call is move.call}
-    beside = [
-        other
-        for other in model.nodes[move.target].copies.values()
-        if other.status != "stopping" or other in model.last_stopped
-        if other not in leaving
-        if other.id <= move.call.last_id or other.move or (other.job and other.job.is_per_node)
+    target = model.nodes[move.target]
+    copies = [
+        c for c in target.copies.values() if c.status != "stopping" or c in model.last_stopped
     ]
+    newcomers = [c for c in copies if c.id > move.call.last_id and not c.move]
+    is_blameless = _may_have_lost_room(model, target, newcomers)
+    beside = [c for c in copies if c not in leaving and (is_blameless or c not in newcomers)]
     beside += [other for other in earlier if other.target == move.target and not other.replacement]
     return not has_room(model, move, beside)

@@ -35,7 +35,8 @@ def check(before, question, plan, waiting=()):
     after = before
     for move in plan.moves:
         after = _step(after, question, move)
-    require(set(plan.freed) == before.in_use() - after.in_use(), "it frees other nodes")
+    freed = set() if plan.goal == "fit" else before.in_use() - after.in_use()
+    require(set(plan.freed) == freed, "it frees other nodes")
     for told, layout in zip(plan.peak_load, (before, after), strict=True):
         require(abs(told - _peak_load(layout)) < 1e-6, f"the peak load is {_peak_load(layout)}")
     _check_blockers(before, plan)
