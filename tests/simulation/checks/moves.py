@@ -45,14 +45,17 @@ def move_starts_as_it_was_asked(run, played):
 
 @after("round")
 def new_copy_starts_in_the_order_for_its_kind(run, played):
-    """Its target has the room free, so it waits for no exit but that of the old copy."""
+    """Its target has the room free, so it waits for no exit but those of its own index."""
     for new in _arrivals(played):
         if new.move:
             old, spec = new.move.copy, spec_of(new)
             surges = old not in played.stopped
             run.model.note(f"move that starts, of {_kind(old)}{', with surge' * surges}")
             waits = bool(new.job) and (new.ends or spec.stop_first)
-            if new.after != [old.id] * waits:
+            same_index = {old.id}
+            if waits:
+                same_index |= {c.id for c in new.group.stopping.values() if c.place == new.place}
+            if (old.id in new.after) != waits or not same_index.issuperset(new.after):
                 yield f"{new} is {new.status} after {new.after}, in place of {old}"
             if surges and not spec.max_surge:
                 yield f"{new} starts, and {old} runs on"
