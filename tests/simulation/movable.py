@@ -131,7 +131,9 @@ def may_be_stale(model, move):
         c for c in target.copies.values() if c.status != "stopping" or c in model.last_stopped
     ]
     newcomers = [c for c in copies if c.id > move.call.last_id and not c.move]
-    is_blameless = _may_have_lost_room(model, target, newcomers)
+    # Dynamic ports are not kept.
+    is_blameless = any(port.static is None for port in spec_of(copy).ports)
+    is_blameless |= _may_have_lost_room(model, target, newcomers)
     beside = [c for c in copies if c not in leaving and (is_blameless or c not in newcomers)]
     beside += [other for other in earlier if other.target == move.target and not other.replacement]
     return not has_room(model, move, beside)
