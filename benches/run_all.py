@@ -32,6 +32,7 @@ BENCHMARKS = [
     "plain_packing.py",
     "rebalance.py gain",
     "rebalance.py cost",
+    "rebalance_search.py",
     "vector_packing.py --cp-sat",
     "replay.py",
     "replay.py --policies",

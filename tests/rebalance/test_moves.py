@@ -243,3 +243,16 @@ def test_a_bad_move_names_its_fault_and_nothing_is_applied(bad, error, message):
     with pytest.raises(error, match=message):
         cluster.move([fp.Move(1, "a", "b"), bad], now=5)
     assert cluster.snapshot() == before
+
+
+def test_a_move_that_cannot_fit_keeps_no_room_from_a_copy_that_restarts():
+    cluster = cluster_of(node("a", 4000), node("b", 2000))
+    cluster.submit([job("large", count=2), job("small", 500, count=2, max_parallel=1)], now=0)
+    work = [fp.Adoption(name, each, "app") for each in ("large", "small") for name in "ab"]
+    cluster.adopt(work, now=0)
+    cluster.schedule(now=0)
+    cluster.finish([4], "failed", now=0)
+    to_b(cluster, 3, 1)
+    plan = cluster.schedule(now=30)
+    assert ([each.reason for each in plan.placed], len(plan.stopped)) == (["rescheduled"], 0)
+    assert statuses(cluster) == ["waiting", "dropped"]

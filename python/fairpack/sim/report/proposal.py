@@ -167,7 +167,7 @@ class Proposal:
         if gain:
             found = f"{counted(gain, 'node')} can be emptied {moves}, and {limit}"
         elif bound:
-            found = f"no way was found to empty a node, and {limit}"
+            found = f"no way was found to empty a node, though the bound is {bound:,}"
         else:
             found = f"no node can be emptied with {budget}"
         if self._named is None:

@@ -135,11 +135,10 @@ impl Round<'_, '_> {
             return Readiness::Stale(DropReason::TargetClosed);
         }
         let rules = PlacementRules::of(state, old);
-        let earlier = in_flight.targets.get(&target);
         let none = MoveTotals::default();
         let turn = MoveTurn {
             id,
-            earlier: earlier.unwrap_or(&none),
+            earlier: in_flight.targets.get(&target).unwrap_or(&none),
         };
         let query = self.placer.query(state, &rules.demand).for_move(turn);
         let assign = |view| query.assign_move(old, target, &record.devices, view);
@@ -154,9 +153,11 @@ impl Round<'_, '_> {
             if assign(CapacityView::EMPTY).is_none() {
                 return Readiness::Stale(DropReason::TargetUnsuitable);
             }
-            let may_change = earlier.is_some()
-                || in_flight.sources.contains(&target)
-                || state.usage(target).stopping > 0;
+            let usage = state.usage(target);
+            // An earlier move keeps its whole request, and may then be charged less.
+            let may_cost_less = usage.policies.is_some() && in_flight.targets.contains_key(&target);
+            let may_change =
+                may_cost_less || in_flight.sources.contains(&target) || usage.stopping > 0;
             return stale_unless(may_change, DropReason::NoRoom);
         };
         // A copy that is in flight can rule a domain out, but cannot make it the job's.
