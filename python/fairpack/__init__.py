@@ -40,6 +40,8 @@ from fairpack.models import (
     Port,
     Reschedule,
     Spread,
+    Taint,
+    Toleration,
 )
 from fairpack.packing import Packing, pack
 from fairpack.rebalancing import Move, MoveStatus, RebalancePlan
@@ -86,6 +88,8 @@ __all__ = [
     "Rows",
     "Spread",
     "StoreError",
+    "Taint",
+    "Toleration",
     "Unchecked",
     "User",
     "Volatile",

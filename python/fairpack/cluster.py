@@ -29,6 +29,7 @@ from fairpack.models import (
     NodeMode,
     NodeStatus,
     Resources,
+    Toleration,
 )
 from fairpack.rebalancing import Goal, Move, MoveStatus, RebalancePlan
 from fairpack.records import Collection, Finished, Kept, Kind, Policy
@@ -205,6 +206,8 @@ class Cluster:
     def update_nodes(self, nodes: Node | Iterable[Node]) -> None:
         """Replace the descriptions of nodes. Their status and mode stay as they are.
 
+        The next plan evicts the work that does not tolerate a new "NoExecute" taint.
+
         Args:
             nodes: One node or many, each with the id of a node in the cluster.
         """
@@ -342,11 +345,12 @@ class Cluster:
         pool: str = "default",
         datacenters: Sequence[str] = ("*",),
         prefer: Sequence[str] = (),
+        tolerations: Sequence[Toleration] = (),
     ) -> Rows:
         """Place rows (allocations without a job) at once and in order, without the queue.
 
-        A row that does not fit is not placed. The others keep their constraints, pool and
-        datacenters, under which `sim.what_if` places them again.
+        A row that does not fit is not placed. The others keep their rules, under which
+        `sim.what_if` places them again and `rebalance` moves them.
 
         Args:
             resources: For each resource, an array with one amount per row, or one amount for all.
@@ -356,6 +360,7 @@ class Cluster:
             pool: The pool to place them in. "all" means every node.
             datacenters: The datacenters that they may use. `*` matches any characters.
             prefer: The ids of nodes to prefer.
+            tolerations: The taints that they tolerate.
 
         Returns:
             Each row's allocation id, node and devices.
@@ -366,6 +371,7 @@ class Cluster:
             "pool": pool,
             "datacenters": datacenters,
             "prefer": prefer,
+            "tolerations": tolerations,
         }
         return Rows(self._change(self._engine.place, resources, encode(rules), now))
 

@@ -32,6 +32,7 @@ Kind = Literal[
     "port",
     "limit",
     "quota",
+    "taint",
 ]
 Verdict = Literal[
     "placed",
@@ -92,7 +93,7 @@ class Score(Answer, frozen=True):
     Attributes:
         total: The sum of the other fields. The highest is best.
         fit: The strategy's score, from 0 to 1.
-        affinity: The part from the affinities that the node matches.
+        affinity: The part from the affinities that the node matches, and from its taints.
         preferred: The part from being in the group's `prefer`.
         spread: The part from spreads.
         own_copies: The penalty for a service's copies of this group that are already on the node.
@@ -367,6 +368,7 @@ _SUBJECTS = {
     "datacenter": "not in datacenter {}",
     "constraint": "constraint {}",
     "device": "device constraint {}",
+    "taint": "untolerated taint {}",
     "swap": "swap ({})",
     "status": "the node is {}",
     "overloaded": "overloaded: measured use of {} exceeds the node's capacity",

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fairpack import _core
 from fairpack.cluster import Cluster
-from fairpack.models import Constraint, Job
+from fairpack.models import Constraint, Job, Toleration
 from fairpack.results import Allocations, Amounts
 from fairpack.wire import decode, encode
 
@@ -34,6 +34,7 @@ class RowRules(Struct, frozen=True):
     constraints: tuple[Constraint, ...] = ()
     datacenters: tuple[str, ...] = ("*",)
     prefer: tuple[str, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
 
 
 class _RulesOfRows(Struct):

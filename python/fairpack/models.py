@@ -22,6 +22,7 @@ else:
 JobType = Literal["service", "batch", "system", "sysbatch"]
 NodeStatus = Literal["ready", "down", "disconnected"]
 NodeMode = Literal["eligible", "ineligible", "draining"]
+TaintEffect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 
 
 class Model(
@@ -52,6 +53,35 @@ class Device(Model, frozen=True):
     unhealthy: Sequence[int] = []
 
 
+class Taint(Model, frozen=True):
+    """A mark on a node that keeps off all work without a matching `Toleration`.
+
+    Attributes:
+        key: Its name, such as "dedicated".
+        value: Its value, which may be empty.
+        effect: "NoSchedule" keeps new work off, "PreferNoSchedule" only lowers the node's score,
+            and "NoExecute" also evicts the work that runs there.
+    """
+
+    key: str
+    value: str = ""
+    effect: TaintEffect = "NoSchedule"
+
+
+class Toleration(Model, frozen=True):
+    """Lets work on nodes with the taints that it matches. A field that is None matches any.
+
+    Attributes:
+        key: The taint's key.
+        value: The taint's value. It needs a `key`.
+        effect: The taint's effect.
+    """
+
+    key: str | None = None
+    value: str | None = None
+    effect: TaintEffect | None = None
+
+
 class Node(Model, frozen=True):
     """A machine that can run work.
 
@@ -73,6 +103,7 @@ class Node(Model, frozen=True):
         dynamic_ports: The first and last port from which dynamic ports are assigned.
         status: "ready", "down" or "disconnected". Only a ready node takes new work.
         mode: "eligible", "ineligible" or "draining". Only an eligible node takes new work.
+        taints: `Taint`s, which keep off the work that does not tolerate them.
     """
 
     id: str
@@ -91,6 +122,7 @@ class Node(Model, frozen=True):
     dynamic_ports: tuple[int, int] = (20000, 32000)
     status: NodeStatus = "ready"
     mode: NodeMode = "eligible"
+    taints: Sequence[Taint] = []
 
 
 class Constraint(Model, frozen=True):
@@ -104,12 +136,19 @@ class Constraint(Model, frozen=True):
         value: The right side. For "distinct_property", the most copies for each value.
         device: The one kind of device to which a rule on `${device.*}` applies. Empty means every
             kind.
+        any_of: Instead of the fields above: constraints of which a node must satisfy one or more.
+        all_of: Likewise, constraints that it must all satisfy, as one choice within an `any_of`.
     """
 
     attribute: str = ""
     operator: str = "="
     value: str | int = ""
     device: str = ""
+    any_of: "Sequence[Constraint]" = []
+    all_of: "Sequence[Constraint]" = []
+
+    def __hash__(self) -> int:
+        return hash((self.attribute, self.operator, self.value, *self.any_of, *self.all_of))
 
 
 class Affinity(Model, frozen=True):
@@ -208,6 +247,7 @@ class Group(Model, frozen=True):
         drain_parallel: How many copies a drain moves at a time. None means `max_parallel`.
         min_count: For a gang: the fewest copies that it can run with. It grows to `count` as room
             comes, and gives up further copies one by one. None means `count`.
+        tolerations: `Toleration`s, which let it run on nodes with those taints.
     """
 
     name: str
@@ -233,6 +273,7 @@ class Group(Model, frozen=True):
     auto_promote: bool = False
     drain_parallel: int | None = None
     min_count: int | None = None
+    tolerations: Sequence[Toleration] = []
 
 
 class Job(Model, frozen=True):

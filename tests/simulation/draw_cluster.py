@@ -9,6 +9,8 @@ STREAM_USERS = ("sam", "sid", "sue")
 ACCOUNTS = ("lab", "org")
 RACKS = ("r0", "r1", "r2")
 ZONES = ("a", "b")
+TAINT_KEYS = ("ml", "spot")
+TAINT_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 DISKS = ("ssd", "hdd")
 MODELS = ("T4", "A100")
 
@@ -69,6 +71,8 @@ def draw_node(random, features, name):
         fields |= {"dynamic_ports": (20000, 20003), "reserved_ports": pick([[], [80], [20001]])}
     if "pools" in features:
         fields |= {"pool": pick(["default"] * 3 + ["other"]), "datacenter": pick(["dc1", "dc2"])}
+    if "taints" in features and random.random() < 0.35:
+        fields["taints"] = [fp.Taint(pick(TAINT_KEYS), effect=pick(TAINT_EFFECTS))]
     return fp.Node(name, **fields)
 
 

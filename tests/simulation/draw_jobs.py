@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 import fairpack as fp
-from simulation.draw_cluster import DISKS, MODELS, STREAM_USERS, USERS, ZONES
+from simulation.draw_cluster import DISKS, MODELS, STREAM_USERS, TAINT_KEYS, USERS, ZONES
 from simulation.rules import FINISHING, PER_NODE
 from simulation.streams import Stream
 
@@ -92,6 +92,8 @@ class JobDrawer:
         fields = {"constraints": self.constraints(0.25), "reschedule": self.reschedule()}
         if "gpu" in resources and self.random.random() < 0.3:
             fields["constraints"].append(fp.Constraint("${device.model}", "=", self.pick(MODELS)))
+        if self.sometimes("taints", 0.6):
+            fields["tolerations"] = [fp.Toleration(self.pick([*TAINT_KEYS, None]))]
         if self.sometimes("ports", 0.3):
             fields["ports"] = self.random.sample(PORTS, self.pick([1, 1, 2]))
         if job.type not in PER_NODE:
@@ -123,7 +125,11 @@ class JobDrawer:
 
     def constraints(self, chance):
         kinds = (("constraints", FILTERS), ("count_limits", LIMITS))
-        return [self.pick(rules) for feature, rules in kinds if self.sometimes(feature, chance)]
+        drawn = [self.pick(rules) for feature, rules in kinds if self.sometimes(feature, chance)]
+        if self.sometimes("alternatives", chance):
+            one, *others = self.random.sample(FILTERS, 3)
+            drawn.append(fp.Constraint(any_of=[one, fp.Constraint(all_of=others)]))
+        return drawn
 
     def payload(self, chance_of_bad):
         self.serial += 1
@@ -203,6 +209,8 @@ class JobDrawer:
     def new_options(self, job, group):
         kept = ("resources", "constraints", "spreads", "affinities", "ports", "prefer", "payload")
         fields = {name: getattr(group, name) for name in (*kept, "reschedule")}
+        if "taints" in self.features:
+            fields["tolerations"] = group.tolerations
         return fp.Group(group.name, group.count, **fields, **self.options(job, group.count))
 
     def made_valid(self, job, group):

@@ -62,6 +62,8 @@ NEW = (
     "streams",
     "rebalancing",
     "own_moves",
+    "taints",
+    "alternatives",
 )
 ALL = RELEASED + NEW
 

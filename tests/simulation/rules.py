@@ -33,6 +33,14 @@ def value_of(node, attribute):
     return node.meta.get(attribute[len("${meta.") : -1]) if attribute else node.id
 
 
+def passes(node, rule):
+    if getattr(rule, "any_of", ()):
+        return any(passes(node, part) for part in rule.any_of)
+    if getattr(rule, "all_of", ()):
+        return all(passes(node, part) for part in rule.all_of)
+    return _TESTS[rule.operator](value_of(node, rule.attribute), rule.value)
+
+
 def revision_of(work, labels):
     """What cannot change under a running copy. `work` is a group or an allocation."""
     return work.payload, frozenset(work.resources.items()), frozenset(labels)
@@ -101,9 +109,15 @@ class Spec:
         return (
             self.job.pool in ("all", node.pool)
             and any(fnmatchcase(node.datacenter, pattern) for pattern in self.job.datacenters)
-            and all(_TESTS[r.operator](value_of(node, r.attribute), r.value) for r in self.filters)
+            and all(passes(node, rule) for rule in self.filters)
+            and all(self._may_ignore(taint) for taint in getattr(node, "taints", ()))
             and all(value_of(node, limit.attribute) is not None for limit in self.limits)
         )
+
+    def _may_ignore(self, taint):
+        """No episode changes a node's taints or a group's tolerations."""
+        keys = [toleration.key for toleration in self.group.tolerations]
+        return taint.effect == "PreferNoSchedule" or None in keys or taint.key in keys
 
     def devices_on(self, node):
         """The numbers of the devices that a new copy may be given."""

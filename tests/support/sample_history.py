@@ -28,6 +28,7 @@ class SampleHistory:
             self.lapses,
             self.garbage,
             self.every_field,
+            self.taints,
             self.usage,
             self.holds,
             self.updates,
@@ -362,6 +363,7 @@ class SampleHistory:
         done, fixed = self.call("place", {"cpu": [7, 8]}, pool=self.pool, prefer=nodes[:1]).ids
         self.call("place", {"cpu": [900]}, pool=self.pool, prefer=nodes[2:3])
         self.call("place", {"cpu": [900]}, pool=self.pool, prefer=nodes[3:])
+        self.call("report_usage", copies, {"cpu": 600})
         self.start(self.job("whole", 1, 3900))
         room_for = self.name("whole")
         moves = [fp.Move(int(done), nodes[0], nodes[2]), fp.Move(int(fixed), nodes[1], nodes[2])]
@@ -388,6 +390,16 @@ class SampleHistory:
             self.call("finish", members[:1], "failed")
         # An ask that `tight` has yet to learn.
         self.call("place", {"cpu": 10, "gpu": 0.3}, pool=f"every_field{self.number}")
+
+    def taints(self):
+        effects = ["NoSchedule", "PreferNoSchedule", "NoExecute"]
+        taints = [fp.Taint(f"key{at}", f"value{at}", effect) for at, effect in enumerate(effects)]
+        self.add_node("n", taints=taints, meta={"rack": "r1"})
+        tolerations = [fp.Toleration("key0", "value0", "NoSchedule"), fp.Toleration("key2")]
+        both = fp.Constraint(all_of=[fp.Constraint(RACK, "is_set"), fp.Constraint(RACK, "!=", "x")])
+        either = [fp.Constraint(any_of=[fp.Constraint(RACK, "=", "r2"), both])]
+        self.start(self.job("tolerant", group={"tolerations": tolerations}, constraints=either))
+        self.call("place", {"cpu": 12}, either, pool=self.pool, tolerations=tolerations)
 
     def pins(self):
         finished = self.cluster.finished()

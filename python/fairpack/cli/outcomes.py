@@ -6,6 +6,7 @@ from rich.text import Text
 
 from fairpack.cli import terminal
 from fairpack.messages.wording import counted, cpu_unit_note
+from fairpack.models import Constraint
 from fairpack.results import Utilisation
 from fairpack.sim.whatif import Loss
 from fairpack.sim.whatif.stranded import Stranded
@@ -78,10 +79,16 @@ def _gauge(use: Utilisation | None) -> Text:
 def _name(work: Stranded) -> str:
     if work.job is not None:
         return f"{work.job}.{work.group}"
-    rules = [f"{c.attribute} {c.operator} {c.value}".strip() for c in work.constraints]
+    rules = list(map(_spelling, work.constraints))
     if work.datacenters != ("*",):
         rules.append(f"in {' or '.join(work.datacenters)}")
     return f"rows of {work.user}" + (f" ({', '.join(rules)})" if rules else "")
+
+
+def _spelling(rule: Constraint) -> str:
+    if parts := rule.any_of or rule.all_of:
+        return f"({(' or ' if rule.any_of else ' and ').join(map(_spelling, parts))})"
+    return f"{rule.attribute} {rule.operator} {rule.value}".strip()
 
 
 def _why(work: Stranded) -> str:

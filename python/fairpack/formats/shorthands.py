@@ -1,10 +1,12 @@
 """The shorter ways to write the models that documents and tables share."""
 
 import re
+from typing import get_args
 
 from fairpack.errors import InputError
+from fairpack.formats import values
 from fairpack.messages.suggestions import quote
-from fairpack.models import Constraint
+from fairpack.models import Constraint, TaintEffect
 
 GROUP_NAME = "main"
 CAPACITIES = ("cpu", "memory", "swap", "disk")
@@ -31,6 +33,22 @@ def constraint(text: str) -> dict[str, str]:
         example = '"${meta.rack} = r1"'
         raise InputError(f"must be written with spaces, like {example}, not {quote(text)}")
     return dict(zip(Constraint.__struct_fields__, parts, strict=False))
+
+
+def taint(text: str) -> dict[str, str]:
+    """The fields of "key=value:Effect", as `kubectl taint` takes it. Only the key is needed."""
+    found = re.fullmatch(r"\s*([^\s=:]+)\s*(?:=\s*([^\s=:]*)\s*)?(?::\s*(\w+)\s*)?", text)
+    if found is None:
+        raise InputError(f'must be written like "dedicated=ml:NoSchedule", not {quote(text)}')
+    key, value, effect = found.groups()
+    fields = {"key": key, "value": value}
+    fields["effect"] = effect and values.choice(effect, get_args(TaintEffect))
+    return {name: field for name, field in fields.items() if field is not None}
+
+
+def toleration(text: str) -> dict[str, str]:
+    """As `taint`. What is left out matches any, and so does the key "*"."""
+    return {name: field for name, field in taint(text).items() if (name, field) != ("key", "*")}
 
 
 def property_path(name: str) -> str | None:

@@ -52,9 +52,10 @@ def flag(value: str) -> bool:
 
 def choice(value: str, options: Collection[str]) -> str:
     chosen = value.strip().lower()
-    if chosen not in options:
-        raise InputError(f"unknown value {quote(value)}; {suggest(chosen, options)}")
-    return chosen
+    for option in options:
+        if option.lower() == chosen:
+            return option
+    raise InputError(f"unknown value {quote(value)}; {suggest(chosen, options)}")
 
 
 def number(value: str) -> float:

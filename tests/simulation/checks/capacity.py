@@ -3,6 +3,7 @@
 from collections import Counter
 
 from simulation.checks.registry import after
+from simulation.movable import spec_of
 from simulation.room import counted, device_loads, most_requested
 from simulation.users import requested
 
@@ -52,7 +53,7 @@ def processes_fit_their_node(run, started):
 def row_fits(run, row):
     yield from _excess(run.model, row, row.node.staying())
     yield from _over_quota(run.model, [] if row.move else [row])
-    if not row.node.takes_work or row.node.spec.pool != "default":
+    if not row.node.takes_work or not spec_of(row).suits(row.node):
         yield f"{row} is on a node that it may not use"
 
 

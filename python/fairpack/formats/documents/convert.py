@@ -124,7 +124,12 @@ def _normaliser(kind: inspect.Type) -> Reader:
 
 def _struct(kind: inspect.StructType) -> Reader:
     model = kind.cls
-    readers = {field.name: _normaliser(field.type) for field in kind.fields}
+    readers: dict[str, Reader] = {
+        field.name: partial(_models, model, lambda item: normalise(item))
+        if _lists(model, field.type)
+        else _normaliser(field.type)
+        for field in kind.fields
+    }
     if model is Node:
         readers["resources"] = partial(_resources, round_up=False)
     if model is Job:
@@ -144,6 +149,12 @@ def _struct(kind: inspect.StructType) -> Reader:
         return result
 
     return normalise
+
+
+def _lists(model: type[Struct], kind: inspect.Type) -> bool:
+    """Whether a field of a model holds more of the same, as a constraint's `any_of` does."""
+    item = kind.item_type if isinstance(kind, inspect.CollectionType) else None
+    return isinstance(item, inspect.StructType) and item.cls is model
 
 
 def _keys(model: type[Struct]) -> list[str]:

@@ -1,6 +1,7 @@
 """Expands the shorthands that a document may use to the models' own fields."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -8,17 +9,24 @@ from msgspec import Struct
 from fairpack.config import Preemption
 from fairpack.errors import InputError
 from fairpack.formats.documents.tree import RawScalar, scalar_value
-from fairpack.formats.shorthands import CAPACITIES, GROUP_NAME, RESOURCES, constraint
+from fairpack.formats.shorthands import (
+    CAPACITIES,
+    GROUP_NAME,
+    RESOURCES,
+    constraint,
+    taint,
+    toleration,
+)
 from fairpack.messages.suggestions import quote
-from fairpack.models import Constraint, Group, Job, Node
+from fairpack.models import Constraint, Group, Job, Node, Taint, Toleration
 
 _GROUP_KEYS = tuple(
     key for key in (*Group.__struct_fields__[1:], *RESOURCES) if key not in Job.__struct_fields__
 )
 
 
-def _constraint(value: Any) -> Any:
-    return constraint(value) if isinstance(value, str) else value
+def _from_text(read: Callable[[str], dict[str, str]], value: Any) -> Any:
+    return read(value) if isinstance(value, str) else value
 
 
 def _preemption(value: Any) -> Any:
@@ -68,7 +76,9 @@ def _gather_resources(value: Any, names: Iterable[str]) -> Any:
 
 
 EXPANSIONS: dict[type[Struct], Callable[[Any], Any]] = {
-    Constraint: _constraint,
+    Constraint: partial(_from_text, constraint),
+    Taint: partial(_from_text, taint),
+    Toleration: partial(_from_text, toleration),
     Group: _group,
     Job: _job,
     Node: _node,

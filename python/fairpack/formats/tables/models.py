@@ -4,11 +4,24 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar, get_args
 
+import msgspec
+
 from fairpack.errors import FileError, Steps
 from fairpack.formats import shorthands, values
 from fairpack.formats.source import Loaded, warn
 from fairpack.formats.tables.table import Table
-from fairpack.models import Constraint, Device, Group, Job, JobType, Node, NodeMode, NodeStatus
+from fairpack.models import (
+    Constraint,
+    Device,
+    Group,
+    Job,
+    JobType,
+    Node,
+    NodeMode,
+    NodeStatus,
+    Taint,
+    Toleration,
+)
 
 T = TypeVar("T")
 Columns = Mapping[str, Callable[[Table, str], Sequence[Any]]]
@@ -16,7 +29,15 @@ Columns = Mapping[str, Callable[[Table, str], Sequence[Any]]]
 
 def _constraints(cell: str) -> tuple[Constraint, ...]:
     rules = values.text(cell).split("&&")
-    return tuple(Constraint(**shorthands.constraint(rule.strip())) for rule in rules)
+    return tuple(msgspec.convert(shorthands.constraint(rule.strip()), Constraint) for rule in rules)
+
+
+def _taint(text: str) -> Taint:
+    return msgspec.convert(shorthands.taint(values.text(text)), Taint)
+
+
+def _toleration(text: str) -> Toleration:
+    return msgspec.convert(shorthands.toleration(values.text(text)), Toleration)
 
 
 def _topology(cell: str) -> list[str]:
@@ -33,6 +54,7 @@ _NODE_COLUMNS: Columns = {
     "reserved_ports": partial(Table.lists, read=values.whole),
     "status": partial(Table.choices, options=get_args(NodeStatus)),
     "mode": partial(Table.choices, options=get_args(NodeMode)),
+    "taints": partial(Table.lists, read=_taint),
 }
 _JOB_COLUMNS: Columns = {
     "type": partial(Table.choices, options=get_args(JobType)),
@@ -62,6 +84,7 @@ _GROUP_COLUMNS: Columns = {
     "auto_promote": Table.flags,
     "drain_parallel": Table.wholes,
     "min_count": Table.wholes,
+    "tolerations": partial(Table.lists, read=_toleration),
 }
 # Alibaba's pod lists also say what became of each pod, which has no bearing on a plan.
 _POD_HISTORY = ("qos", "pod_phase", "creation_time", "deletion_time", "scheduled_time")

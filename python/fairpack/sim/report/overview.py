@@ -72,5 +72,5 @@ def _grouping_key(entry: QueueEntry, job: Job) -> object:
     counts_copies = any(rule.operator.startswith(("distinct_", "same_")) for rule in rules)
     if job.gang or counts_copies or entry.status in ("deferred", "unqueued") or entry.held:
         return entry.job, entry.group
-    ask = entry.resources, group.ports, group.dedicated_cpu, group.avoid_swap
+    ask = entry.resources, group.ports, group.dedicated_cpu, group.avoid_swap, group.tolerations
     return ask, rules, job.pool, job.datacenters, entry.status, entry.quota and entry.user

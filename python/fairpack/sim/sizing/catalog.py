@@ -15,13 +15,13 @@ from fairpack.cluster import Cluster
 from fairpack.config import Unchecked
 from fairpack.errors import FairpackWarning, InputError
 from fairpack.internals import copies_by_node, nodes_by
-from fairpack.models import Group, Job, Node
+from fairpack.models import Job, Node
 from fairpack.results import Amounts
 from fairpack.sim.sizing.estimates import Demand
 from fairpack.sim.sizing.node_types import MAX_SITES, NodeType, check_price, sites
 from fairpack.sim.whatif.converge import Converger
 from fairpack.sim.whatif.selection import property_target
-from fairpack.sim.whatif.stranded import Stranded, work_key
+from fairpack.sim.whatif.stranded import Stranded, group_like, work_key
 
 # How many nodes of each variant.
 Counts = tuple[int, ...]
@@ -120,12 +120,12 @@ class NodeCatalog:
     def suits_rows(self, work: Stranded) -> NDArray[np.bool_]:
         """For each variant, whether the rules of these rows from `place` let them go on it."""
         pool = work.pool or "default"
-        if not work.constraints and work.datacenters == ("*",):
+        is_tainted = any(node.taints for node in self.variants)
+        if not (work.constraints or is_tainted) and work.datacenters == ("*",):
             return np.array([pool in (node.pool, "all") for node in self.variants], dtype=np.bool_)
         key = work_key(work)
         if key not in self._suits_rows:
-            group = Group("row", resources=work.resources, constraints=work.constraints)
-            job = Job(uuid.uuid4().hex, [group], pool=pool, datacenters=work.datacenters)
+            job = Job(uuid.uuid4().hex, [group_like(work)], pool=pool, datacenters=work.datacenters)
             with self._scratch.trial():
                 _submit_again(self._scratch, [job])
                 self._suits_rows[key] = copies_by_node(self._scratch, [job.id]) > 0

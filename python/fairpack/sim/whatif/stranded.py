@@ -9,7 +9,7 @@ from fairpack.cluster import Cluster
 from fairpack.explanations import Excess, Reason, headroom_lines, verdict_text
 from fairpack.internals import Shortfall
 from fairpack.messages import wording
-from fairpack.models import Constraint, Group
+from fairpack.models import Constraint, Group, Toleration
 from fairpack.results import Amounts
 from fairpack.sim.whatif.converge import Changes, Shortfalls
 
@@ -32,6 +32,7 @@ class Stranded(Struct, frozen=True):
         constraints: The constraints that the rows were placed with. For a job's copies, see the
             job.
         datacenters: The datacenters that the rows were allowed. For a job's copies, see the job.
+        tolerations: The tolerations that the rows were placed with.
     """
 
     job: str | None
@@ -44,13 +45,20 @@ class Stranded(Struct, frozen=True):
     why: str = ""
     constraints: tuple[Constraint, ...] = ()
     datacenters: tuple[str, ...] = ("*",)
+    tolerations: tuple[Toleration, ...] = ()
 
 
 def work_key(work: Stranded) -> tuple[object, ...]:
     """Equal for the same group, or for rows that are alike, whatever their count."""
     if work.job is not None:
         return work.job, work.group
-    return work.user, work.pool, work.constraints, work.datacenters, *work.resources.items()
+    rules = work.constraints, work.datacenters, work.tolerations
+    return work.user, work.pool, *rules, *work.resources.items()
+
+
+def group_like(rows: Stranded) -> Group:
+    """A group whose copies suit the nodes that these rows do, given their pool and datacenters."""
+    return Group("row", 1, rows.resources, rows.constraints, tolerations=rows.tolerations)
 
 
 def newly_stranded(changes: Changes, before: Shortfalls) -> list[Stranded]:
@@ -72,6 +80,7 @@ def newly_stranded(changes: Changes, before: Shortfalls) -> list[Stranded]:
             pool=kind.rules.pool,
             constraints=kind.rules.constraints,
             datacenters=kind.rules.datacenters,
+            tolerations=kind.rules.tolerations,
         )
         found.append(rows)
     return sorted(found, key=lambda stranded: -stranded.count)
@@ -102,9 +111,8 @@ def explained(cluster: Cluster, stranded: list[Stranded], first: int) -> list[St
 
 def _why(cluster: Cluster, work: Stranded) -> str:
     if work.job is None:
-        like = Group("row", resources=work.resources, constraints=work.constraints)
         room = cluster.headroom(
-            like,
+            group_like(work),
             user=work.user or "default",
             pool=work.pool or "default",
             datacenters=work.datacenters,

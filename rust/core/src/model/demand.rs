@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use thin_vec::ThinVec;
 
-use super::{AffinitySpec, Ask, ConstraintSpec, Name, PortSpec, RowRules, Shared, Target};
+use super::{
+    AffinitySpec, Ask, ConstraintSpec, Name, PortSpec, RowRules, Shared, Target, Toleration,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CompiledGroup {
@@ -32,6 +34,7 @@ pub struct Selector {
     pub device_kinds: Vec<Name>,
     pub ports: ThinVec<PortSpec>,
     pub avoid_swap: bool,
+    pub tolerations: ThinVec<Toleration>,
 }
 
 impl Selector {
@@ -45,6 +48,7 @@ impl Selector {
             device_kinds: Vec::new(),
             ports: ThinVec::new(),
             avoid_swap: false,
+            tolerations: rules.tolerations.clone(),
         }
     }
 }

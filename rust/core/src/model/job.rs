@@ -1,5 +1,6 @@
 //! A job as its owner describes it.
 
+use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use rmpv::Value;
@@ -9,7 +10,7 @@ use thin_vec::ThinVec;
 
 use super::{
     At, MAX_AMOUNT, Name, NameMap, Quantity, Result, Rounding, ScaleDown, Seconds, Text,
-    check_name, default_name, require, shared_name, unique_name,
+    Toleration, check_name, default_name, require, shared_name, unique_name,
 };
 
 pub const MAX_COUNT: i64 = 10_000_000;
@@ -120,6 +121,8 @@ pub struct GroupSpec {
     pub drain_parallel: Option<u32>,
     #[serde(default)]
     pub min_count: Option<u32>,
+    #[serde(default)]
+    pub tolerations: ThinVec<Toleration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -129,6 +132,9 @@ pub struct ConstraintSpec {
     pub operator: Name,
     pub value: Text,
     pub device: Name,
+    /// With either of these, the fields above are unused.
+    pub any_of: ThinVec<Self>,
+    pub all_of: ThinVec<Self>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -254,6 +260,49 @@ impl PortSpec {
     }
 }
 
+impl ConstraintSpec {
+    /// The constraints that it joins, if it does.
+    pub fn parts(&self) -> impl Iterator<Item = &Self> {
+        self.any_of.iter().chain(&self.all_of)
+    }
+
+    pub fn is_compound(&self) -> bool {
+        self.parts().next().is_some()
+    }
+
+    /// Itself, and all that it joins at any depth.
+    pub fn size(&self) -> usize {
+        1 + self.parts().map(Self::size).sum::<usize>()
+    }
+}
+
+impl fmt::Display for ConstraintSpec {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        if !self.is_compound() {
+            let spelling = format!("{} {} {}", self.attribute, self.operator, &*self.value);
+            return out.write_str(spelling.trim());
+        }
+        let word = if self.any_of.is_empty() {
+            " and "
+        } else {
+            " or "
+        };
+        for (position, part) in self.parts().enumerate() {
+            let (open, close) = if part.is_compound() {
+                ("(", ")")
+            } else {
+                ("", "")
+            };
+            write!(
+                out,
+                "{}{open}{part}{close}",
+                if position == 0 { "" } else { word }
+            )?;
+        }
+        Ok(())
+    }
+}
+
 impl Default for ConstraintSpec {
     fn default() -> Self {
         Self {
@@ -261,6 +310,8 @@ impl Default for ConstraintSpec {
             operator: equals(),
             value: Text::default(),
             device: Name::default(),
+            any_of: ThinVec::new(),
+            all_of: ThinVec::new(),
         }
     }
 }
@@ -451,6 +502,7 @@ impl GroupSpec {
         for (row, port) in self.ports.iter().enumerate() {
             port.check(&self.ports[..row]).at(("ports", row))?;
         }
+        Toleration::check_all(&self.tolerations)?;
         check_soft_rules(&self.spreads, &self.affinities)
     }
 }

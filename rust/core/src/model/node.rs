@@ -3,10 +3,11 @@
 use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
 use super::{
-    At, MAX_AMOUNT, MEMORY_MAX, Name, NameMap, Quantity, Result, Rounding, Text, check_name,
-    require, shared_name, unique_name,
+    At, MAX_AMOUNT, MEMORY_MAX, Name, NameMap, Quantity, Result, Rounding, Taint, TaintEffect,
+    Text, Toleration, check_name, require, shared_name, unique_name,
 };
 
 pub const MAX_NODES: usize = 10_000_000;
@@ -55,6 +56,7 @@ pub struct NodeSpec {
     pub dynamic_ports: (u16, u16),
     pub status: NodeStatus,
     pub mode: NodeMode,
+    pub taints: ThinVec<Taint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +100,7 @@ impl Default for NodeSpec {
             dynamic_ports: (20_000, 32_000),
             status: NodeStatus::Ready,
             mode: NodeMode::Eligible,
+            taints: ThinVec::new(),
         }
     }
 }
@@ -147,7 +150,17 @@ impl NodeSpec {
         for (row, device) in self.devices.iter().enumerate() {
             device.check().at(("devices", row))?;
         }
-        Ok(())
+        Taint::check_all(&self.taints)
+    }
+
+    /// Its taints with this effect that keep off work with these tolerations.
+    pub fn untolerated(
+        &self,
+        effect: TaintEffect,
+        tolerations: &[Toleration],
+    ) -> impl Iterator<Item = &Taint> {
+        (self.taints.iter())
+            .filter(move |taint| taint.effect == effect && !taint.is_tolerated(tolerations))
     }
 
     /// How many devices it has, of all kinds.

@@ -1,8 +1,9 @@
 //! The rules of rows: allocations that are placed directly, with no job behind them.
 
 use serde::{Deserialize, Serialize};
+use thin_vec::ThinVec;
 
-use super::{ConstraintSpec, Name};
+use super::{ConstraintSpec, Name, Toleration};
 
 /// What applies to every row of one call to `place`.
 #[derive(Deserialize)]
@@ -13,6 +14,7 @@ pub struct RowSpec {
     pub pool: Name,
     pub datacenters: Box<[Name]>,
     pub prefer: Box<[Name]>,
+    pub tolerations: ThinVec<Toleration>,
 }
 
 /// The part of that which decides where a row may go. A row keeps it for as long as it has a record.
@@ -22,4 +24,5 @@ pub struct RowRules {
     pub pool: Name,
     pub datacenters: Box<[Name]>,
     pub prefer: Box<[Name]>,
+    pub tolerations: ThinVec<Toleration>,
 }

@@ -74,7 +74,7 @@ pub(super) fn domains_with_room<'a>(
                 domain.fitting_after_exits +=
                     most_replicas(query, &topology, nodes(), after_exits).min(count.into());
             }
-            if !query.demand.selector.affinities.is_empty() {
+            if query.eligible.has_affinities() {
                 let affinities = nodes()
                     .filter(|&node| query.fits(node, view))
                     .map(|node| query.eligible.affinity(node));

@@ -28,6 +28,7 @@ pub enum RejectionKind {
     Port,
     Swap,
     Device,
+    Taint,
     Constraint,
     Datacenter,
     Pool,

@@ -3,7 +3,7 @@
 //! [`check_rules`] is for submission. The rest also runs whenever stored jobs are loaded, so it
 //! must be cheap, and must go on accepting whatever any release has accepted.
 
-use super::matching::{Predicate, go_bool};
+use super::matching::{Compound, Predicate, go_bool};
 use super::topology::count_rule;
 use crate::model::{
     AffinitySpec, Ask, At, Catalog, CompiledGroup, ConstraintSpec, CountRuleKind, Demand, Error,
@@ -15,6 +15,8 @@ use crate::model::{
 enum Constraint {
     /// A node's or a device's description decides it.
     Predicate,
+    /// It joins such constraints on a node.
+    Compound,
     /// It counts replicas, by a property or by node.
     Limit(CountRuleKind, Option<Target>),
     SwitchedOff,
@@ -25,6 +27,7 @@ impl Constraint {
         let value = &*spec.value;
         let property = || Target::property(&spec.attribute).map(Some);
         Ok(match &*spec.operator {
+            _ if spec.is_compound() => Self::Compound,
             "distinct_hosts" if go_bool(value) == Some(false) => Self::SwitchedOff,
             "distinct_hosts" => Self::Limit(CountRuleKind::AtMost(1), None),
             "distinct_property" => {
@@ -66,7 +69,7 @@ pub fn check_rules(
     spreads: &[SpreadSpec],
 ) -> Result<Vec<Warning>> {
     require!(
-        constraints.len() <= MAX_RULES,
+        constraints.iter().map(ConstraintSpec::size).sum::<usize>() <= MAX_RULES,
         "constraints",
         "must be at most {MAX_RULES}"
     );
@@ -75,6 +78,10 @@ pub fn check_rules(
         let path = ("constraints", row);
         warnings.extend(match Constraint::parse(spec).at(path)? {
             Constraint::Predicate => lint_predicate(&Predicate::of_constraint(spec).at(path)?),
+            Constraint::Compound => {
+                let compound = Compound::parse(spec).at(path)?;
+                compound.predicates().into_iter().find_map(lint_predicate)
+            }
             Constraint::Limit(_, property) => property.as_ref().and_then(lint_attribute),
             Constraint::SwitchedOff => None,
         });
@@ -147,7 +154,7 @@ impl RuleSet {
         let mut rules = Self::default();
         for (row, spec) in constraints.iter().enumerate() {
             match Constraint::parse(spec).at(("constraints", row))? {
-                Constraint::Predicate => {
+                Constraint::Predicate | Constraint::Compound => {
                     let sides = [&*spec.attribute, &*spec.value];
                     rules.is_about_devices |= sides.into_iter().any(Target::names_a_device);
                     rules.predicates.push(spec.clone());
@@ -191,6 +198,7 @@ pub fn compile_group(
         },
         ports: group.ports.clone(),
         avoid_swap: group.avoid_swap,
+        tolerations: group.tolerations.clone(),
     });
 
     let mut count_rules = Vec::new();

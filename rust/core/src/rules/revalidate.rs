@@ -92,7 +92,7 @@ fn check_eligibility(
     let each = allocations.filter(is_wanted).map(|allocation| Placement {
         id: allocation.id,
         node: allocation.node,
-        may_stay: eligible.allows(allocation.node, &allocation.details().devices),
+        may_stay: eligible.lets_stay(state, allocation.node, &allocation.details().devices),
     });
     Placements {
         group,

@@ -23,7 +23,7 @@ impl Filter {
         let demand = scanner.query.demand;
         let is_selective = scanner.query.eligible.count < scanner.table.len()
             || !demand.selector.ports.is_empty()
-            || !demand.selector.affinities.is_empty();
+            || scanner.query.eligible.has_affinities();
         let at_least: SmallVec<_> = (limiting.iter())
             .map(|&resource| (resource, round_down(demand.ask.get(resource))))
             .filter(|&(_, amount)| amount > 0)

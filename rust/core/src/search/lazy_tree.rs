@@ -158,7 +158,7 @@ fn affinity_ranges(
 ) -> impl Iterator<Item = RangeInclusive<i32>> {
     let eligible = scanner.query.eligible;
     let mut ends = BTreeSet::new();
-    if filter.is_some() && !scanner.query.demand.selector.affinities.is_empty() {
+    if filter.is_some() && eligible.has_affinities() {
         ends.extend(eligible.iter().map(|node| eligible.affinity(node)));
     }
     let lower = ends

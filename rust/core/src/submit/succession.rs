@@ -327,6 +327,7 @@ fn is_same_version(old: &Job, new: &Job, group: GroupId) -> bool {
     }
     let (before, after) = (old.group_spec(group), new.group_spec(group));
     (&before.constraints, before.avoid_swap) == (&after.constraints, after.avoid_swap)
+        && before.tolerations == after.tolerations
         && old.spec.constraints == new.spec.constraints
         && old.spec.datacenters == new.spec.datacenters
         && old.spec.pool == new.spec.pool

@@ -7,10 +7,10 @@ use super::Batch;
 use crate::cluster::{Cluster, Listing, Now};
 use crate::model::{
     AllocationId, At, Error, MAX_NODES, Name, NodeId, NodeMode, NodeSpec, NodeStatus, Problem,
-    Progress, RecordKey, Result, Seconds, Time, require,
+    Progress, RecordKey, Result, Seconds, TaintEffect, Time, require,
 };
 use crate::rules::revalidate;
-use crate::state::{Allocation, AllocationReason, Effect, Node, State, Status};
+use crate::state::{Allocation, AllocationReason, Effect, Node, Origin, State, Status};
 
 impl Cluster {
     /// Adding a node again, just as it is, does nothing.
@@ -20,7 +20,7 @@ impl Cluster {
     }
 
     /// Replaces descriptions. Status, mode and running work stay, except system jobs that no longer
-    /// suit their node.
+    /// suit their node, and work that does not tolerate a new `NoExecute` taint.
     pub fn update_nodes(
         &mut self,
         specs: Vec<Arc<NodeSpec>>,
@@ -38,6 +38,7 @@ impl Cluster {
                 }
                 let jobs = state.allocations_on(id).filter_map(Allocation::job);
                 system_jobs.extend(jobs.filter(|&job| state.job(job).spec.kind.is_per_node()));
+                evict_for_new_taints(state, id, &spec);
                 let pool = state.register_pool(&spec.pool);
                 has_changed_pool |= pool != state.node(id).pool;
                 state.edit_node(id, |node| {
@@ -202,6 +203,36 @@ fn add_node(state: &mut State, mut spec: Arc<NodeSpec>) -> Result<()> {
     };
     state.apply(Effect::Node(id, Some(Box::new(node))));
     Ok(())
+}
+
+/// System jobs are checked against their whole node. A row whose rules are unknown may tolerate anything.
+fn evict_for_new_taints(state: &mut State, id: NodeId, new: &NodeSpec) {
+    let former = &state.node(id).spec.taints;
+    let must_leave = |allocation: &&Allocation| {
+        let tolerations = match allocation.origin {
+            Origin::Row(row) => row
+                .rules
+                .map(|rules| &state.stored().row_rules[&rules].tolerations),
+            Origin::Replica(origin) => {
+                let job = state.job(origin.job);
+                let is_judged =
+                    job.live_revision(origin.group).is_some() && !job.spec.kind.is_per_node();
+                is_judged.then(|| &job.group_spec(origin.group).tolerations)
+            }
+        };
+        tolerations.is_some_and(|tolerations| {
+            new.untolerated(TaintEffect::NoExecute, tolerations)
+                .any(|taint| !former.contains(taint))
+        })
+    };
+    let leaving: Vec<_> = state
+        .allocations_on(id)
+        .filter(must_leave)
+        .map(|it| it.id)
+        .collect();
+    for id in leaving {
+        state.request_stop(id, AllocationReason::Evicted);
+    }
 }
 
 fn check_devices_in_use(state: &State, id: NodeId, new: &NodeSpec) -> Result<()> {

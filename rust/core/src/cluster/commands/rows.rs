@@ -7,7 +7,8 @@ use crate::cluster::{Cluster, Now};
 use crate::fair::Limit;
 use crate::model::{
     AllocationId, At, Catalog, Demand, MAX_AMOUNT, Name, NodeId, NodeSpec, Progress, Result,
-    RowRules, RowSpec, Selector, Shared, Warning, check_datacenters, check_name, require,
+    RowRules, RowSpec, Selector, Shared, Toleration, Warning, check_datacenters, check_name,
+    require,
 };
 use crate::rules::{Request, RuleSet, check_rules};
 use crate::state::{Origin, RowOrigin, State};
@@ -39,16 +40,19 @@ impl CompiledRowRules {
             pool,
             datacenters,
             prefer,
+            tolerations,
         } = spec;
         let rules = RowRules {
             constraints,
             pool,
             datacenters,
             prefer,
+            tolerations,
         };
         check_name(&user, "user")?;
         check_name(&rules.pool, "pool")?;
         check_datacenters(&rules.datacenters)?;
+        Toleration::check_all(&rules.tolerations)?;
         let warnings = check_rules(&rules.constraints, &[], &[])?;
         let RuleSet {
             predicates,

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use thin_vec::ThinVec;
 
 use super::sets::NodeSets;
 use crate::model::{
-    ALL_POOLS, ConstraintSpec, DeviceSpec, Name, NodeId, NodeSpec, Selector, Target,
+    ALL_POOLS, ConstraintSpec, DeviceSpec, Name, NodeId, NodeSpec, Selector, TaintEffect, Target,
+    Toleration,
 };
 use crate::rules::diagnosis::{Diagnosis, RejectionKind};
-use crate::rules::matching::{Predicate, matches_wildcard};
+use crate::rules::matching::{Compound, Predicate, matches_wildcard};
 use crate::state::State;
 
 pub(in crate::rules) enum Filter {
@@ -17,6 +19,10 @@ pub(in crate::rules) enum Filter {
     /// Patterns, of which one must match.
     Datacenters(Arc<[Name]>),
     Constraint(Condition),
+    /// With the text that it was parsed from.
+    Compound(Compound, Name),
+    /// The taints with this effect, and the tolerations.
+    Taints(TaintEffect, ThinVec<Toleration>),
     AvoidSwap,
     Devices(DeviceRules),
 }
@@ -42,6 +48,7 @@ impl Filter {
             constraints,
             device_kinds,
             avoid_swap,
+            tolerations,
             affinities: _,
             ports: _,
         } = selector;
@@ -49,8 +56,10 @@ impl Filter {
         if !datacenters.iter().any(|pattern| &**pattern == "*") {
             filters.push(Self::Datacenters(datacenters.clone()));
         }
-        let (on_devices, on_nodes): (Vec<_>, Vec<_>) = constraints
-            .iter()
+        let (compounds, plain): (Vec<_>, Vec<_>) =
+            constraints.iter().partition(|spec| spec.is_compound());
+        let (on_devices, on_nodes): (Vec<_>, Vec<_>) = plain
+            .into_iter()
             .filter_map(|spec| {
                 Some(Condition {
                     predicate: Predicate::of_constraint(spec).ok()?,
@@ -59,6 +68,15 @@ impl Filter {
             })
             .partition(|condition| condition.predicate.is_about_devices());
         filters.extend(on_nodes.into_iter().map(Self::Constraint));
+        filters.extend(compounds.into_iter().filter_map(|spec| {
+            Some(Self::Compound(
+                Compound::parse(spec).ok()?,
+                spec.to_string().into(),
+            ))
+        }));
+        for effect in [TaintEffect::NoSchedule, TaintEffect::NoExecute] {
+            filters.push(Self::Taints(effect, tolerations.clone()));
+        }
         if *avoid_swap {
             filters.push(Self::AvoidSwap);
         }
@@ -77,8 +95,25 @@ impl Filter {
             Self::Pool(pool) => &**pool == ALL_POOLS || *pool == node.pool,
             Self::Datacenters(patterns) => matches_any(patterns, &node.datacenter),
             Self::Constraint(condition) => condition.predicate.holds_for(node),
+            Self::Compound(compound, _) => compound.holds_for(node),
+            Self::Taints(effect, tolerations) => {
+                node.untolerated(*effect, tolerations).next().is_none()
+            }
             Self::AvoidSwap => !node.allow_swap,
             Self::Devices(rules) => rules.refused_kinds(node).next().is_none(),
+        }
+    }
+
+    /// Whether work that already runs on a node that fails it must leave.
+    pub fn binds_running_work(&self) -> bool {
+        match self {
+            Self::Taints(effect, _) => *effect == TaintEffect::NoExecute,
+            Self::Pool(_)
+            | Self::Datacenters(_)
+            | Self::Constraint(_)
+            | Self::Compound(..)
+            | Self::AvoidSwap
+            | Self::Devices(_) => true,
         }
     }
 
@@ -94,6 +129,16 @@ impl Filter {
             }
             Self::Constraint(condition) => {
                 nodes.intersect_with(&sets.passing(state, &condition.predicate))
+            }
+            Self::Compound(compound, _) => {
+                nodes.intersect_with(&sets.passing_compound(state, compound))
+            }
+            Self::Taints(..) => {
+                for &node in sets.tainted(state) {
+                    if !self.passes(&state.node(node).spec) {
+                        nodes.remove(node.index());
+                    }
+                }
             }
             Self::AvoidSwap | Self::Devices(_) => {
                 let fails = |&index: &usize| !self.passes(&state.node(NodeId::at(index)).spec);
@@ -124,6 +169,18 @@ impl Filter {
                     right.of_node(node),
                 ));
             }
+            Self::Compound(_, spelling) => {
+                found.push(Diagnosis::permanent(
+                    RejectionKind::Constraint,
+                    spelling.clone(),
+                ));
+            }
+            Self::Taints(effect, tolerations) => {
+                let each = node.untolerated(*effect, tolerations);
+                found.extend(
+                    each.map(|taint| Diagnosis::permanent(RejectionKind::Taint, taint.to_string())),
+                );
+            }
             Self::AvoidSwap => {
                 found.push(
                     Diagnosis::permanent(RejectionKind::Swap, "avoid_swap")
@@ -137,7 +194,12 @@ impl Filter {
     pub fn device_rules(&self) -> Option<&DeviceRules> {
         match self {
             Self::Devices(rules) => Some(rules),
-            Self::Pool(_) | Self::Datacenters(_) | Self::Constraint(_) | Self::AvoidSwap => None,
+            Self::Pool(_)
+            | Self::Datacenters(_)
+            | Self::Constraint(_)
+            | Self::Compound(..)
+            | Self::Taints(..)
+            | Self::AvoidSwap => None,
         }
     }
 }
@@ -214,17 +276,11 @@ impl Condition {
 
     /// `left` and `right` are the values of its two sides, for which it does not hold.
     fn diagnose(&self, kind: RejectionKind, left: Option<&str>, right: Option<&str>) -> Diagnosis {
-        let ConstraintSpec {
-            attribute,
-            operator,
-            value,
-            ..
-        } = &self.spec;
         let accepts_the_release = || {
             left.and_then(release_of)
                 .is_some_and(|release| self.predicate.holds(Some(release), right))
         };
-        let note = match &**operator {
+        let note = match &*self.spec.operator {
             _ if left.is_none() => Some(Diagnosis::NOT_SET),
             "version" if accepts_the_release() => {
                 Some("a pre-release, which version accepts only if the range names it; see semver")
@@ -232,8 +288,7 @@ impl Condition {
             "semver" if accepts_the_release() => Some("a pre-release, which precedes its release"),
             _ => None,
         };
-        let spelling = format!("{attribute} {operator} {}", &**value);
-        Diagnosis::permanent(kind, spelling.trim())
+        Diagnosis::permanent(kind, self.spec.to_string())
             .found(left)
             .note(note)
     }

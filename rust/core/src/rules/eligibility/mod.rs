@@ -5,17 +5,21 @@ mod sets;
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
+use thin_vec::ThinVec;
 
 use super::DeviceMask;
 use super::diagnosis::Diagnosis;
 use super::matching::Predicate;
 use super::score::PER_WEIGHT;
 use crate::containers::Cursor;
-use crate::model::{NodeId, NodeSpec, Selector, Shared};
+use crate::model::{NodeId, NodeSpec, Selector, Shared, TaintEffect, Toleration};
 use crate::state::State;
 use filter::{DeviceRules, Filter};
 use sets::NodeSets;
 
+/// For each `PreferNoSchedule` taint that is not tolerated, up to so many.
+const TAINT_WEIGHT: i32 = -100;
+const MAX_TAINTS_SCORED: usize = 4;
 const MAX_SELECTORS: usize = 4096;
 /// Selectors times nodes, so that fewer selectors are kept for a large cluster.
 const MAX_CACHED_BITS: usize = 1 << 27;
@@ -33,13 +37,14 @@ pub struct Eligible {
     pub count: usize,
     /// No node's affinity score is above this.
     pub max_affinity: i32,
-    /// By node; empty if there are no affinities.
+    /// By node; empty if there are no affinities, and no taint has lowered a score.
     affinity_scores: Vec<i32>,
     /// Only for nodes where some devices will do and others will not.
     device_masks: FxHashMap<NodeId, FixedBitSet>,
     filters: Vec<Filter>,
     /// Each with what it adds to the score of a node that matches.
     affinities: Vec<(Predicate, i32)>,
+    tolerations: ThinVec<Toleration>,
     cursor: Cursor,
 }
 
@@ -93,6 +98,7 @@ impl Eligible {
             device_masks: FxHashMap::default(),
             filters: Filter::all_of(selector),
             affinities,
+            tolerations: selector.tolerations.clone(),
             cursor: Cursor::default(),
         }
     }
@@ -109,11 +115,31 @@ impl Eligible {
                 .is_none_or(|allowed| devices.iter().all(|&index| allowed.contains(index.into())))
     }
 
+    /// As [`Self::allows`], for one that is already there. Some taints keep only new work away.
+    pub fn lets_stay(&self, state: &State, node: NodeId, devices: &[u16]) -> bool {
+        let spec = &state.node(node).spec;
+        if self.contains(node) || spec.taints.is_empty() {
+            return self.allows(node, devices);
+        }
+        let mut binding = self
+            .filters
+            .iter()
+            .filter(|filter| filter.binds_running_work());
+        binding.all(|filter| filter.passes(spec))
+            && (self.device_mask(spec))
+                .is_none_or(|allowed| devices.iter().all(|&index| allowed.contains(index.into())))
+    }
+
+    /// Whether [`Self::affinity`] may differ between nodes.
+    pub fn has_affinities(&self) -> bool {
+        !self.affinity_scores.is_empty()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = NodeId> {
         self.nodes.ones().map(NodeId::at)
     }
 
-    /// What the affinities add to a node's score.
+    /// What the affinities add to a node's score, less what its taints take.
     pub fn affinity(&self, node: NodeId) -> i32 {
         self.affinity_scores.get(node.index()).copied().unwrap_or(0)
     }
@@ -173,8 +199,16 @@ impl Eligible {
                 .filter_map(|node| Some((node, rules.mask(&state.node(node).spec)?)));
             self.device_masks = masks.collect();
         }
+        self.affinity_scores.clear();
         if !self.affinities.is_empty() {
-            self.affinity_scores = vec![0; self.nodes.len()];
+            self.affinity_scores.resize(self.nodes.len(), 0);
+        }
+        for &node in sets.tainted(state) {
+            let score = self.score_of_taints(&state.node(node).spec);
+            if score != 0 {
+                self.affinity_scores.resize(self.nodes.len(), 0);
+                self.affinity_scores[node.index()] = score;
+            }
         }
         for (predicate, score) in &self.affinities {
             for index in sets.passing(state, predicate).ones() {
@@ -202,13 +236,20 @@ impl Eligible {
         if let Some(mask) = self.device_mask(&node.spec) {
             self.device_masks.insert(id, mask);
         }
-        if !self.affinities.is_empty() {
+        let of_taints = self.score_of_taints(&node.spec);
+        if !self.affinities.is_empty() || self.has_affinities() || of_taints != 0 {
             let matched = self
                 .affinities
                 .iter()
                 .filter(|(predicate, _)| predicate.holds_for(&node.spec));
             self.affinity_scores.resize(self.nodes.len(), 0);
-            self.affinity_scores[id.index()] = matched.map(|(_, score)| score).sum();
+            self.affinity_scores[id.index()] =
+                of_taints + matched.map(|(_, score)| score).sum::<i32>();
         }
+    }
+
+    fn score_of_taints(&self, node: &NodeSpec) -> i32 {
+        let untolerated = node.untolerated(TaintEffect::PreferNoSchedule, &self.tolerations);
+        untolerated.take(MAX_TAINTS_SCORED).count() as i32 * TAINT_WEIGHT * PER_WEIGHT
     }
 }

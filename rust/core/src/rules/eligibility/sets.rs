@@ -4,8 +4,8 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use crate::containers::Cursor;
-use crate::model::{ALL_POOLS, Name, Target};
-use crate::rules::matching::Predicate;
+use crate::model::{ALL_POOLS, Name, NodeId, Target};
+use crate::rules::matching::{Compound, Predicate};
 use crate::state::{Column, Node, Properties, State, bits_of};
 
 const MAX_KEPT: usize = 128;
@@ -15,6 +15,8 @@ const MAX_KEPT: usize = 128;
 pub(super) struct NodeSets {
     properties: Properties,
     pools: FxHashMap<Name, FixedBitSet>,
+    /// `None` until it is asked for.
+    tainted: Option<Vec<NodeId>>,
     cursor: Cursor,
 }
 
@@ -37,6 +39,7 @@ impl NodeSets {
             Some(_) | None => self.properties = Properties::default(),
         }
         self.pools.clear();
+        self.tainted = None;
         self
     }
 
@@ -49,6 +52,25 @@ impl NodeSets {
                 !node.removed && (is_all || Some(node.pool) == pool)
             })
         })
+    }
+
+    pub fn tainted(&mut self, state: &State) -> &[NodeId] {
+        let is_tainted = |&node: &NodeId| !state.node(node).spec.taints.is_empty();
+        self.tainted
+            .get_or_insert_with(|| state.node_ids().filter(is_tainted).collect())
+    }
+
+    pub fn passing_compound(&mut self, state: &State, compound: &Compound) -> FixedBitSet {
+        let (parts, join): (_, fn(&mut FixedBitSet, &FixedBitSet)) = match compound {
+            Compound::One(predicate) => return self.passing(state, predicate),
+            Compound::AnyOf(parts) => (parts, FixedBitSet::union_with),
+            Compound::AllOf(parts) => (parts, FixedBitSet::intersect_with),
+        };
+        let mut nodes = self.passing_compound(state, &parts[0]);
+        for part in &parts[1..] {
+            join(&mut nodes, &self.passing_compound(state, part));
+        }
+        nodes
     }
 
     pub fn column(&mut self, state: &State, target: &Target) -> &Column {

@@ -2,6 +2,7 @@
 //! against a real Nomad.
 
 mod comparison;
+mod compound;
 mod go_literals;
 mod go_regexp;
 mod version;
@@ -15,6 +16,7 @@ use crate::model::{
     AffinitySpec, At, ConstraintSpec, DeviceSpec, Error, NodeSpec, Result, Target, require,
 };
 use comparison::{compare_typed, compare_untyped};
+pub use compound::Compound;
 pub use go_literals::go_bool;
 use version::{Dialect, Range};
 pub use wildcard::matches_wildcard;

@@ -14,7 +14,7 @@ use crate::model::{
     JobVersion, Load, MoveId, NodeId, NodeMode, NodeSpec, NodeStatus, OwnerId, Payload, PoolId,
     PortSpec, Preemption, Quantity, RecordKey, ReplicaIndex, Reschedule, Resource, ResourceKind,
     Retention, RevisionId, RowRules, RowRulesId, ScaleDown, Seconds, Selector, SpreadSpec,
-    Strategy, SubmitSeq, Text, Time, UserSpec, Version,
+    Strategy, SubmitSeq, Taint, TaintEffect, Text, Time, Toleration, UserSpec, Version,
 };
 use crate::state::{
     Allocation, AllocationReason, Blocked, BoundPort, Claim, Clock, ClockSource, Debts, Deployment,
@@ -157,6 +157,14 @@ record!(NodeSpec {
     dynamic_ports,
     status,
     mode,
+    taints since 2 else ThinVec::new(),
+});
+record!(Taint { key, value, effect });
+record!(Toleration { key, value, effect });
+variants!(TaintEffect {
+    "NoSchedule" => NoSchedule,
+    "PreferNoSchedule" => PreferNoSchedule,
+    "NoExecute" => NoExecute,
 });
 record!(DeviceSpec {
     kind,
@@ -281,13 +289,16 @@ record!(GroupSpec {
     auto_promote since 2 else false,
     drain_parallel since 2 else None,
     min_count since 2 else None,
+    tolerations since 2 else ThinVec::new(),
 });
 variants!(ScaleDown { "highest_index" => HighestIndex, "worst" => Worst });
 record!(ConstraintSpec {
     attribute,
     operator,
     value,
-    device
+    device,
+    any_of since 2 else ThinVec::new(),
+    all_of since 2 else ThinVec::new(),
 });
 record!(AffinitySpec {
     attribute,
@@ -437,7 +448,8 @@ record!(RowRules {
     constraints,
     pool,
     datacenters,
-    prefer
+    prefer,
+    tolerations
 });
 record!(ReplicaOrigin packed {
     job,
@@ -571,5 +583,6 @@ record!(Selector {
     affinities,
     device_kinds,
     ports,
-    avoid_swap
+    avoid_swap,
+    tolerations since 2 else ThinVec::new(),
 });
