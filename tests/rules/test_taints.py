@@ -195,3 +195,13 @@ def test_tolerations_in_files(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     (loaded,) = fp.formats.load_jobs(tmp_path / name)
     assert list(loaded.groups[0].tolerations) == [*FOR_ML, fp.Toleration(effect="NoExecute")]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [("<none>", "write nothing"), ("a b", "written like"), ("a:NoShedule", "NoSchedule")],
+)
+def test_a_cell_that_is_no_taint_is_refused(tmp_path, cell, message):
+    (tmp_path / "n.csv").write_text(f"id,cpu,taints\na,1,{cell}\n")
+    with pytest.raises(fp.InputError, match=message):
+        fp.formats.load_nodes(tmp_path / "n.csv")

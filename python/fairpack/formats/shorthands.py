@@ -38,6 +38,8 @@ def constraint(text: str) -> dict[str, str]:
 def taint(text: str) -> dict[str, str]:
     """The fields of "key=value:Effect", as `kubectl taint` takes it. Only the key is needed."""
     found = re.fullmatch(r"\s*([^\s=:]+)\s*(?:=\s*([^\s=:]*)\s*)?(?::\s*(\w+)\s*)?", text)
+    if text.strip().lower() in ("<none>", "none", "n/a", "-"):
+        raise InputError(f"{quote(text)} would be taken for a key; for none, write nothing")
     if found is None:
         raise InputError(f'must be written like "dedicated=ml:NoSchedule", not {quote(text)}')
     key, value, effect = found.groups()
