@@ -256,3 +256,12 @@ def test_a_move_that_cannot_fit_keeps_no_room_from_a_copy_that_restarts():
     plan = cluster.schedule(now=30)
     assert ([each.reason for each in plan.placed], len(plan.stopped)) == (["rescheduled"], 0)
     assert statuses(cluster) == ["waiting", "dropped"]
+
+
+def test_the_move_of_a_victim_is_dropped():
+    cluster = cluster_of(node("a"), preemption=fp.Preemption())
+    run(cluster, job(cpu=2000, priority=10), job("stays", 100, preemptible=False))
+    cluster.add_nodes(node("b", 2000))
+    to_b(cluster, *cluster.allocations(job="web").ids.tolist())
+    run(cluster, job("urgent", 7000, priority=90))
+    assert [move.reason for move in cluster.moves()] == ["the allocation was chosen for preemption"]

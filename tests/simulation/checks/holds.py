@@ -24,7 +24,7 @@ def nothing_is_held_behind_unending_work(run, played):
 
 @after("holds")
 def hold_waits_for_something_that_ends(run, played):
-    """Or else its job would have started. Only a hold in another pool may be in its way."""
+    """Or else its job would have started. Only moves, or another pool's hold, may be in its way."""
     model = run.model
     for job, held in model.holds.items():
         nodes = [model.nodes[name] for name in held]
@@ -34,7 +34,8 @@ def hold_waits_for_something_that_ends(run, played):
         sysbatch = (each for each in model.jobs.values() if each.spec.type == "sysbatch")
         slots = (g.slots.get(name) for each in sysbatch for g in each.wanted() for name in held)
         backs_off = any(slot and model.now < slot.retry_by for slot in slots)
-        if len(_unending(copies)) == len(copies) and not (is_shared or backs_off):
+        is_closed = any(model.moves.may_close(node) for node in nodes)
+        if len(_unending(copies)) == len(copies) and not (is_shared or backs_off or is_closed):
             yield f"{held} is held for {job}, and nothing there will end"
 
 

@@ -178,6 +178,8 @@ def move_is_dropped_only_for_a_cause(run, update):
         model.note(f"move that is dropped {'after it started' if move.replacement else when}")
         if update.is_cancelled or move.call.may_be_overdue:
             model.note(f"move that {'is cancelled' if update.is_cancelled else 'is overdue'}")
+        elif "chosen for preemption" in move.reason and model.config.preemption:
+            model.note("move of a victim, which the round may have reprieved")
         elif not (move.may_be_stale or may_be_stale(model, move)) and not (
             move.call is update.call and _may_be_refused(model, move)
         ):

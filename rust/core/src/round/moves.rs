@@ -125,7 +125,11 @@ impl Round<'_, '_> {
         let state = &*self.state;
         let record = state.move_record(id);
         let Some(old) = active(state, record.allocation) else {
-            return Readiness::Stale(DropReason::Ended);
+            let stopped = state.stored().allocations.get(record.allocation);
+            return Readiness::Stale(match stopped.map(|old| old.reason) {
+                Some(AllocationReason::Preempted) => DropReason::Preempted,
+                _ => DropReason::Ended,
+            });
         };
         if let Some(why) = why_immovable(state, old) {
             return Readiness::Stale(DropReason::Immovable(why));

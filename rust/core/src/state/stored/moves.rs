@@ -70,6 +70,8 @@ pub enum Immovable {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DropReason {
     Ended,
+    /// The round may yet reprieve it.
+    Preempted,
     NotOnSource,
     Immovable(Immovable),
     TargetClosed,
@@ -177,6 +179,7 @@ impl DropReason {
         let text = match self {
             Self::Immovable(why) => return format!("the allocation {}", why.as_str()),
             Self::Ended => "the allocation has ended or is stopping",
+            Self::Preempted => "the allocation was chosen for preemption",
             Self::NotOnSource => "the allocation is on another node",
             Self::TargetClosed => "the target takes no new work",
             Self::TargetUnsuitable => "the target or its devices do not suit the allocation",

@@ -533,6 +533,7 @@ record!(MoveReservation {
 });
 variants!(DropReason {
     "Ended" => Ended,
+    "Preempted" => Preempted,
     "NotOnSource" => NotOnSource,
     "Immovable" => Immovable(why),
     "TargetClosed" => TargetClosed,
