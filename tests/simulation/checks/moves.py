@@ -169,7 +169,9 @@ def _may_be_refused(model, move):
 
 @after("moves")
 def move_is_dropped_only_for_a_cause(run, update):
+    """A victim's move has kept room from later ones, and no plan shows a reprieved victim."""
     model = run.model
+    victims_targets = {it.target for it in update.ended if "preemption" in (it.reason or "")}
     for move in update.ended:
         if move.status != "dropped":
             model.note("move that is done")
@@ -178,8 +180,8 @@ def move_is_dropped_only_for_a_cause(run, update):
         model.note(f"move that is dropped {'after it started' if move.replacement else when}")
         if update.is_cancelled or move.call.may_be_overdue:
             model.note(f"move that {'is cancelled' if update.is_cancelled else 'is overdue'}")
-        elif "chosen for preemption" in move.reason and model.config.preemption:
-            model.note("move of a victim, which the round may have reprieved")
+        elif move.target in victims_targets and model.config.preemption:
+            model.note("move that is dropped for a preemption")
         elif not (move.may_be_stale or may_be_stale(model, move)) and not (
             move.call is update.call and _may_be_refused(model, move)
         ):
