@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from fairpack.messages.wording import counted
 from fairpack.results import Answer
 
 Goal = Literal["consolidate", "balance", "fit", "relieve"]
@@ -57,7 +58,7 @@ class Blocker(Struct, frozen=True):
     """Why a node is not emptied or relieved, or why no room is made for a job.
 
     Attributes:
-        node: The node's id. It is None for the goal "fit".
+        node: The node's id. It is None if the reason is about the job of the goal "fit".
         kind: The kind of reason, such as "gang", "too_young", "no_room" or "max_moves".
         reason: The reason in words.
         allocation: The id of the allocation that is in the way, or None if no single one is.
@@ -102,8 +103,7 @@ class RebalancePlan(Answer, frozen=True):
     @property
     def summary(self) -> str:
         """The moves and the gain beside the bound, in one sentence."""
-        count = len(self.moves)
-        moves = f"{count:,} move{'' if count == 1 else 's'}"
+        moves = counted(len(self.moves), "move")
         part = f"{self.gain:,} of at most {self.bound:,}"
         match self.goal:
             case "consolidate":

@@ -163,8 +163,10 @@ class Proposal:
     def _conclude_consolidation(self, moves: str) -> tuple[bool, str]:
         gain, bound = self.plan.gain, self.plan.bound
         budget = f"up to {counted(self._max_moves, 'move')}"
-        limit = f"no plan of {budget} empties more" + (f" than {bound:,}" if gain < bound else "")
         if gain:
+            limit = f"no plan of {budget} empties more" + (
+                f" than {bound:,}" if gain < bound else ""
+            )
             found = f"{counted(gain, 'node')} can be emptied {moves}, and {limit}"
         elif bound:
             found = f"no way was found to empty a node, though the bound is {bound:,}"

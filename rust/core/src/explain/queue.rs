@@ -12,7 +12,7 @@ use crate::queue::{
     required, waiting,
 };
 use crate::round::Indexes;
-use crate::state::{Reservation, State};
+use crate::state::State;
 
 /// The waiting replicas of one group.
 #[derive(Serialize)]
@@ -188,7 +188,7 @@ fn in_queue_order(state: &State, indexes: &Indexes) -> Vec<Waiter> {
     }
     let pool_of = |waiter: &Waiter| &state.job(waiter.group.job).spec.pool;
     ranked.sort_by_cached_key(|(waiter, rank)| {
-        let has_reservation = reservation_for(state, waiter.group.job).is_some();
+        let has_reservation = state.reservation_of(waiter.group.job).is_some();
         let order = waiter.claimant.as_ref().map(QueueOrder::of);
         let order = order.map(|order| {
             if has_reservation {
@@ -275,7 +275,8 @@ fn describe(
     } = waiter;
     let catalog = &state.stored().catalog;
     let job = state.job(group.job);
-    let held = reservation_for(state, group.job)
+    let held = state
+        .reservation_of(group.job)
         .into_iter()
         .flat_map(|reservation| &reservation.amounts)
         .map(|(node, amounts)| {
@@ -379,10 +380,4 @@ fn excess(
                 ..excess_in(limit, &reservation.request)?
             })
         })
-}
-
-fn reservation_for(state: &State, job: JobId) -> Option<&Reservation> {
-    state
-        .reservation(state.pool_of(job))
-        .filter(|reservation| reservation.is_for(state.job(job)))
 }

@@ -88,7 +88,10 @@ pub fn plan(
             under_way::pretend_done(state, &mut indexes.placer);
         }
         // A job's own hold must not keep other work from getting out of its way.
-        if let Some(job) = question.job.filter(|&job| state.has_hold(job)) {
+        if let Some(job) = question
+            .job
+            .filter(|&job| state.reservation_of(job).is_some())
+        {
             state.edit_pool(state.pool_of(job), |pool| pool.reservation = None);
         }
         let peak_before = peak_load(state);

@@ -14,7 +14,7 @@ use crate::model::{
 use crate::queue::{Cause, Missing, Pace};
 use crate::round::Indexes;
 use crate::rules::{
-    CapacityView, PlacementRules, Topology, has_limits, keeps_node_in_use, why_immovable,
+    CapacityView, PlacementRules, Topology, has_limits, keeps_node_in_use, why_no_new_move,
 };
 use crate::state::{Allocation, Assignment, Immovable, Savepoint, State};
 
@@ -154,8 +154,7 @@ impl<'a, 'p> Trial<'a, 'p> {
 
     /// For an active allocation.
     pub fn why_stays(&self, allocation: &Allocation) -> Option<Stays> {
-        let is_moving = self.state.move_of(allocation.id).map(|_| Immovable::Moving);
-        let why = is_moving.or_else(|| why_immovable(self.state, allocation));
+        let why = why_no_new_move(self.state, allocation);
         let is_young = self.state.now() - allocation.started_at < self.min_age;
         (why.map(Stays::Immovable))
             .or(is_young.then_some(Stays::TooYoung))

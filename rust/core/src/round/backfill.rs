@@ -112,7 +112,7 @@ impl Round<'_, '_> {
     fn place_or_reserve(&mut self, work: QueuedWork, prices: &Prices) -> Result<Sought> {
         let (owner, pool) = (work.owner, self.state.pool_of(work.job));
         let reservation = self.state.reservation(pool);
-        let has_reservation = reservation.is_some_and(|it| it.is_for(self.state.job(work.job)));
+        let has_reservation = self.state.reservation_of(work.job).is_some();
         if self.is_over_quota(work) {
             if has_reservation {
                 self.set_reservation(pool, None);

@@ -47,7 +47,7 @@ impl Round<'_, '_> {
     /// Returns false, having changed nothing, if some replica has no place.
     pub(super) fn place_whole_job(&mut self, id: JobId, when: When) -> Result<bool> {
         let job = self.state.job(id).clone();
-        let may_use_reservation = self.state.has_hold(id);
+        let may_use_reservation = self.state.reservation_of(id).is_some();
         let mut replicas = replicas_to_start(self.state, id);
         if replicas.is_empty() {
             return Ok(false);

@@ -47,7 +47,7 @@ pub use capacity::{count_replicas, most_replicas};
 pub use diagnosis::{Diagnoser, Diagnosis, RejectionKind, Shortage};
 pub use eligibility::{EligibilityCache, Eligible};
 pub use fit::{CapacityView, DeviceMask, available, is_open};
-pub use moves::{PlacementRules, keeps_node_in_use, why_immovable};
+pub use moves::{PlacementRules, keeps_node_in_use, why_immovable, why_no_new_move};
 pub use parse::{RuleSet, check_rules, check_topology, compile_group};
 pub use revalidate::revalidate;
 pub use scale_down::MostCrowded;

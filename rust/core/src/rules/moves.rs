@@ -12,6 +12,12 @@ use crate::state::{
     Allocation, Assignment, Immovable, MoveReservation, MoveTotals, Origin, State, share_per_device,
 };
 
+/// Why no new move of an active allocation may begin.
+pub fn why_no_new_move(state: &State, allocation: &Allocation) -> Option<Immovable> {
+    let is_moving = state.move_of(allocation.id).map(|_| Immovable::Moving);
+    is_moving.or_else(|| why_immovable(state, allocation))
+}
+
 /// For an active allocation. It does not look at whether a move of it is under way.
 pub fn why_immovable(state: &State, allocation: &Allocation) -> Option<Immovable> {
     let node = state.node(allocation.node);

@@ -243,6 +243,12 @@ impl State {
         self.pool(pool).reservation.as_deref()
     }
 
+    /// Its pool's reservation, if that is the job's.
+    pub fn reservation_of(&self, job: JobId) -> Option<&Reservation> {
+        let reservation = self.reservation(self.pool_of(job));
+        reservation.filter(|reservation| reservation.is_for(self.job(job)))
+    }
+
     /// The job, unless it has been stopped or collected.
     pub fn live_job(&self, id: JobId, submit_seq: SubmitSeq) -> Option<&Arc<Job>> {
         let job = &self.stored.jobs.get(id.index())?.as_ref()?.job;

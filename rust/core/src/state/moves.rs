@@ -45,12 +45,6 @@ impl State {
         claims.any(|claim| claim.job == job && claim.submit_seq == self.job(job).submit_seq)
     }
 
-    /// Whether its pool's backfill reservation is a job's.
-    pub fn has_hold(&self, job: JobId) -> bool {
-        let reservation = self.reservation(self.pool_of(job));
-        reservation.is_some_and(|held| held.is_for(self.job(job)))
-    }
-
     pub fn set_move_stage(&mut self, id: MoveId, stage: MoveStage) {
         let (batch, now) = (self.stored.moves.batch_of(id), self.now());
         let is_progress = matches!(stage, MoveStage::Started(_) | MoveStage::Done(_));

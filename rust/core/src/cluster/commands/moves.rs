@@ -9,9 +9,11 @@ use crate::model::{
     AllocationId, At, JobId, MoveId, Name, NodeId, Progress, Result, Seconds, require,
 };
 use crate::round::nodes_for_whole_job;
-use crate::rules::{CapacityView, PlacementRules, keeps_node_in_use, why_immovable};
+use crate::rules::{
+    CapacityView, PlacementRules, keeps_node_in_use, why_immovable, why_no_new_move,
+};
 use crate::state::{
-    Allocation, Claim, DropReason, Effect, Immovable, Move, MoveBatch, MoveStage, State, When,
+    Allocation, Claim, DropReason, Effect, Move, MoveBatch, MoveStage, State, When,
 };
 
 #[derive(Deserialize)]
@@ -59,7 +61,8 @@ impl Cluster {
                 Some(job) => cluster.claim_after(&moves, job, progress)?,
                 None => None,
             };
-            let has_hold = (claim.as_ref()).is_some_and(|claim| cluster.state.has_hold(claim.job));
+            let has_hold = (claim.as_ref())
+                .is_some_and(|claim| cluster.state.reservation_of(claim.job).is_some());
             for mut record in moves {
                 progress.check_interrupt(ids.len() as u64)?;
                 if let Some(known) = same_move_under_way(&cluster.state, &record) {
@@ -117,11 +120,10 @@ impl Cluster {
         let state = &self.state;
         let old = state.stored().allocations.get(record.allocation);
         let old = (old.filter(|old| old.status.is_active())).ok_or(DropReason::Ended)?;
-        let is_moving = state.move_of(old.id).map(|_| Immovable::Moving);
         let target = state.usage(record.target);
         if old.node != record.source {
             return Err(DropReason::NotOnSource);
-        } else if let Some(why) = is_moving.or_else(|| why_immovable(state, old)) {
+        } else if let Some(why) = why_no_new_move(state, old) {
             return Err(DropReason::Immovable(why));
         } else if !target.takes_work || target.is_closed_by_moves() {
             return Err(DropReason::TargetClosed);
@@ -164,7 +166,7 @@ impl Cluster {
         indexes.sync(state);
         let view = CapacityView {
             when: When::Now,
-            includes_reserved: state.has_hold(job),
+            includes_reserved: state.reservation_of(job).is_some(),
         };
         let nodes = state.with_rollback(|state| {
             for record in moves {

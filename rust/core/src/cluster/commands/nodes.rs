@@ -207,6 +207,9 @@ fn add_node(state: &mut State, mut spec: Arc<NodeSpec>) -> Result<()> {
 
 /// System jobs are checked against their whole node. A row whose rules are unknown may tolerate anything.
 fn evict_for_new_taints(state: &mut State, id: NodeId, new: &NodeSpec) {
+    if new.taints.is_empty() {
+        return;
+    }
     let former = &state.node(id).spec.taints;
     let must_leave = |allocation: &&Allocation| {
         let tolerations = match allocation.origin {

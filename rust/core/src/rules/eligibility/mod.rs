@@ -109,10 +109,7 @@ impl Eligible {
 
     /// Whether an allocation may be on a node, with these of its devices.
     pub fn allows(&self, node: NodeId, devices: &[u16]) -> bool {
-        self.contains(node)
-            && self
-                .allowed_devices(node)
-                .is_none_or(|allowed| devices.iter().all(|&index| allowed.contains(index.into())))
+        self.contains(node) && are_allowed(devices, self.allowed_devices(node))
     }
 
     /// As [`Self::allows`], for one that is already there. Some taints keep only new work away.
@@ -126,8 +123,7 @@ impl Eligible {
             .iter()
             .filter(|filter| filter.binds_running_work());
         binding.all(|filter| filter.passes(spec))
-            && (self.device_mask(spec))
-                .is_none_or(|allowed| devices.iter().all(|&index| allowed.contains(index.into())))
+            && are_allowed(devices, self.device_mask(spec).as_ref())
     }
 
     /// Whether [`Self::affinity`] may differ between nodes.
@@ -252,4 +248,8 @@ impl Eligible {
         let untolerated = node.untolerated(TaintEffect::PreferNoSchedule, &self.tolerations);
         untolerated.take(MAX_TAINTS_SCORED).count() as i32 * TAINT_WEIGHT * PER_WEIGHT
     }
+}
+
+fn are_allowed(devices: &[u16], mask: DeviceMask) -> bool {
+    mask.is_none_or(|allowed| devices.iter().all(|&index| allowed.contains(index.into())))
 }
