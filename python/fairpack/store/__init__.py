@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairpack import _core
-from fairpack.compaction import Compaction, is_mostly_free, pragma, shrinks_in_steps
+from fairpack.store.compaction import Compaction, is_mostly_free, pragma, shrinks_in_steps
 from fairpack.errors import InputError, StoreError
 
 _log = logging.getLogger(__name__)

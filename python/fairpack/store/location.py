@@ -1,0 +1,45 @@
+"""From what a user gives, a path or a URL, to a backend."""
+
+import os
+import re
+from pathlib import Path
+
+from fairpack.errors import InputError, StoreError
+from fairpack.store.backend import Backend
+
+Location = str | os.PathLike[str]
+
+# `pathlib` turns "//" into "/". A scheme of one letter is a Windows drive.
+_URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):(//|/(?=.*@)|(?<=postgres:)/|(?<=postgresql:)/)", re.I)
+_SCHEMES = ("postgresql", "postgres")
+
+
+def is_url(location: Location) -> bool:
+    return bool(_URL.match(os.fspath(location)))
+
+
+def backend_at(location: Location) -> Backend:
+    name = os.fspath(location) if isinstance(location, os.PathLike) else location
+    if not isinstance(name, str):
+        kind = type(name).__name__
+        raise InputError(f"must be the name of a file or a postgresql:// URL, not {kind}", "path")
+    if not name or "\0" in name:
+        fault = "has a null character" if name else "is empty"
+        raise InputError(f"must be the name of a file or a postgresql:// URL, but {fault}", "path")
+    if url := _URL.match(name):
+        return _database(url[1].lower(), name[url.end() :].rstrip())
+    from fairpack.store.sqlite import SqliteBackend
+
+    # Links are followed, so that every name of a file leads to the same lock.
+    return SqliteBackend(Path(os.path.realpath(name)))
+
+
+def _database(scheme: str, rest: str) -> Backend:
+    if scheme not in _SCHEMES:
+        cause = f"must be the name of a file or a postgresql:// URL, not a {scheme}:// URL"
+        raise InputError(cause, "path")
+    try:
+        from fairpack.store.postgres import PostgresBackend
+    except ImportError:
+        raise StoreError("PostgreSQL needs psycopg: pip install 'fairpack[postgres]'") from None
+    return PostgresBackend(f"postgresql://{rest}")
