@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from fairpack import _core, store
 from fairpack.config import Config, User
 from fairpack.deployments import Deployment
-from fairpack.errors import InputError
+from fairpack.errors import InputError, StoreError
 from fairpack.explanations import Explanation, Headroom, QueueEntry
 from fairpack.gc import GcPass, report_of
 from fairpack.models import (
@@ -92,7 +92,7 @@ class Cluster:
     def _attach(self, engine: _core.Engine) -> Self:
         self._engine = engine
         self._lock = threading.RLock()
-        self._store: store.Store | None = None
+        self._store: store.Replica | None = None
         self._round_count = 0
         self._round_seconds = 0.0
         self._pending_gc: list[Collection] = []  # deletions that `on_collect` has yet to be told of
@@ -126,7 +126,8 @@ class Cluster:
             if _core.in_transaction(self._engine):
                 return
             try:
-                self._collect()
+                if self._store is None or self._store.is_writer:
+                    self._collect()
             except Exception:
                 _log.exception("garbage collection failed, and waits for the next interval")
             if self._store and _core.log_bytes_left(self._engine) < 0:
@@ -813,10 +814,11 @@ class Cluster:
         on_collect: Callable[[Collection], object] | None = None,
         gc_policy: Policy | None = None,
     ) -> Self:
-        """Open a state file for writing. Each change is stored before its call returns.
+        """Open a stored cluster as its only writer. Each change is stored before its call returns.
 
         Args:
-            path: The state file. It is created if it is missing, and upgraded if its format is old.
+            path: A state file, or a `postgresql://` URL. The cluster is created if it is missing,
+                and upgraded if its format is old.
             config: Settings to apply as by `configure`. None keeps the stored ones.
             sync: Whether each change waits for the disk. If not, the last changes survive a crash
                 of the process, but perhaps not of the machine.
@@ -824,45 +826,120 @@ class Cluster:
             gc_policy: Returns the time from which each record may be deleted, as for `Cluster`.
 
         Raises:
-            StoreError: The file cannot be read or written, or is already open for writing.
+            StoreError: The store cannot be read or written, is damaged, or has a live writer.
         """
-        file = store.Store(store.locate(path), sync=bool(sync))
-        cluster = object.__new__(cls)._attach(file.engine)
-        cluster._store = file
+        replica = store.Replica(path, sync=bool(sync))
         try:
-            cluster._set_callbacks(on_collect, gc_policy)
+            replica.open()
+            cluster = cls._of_replica(replica, on_collect, gc_policy)
             if config is not None:
                 cluster.configure(config)
         except BaseException:
-            cluster.close()
+            replica.close()
             raise
         return cluster
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a state file into a cluster in memory, without changing the file.
+    def follow(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        sync: bool = True,
+        on_collect: Callable[[Collection], object] | None = None,
+        gc_policy: Policy | None = None,
+    ) -> Self:
+        """Open a stored cluster as a standby, which answers questions and writes nothing.
+
+        It moves on only in `catch_up`, and refuses changes until `take_over`.
 
         Args:
-            path: The state file. It may be open for writing elsewhere.
+            path: A state file, or a `postgresql://` URL. It may be open for writing elsewhere.
+            sync: As for `open`, once it has taken over.
+            on_collect: As for `open`. It is told only of this cluster's own passes.
+            gc_policy: As for `open`.
 
         Raises:
-            StoreError: The file cannot be read.
+            StoreError: The store cannot be read, is damaged, or has an old format.
         """
-        return object.__new__(cls)._attach(store.load(store.locate(path)))
+        replica = store.Replica(path, sync=bool(sync))
+        try:
+            replica.follow()
+            return cls._of_replica(replica, on_collect, gc_policy)
+        except BaseException:
+            replica.close()
+            raise
+
+    @classmethod
+    def _of_replica(
+        cls,
+        replica: store.Replica,
+        listener: Callable[[Collection], object] | None,
+        policy: Policy | None,
+    ) -> Self:
+        cluster = object.__new__(cls)._attach(replica.engine)
+        cluster._store = replica
+        cluster._set_callbacks(listener, policy)
+        return cluster
+
+    def catch_up(self) -> int:
+        """Apply to a standby what has been committed since it last looked.
+
+        Returns:
+            The number of commits by which it has moved on. For the writer, that is always 0.
+
+        Raises:
+            StoreError: The store cannot be read, is damaged, holds another cluster or has gone back
+                in time. Or this cluster has no store, is closed, or is a writer that was replaced.
+        """
+        with self._lock:
+            return self._replica().catch_up()
+
+    def take_over(self, *, force: bool = True) -> None:
+        """Make a standby the writer, with every commit that the old writer made.
+
+        The old writer's changes then raise `StoreError` for ever. For the writer, it does nothing.
+
+        Args:
+            force: Whether to replace a writer that is alive. If not, several standbys can keep
+                trying, and exactly one succeeds when the writer is gone.
+
+        Raises:
+            StoreError: As for `catch_up`, or without `force` a writer is alive. A standby stays
+                one, and may try again.
+        """
+        with self._lock:
+            self._replica().take_over(force=bool(force))
+
+    def _replica(self) -> store.Replica:
+        if self._store is None:
+            raise StoreError("this cluster is only in memory; Cluster.follow makes a standby")
+        return self._store
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a stored cluster into one in memory, without changing the store.
+
+        Args:
+            path: A state file, or a `postgresql://` URL. It may be open for writing elsewhere.
+
+        Raises:
+            StoreError: The store cannot be read, or is damaged.
+        """
+        return object.__new__(cls)._attach(store.load(path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the cluster to a new state file, for `open` or `load`.
+        """Store the cluster in a new place, for `open`, `follow` or `load`.
 
         Args:
-            path: The file to create.
+            path: The state file to create, or a `postgresql://` URL.
 
         Raises:
-            StoreError: The file already holds a cluster, or cannot be written.
+            StoreError: The place already holds a cluster, or cannot be written.
         """
-        store.Store(store.locate(path), sync=True, first=self.snapshot()).close()
+        store.save(path, _core.Engine.restore(self.snapshot(), []))
 
     def close(self) -> None:
-        """Release the state file, if there is one. Queries then work, and changes are refused."""
+        """Release the store, if there is one. Queries then work, and changes are refused."""
         with self._lock:
             if self._store:
                 self._store.close()
@@ -885,7 +962,7 @@ class Cluster:
         return _core.Transaction(self, self._engine, self._lock, self._pending_gc, after)
 
     def fork(self) -> Self:
-        """An independent clone in memory, without the state file and the callbacks."""
+        """An independent clone in memory, without the store and the callbacks."""
         return object.__new__(type(self))._attach(self._query(self._engine.fork))
 
     def snapshot(self) -> bytes:

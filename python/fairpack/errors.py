@@ -79,7 +79,7 @@ class FileError(InputError):
 
 
 class StoreError(FairpackError):
-    """A state file or snapshot that cannot be read or written."""
+    """A state file, database or snapshot that cannot be read or written."""
 
 
 class InternalError(FairpackError):

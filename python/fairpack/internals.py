@@ -129,7 +129,7 @@ def copies_by_node(cluster: Cluster, jobs: Sequence[str]) -> NDArray[np.uint32]:
 
 
 def compact(cluster: Cluster) -> None:
-    """Replaces the log of the cluster's state file, if it has one, with a snapshot."""
+    """Replaces the log of the cluster's store, if it has one, with a snapshot."""
     with cluster._lock:
         if cluster._store:
             cluster._store.compact()

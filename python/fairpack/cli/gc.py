@@ -39,7 +39,7 @@ def command(state: str, dry_run: bool, force: bool, now: float | None, as_json: 
     Example:
       fairpack gc state.db --dry-run
     """
-    store.require_state(store.locate(state))
+    store.require_state(state)
     with (
         terminal.progress("Collecting"),
         (Cluster.load if dry_run else Cluster.open)(state) as cluster,

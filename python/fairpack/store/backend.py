@@ -9,7 +9,7 @@ Calls come from one thread at a time, though not always the same one.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ NewCommit = tuple[int, int, bytes, int, int]
 
 MAX_COMMIT_BYTES = 999_000_000  # a field holds 1 GB in both databases
 MAX_PART_BYTES = 1 << 20
+REPLACED = "another writer has taken over, so this cluster can no longer be changed"
 
 
 class FencedError(StoreError):
@@ -27,7 +28,7 @@ class FencedError(StoreError):
 
 
 class DamageError(StoreError):
-    """What is stored is not what was written."""
+    """What is stored is not what was written. The caller puts "the state is damaged" in front."""
 
 
 class CommitId(NamedTuple):
@@ -53,8 +54,11 @@ class Head(NamedTuple):
         writer: The token of the only writer that may write, alive or not: 1 to 2**63 - 1.
         snapshot: The last commit that the snapshot includes.
         last_commit: A commit that is known to have been made. A log that ends earlier is damaged.
-        last_allocation_id: No commit has issued a higher one, even a commit that is now missing.
+        last_allocation_id: The highest that the commits up to `last_commit` may have issued.
         last_event_number: The same, for events.
+        reserved: An allocation id and an event number that no later commit has gone beyond, in a
+            database that may not know its last commit.
+        may_have_lost: Whether commits after `last_commit` may have been lost without a trace.
     """
 
     version: int
@@ -64,6 +68,14 @@ class Head(NamedTuple):
     last_commit: int = 0
     last_allocation_id: int = 0
     last_event_number: int = 0
+    reserved: tuple[int, int] = (0, 0)
+    may_have_lost: bool = False
+
+    @property
+    def highest_ids(self) -> tuple[int, int]:
+        """The allocation id and the event number beyond which none was ever issued."""
+        allocation_id, event_number = self.reserved
+        return max(self.last_allocation_id, allocation_id), max(self.last_event_number, event_number)
 
 
 class View(ABC):
@@ -72,6 +84,10 @@ class View(ABC):
     @abstractmethod
     def head(self) -> Head | None:
         """None if there is no cluster. In a newer format, only `version` need be right."""
+
+    def absence(self) -> str:
+        """What to say if `head` is None."""
+        return "there is no such cluster"
 
     @abstractmethod
     def snapshot_parts(self) -> Iterator[bytes]:
@@ -91,7 +107,7 @@ class View(ABC):
 
 
 class Change(ABC):
-    """One transaction of a compaction.
+    """One step of a compaction.
 
     A `budget` is in bytes written, and is at least 1. A method that takes one does some of its
     work, about as much as that pays for, and returns the cost: 0 only if nothing was left to do.
@@ -133,6 +149,10 @@ class Backend(ABC):
     def reading(self) -> AbstractContextManager[View]:
         """Neither waits for a writer nor blocks one, and creates and writes nothing."""
 
+    def salvaging(self) -> list[Callable[[], AbstractContextManager[View]]]:
+        """The ways of reading a damaged database, of which one may reach further than another."""
+        return [self.reading]
+
     @abstractmethod
     def announce(self, token: int, *, sync: bool) -> None:
         """Make `is_alive(token)` true for others, until `resign` or `close` or this process's end.
@@ -142,7 +162,7 @@ class Backend(ABC):
 
     @abstractmethod
     def is_alive(self, writer: int) -> bool:
-        """Whether another writer, which `Head.writer` names, still holds its lock. After `announce`."""
+        """Whether the writer that `Head.writer` names holds its lock. It needs no `announce`."""
 
     @abstractmethod
     def claim(self, previous: int) -> bool:
@@ -161,23 +181,24 @@ class Backend(ABC):
 
     @abstractmethod
     def append(self, commit: NewCommit) -> None:
-        """Store a commit under this writer's token, and raise `Head`'s last three fields to match.
+        """Store a commit under this writer's token, and raise `Head`'s `last_` fields to match.
 
         Raises:
             FencedError: `Head.writer` is another, or the log does not end at the commit before.
+            NotStoredError: It certainly was not stored.
             StoreError: It may or may not have been stored.
         """
 
     @abstractmethod
     def settle(self) -> None:
-        """After `append` raised anything, ensure that its transaction is over, one way or the other.
+        """End any transaction that a failed `append`, or Ctrl-C anywhere, has left in doubt.
 
-        The caller then looks for the commit with `reading`. This raises if it cannot be ensured.
+        The caller then looks for its commit with `reading`. This raises if it cannot be ensured.
         """
 
     @abstractmethod
     def changing(self) -> AbstractContextManager[Change]:
-        """A transaction, which raises `FencedError` as `append` does. An exception undoes it."""
+        """Its methods raise `FencedError` as `append` does. An exception may undo the earlier ones."""
 
     def vacuum(self, live_bytes: int, *, at_once: bool) -> None:  # noqa: B027
         """Called after a compaction, outside a transaction. `at_once`: the user asked for it."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fairpack.errors import InputError, StoreError
 from fairpack.store.backend import Backend
+from fairpack.store.sqlite import SqliteBackend
 
 Location = str | os.PathLike[str]
 
@@ -18,6 +19,11 @@ def is_url(location: Location) -> bool:
     return bool(_URL.match(os.fspath(location)))
 
 
+def name_of(location: Location) -> str:
+    """What to show of it: a path as it was given, or a URL without its password."""
+    return backend_at(location).name if is_url(location) else os.fspath(location)
+
+
 def backend_at(location: Location) -> Backend:
     name = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(name, str):
@@ -28,8 +34,6 @@ def backend_at(location: Location) -> Backend:
         raise InputError(f"must be the name of a file or a postgresql:// URL, but {fault}", "path")
     if url := _URL.match(name):
         return _database(url[1].lower(), name[url.end() :].rstrip())
-    from fairpack.store.sqlite import SqliteBackend
-
     # Links are followed, so that every name of a file leads to the same lock.
     return SqliteBackend(Path(os.path.realpath(name)))
 

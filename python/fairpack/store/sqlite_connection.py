@@ -1,0 +1,211 @@
+"""A connection to a state file that survives forks, backups and Ctrl-C.
+
+SQLite forbids carrying a connection across a fork: the child believes that it holds the parent's
+locks, and may delete the -wal file. So each is closed before a fork, and opened when next needed.
+"""
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+from fairpack.errors import StoreError
+from fairpack.store import sqlite_locks as locks
+from fairpack.store.backend import DamageError, FencedError
+
+FOREIGN = "this is not a fairpack state file"
+FAILURES = (sqlite3.Error, OSError, UnicodeDecodeError)
+
+_CANNOT_OPEN = "it cannot be opened; check its folder and permissions"
+_CAUSES = {
+    sqlite3.SQLITE_BUSY: locks.LOCKED,
+    sqlite3.SQLITE_CANTOPEN: _CANNOT_OPEN,
+    sqlite3.SQLITE_FULL: "the disk is full",
+    sqlite3.SQLITE_IOERR: "the disk is full or failing, or the file is at a limit on its size",
+    sqlite3.SQLITE_NOTADB: FOREIGN,
+    sqlite3.SQLITE_PROTOCOL: locks.LOCKED,
+    sqlite3.SQLITE_READONLY: "it cannot be written; check its permissions and its folder's",
+    sqlite3.SQLITE_TOOBIG: "one commit may hold at most 1 GB of changes",
+}
+_FORK_PATIENCE = 30.0
+_FORK_POLL_SECONDS = 0.001
+
+_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+_forking = threading.RLock()
+_paused: list["Connection"] = []
+
+
+def translated(error: BaseException) -> StoreError:
+    """One of `FAILURES`, in a user's words."""
+    if isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError):
+        return StoreError(_CANNOT_OPEN)
+    if isinstance(error, OSError):
+        return StoreError(error.strerror or str(error))
+    code = getattr(error, "sqlite_errorcode", 0)
+    if code & 0xFF == sqlite3.SQLITE_CORRUPT or code == sqlite3.SQLITE_IOERR_SHORT_READ:
+        return DamageError("SQLite cannot read it")
+    cause = _CAUSES.get(code & 0xFF)
+    return StoreError(cause) if cause else DamageError(str(error))
+
+
+def connect(path: Path, mode: str, timeout: float = locks.PATIENCE) -> sqlite3.Connection:
+    address = f"{path.as_uri()}?{mode}"
+    return sqlite3.connect(
+        address, timeout, uri=True, isolation_level=None, check_same_thread=False
+    )
+
+
+class Connection:
+    """It holds SQLite's two long-lived locks a second time, where that is possible.
+
+    Attributes:
+        lock: Held while using SQLite outside a transaction, and while beginning or ending one.
+        state: The state file's descriptor, where there are range locks, once it has been opened.
+    """
+
+    def __init__(self, path: Path, mode: str, settings: tuple[str, ...] = ()) -> None:
+        self.lock = threading.RLock()
+        self.state: int | None = None
+        self.descriptors = locks.Descriptors(path)
+        self._path = path
+        self._mode = mode
+        self._settings = settings
+        self._file: sqlite3.Connection | None = None
+        self._is_set_up = False
+        self._thread = 0
+        with locks.registry_lock:
+            _connections.add(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self._is_set_up
+
+    def guard(self) -> int | None:
+        """Until `close`, no connection takes itself for the last. Returns `state`."""
+        if locks.HAS_RANGE_LOCKS and self.state is None:
+            state = self.descriptors.open(str(self._path))
+            locks.lock(state, locks.CONNECTED, alone=False)
+            self.state = state
+        return self.state
+
+    def file(self) -> sqlite3.Connection:
+        """Call it with `lock` held."""
+        if self._file is None or not self._is_set_up:
+            self._disconnect()
+            state = self.guard()
+            if state is not None and not self._is_at_its_path(state):
+                raise FencedError("it was moved or deleted while open; save() the cluster elsewhere")
+            self._file = connect(self._path, self._mode)
+            for setting in self._settings:
+                self._file.execute(f"PRAGMA {setting}")
+            self._guard_shared_memory()
+            self._is_set_up = True
+        return self._file
+
+    def begin(self, statement: str) -> sqlite3.Connection:
+        with self.lock:
+            self.roll_back()
+            self._thread = threading.get_ident()
+            file = self.file()
+            file.execute(statement)
+            return file
+
+    def commit(self) -> None:
+        with self.lock:
+            self.file().execute("COMMIT")
+
+    def roll_back(self) -> None:
+        with self.lock:
+            if self._file is not None and self._file.in_transaction:
+                self._file.execute("ROLLBACK")
+
+    def close(self, *, tidy: bool) -> None:
+        """With `tidy`, SQLite folds the -wal file into the state file if this is its last user."""
+        with self.lock:
+            if tidy:
+                self.descriptors.unlock()
+            self._disconnect()
+            self.state = None
+            self.descriptors.leave()
+
+    def disconnect(self) -> None:
+        """Keeps the locks of `guard`."""
+        with self.lock:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        file, self._file, self._is_set_up = self._file, None, False
+        if file is not None:
+            file.close()
+
+    def _is_at_its_path(self, state: int) -> bool:
+        return self._path.exists() and os.path.samestat(os.fstat(state), self._path.stat())
+
+    def _guard_shared_memory(self) -> None:
+        """Only once SQLite has it open: until then, it must be able to find the file stale."""
+        if self.state is not None and self._file is not None and "immutable" not in self._mode:
+            self._file.execute("PRAGMA schema_version")
+            with suppress(FileNotFoundError):
+                memory = self.descriptors.open(f"{self._path}-shm")
+                locks.lock(memory, locks.SHM_IN_USE, alone=False)
+
+    def _pause(self) -> bool:
+        """Close it and keep its lock, unless it is in use. In this thread that cannot be awaited."""
+        if not self.lock.acquire(timeout=_FORK_POLL_SECONDS):
+            return False
+        if self._file is None or not self._file.in_transaction:
+            self._disconnect()
+        elif self._thread != threading.get_ident():
+            self.lock.release()
+            return False
+        _paused.append(self)
+        return True
+
+    def _abandon(self) -> None:
+        if self._file is not None:
+            import ctypes
+
+            # It was in a transaction. Closing it, even at exit, would undo that in shared memory.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._file))
+        self._file, self.state = None, None
+        self.lock = threading.RLock()
+        self.descriptors.forget()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    deadline = time.monotonic() + _FORK_PATIENCE
+    while True:
+        locks.registry_lock.acquire()
+        busy = [each for each in _connections if each not in _paused]
+        if not busy or time.monotonic() > deadline:
+            return
+        locks.registry_lock.release()
+        if not all([each._pause() for each in busy]):
+            time.sleep(_FORK_POLL_SECONDS)
+
+
+def _after_fork_in_parent() -> None:
+    while _paused:
+        _paused.pop().lock.release()
+    for lock in (locks.registry_lock, _forking):
+        with suppress(RuntimeError):  # Ctrl-C came before it was taken.
+            lock.release()
+
+
+def _after_fork_in_child() -> None:
+    locks.close_inherited()
+    _after_fork_in_parent()
+    for connection in _connections:
+        connection._abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=_after_fork_in_parent,
+        after_in_child=_after_fork_in_child,
+    )

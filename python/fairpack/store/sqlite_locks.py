@@ -1,0 +1,202 @@
+"""The locks that fairpack takes on a state file, besides SQLite's own.
+
+SQLite's are POSIX locks, all of which a process loses when any of its code closes the file, as a
+backup does. Open file description locks, which Linux has, belong to one descriptor instead. They
+are taken on the state file itself, so they hold whatever becomes of its name and its side files.
+Elsewhere a writer locks a side file of its own.
+"""
+
+import errno
+import os
+import struct
+import sys
+import threading
+import time
+import zlib
+from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+from fairpack.errors import StoreError
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
+HAS_RANGE_LOCKS = sys.platform == "linux"
+PATIENCE = 5.0
+LOCKED = "another program has it locked"
+
+Range = tuple[int, int]  # its start and length
+
+# SQLite's own, as in sqlite.org/walformat.html: whoever can lock one alone takes it that no other
+# connection is open, and deletes the -wal file or resets the -shm file.
+CONNECTED: Range = (0x40000002, 510)
+SHM_IN_USE: Range = (128, 1)
+# Ours, which SQLite never uses.
+WRITING: Range = (1 << 40, 1)
+_NAMES = 1 << 41
+_NAME_COUNT = 1 << 32
+_TOKENS = 1 << 61
+
+_FLOCK = struct.Struct("hhqqi4x")
+_POLL_SECONDS = 0.0002
+
+# Held while descriptors change hands, and across a fork.
+registry_lock = threading.RLock()
+_in_use: set[int] = set()
+_idle: defaultdict[str, list[int]] = defaultdict(list)
+_users: Counter[str] = Counter()
+
+
+def token_range(token: int) -> Range:
+    return _TOKENS + token % _TOKENS, 1
+
+
+def name_ranges(path: Path) -> tuple[Range, list[Range]]:
+    """What stands for this name of a file, and for all its other names."""
+    folder = path.parent.stat().st_ino
+    at = zlib.crc32(os.fsencode(f"{folder}/{path.name}")) % (_NAME_COUNT - 2) + 1
+    return (_NAMES + at, 1), [(_NAMES, at), (_NAMES + at + 1, _NAME_COUNT - at - 1)]
+
+
+class Descriptors:
+    """Opens the files of one state, and keeps them open while this process has other users of it.
+
+    Closing one sooner would drop the POSIX locks of those users' SQLite connections.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._key = str(path)
+        self._mine: list[int] = []
+        self._is_user = False
+
+    def open(self, path: str) -> int:
+        """For writing too, if that is permitted. The same file gives the same descriptor."""
+        with registry_lock:
+            if not self._is_user:
+                self._is_user = True
+                _users[self._key] += 1
+            wanted, idle = os.stat(path), _idle[self._key]
+            for descriptor in self._mine:
+                if os.path.samestat(os.fstat(descriptor), wanted):
+                    return descriptor
+            same = [each for each in idle if os.path.samestat(os.fstat(each), wanted)]
+            if same:
+                idle.remove(descriptor := same[0])
+            else:
+                descriptor = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
+            _in_use.add(descriptor)
+            self._mine.append(descriptor)
+            return descriptor
+
+    def unlock(self) -> None:
+        with registry_lock:
+            for descriptor in self._mine:
+                unlock(descriptor, (0, 0))
+
+    def leave(self) -> None:
+        with registry_lock:
+            self.unlock()
+            while self._mine:
+                descriptor = self._mine.pop()
+                _in_use.discard(descriptor)
+                _idle[self._key].append(descriptor)
+            if self._is_user:
+                self._is_user = False
+                _users[self._key] -= 1
+            if _users[self._key] <= 0:
+                del _users[self._key]
+                for descriptor in _idle.pop(self._key, []):
+                    os.close(descriptor)
+
+    def forget(self) -> None:
+        """After `close_inherited`."""
+        self._mine, self._is_user = [], False
+
+
+def close_inherited() -> None:
+    """In a forked child. The parent keeps its locks, and the child cannot make them outlive it."""
+    for descriptor in [*_in_use, *(each for idle in _idle.values() for each in idle)]:
+        os.close(descriptor)
+    for registry in (_in_use, _idle, _users):
+        registry.clear()
+
+
+def try_lock(descriptor: int, where: Range, *, alone: bool) -> bool:
+    if sys.platform != "linux":
+        raise NotImplementedError
+    request = _FLOCK.pack(fcntl.F_WRLCK if alone else fcntl.F_RDLCK, os.SEEK_SET, *where, 0)
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+    except OSError as error:
+        if error.errno in (errno.EAGAIN, errno.EACCES):
+            return False
+        raise
+    return True
+
+
+def lock(descriptor: int, where: Range, *, alone: bool) -> None:
+    deadline = None
+    while not try_lock(descriptor, where, alone=alone):
+        deadline = deadline or time.monotonic() + PATIENCE
+        if time.monotonic() > deadline:
+            raise StoreError(LOCKED)
+        time.sleep(_POLL_SECONDS)
+
+
+def unlock(descriptor: int, where: Range) -> None:
+    if sys.platform == "linux":
+        request = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, *where, 0)
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+
+
+def is_locked(descriptor: int, where: Range) -> bool:
+    """By another descriptor."""
+    if sys.platform != "linux":
+        raise NotImplementedError
+    request = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *where, 0)
+    found: int = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, request))[0]
+    return found != fcntl.F_UNLCK
+
+
+class TokenFile:
+    """Where there are no range locks: a side file that one writer keeps locked while it lives."""
+
+    def __init__(self, state: Path, token: int) -> None:
+        self._path = f"{state}-lock-{token:x}"
+        self._descriptor: int | None = None
+
+    def hold(self) -> None:
+        self._try_lock(os.O_RDWR | os.O_CREAT)
+
+    def is_held(self) -> bool:
+        try:
+            return not self._try_lock(os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        finally:
+            self.close()
+
+    def remove(self) -> None:
+        self.close()
+        with suppress(OSError):
+            os.unlink(self._path)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+    def _try_lock(self, flags: int) -> bool:
+        self._descriptor = os.open(self._path, flags, 0o666)
+        try:
+            if sys.platform == "win32":
+                msvcrt.locking(self._descriptor, msvcrt.LK_NBLCK, 1)
+            else:
+                kind = fcntl.LOCK_EX if flags & os.O_RDWR else fcntl.LOCK_SH
+                fcntl.flock(self._descriptor, kind | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
