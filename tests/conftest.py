@@ -1,5 +1,6 @@
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 import pytest
@@ -47,3 +48,27 @@ def start_kubernetes():
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
         give_up(f"no {', '.join(missing)}: set KUBE_BIN to the folder of Kubernetes and etcd")
     return KubeCluster
+
+
+@pytest.fixture(scope="session")
+def start_postgres():
+    """`with start_postgres() as server:` runs a real PostgreSQL server on loopback."""
+    from support.postgres_server import PostgresServer, find_programs
+
+    if not find_programs():
+        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+        give_up("no PostgreSQL server: set POSTGRES_BIN or put postgres on PATH")
+    return PostgresServer
+
+
+@pytest.fixture(scope="session")
+def postgres(start_postgres):
+    """A PostgreSQL server, which the tests of one worker share."""
+    with start_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """The URL of a cluster that does not exist yet. It ends in a parameter, so `&` adds another."""
+    return f"{postgres.url()}?cluster={uuid.uuid4().hex}"
