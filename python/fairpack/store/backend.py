@@ -26,6 +26,10 @@ class FencedError(StoreError):
     """This writer may never write again, and what it tried was not stored."""
 
 
+class NotStoredError(StoreError):
+    """A commit was certainly not stored, and may be repeated."""
+
+
 class DamageError(StoreError):
     """What is stored is not what was written."""
 

@@ -1,0 +1,197 @@
+"""A cluster's place in a PostgreSQL database."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+
+from fairpack.errors import StoreError
+from fairpack.store import postgres_changes
+from fairpack.store.backend import (
+    Backend,
+    Change,
+    FencedError,
+    Head,
+    NewCommit,
+    NotStoredError,
+    View,
+)
+from fairpack.store.postgres_changes import (
+    WITHOUT_WAITING,
+    PostgresChanges,
+    new_series,
+    pieces,
+    why_fenced,
+)
+from fairpack.store.postgres_session import ConnectionLostError, Session, StatementError, connect
+from fairpack.store.postgres_tables import SNAPSHOT, PostgresView, create_tables, has_tables
+from fairpack.store.postgres_url import read_url
+from fairpack.store.postgres_writer import Writer
+
+_APPEND = """
+    WITH head AS (
+        UPDATE fairpack_clusters SET last_commit = $4,
+            last_allocation_id = greatest(last_allocation_id, $6),
+            last_event_number = greatest(last_event_number, $7)
+        WHERE name = $1 AND writer = $2 AND epoch = $3 AND last_commit = $4::bigint - 1 AND {}
+        RETURNING name
+    )
+    INSERT INTO fairpack_log SELECT name, $4, $5::bigint, $2, $8::bigint, $9::bytea FROM head
+"""
+_APPEND_FORMATS = [0] * 8 + [1]  # text, but for the effects
+_ADD_FIRST_PART = f"""
+    INSERT INTO fairpack_parts SELECT $1, {SNAPSHOT}, $2, $3, $4 WHERE {WITHOUT_WAITING}
+    ON CONFLICT DO NOTHING
+"""
+_INITIALISE = f"""
+    WITH head AS (
+        INSERT INTO fairpack_clusters AS old
+        SELECT $1, $4, $5, $2, $3, $6, $7, $8, $9, $10, $11 WHERE $13 = (
+            SELECT count(*) FROM fairpack_parts
+            WHERE cluster = $1 AND commit_number = {SNAPSHOT} AND series = $6
+        )
+        ON CONFLICT (name) DO UPDATE SET
+            (fairpack_format, cluster_id, writer, epoch, snapshot_series, snapshot_commit,
+                snapshot_writer, last_commit, last_allocation_id, last_event_number)
+            = ($4, $5, $2, $3, $6, $7, $8, $9, $10, $11)
+        WHERE old.writer = $12 OR old.writer = $2 AND old.epoch <= $3 AND old.snapshot_series = $6
+        RETURNING name
+    ),
+    log AS (DELETE FROM fairpack_log WHERE cluster = (SELECT name FROM head))
+    SELECT name FROM head
+"""
+
+
+class PostgresBackend(Backend):
+    """It has one session, which is the writer's from `announce` to `resign`."""
+
+    def __init__(self, url: str) -> None:
+        self._url = read_url(url)
+        self.name = self._url.name
+        self._cluster = self._url.cluster.encode()
+        self._reader: Session | None = None
+        self._writer: Writer | None = None
+        self._has_tables = False
+
+    @contextmanager
+    def reading(self) -> Iterator[View]:
+        session = self._writer.repeat(self._begin) if self._writer else self._begin_as_reader()
+        try:
+            yield PostgresView(session, self._url.cluster, has_tables=self._has_tables)
+        finally:
+            session.roll_back()
+
+    def announce(self, token: int, *, sync: bool) -> None:
+        session = self._reader
+        with suppress(ConnectionLostError):
+            if session and session.is_ready() and not session.is_read_only():
+                return self._announce(session, token, sync=sync)
+        self.close()
+        self._announce(connect(self._url, to_write=True), token, sync=sync)
+
+    def is_alive(self, writer: int) -> bool:
+        return self._announced().sees_alive(writer)
+
+    def claim(self, previous: int) -> bool:
+        return self._announced().claim(previous)
+
+    def initialise(self, previous: Head | None, head: Head, parts: Iterable[bytes]) -> bool:
+        writer = self._announced()
+        writer.repeat(create_tables)
+        series, count = new_series(), 0
+        for count, piece in enumerate((p for part in parts for p in pieces(part)), 1):
+            writer.repeat(partial(self._add_first_part, series, count, piece))
+        values = (head.version, head.cluster_id.to_bytes(16), series, *head.snapshot)
+        values += (head.last_commit, head.last_allocation_id, head.last_event_number)
+        values += (previous.writer if previous else 0, count)
+        writer.last_commit = head.last_commit
+        is_made = writer.repeat(
+            lambda session: session.execute(_INITIALISE, *writer.identity(), *values)
+        )
+        if not (is_made or writer.repeat(self._has_cluster)):
+            raise StoreError("the database has lost a part of the snapshot; try again")
+        return bool(is_made)
+
+    def append(self, commit: NewCommit) -> None:
+        number, checksum, effects, last_allocation_id, last_event_number = commit
+        writer, series = self._announced(), 0
+        writer.last_commit = number - 1
+        try:
+            session = writer.ready_session()
+            if len(effects) > postgres_changes.PART_BYTES:
+                series, effects = self._changes.add_commit_parts(number, effects), b""
+                session = writer.session
+            statement = session.prepare(self._append)
+        except FencedError:
+            raise
+        except StoreError as error:
+            raise NotStoredError(str(error)) from None
+        numbers = (writer.token, writer.epoch, number, checksum)
+        numbers += (last_allocation_id, last_event_number, series)
+        fields = [self._cluster, *(b"%d %d %d %d %d %d %d" % numbers).split(), effects]
+        try:
+            is_stored = session.execute_prepared(statement, fields, _APPEND_FORMATS)
+        except StatementError as error:
+            raise NotStoredError(str(error)) from None
+        if not is_stored:
+            raise why_fenced(writer)
+        writer.last_commit = number
+
+    def settle(self) -> None:
+        self._announced().ready_session()
+
+    def changing(self) -> AbstractContextManager[Change]:
+        self._announced()
+        return nullcontext(self._changes)
+
+    def resign(self) -> None:
+        if (writer := self._writer) is None:
+            return
+        is_unlocked = False
+        try:
+            is_unlocked = writer.unlock()
+        finally:
+            if not is_unlocked:
+                writer.session.close()
+            self._reader, self._writer = writer.session, None
+
+    def close(self) -> None:
+        self.resign()
+        if self._reader:
+            self._reader.close()
+
+    def abandon(self) -> None:
+        if session := self._writer.session if self._writer else self._reader:
+            session.abandon()
+
+    def _announce(self, session: Session, token: int, *, sync: bool) -> None:
+        writer = Writer(self._url, token, session)
+        self._changes = PostgresChanges(writer)
+        self._append = _APPEND.format("true" if sync else WITHOUT_WAITING)
+        self._writer, self._reader = writer, None
+        writer.repeat(writer.lock)
+
+    def _announced(self) -> Writer:
+        if self._writer is None:
+            raise NotStoredError("the cluster has been closed")
+        return self._writer
+
+    def _begin_as_reader(self) -> Session:
+        """A reader tries only one new connection, as its caller can simply ask again."""
+        if self._reader:
+            with suppress(ConnectionLostError):
+                if self._reader.is_ready():
+                    return self._begin(self._reader)
+            self._reader.close()
+        self._reader = connect(self._url, to_write=False)
+        return self._begin(self._reader)
+
+    def _begin(self, session: Session) -> Session:
+        self._has_tables = self._has_tables or has_tables(session)
+        session.execute_script("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        return session
+
+    def _add_first_part(self, series: int, number: int, piece: bytes, session: Session) -> None:
+        session.execute(_ADD_FIRST_PART, self._url.cluster, series, number, piece)
+
+    def _has_cluster(self, session: Session) -> bool:
+        return PostgresView(session, self._url.cluster, has_tables=True).head() is not None
