@@ -7,7 +7,7 @@ import click
 
 from fairpack.about import __version__, simd_level
 from fairpack.cli.arguments import warn_of_repeats
-from fairpack.cli.failures import reported
+from fairpack.cli.failures import note_urls, reported
 
 # Each is the `command` of the module of that name, with "_" for "-", imported only when needed.
 COMMANDS: list[str] = [
@@ -22,6 +22,7 @@ COMMANDS: list[str] = [
     "shares",
     "status",
     "gc",
+    "rescue",
     "fingerprint",
     "bench",
 ]
@@ -40,6 +41,7 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
+        note_urls(args)
         name, command, rest = super().resolve_command(ctx, args)
         if command is not None and not ctx.resilient_parsing:
             warn_of_repeats(command, rest)

@@ -1,10 +1,11 @@
 """The one place where errors, warnings and interruptions become messages and exit codes."""
 
 import os
+import re
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import click
@@ -19,6 +20,26 @@ PIPE_CLOSED = 141
 # The warnings of the running command, for its answer to repeat.
 warned: list[str] = []
 
+# A database's URL, also once `pathlib` has had it. One in the wrong place is quoted as a file's name.
+_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?:/.*", re.I | re.S)
+_URL_IN_TEXT = re.compile(r"postgres(?:ql)?(?:\+\w+)?:/\S*(?:@|password=)\S*", re.I)
+_HIDDEN = "postgresql://..."
+_secret_urls: list[str] = []
+
+
+def note_urls(arguments: Iterable[str]) -> None:
+    """Keeps those that may hold a password out of every message."""
+    urls = (found[0] for found in map(_URL.search, arguments) if found)
+    _secret_urls[:] = [url for url in urls if "@" in url or "password" in url.lower()]
+
+
+def _without_passwords(message: object) -> str:
+    text = str(message)
+    for url in _secret_urls:
+        for form in (url, repr(url)[1:-1], url.replace("//", "/")):
+            text = text.replace(form, _HIDDEN)
+    return _URL_IN_TEXT.sub(_HIDDEN, text)
+
 
 @contextmanager
 def reported() -> Iterator[None]:
@@ -32,7 +53,10 @@ def reported() -> Iterator[None]:
                 yield
             finally:
                 sys.stdout.flush()
-    except (click.ClickException, click.Abort, click.exceptions.Exit):
+    except click.ClickException as error:
+        error.message = _without_passwords(error.message)
+        raise
+    except (click.Abort, click.exceptions.Exit):
         raise
     except KeyboardInterrupt:
         _tell("error", "interrupted")
@@ -57,14 +81,14 @@ def reported() -> Iterator[None]:
 
 def _warn(message: Warning | str) -> None:
     if isinstance(message, FairpackWarning):
-        warned.append(str(message))
+        warned.append(_without_passwords(message))
     _tell("warning", message)
 
 
 def _tell(kind: str, message: object) -> None:
     from fairpack.cli import terminal  # Only now: rich is slow to load.
 
-    terminal.tell(kind, message)
+    terminal.tell(kind, _without_passwords(message))
 
 
 def _discard_output() -> None:

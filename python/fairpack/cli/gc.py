@@ -1,4 +1,4 @@
-"""`fairpack gc`: collect a state file's finished records."""
+"""`fairpack gc`: collect a stored cluster's finished records."""
 
 from itertools import islice
 
@@ -34,6 +34,8 @@ _SHOWN = 50
 @click.option("--json", "as_json", is_flag=True, help="Print every record as JSON.")
 def command(state: str, dry_run: bool, force: bool, now: float | None, as_json: bool) -> None:
     """Delete the finished records in STATE that are old enough, and say why each went.
+
+    STATE is a state file or a postgresql:// URL.
 
     \b
     Example:

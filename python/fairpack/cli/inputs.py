@@ -13,6 +13,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
+from fairpack import store
 from fairpack.cli import cpu_units, failures, table_options, terminal
 from fairpack.cli.arguments import Command, pairs
 from fairpack.cli.cpu_units import M
@@ -53,7 +54,7 @@ class Inputs:
     kubeconfig: str | None = None
     context: str | None = None
     namespace: str | None = None
-    state: str | None = None
+    state: str | None = field(default=None, repr=False)  # A URL may hold a password.
     config: str | None = None
     strategy: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -95,9 +96,13 @@ class Inputs:
             *self.kubernetes,
             *self.var_files,
             self.kubeconfig,
-            self.state,
+            self.state_file,
             self.config,
         ]
+
+    @property
+    def state_file(self) -> str | None:
+        return None if self.state is None or store.is_url(self.state) else self.state
 
     def cluster(self) -> Cluster:
         """A cluster in memory, so that nothing done to it reaches a state file or a real one.
@@ -154,12 +159,14 @@ class Inputs:
 
     def sources(self, jobs: Sequence[str]) -> list[str]:
         """For a page, whose reader has not seen the command. It names no folder and no address."""
-        paths = (*self.nodes, *self.kubernetes, self.state, *jobs, self.config)
+        paths = (*self.nodes, *self.kubernetes, self.state_file, *jobs, self.config)
         names = [
             "standard input" if p == STANDARD_INPUT else PurePath(p).name or p for p in paths if p
         ]
         if self.nomad is not None or (self.names_kubernetes and not self.kubernetes):
             names.insert(0, f"a running {'Kubernetes' if self.nomad is None else 'Nomad'} cluster")
+        if self.state is not None and self.state_file is None:
+            names.insert(0, "a database")
         return [f"The cluster and its work are as in {abridged(names)}."] if names else []
 
     def assumptions(self, words: Vocabulary) -> Iterator[str]:
@@ -349,7 +356,9 @@ _OPTIONS = {
         "--namespace", metavar="NAME", help="For manifests that name none.  [default: default]"
     ),
     "state": click.option(
-        "--state", metavar="FILE", help="Start from a state file. It is only read."
+        "--state",
+        metavar="FILE",
+        help="Start from a state file, or a postgresql:// URL. It is only read.",
     ),
     "config": click.option("--config", metavar="FILE", help="Settings, as TOML, YAML or JSON."),
     "strategy": click.option(

@@ -1,4 +1,4 @@
-"""`fairpack status`: what a state file holds."""
+"""`fairpack status`: what a stored cluster holds."""
 
 from collections import Counter
 from typing import Any
@@ -18,6 +18,8 @@ _DEPLOYMENTS_SHOWN = 20
 @click.option("--json", "as_json", is_flag=True, help="Print the same as JSON.")
 def command(state: str, as_json: bool) -> None:
     """Show the nodes, work, updates and records in STATE. It may be open in a running service.
+
+    STATE is a state file or a postgresql:// URL.
 
     \b
     Example:

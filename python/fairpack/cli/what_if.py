@@ -8,7 +8,9 @@ from typing import Any
 
 import click
 
+from fairpack import store
 from fairpack.cli import arguments, outcomes, terminal
+from fairpack import store
 from fairpack.cli import inputs as shared
 from fairpack.cli.arguments import Command
 from fairpack.cli.what_if_answer import Answer
@@ -74,7 +76,7 @@ def _many(name: str, metavar: str, help: str, **more: Any) -> Callable[[Command]
     "--delete-emptydir-data", is_flag=True, help="Let a drain evict pods that have an emptyDir."
 )
 @shared.options()
-@click.option("--save", metavar="FILE", help="Save the cluster, unchanged, as a new state file.")
+@click.option("--save", metavar="FILE", help="Save the cluster, unchanged, to a new state file or a postgresql:// URL.")
 @click.option("--all", "show_all", is_flag=True, help="Do not cut long lists short.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole answer as JSON.")
 @click.option("--report", metavar="FILE", help="Also write a page of HTML.")
@@ -119,7 +121,7 @@ def command(
     cluster, submitted = inputs.cluster_with(jobs)
     if save is not None:
         cluster.save(save)
-        terminal.tell("saved", f"{save}; use it with --state")
+        terminal.tell("saved", f"{store.name_of(save)}; use it with --state")
     if not is_asked:
         return
     with terminal.progress("Simulating"):

@@ -11,7 +11,9 @@ from fairpack.store.sqlite import SqliteBackend
 Location = str | os.PathLike[str]
 
 # `pathlib` turns "//" into "/". A scheme of one letter is a Windows drive.
-_URL = re.compile(r"\s*([a-z][a-z0-9+.-]+):(//|/(?=.*@)|(?<=postgres:)/|(?<=postgresql:)/)", re.I)
+_URL = re.compile(r"\s*([a-z][a-z0-9+.:_-]+):(//|/(?=.*@)|(?<=postgres:)/|(?<=postgresql:)/)", re.I)
+# A URL that was made into an absolute path or kept its quotes, or libpq's "host=... password=...".
+_MISTAKEN_URL = re.compile(r"""[/\\"'=]postgres(ql)?:[/\\]|(^|\s)password\s*=""", re.I)
 _SCHEMES = ("postgresql", "postgres")
 
 
@@ -34,13 +36,15 @@ def backend_at(location: Location) -> Backend:
         raise InputError(f"must be the name of a file or a postgresql:// URL, but {fault}", "path")
     if url := _URL.match(name):
         return _database(url[1].lower(), name[url.end() :].rstrip())
+    if _MISTAKEN_URL.search(name):
+        raise InputError("seems meant for a database, so it must begin with postgresql://", "path")
     # Links are followed, so that every name of a file leads to the same lock.
     return SqliteBackend(Path(os.path.realpath(name)))
 
 
 def _database(scheme: str, rest: str) -> Backend:
     if scheme not in _SCHEMES:
-        cause = f"must be the name of a file or a postgresql:// URL, not a {scheme}:// URL"
+        cause = f"must be the name of a file or a postgresql:// URL, not a {scheme.split(':')[0]} URL"
         raise InputError(cause, "path")
     try:
         from fairpack.store.postgres import PostgresBackend
