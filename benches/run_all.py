@@ -24,6 +24,7 @@ BENCHMARKS = [
     "admission.py memory",
     "admission.py speed",
     "durable.py",
+    "failover.py",
     "soak.py",
     "simulation.py",
     "files.py",

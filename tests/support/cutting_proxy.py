@@ -88,6 +88,10 @@ class CuttingProxy:
             self._cuts.append(cut)
         return cut
 
+    def cancel_cuts(self) -> None:
+        with self._lock:
+            self._cuts.clear()
+
     def cut_all(self) -> None:
         """Close both ends of every connection."""
         for end in self._sockets.copy():

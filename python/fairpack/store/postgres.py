@@ -25,7 +25,7 @@ from fairpack.store.postgres_changes import (
 from fairpack.store.postgres_session import ConnectionLostError, Session, StatementError, connect
 from fairpack.store.postgres_tables import SNAPSHOT, PostgresView, create_tables, has_tables
 from fairpack.store.postgres_url import read_url
-from fairpack.store.postgres_writer import Writer
+from fairpack.store.postgres_writer import Writer, is_alive
 
 _APPEND = """
     WITH head AS (
@@ -81,15 +81,15 @@ class PostgresBackend(Backend):
             session.roll_back()
 
     def announce(self, token: int, *, sync: bool) -> None:
-        session = self._reader
-        with suppress(ConnectionLostError):
-            if session and session.is_ready() and not session.is_read_only():
-                return self._announce(session, token, sync=sync)
-        self.close()
-        self._announce(connect(self._url, to_write=True), token, sync=sync)
+        writer = Writer(self._url, token, self._primary())
+        self._changes = PostgresChanges(writer)
+        self._append = _APPEND.format("true" if sync else WITHOUT_WAITING)
+        self._writer, self._reader = writer, None
+        writer.repeat(writer.lock)
 
     def is_alive(self, writer: int) -> bool:
-        return self._announced().sees_alive(writer)
+        """Only the primary knows, as locks are not replicated."""
+        return is_alive(self._writer.ready_session() if self._writer else self._primary(), writer)
 
     def claim(self, previous: int) -> bool:
         return self._announced().claim(previous)
@@ -137,7 +137,11 @@ class PostgresBackend(Backend):
         writer.last_commit = number
 
     def settle(self) -> None:
-        self._announced().ready_session()
+        if self._writer:
+            self._writer.session.roll_back()
+            self._writer.ready_session()
+        elif self._reader:
+            self._reader.roll_back()
 
     def changing(self) -> AbstractContextManager[Change]:
         self._announced()
@@ -163,12 +167,14 @@ class PostgresBackend(Backend):
         if session := self._writer.session if self._writer else self._reader:
             session.abandon()
 
-    def _announce(self, session: Session, token: int, *, sync: bool) -> None:
-        writer = Writer(self._url, token, session)
-        self._changes = PostgresChanges(writer)
-        self._append = _APPEND.format("true" if sync else WITHOUT_WAITING)
-        self._writer, self._reader = writer, None
-        writer.repeat(writer.lock)
+    def _primary(self) -> Session:
+        """A reader's session, which from now on is with the primary."""
+        with suppress(ConnectionLostError):
+            if self._reader and self._reader.is_ready() and not self._reader.is_read_only():
+                return self._reader
+        self.close()
+        self._reader = connect(self._url, to_write=True)
+        return self._reader
 
     def _announced(self) -> Writer:
         if self._writer is None:

@@ -93,7 +93,7 @@ def has_tables(session: Session) -> bool:
         _refuse_newer_tables(session)
     if foreign:
         raise StoreError(f"the table {foreign[0]} is not fairpack's; use another schema or database")
-    raise DamageError(f"the state is damaged: the table {missing[0]} is missing")
+    raise DamageError(f"the table {missing[0]} is missing")
 
 
 def _refuse_newer_tables(session: Session) -> None:

@@ -69,14 +69,6 @@ class Writer:
                 return True
         return False
 
-    def sees_alive(self, other: int) -> bool:
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while self.repeat(lambda session: session.execute(f"SELECT pid {_OTHER_SESSIONS}", other)):
-            if time.monotonic() > deadline:
-                return True
-            time.sleep(_GRACE_SECONDS / 20)
-        return False
-
     def claim(self, previous: int) -> bool:
         def attempt(session: Session) -> list[Any]:
             _end_sessions(session, previous)
@@ -123,6 +115,15 @@ class Writer:
             raise
         old, self.session, self.epoch = self.session, session, self._last_epoch
         old.close()
+
+
+def is_alive(session: Session, token: int) -> bool:
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while session.execute(f"SELECT pid {_OTHER_SESSIONS}", token):
+        if time.monotonic() > deadline:
+            return True
+        time.sleep(_GRACE_SECONDS / 20)
+    return False
 
 
 def _end_sessions(session: Session, token: int) -> None:
