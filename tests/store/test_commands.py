@@ -3,6 +3,7 @@ import json
 import pytest
 
 import fairpack as fp
+from fairpack.store import compaction
 from support import commands
 from support.builders import job, node, run
 
@@ -11,28 +12,28 @@ def fairpack(*arguments, code=0):
     return commands.fairpack(*arguments, code=code).output
 
 
-def test_status_and_a_dry_run_work_beside_a_service(path):
-    with fp.Cluster.open(path) as service:
+def test_status_and_a_dry_run_work_beside_a_service(location):
+    with fp.Cluster.open(location) as service:
         run(service, job("big", cpu=9000))
-        assert "1 running, 1 waiting" in fairpack("status", path)
-        assert "Would collect 1 allocation." in fairpack("gc", path, "--dry-run", "--force")
-        status = json.loads(fairpack("status", path, "--json"))
+        assert "1 running, 1 waiting" in fairpack("status", location)
+        assert "Would collect 1 allocation." in fairpack("gc", location, "--dry-run", "--force")
+        status = json.loads(fairpack("status", location, "--json"))
         assert (status["nodes"], status["resources"]["cpu"]["charged"]) == ({"ready": 1}, 1000)
-        assert fp.Cluster.load(path).snapshot() == service.snapshot()
+        assert fp.Cluster.load(location).snapshot() == service.snapshot()
 
 
-def test_gc_keeps_to_the_clock_of_the_clusters_callers(path):
-    assert fairpack("gc", path) == "Collected nothing.\n"
-    records = json.loads(fairpack("gc", path, "--now", 3600, "--json"))["records"]
+def test_gc_keeps_to_the_clock_of_the_clusters_callers(location):
+    assert fairpack("gc", location) == "Collected nothing.\n"
+    records = json.loads(fairpack("gc", location, "--now", 3600, "--json"))["records"]
     assert [(r["kind"], r["id"], r["reason"]) for r in records] == [
         ("allocation", 2, "completed 1h ago")
     ]
-    assert not fp.Cluster.load(path).allocations(status="complete")
+    assert not fp.Cluster.load(location).allocations(status="complete")
 
 
 def test_gc_follows_the_wall_clock_and_shrinks_the_file(tmp_path, monkeypatch):
     path = tmp_path / "state.db"
-    monkeypatch.setattr(fp.store, "_MIN_LOG_BYTES", 1000)
+    monkeypatch.setattr(compaction, "_MIN_LOG_BYTES", 1000)
     with monkeypatch.context() as past, fp.Cluster.open(path) as cluster:
         past.setattr("time.time", lambda: 1e9)
         cluster.add_nodes(node("n"))

@@ -21,6 +21,7 @@ from support.samples import (
     sample,
     snapshot_in,
 )
+from support.stores import files_in
 
 OLD = 1
 CURRENT = format_of_snapshot(fp.Cluster().snapshot())
@@ -35,10 +36,6 @@ unix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and res
 def old_file(tmp_path_factory):
     """Makes a copy of the old format's sample, alone in a folder."""
     return lambda: copy_of_state_file(OLD, tmp_path_factory.mktemp("upgrade"))
-
-
-def files_in(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
 def stored_parts(path):

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import fairpack as fp
+from fairpack.store import compaction
 from support.history import History, config
 
 AGES = {"job": 200, "evaluation": 60, "batch_evaluation": 300, "node": 100, "allocation": 90}
@@ -46,8 +47,8 @@ def calls(cluster, seed):
 
 
 def write_for_ever(path, seed):
-    fp.store._MIN_LOG_BYTES = 1 << 12  # so that many a kill falls in a compaction
-    fp.store._STEP_BYTES, fp.store._STEP_BYTES_PER_LOGGED = 1 << 10, 1  # and between its steps
+    compaction._MIN_LOG_BYTES = 1 << 12  # so that many a kill falls in a compaction
+    compaction._STEP_BYTES, compaction._STEP_BYTES_PER_LOGGED = 1 << 10, 1  # and between its steps
     with fp.Cluster.open(path, CONFIG, sync=seed % 4 == 0) as cluster:
         os.write(1, b"!")
         for _ in calls(cluster, seed):

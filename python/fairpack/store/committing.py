@@ -7,6 +7,7 @@ from fairpack.store.backend import (
     REPLACED,
     Backend,
     CommitId,
+    DamageError,
     FencedError,
     NewCommit,
     NotStoredError,
@@ -46,8 +47,13 @@ class Committer:
             return is_stored, error
         if is_stored:
             return True, None
-        cause = StoreError(self.refusal) if self.refusal else error
-        return False, reading.explain(self._backend, cause)
+        if self.refusal:
+            cause = f"{self.refusal}; the call was not stored"
+        elif len(commit[2]) > MAX_COMMIT_BYTES or isinstance(error, DamageError):
+            return False, reading.explain(self._backend, error)
+        else:
+            cause = f"{error}; the call was not stored, and may be repeated"
+        return False, reading.explain(self._backend, StoreError(cause))
 
     def stop(self, why: str) -> None:
         """Refuse all later commits, and let a standby see that this writer is gone."""
