@@ -20,6 +20,7 @@ from fairpack.config import (
 )
 from fairpack.deployments import Deployment
 from fairpack.errors import (
+    EventsExpiredError,
     FairpackError,
     FairpackWarning,
     FileError,
@@ -28,6 +29,7 @@ from fairpack.errors import (
     NotFoundError,
     StoreError,
 )
+from fairpack.events import Event, Events
 from fairpack.explanations import Explanation, Headroom, QueueEntry
 from fairpack.models import (
     Adoption,
@@ -63,6 +65,9 @@ __all__ = [
     "Deployment",
     "Device",
     "DisruptionBudget",
+    "Event",
+    "Events",
+    "EventsExpiredError",
     "Explanation",
     "FairShare",
     "FairpackError",

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from types import GenericAlias
-from typing import Any, Generic, TypeVar, final
+from typing import Any, Generic, TypeAlias, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ __all__ = [
     "Engine",
     "FinishedRecords",
     "Listing",
+    "Lock",
     "Rows",
     "SnapshotWriter",
     "Transaction",
@@ -18,6 +19,7 @@ __all__ = [
     "add_moves",
     "allow_log",
     "amount",
+    "apply_commits",
     "awaited",
     "cancel_moves",
     "checkpoint",
@@ -28,9 +30,11 @@ __all__ = [
     "draining_nodes",
     "end_snapshot",
     "evaluate_hcl",
+    "events",
     "explain",
     "headroom",
     "in_transaction",
+    "last_ids",
     "log_bytes_left",
     "log_position",
     "metrics",
@@ -43,7 +47,10 @@ __all__ = [
     "promote",
     "queue",
     "rebalance",
+    "refuse_changes",
+    "register_fork_hooks",
     "remove_disruption_budgets",
+    "replace_state",
     "revert",
     "rows_among",
     "rules_of_rows",
@@ -53,11 +60,14 @@ __all__ = [
     "shortfalls",
     "simd_level",
     "simd_levels",
+    "skip_ids",
     "store_commits",
     "take_due_gc",
 ]
 
 _T = TypeVar("_T")
+# Its number, checksum and effects, the last allocation id, and the last event number.
+_Commit: TypeAlias = tuple[int, int, bytes, int, int]
 
 __version__: str
 FORMAT_VERSION: int
@@ -115,9 +125,15 @@ def checkpoint(engine: Engine) -> bytes: ...
 def store_commits(
     engine: Engine,
     position: tuple[int, int],
-    append: Callable[[tuple[int, int, bytes]], object],
-    explain: Callable[[BaseException], BaseException],
+    append: Callable[[_Commit], object],
+    recover: Callable[[_Commit, BaseException], tuple[bool, BaseException | None]],
 ) -> None: ...
+def refuse_changes(engine: Engine, message: str) -> None: ...
+def apply_commits(engine: Engine, log: list[tuple[int, int, bytes]]) -> None: ...
+def replace_state(engine: Engine, other: Engine) -> None: ...
+def last_ids(engine: Engine) -> tuple[int, int]: ...
+def skip_ids(engine: Engine, allocation: int, event: int) -> None: ...
+def events(engine: Engine, since: int, job: object) -> bytes: ...
 def set_pins(engine: Engine, kind: object, ids: object, pinned: bool) -> None: ...
 def pins(engine: Engine) -> list[tuple[Any, Any]]: ...
 def pass_time(engine: Engine, now: object) -> None: ...
@@ -126,6 +142,7 @@ def allow_log(engine: Engine, bytes: int) -> None: ...
 def log_bytes_left(engine: Engine) -> int: ...
 def end_snapshot(engine: Engine) -> None: ...
 def collect_step(engine: Engine) -> FinishedRecords: ...
+def register_fork_hooks() -> None: ...
 def in_transaction(engine: Engine) -> bool: ...
 
 @final
@@ -147,14 +164,20 @@ class SnapshotWriter:
     def header(self) -> bytes | None: ...
 
 @final
+class Lock:
+    def __new__(cls, engine: Engine) -> Lock: ...
+    def __enter__(self) -> None: ...
+    def __exit__(self, _raised: object, _value: object, _traceback: object, /) -> None: ...
+    def is_held(self) -> bool: ...
+
+@final
 class Transaction(Generic[_T]):
     @classmethod
     def __class_getitem__(cls, key: Any) -> GenericAlias: ...
     def __new__(
         cls,
         cluster: _T,
-        engine: Engine,
-        lock: object,
+        lock: Lock,
         pending_gc: list[Any],
         after_commit: Callable[[], object] | None,
     ) -> Transaction[_T]: ...
@@ -181,6 +204,7 @@ class Listing:
 class Rows:
     def ids(self) -> NDArray[np.int64]: ...
     def nodes(self) -> NDArray[np.object_]: ...
+    def why(self) -> NDArray[np.object_]: ...
     def devices(self) -> NDArray[np.object_]: ...
 
 @final
@@ -208,7 +232,7 @@ class Engine:
     def schedule(
         self, now: object, dry_run: bool, progress: Callable[[int], object] | None
     ) -> tuple[Listing, Listing, int, float | None]: ...
-    def place(self, resources: object, rules: bytes, now: object) -> Rows: ...
+    def place(self, resources: object, rules: bytes, key: object, now: object) -> Rows: ...
     def finish(self, allocations: object, status: object, now: object) -> Listing | None: ...
     def mark_healthy(self, allocations: object, now: object) -> None: ...
     def mark_unhealthy(self, allocations: object, now: object) -> None: ...

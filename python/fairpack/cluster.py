@@ -3,7 +3,6 @@
 import logging
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -17,6 +16,7 @@ from fairpack import _core, store
 from fairpack.config import Config, User
 from fairpack.deployments import Deployment
 from fairpack.errors import InputError
+from fairpack.events import Events, read_events
 from fairpack.explanations import Explanation, Headroom, QueueEntry
 from fairpack.gc import GcPass, report_of
 from fairpack.models import (
@@ -54,6 +54,14 @@ Names = str | Iterable[str]
 
 _NO_ALLOCATIONS = Allocations(_core.Listing())
 _log = logging.getLogger("fairpack.cluster")
+# The last hook to be registered runs first: calls must end before a store closes for a fork.
+_core.register_fork_hooks()
+
+
+def _whole_number(value: object, field: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
+        raise InputError(f"must be a whole number, 0 or more, not {value!r:.80}", field)
+    return min(int(value), sys.maxsize)
 
 
 class Cluster:
@@ -91,7 +99,7 @@ class Cluster:
 
     def _attach(self, engine: _core.Engine) -> Self:
         self._engine = engine
-        self._lock = threading.RLock()
+        self._lock = _core.Lock(engine)
         self._store: store.Store | None = None
         self._round_count = 0
         self._round_seconds = 0.0
@@ -381,6 +389,7 @@ class Cluster:
         prefer: Sequence[str] = (),
         tolerations: Sequence[Toleration] = (),
         labels: Mapping[str, str] | None = None,
+        key: str | None = None,
     ) -> Rows:
         """Place rows (allocations without a job) at once and in order, without the queue.
 
@@ -397,9 +406,14 @@ class Cluster:
             prefer: The ids of nodes to prefer.
             tolerations: The taints that they tolerate.
             labels: Their labels, by which other work's rules and disruption budgets select them.
+            key: An idempotency key. For as long as `Retention.key` says, a call that repeats it
+                places nothing, and gets the rows that the first call got.
 
         Returns:
-            Each row's allocation id, node and devices.
+            Each row's allocation id, node and devices, or why it was not placed.
+
+        Raises:
+            InputError: An argument is invalid, or `key` was used with other arguments.
         """
         rules: dict[str, object] = {
             "constraints": constraints,
@@ -411,7 +425,7 @@ class Cluster:
         }
         if labels is not None:
             rules["labels"] = labels
-        return Rows(self._change(self._engine.place, resources, encode(rules), now))
+        return Rows(self._change(self._engine.place, resources, encode(rules), key, now))
 
     def adopt(self, work: Adoption | Iterable[Adoption], now: float | None = None) -> Allocations:
         """Register work that is already running, even where there is no room for it.
@@ -509,9 +523,7 @@ class Cluster:
         Returns:
             The moves, for `move`, and what they gain.
         """
-        if isinstance(max_moves, bool) or not isinstance(max_moves, Integral) or max_moves < 0:
-            raise InputError(f"must be a whole number, 0 or more, not {max_moves!r}", "max_moves")
-        budget = min(int(max_moves), sys.maxsize)
+        budget = _whole_number(max_moves, "max_moves")
         age = None if min_age is None else _core.seconds(min_age, "min_age")
         encoded = self._query(_core.rebalance, self._engine, goal, budget, nodes, job, age)
         return msgspec.msgpack.decode(encoded, type=RebalancePlan)
@@ -631,6 +643,19 @@ class Cluster:
         """
         encoded = self._query(_core.deployment, self._engine, job)
         return msgspec.msgpack.decode(encoded, type=Deployment)
+
+    def events(self, since: int = 0, job: str | None = None) -> Events:
+        """What has happened and why, oldest first, as far back as `Retention` keeps it.
+
+        Args:
+            since: Only the events after the one with this number. 0 means all that are kept.
+            job: Only those of the job with this id, which may have been garbage collected.
+
+        Raises:
+            EventsExpiredError: Some events after `since` are no longer kept.
+        """
+        after = _whole_number(since, "since")
+        return read_events(self._query(_core.events, self._engine, after, job), after)
 
     def headroom(
         self,
@@ -882,7 +907,7 @@ class Cluster:
         return self._transaction(None)
 
     def _transaction(self, after: Callable[[], None] | None) -> AbstractContextManager[Self]:
-        return _core.Transaction(self, self._engine, self._lock, self._pending_gc, after)
+        return _core.Transaction(self, self._lock, self._pending_gc, after)
 
     def fork(self) -> Self:
         """An independent clone in memory, without the state file and the callbacks."""

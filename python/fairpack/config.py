@@ -165,6 +165,9 @@ class Retention(Model, frozen=True):
         allocation: How long a row, or an allocation of a service or system job, is kept after it
             ends.
         interval: How often collection runs by itself. None means only when you call `gc`.
+        event: How long an event is kept. A forced collection does not shorten it.
+        max_events: The most events that are kept, however young. 0 turns events off.
+        key: How long a key given to `place` is known. A forced collection does not shorten it.
     """
 
     job: DurationField = "4h"
@@ -174,6 +177,9 @@ class Retention(Model, frozen=True):
     node: DurationField = "24h"
     allocation: DurationField = "1h"
     interval: DurationField | None = "5m"
+    event: DurationField = "72h"
+    max_events: int = 100_000
+    key: DurationField = "24h"
 
 
 class Config(Model, frozen=True):

@@ -43,6 +43,10 @@ class NotFoundError(InputError, LookupError):
     """An id that the cluster does not know."""
 
 
+class EventsExpiredError(NotFoundError):
+    """Events that a reader has yet to see are no longer kept. `since=0` gives those that are."""
+
+
 class FileError(InputError):
     """Bad input in a file.
 

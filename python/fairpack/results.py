@@ -190,20 +190,30 @@ class Rows:
         """For each row, a tuple of the numbers of its devices on the node."""
         return self._rows.devices()
 
+    @cached_property
+    def why(self) -> NDArray[np.object_]:
+        """For each row, why it was not placed, in words, or None if it was placed."""
+        return self._rows.why()
+
     def __len__(self) -> int:
         return len(self.ids)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Rows):
             return NotImplemented
-        pairs = zip(self.__getstate__().values(), other.__getstate__().values(), strict=True)
+        pairs = (self.ids, other.ids), (self.nodes, other.nodes), (self.devices, other.devices)
         return all(np.array_equal(ours, theirs) for ours, theirs in pairs)
 
     def __repr__(self) -> str:
         return f"<Rows: {np.count_nonzero(self.ids >= 0)} of {len(self)} placed>"
 
     def __getstate__(self) -> dict[str, NDArray[Any]]:
-        return {"ids": self.ids, "nodes": self.nodes, "devices": self.devices}
+        return {"ids": self.ids, "nodes": self.nodes, "devices": self.devices, "why": self.why}
+
+    def __setstate__(self, columns: dict[str, NDArray[Any]]) -> None:
+        # An older release's pickle has no reasons.
+        unknown = np.where(columns["ids"] < 0, "it did not fit", np.array(None))
+        self.__dict__.update({"why": unknown} | columns)
 
 
 class Utilisation(Struct, frozen=True):

@@ -6,7 +6,6 @@ import sqlite3
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,13 +82,23 @@ class Store:
             # Neither a new file nor one in format 1 has a cluster id yet.
             stored_position = _core.log_position(self.engine)
             position = stored_position or (uuid.uuid4().int, found.last_commit)
-            append = partial(self._file.execute, _APPEND)
-            _core.store_commits(self.engine, position, append, partial(_explain, path))
+            _core.store_commits(self.engine, position, self._append, self._recover)
             allowance = found.log_bytes_left
             if not stored_position or pragma(self._file, "user_version") < _core.FORMAT_VERSION:
                 allowance = self._write_snapshot(create=is_new)
             _core.allow_log(self.engine, allowance)
             self._resources = resources.pop_all()
+
+    def _append(self, commit: tuple[int, int, bytes, int, int]) -> None:
+        self._file.execute(_APPEND, commit[:3])
+
+    def _recover(
+        self, commit: tuple[int, int, bytes, int, int], error: BaseException
+    ) -> tuple[bool, BaseException]:
+        if isinstance(error, sqlite3.Error):
+            return False, _explain(self._path, error)
+        found = self._file.execute("SELECT 1 FROM log WHERE number = ?", commit[:1]).fetchall()
+        return bool(found), error
 
     def take_compaction_step(self) -> None:
         """Begin or go on with a compaction. A failure loses nothing, so it is only logged."""

@@ -151,7 +151,7 @@ def test_ctrl_c_at_any_moment_leaves_memory_and_file_alike(path, monkeypatch):
                     cluster.finish(ids, now=now)
             assert stored(path) == cluster.snapshot()
             assert not fp._core.in_transaction(cluster._engine)
-            assert not cluster._lock._is_owned()
+            assert not cluster._lock.is_held()
 
 
 @contextlib.contextmanager

@@ -1,14 +1,26 @@
 //! Reads the arguments that do not come as models: times, names, ids and columns of amounts.
 
-use fairpack_core::cluster::{Amounts, Now};
-use fairpack_core::model::{At, Error, Name, Path};
-use numpy::{PyArray1, PyArrayMethods};
+use fairpack_core::cluster::{Amounts, MAX_ROWS, Now};
+use fairpack_core::model::{At, Error, MAX_RESOURCES, Name, Path};
+use numpy::{PyArray1, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::{PyException, PyOverflowError, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyMapping, PyString};
 
-use crate::errors::raise;
+use crate::errors::{catch_panic, raise};
 use crate::units::quantity;
+
+/// The `numpy` crate loads NumPy's interfaces when each is first used, and panics if Ctrl-C comes
+/// meanwhile. After this, none is left to load.
+pub fn load_numpy(py: Python<'_>) -> PyResult<()> {
+    py.import("numpy")?;
+    catch_panic(|| {
+        PyArray1::<i64>::zeros(py, 1, false).try_readonly()?;
+        PyArray1::from_vec(py, vec![py.None()]);
+        Ok(())
+    })
+}
 
 fn wrong_type(field: &str, expected: &str, value: &Bound<'_, PyAny>) -> PyErr {
     let found = value
@@ -59,7 +71,11 @@ pub fn names(value: &Bound<'_, PyAny>, field: &str) -> PyResult<Vec<Name>> {
 /// One allocation id, or many.
 pub fn ids(value: &Bound<'_, PyAny>) -> PyResult<Vec<i64>> {
     match int64_array(value) {
-        Some(ids) => Ok(ids),
+        Some(array) => {
+            check_length(array.len(), "ids")?;
+            let strided = |_| Ok(array.try_readonly()?.as_array().to_vec());
+            array.to_vec().or_else(strided)
+        }
         None => one_or_many(value, "ids", id),
     }
 }
@@ -76,7 +92,16 @@ fn id(value: &Bound<'_, PyAny>) -> Result<i64, Error> {
 
 /// A mapping from resources to amounts, each one number or a column.
 pub fn columns(value: &Bound<'_, PyAny>, field: &str) -> PyResult<Vec<(Name, Amounts)>> {
+    let check_count = |count: usize| {
+        let cause = format_args!("may name at most {MAX_RESOURCES} kinds of resource");
+        // One name is `memory_max`.
+        match count > MAX_RESOURCES + 1 {
+            true => Err(raise(Error::invalid(cause).at(field))),
+            false => Ok(()),
+        }
+    };
     if let Ok(dict) = value.cast::<PyDict>() {
+        check_count(dict.len())?;
         // The entries are copied first, because reading a column can run Python code that resizes
         // the dict.
         let entries: Vec<_> = dict.iter().collect();
@@ -88,6 +113,7 @@ pub fn columns(value: &Bound<'_, PyAny>, field: &str) -> PyResult<Vec<(Name, Amo
     let mapping = value
         .cast::<PyMapping>()
         .map_err(|_| wrong_type(field, "a mapping from resources to amounts", value))?;
+    check_count(mapping.len()?)?;
     mapping
         .keys()?
         .iter()
@@ -101,9 +127,9 @@ fn column(
     field: &str,
 ) -> PyResult<(Name, Amounts)> {
     let name = text(name, field)?;
-    let amounts = if let Some(integers) = small_integers(amounts) {
+    let amounts = if let Some(integers) = small_integers(amounts, (field, name))? {
         Amounts::Whole(integers)
-    } else if is_scalar(amounts) {
+    } else if is_scalar(amounts)? {
         Amounts::Same(quantity(amounts).at(name).at(field).map_err(raise)?)
     } else {
         Amounts::Each(one_or_many(amounts, (field, name), quantity)?)
@@ -111,40 +137,58 @@ fn column(
     Ok((name.into(), amounts))
 }
 
-/// The fast path: the contents of a NumPy array of `int64`, or `None` for any other value.
-fn int64_array(value: &Bound<'_, PyAny>) -> Option<Vec<i64>> {
+/// The fast path: a NumPy array of `int64` that Rust can read in place.
+fn int64_array<'a, 'py>(value: &'a Bound<'py, PyAny>) -> Option<&'a Bound<'py, PyArray1<i64>>> {
     let array = value.cast_exact::<PyArray1<i64>>().ok()?;
-    if let Ok(contiguous) = array.to_vec() {
-        return Some(contiguous);
-    }
-    value.call_method0("tolist").ok()?.extract().ok()
+    array.is_aligned().then_some(array)
 }
 
-/// As [`int64_array`] in half the memory, unless some number is too large for that.
-fn small_integers(value: &Bound<'_, PyAny>) -> Option<Vec<i32>> {
-    let array = value
-        .cast_exact::<PyArray1<i64>>()
-        .ok()?
-        .try_readonly()
-        .ok()?;
-    let narrow = |integers: &[i64]| {
-        let fit = integers
-            .iter()
-            .all(|&integer| i32::try_from(integer).is_ok());
-        fit.then(|| integers.iter().map(|&integer| integer as i32).collect())
+/// The contents of such an array in half the memory, unless some number is too large for that.
+fn small_integers(value: &Bound<'_, PyAny>, field: impl Path) -> PyResult<Option<Vec<i32>>> {
+    let Some(array) = int64_array(value) else {
+        return Ok(None);
     };
-    match array.as_slice() {
-        Ok(contiguous) => narrow(contiguous),
-        Err(_) => narrow(&int64_array(value)?),
-    }
+    check_length(array.len(), field)?;
+    let array = array.try_readonly()?;
+    let integers = array.as_array();
+    let fit = integers
+        .iter()
+        .all(|&integer| i32::try_from(integer).is_ok());
+    Ok(fit.then(|| integers.iter().map(|&integer| integer as i32).collect()))
 }
 
-fn is_scalar(value: &Bound<'_, PyAny>) -> bool {
-    value.is_instance_of::<PyInt>()
+fn check_length(length: usize, field: impl Path) -> PyResult<()> {
+    if length <= MAX_ROWS {
+        return Ok(());
+    }
+    let cause = format_args!("has more than {MAX_ROWS} rows");
+    Err(raise(Error::invalid(cause).at(field)))
+}
+
+fn is_scalar(value: &Bound<'_, PyAny>) -> PyResult<bool> {
+    let is_plain = value.is_instance_of::<PyInt>()
         || value.is_instance_of::<PyFloat>()
         || value.is_instance_of::<PyString>()
-        || value.is_instance_of::<PyBytes>()
-        || value.try_iter().is_err()
+        || value.is_instance_of::<PyBytes>();
+    if is_plain {
+        return Ok(true);
+    }
+    match value.try_iter() {
+        Err(error) if !error.is_instance_of::<PyException>(value.py()) => Err(error),
+        iterator => Ok(iterator.is_err()),
+    }
+}
+
+/// How many values there are in all, or 0 if only reading them can tell.
+fn length(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    if let Ok(array) = value.cast::<PyUntypedArray>() {
+        return Ok(array.len());
+    }
+    value.len().or_else(|error| match value.py() {
+        py if error.is_instance_of::<PyTypeError>(py) => Ok(0),
+        py if error.is_instance_of::<PyOverflowError>(py) => Ok(usize::MAX),
+        _ => Err(error),
+    })
 }
 
 /// Reads one value, or each value of an iterable.
@@ -153,16 +197,18 @@ fn one_or_many<T>(
     field: impl Path + Copy,
     read: impl Fn(&Bound<'_, PyAny>) -> Result<T, Error>,
 ) -> PyResult<Vec<T>> {
-    if is_scalar(value) {
+    if is_scalar(value)? {
         return Ok(vec![read(value).at(field).map_err(raise)?]);
     }
+    check_length(length(value)?, field)?;
     // An array's own scalars are slow to read one by one.
-    let items = value
-        .call_method0(intern!(value.py(), "tolist"))
-        .unwrap_or_else(|_| value.clone());
-    items
-        .try_iter()?
-        .enumerate()
-        .map(|(row, item)| read(&item?).at((field, row)).map_err(raise))
-        .collect()
+    let items = match value.getattr_opt(intern!(value.py(), "tolist"))? {
+        Some(to_list) => to_list.call0()?,
+        None => value.clone(),
+    };
+    let each = items.try_iter()?.enumerate().map(|(row, item)| {
+        check_length(row + 1, field)?;
+        read(&item?).at((field, row)).map_err(raise)
+    });
+    each.collect()
 }

@@ -1,8 +1,7 @@
 //! The engine's methods, as the Python `Cluster` calls them.
 
 use fairpack_core::cluster::{Cluster, Status};
-use fairpack_core::model::{CommitNumber, Error, Seconds, StorageError};
-use fairpack_core::storage::Commit;
+use fairpack_core::model::{Error, Seconds, StorageError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
@@ -10,6 +9,7 @@ use crate::arguments::{columns, ids, names, optional_text, text, time};
 use crate::engine::{Engine, Work};
 use crate::errors::{catch_panic, raise};
 use crate::results::{Listing, Rows};
+use crate::storage::{LogRows, commits};
 use crate::tuning::tuning;
 use crate::wire::{decode, decode_list, encode, word};
 
@@ -25,18 +25,9 @@ impl Engine {
 
     /// A snapshot, and the number, checksum and effects of each commit that followed it.
     #[staticmethod]
-    fn restore(
-        py: Python<'_>,
-        snapshot: &[u8],
-        log: Vec<(u64, u32, Bound<'_, PyBytes>)>,
-    ) -> PyResult<Self> {
+    fn restore(py: Python<'_>, snapshot: &[u8], log: LogRows) -> PyResult<Self> {
         let tuning = tuning()?;
-        let commits = log.iter().map(|(number, checksum, effects)| Commit {
-            number: CommitNumber(*number),
-            checksum: *checksum,
-            effects: effects.as_bytes(),
-        });
-        let commits: Vec<_> = commits.collect();
+        let commits = commits(&log);
         // Records with right checksums that are each valid may still contradict each other.
         let restored =
             py.detach(|| catch_panic(|| Ok(Cluster::restore(snapshot, &commits, tuning))));
@@ -62,6 +53,7 @@ impl Engine {
                 && (cluster.is_gc_due()
                     || cluster.is_collecting()
                     || self.store.log_bytes_left() < 0)
+                && self.store.accepts_changes()
         })
     }
 
@@ -173,10 +165,13 @@ impl Engine {
         progress: Option<Py<PyAny>>,
     ) -> PyResult<(Listing, Listing, u64, Option<f64>)> {
         let now = time(now)?;
-        let plan =
-            self.change_with_progress(py, Work::Long, progress.as_ref(), |cluster, progress| {
-                cluster.schedule(now, dry_run, progress)
-            })?;
+        let plan = self.transact(
+            py,
+            Work::Long,
+            progress.as_ref(),
+            !dry_run,
+            |cluster, progress| cluster.schedule(now, dry_run, progress),
+        )?;
         Ok((
             Listing(plan.placed),
             Listing(plan.stopped),
@@ -185,7 +180,15 @@ impl Engine {
         ))
     }
 
-    fn place(&self, py: Python<'_>, resources: &Any, rules: &[u8], now: &Any) -> PyResult<Rows> {
+    fn place(
+        &self,
+        py: Python<'_>,
+        resources: &Any,
+        rules: &[u8],
+        key: &Any,
+        now: &Any,
+    ) -> PyResult<Rows> {
+        let key = optional_text(key, "key")?;
         let resources = columns(resources, "resources")?;
         let now = time(now)?;
         let rules = self.row_rules(rules)?;
@@ -195,7 +198,7 @@ impl Engine {
             .max()
             .unwrap_or(1);
         self.change(py, Work::Rows(rows), |cluster, progress| {
-            cluster.place(&resources, &rules, now, progress)
+            cluster.place(&resources, &rules, key, now, progress)
         })
         .map(Rows)
     }

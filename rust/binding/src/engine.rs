@@ -74,15 +74,25 @@ impl Engine {
         work: Work,
         call: impl FnOnce(&mut Cluster, &mut Progress) -> Result<T> + Send,
     ) -> PyResult<T> {
-        self.change_with_progress(py, work, None, call)
+        self.transact(py, work, None, true, call)
     }
 
-    /// As [`Self::change`]. `listener` is told now and then how much is done.
-    pub fn change_with_progress<T: Send>(
+    /// As [`Self::change`], for a question: it commits nothing, so a standby may be asked too.
+    pub fn ask<T: Send>(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&mut Cluster, &mut Progress) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        self.transact(py, Work::Long, None, false, call)
+    }
+
+    /// `listener` is told now and then how much is done.
+    pub fn transact<T: Send>(
         &self,
         py: Python<'_>,
         work: Work,
         listener: Option<&Py<PyAny>>,
+        commits: bool,
         call: impl FnOnce(&mut Cluster, &mut Progress) -> Result<T> + Send,
     ) -> PyResult<T> {
         catch_panic(|| {
@@ -95,8 +105,8 @@ impl Engine {
             };
             let result = result.and_then(|value| warn(py, cluster.take_warnings()).map(|()| value));
             match result {
-                Ok(_) => self.store.commit(py, cluster)?,
-                Err(_) => cluster.roll_back(),
+                Ok(_) if commits => self.store.commit(py, cluster)?,
+                Ok(_) | Err(_) => cluster.roll_back(),
             }
             result
         })

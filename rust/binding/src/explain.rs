@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::arguments::{optional_text, text};
-use crate::engine::{Engine, Work};
+use crate::engine::Engine;
 use crate::wire::{decode, encode};
 
 type Bytes<'py> = PyResult<Bound<'py, PyBytes>>;
@@ -16,9 +16,7 @@ fn explain<'py>(engine: &Engine, job: &Bound<'py, PyAny>, node: &Bound<'py, PyAn
     let node = optional_text(node, "node")?;
     Ok(encode(
         py,
-        &engine.change(py, Work::Long, |cluster, progress| {
-            cluster.explain(job, node, progress)
-        })?,
+        &engine.ask(py, |cluster, progress| cluster.explain(job, node, progress))?,
     ))
 }
 
@@ -27,9 +25,7 @@ fn headroom<'py>(py: Python<'py>, engine: &Engine, job: &[u8]) -> Bytes<'py> {
     let job = decode(job, "")?;
     Ok(encode(
         py,
-        &engine.change(py, Work::Long, |cluster, progress| {
-            cluster.headroom(job, progress)
-        })?,
+        &engine.ask(py, |cluster, progress| cluster.headroom(job, progress))?,
     ))
 }
 
@@ -37,7 +33,7 @@ fn headroom<'py>(py: Python<'py>, engine: &Engine, job: &[u8]) -> Bytes<'py> {
 fn queue<'py>(py: Python<'py>, engine: &Engine) -> Bytes<'py> {
     Ok(encode(
         py,
-        &engine.change(py, Work::Long, |cluster, progress| cluster.queue(progress))?,
+        &engine.ask(py, |cluster, progress| cluster.queue(progress))?,
     ))
 }
 

@@ -30,7 +30,7 @@ fn rebalance<'py>(
         job: optional_text(job, "job")?,
         min_age: min_age.map(Seconds),
     };
-    let plan = engine.change(goal.py(), Work::Long, |cluster, progress| {
+    let plan = engine.ask(goal.py(), |cluster, progress| {
         cluster.rebalance(&spec, progress)
     })?;
     Ok(encode(goal.py(), &plan))

@@ -369,16 +369,26 @@ pub struct Rows(pub cluster::Rows);
 impl Rows {
     fn ids<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<i64>> {
         let mut ids = self.0.first_id.0 as i64..;
-        let id = |node: &Option<_>| node.as_ref().and_then(|_| ids.next()).unwrap_or(-1);
+        let id = |node: Option<_>| node.and_then(|_| ids.next()).unwrap_or(-1);
         PyArray1::from_iter(py, self.0.nodes.iter().map(id))
     }
 
     fn nodes<'py>(&self, py: Python<'py>) -> Objects<'py> {
-        Strings::new(py).column(self.0.nodes.iter().map(|node| Some(&*node.as_ref()?.id)))
+        Strings::new(py).column(self.0.nodes.iter().map(|node| Some(&**node?)))
+    }
+
+    fn why<'py>(&self, py: Python<'py>) -> Objects<'py> {
+        let refusals = &self.0.refusals;
+        let mut reasons = (refusals.of_rows.iter()).map(|&at| refusals.reasons.get(at as usize));
+        let why = |node: Option<_>| match node {
+            Some(_) => None,
+            None => Some(&**reasons.next()??),
+        };
+        Strings::new(py).column(self.0.nodes.iter().map(why))
     }
 
     fn devices<'py>(&self, py: Python<'py>) -> PyResult<Objects<'py>> {
-        let mut cells = vec![PyTuple::empty(py).into_any(); self.0.nodes.len()];
+        let mut cells = vec![PyTuple::empty(py).into_any(); self.0.nodes.iter().len()];
         for (row, devices) in &self.0.devices {
             cells[*row] = PyTuple::new(py, devices)?.into_any();
         }

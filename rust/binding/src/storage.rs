@@ -1,11 +1,23 @@
 //! What the Python store needs of an engine.
 
-use fairpack_core::model::{ClusterId, CommitNumber};
-use fairpack_core::storage::{self, FORMAT_VERSION, LogPosition};
+use fairpack_core::model::{AllocationId, ClusterId, CommitNumber, EventNumber};
+use fairpack_core::storage::{self, Commit, FORMAT_VERSION, LogPosition};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Work};
+
+/// The number, checksum and effects of each commit.
+pub type LogRows<'py> = Vec<(u64, u32, Bound<'py, PyBytes>)>;
+
+pub fn commits<'a>(rows: &'a LogRows) -> Vec<Commit<'a>> {
+    let commits = rows.iter().map(|(number, checksum, effects)| Commit {
+        number: CommitNumber(*number),
+        checksum: *checksum,
+        effects: effects.as_bytes(),
+    });
+    commits.collect()
+}
 
 /// The cluster's id and its last commit's number, if it was read from a file that has them.
 #[pyfunction]
@@ -23,16 +35,49 @@ fn store_commits(
     engine: &Engine,
     position: (u128, u64),
     append: Py<PyAny>,
-    explain: Py<PyAny>,
+    recover: Py<PyAny>,
 ) -> PyResult<()> {
     let (cluster_id, last_commit) = position;
-    engine.store.attach(append, explain);
+    engine.store.attach(append, recover);
     engine.with(|cluster| {
         cluster.start_log(LogPosition {
             cluster: ClusterId(cluster_id),
             commit: CommitNumber(last_commit),
         });
         Ok(())
+    })
+}
+
+/// Until `store_commits`, every call that could change the cluster raises `message`.
+#[pyfunction]
+fn refuse_changes(engine: &Engine, message: String) {
+    engine.store.refuse_changes(message);
+}
+
+#[pyfunction]
+fn apply_commits(py: Python<'_>, engine: &Engine, log: LogRows) -> PyResult<()> {
+    let commits = commits(&log);
+    engine.read(py, |cluster| cluster.apply_commits(&commits))
+}
+
+/// `other` is left with the state that `engine` had.
+#[pyfunction]
+fn replace_state(engine: &Engine, other: &Engine) -> PyResult<()> {
+    let mut other = other.lock()?;
+    engine.with(|cluster| cluster.swap(&mut other))
+}
+
+/// The last allocation id and the last event number.
+#[pyfunction]
+fn last_ids(engine: &Engine) -> PyResult<(u64, u64)> {
+    let (allocation, event) = engine.with(|cluster| Ok(cluster.last_ids()))?;
+    Ok((allocation.0, event.0))
+}
+
+#[pyfunction]
+fn skip_ids(py: Python<'_>, engine: &Engine, allocation: u64, event: u64) -> PyResult<()> {
+    engine.change(py, Work::Rows(1), |cluster, _| {
+        cluster.skip_ids(AllocationId(allocation), EventNumber(event))
     })
 }
 
@@ -98,6 +143,11 @@ pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("FORMAT_VERSION", FORMAT_VERSION)?;
     module.add_function(wrap_pyfunction!(log_position, module)?)?;
     module.add_function(wrap_pyfunction!(store_commits, module)?)?;
+    module.add_function(wrap_pyfunction!(refuse_changes, module)?)?;
+    module.add_function(wrap_pyfunction!(apply_commits, module)?)?;
+    module.add_function(wrap_pyfunction!(replace_state, module)?)?;
+    module.add_function(wrap_pyfunction!(last_ids, module)?)?;
+    module.add_function(wrap_pyfunction!(skip_ids, module)?)?;
     module.add_function(wrap_pyfunction!(checkpoint, module)?)?;
     module.add_function(wrap_pyfunction!(allow_log, module)?)?;
     module.add_class::<SnapshotWriter>()?;

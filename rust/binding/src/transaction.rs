@@ -3,25 +3,31 @@
 //! It is native because Python can raise `KeyboardInterrupt` between any two of its own steps, and
 //! so leave a transaction open.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
 use crate::engine::Engine;
 use crate::errors::catch_panic;
+use crate::lock::{Lock, orphaned};
+use crate::tasks::{self, BlockId};
 
 #[pyclass(frozen, generic, module = "fairpack._core")]
 struct Transaction {
     cluster: Py<PyAny>,
-    engine: Py<Engine>,
-    lock: Py<PyAny>,
+    lock: Py<Lock>,
     /// Garbage collections that are reported once they are final. A rollback drops its own.
     pending_gc: Py<PyList>,
-    pending_at_start: AtomicUsize,
     /// Called once the changes are kept and the lock is free. Without it they are rolled back.
     after_commit: Option<Py<PyAny>>,
+    /// One for each time that it has been entered and not left.
+    entries: Mutex<Vec<Entry>>,
+}
+
+struct Entry {
+    block: BlockId,
+    pending_gc: usize,
 }
 
 #[pymethods]
@@ -29,34 +35,31 @@ impl Transaction {
     #[new]
     fn new(
         cluster: Py<PyAny>,
-        engine: Py<Engine>,
-        lock: Py<PyAny>,
+        lock: Py<Lock>,
         pending_gc: Py<PyList>,
         after_commit: Option<Py<PyAny>>,
     ) -> Self {
         Self {
             cluster,
-            engine,
             lock,
             pending_gc,
-            pending_at_start: AtomicUsize::new(0),
             after_commit,
+            entries: Mutex::default(),
         }
     }
 
     fn __enter__(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
-        self.lock.call_method0(py, intern!(py, "acquire"))?;
-        self.pending_at_start
-            .store(self.pending_gc.bind(py).len(), Relaxed);
-        let begun = self.engine.get().with(|cluster| {
+        let lock = self.lock.get();
+        lock.__enter__(py)?;
+        let begun = lock.engine.get().lock().and_then(|mut cluster| {
+            let block = lock.open_block(py)?;
             cluster.begin();
-            Ok(())
+            let pending_gc = self.pending_gc.bind(py).len();
+            self.entries().push(Entry { block, pending_gc });
+            Ok(&self.cluster)
         });
-        if let Err(error) = begun {
-            self.release(py)?;
-            return Err(error);
-        }
-        Ok(&self.cluster)
+        lock.leave();
+        begun
     }
 
     fn __exit__(
@@ -65,21 +68,19 @@ impl Transaction {
         _value: &Bound<'_, PyAny>,
         _traceback: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
-        let py = raised.py();
-        let engine = self.engine.get();
+        let (py, lock) = (raised.py(), self.lock.get());
+        let entry = self.entries().pop().ok_or_else(orphaned)?;
         let after_commit = self.after_commit.as_ref().filter(|_| raised.is_none());
-        let ended = match after_commit {
-            Some(_) => catch_panic(|| engine.store.commit(py, &mut *engine.lock()?)),
-            None => engine.with(|cluster| {
-                cluster.roll_back();
-                Ok(())
-            }),
+        let ended = match lock.close_block(py, entry.block) {
+            Some(inner) => {
+                let ended = self.end(py, &entry, inner, after_commit.is_some());
+                lock.leave();
+                ended
+            }
+            None if after_commit.is_some() => Err(orphaned()),
+            None => Ok(()),
         };
-        if after_commit.is_none() || ended.is_err() {
-            let pending = self.pending_gc.bind(py);
-            pending.del_slice(self.pending_at_start.load(Relaxed), pending.len())?;
-        }
-        self.release(py)?;
+        tasks::leave_block(py, entry.block)?;
         ended?;
         if let Some(after_commit) = after_commit {
             after_commit.call0(py)?;
@@ -89,8 +90,26 @@ impl Transaction {
 }
 
 impl Transaction {
-    fn release(&self, py: Python<'_>) -> PyResult<()> {
-        self.lock.call_method0(py, intern!(py, "release")).map(drop)
+    /// The changes of `inner` blocks that are still open cannot be told from its own, so then all go.
+    fn end(&self, py: Python<'_>, entry: &Entry, inner: usize, keeps: bool) -> PyResult<()> {
+        let engine = self.lock.get().engine.get();
+        let ended = catch_panic(|| {
+            let cluster = &mut *engine.lock()?;
+            if keeps && inner == 0 {
+                return engine.store.commit(py, cluster);
+            }
+            (0..=inner).for_each(|_| cluster.roll_back());
+            if keeps { Err(orphaned()) } else { Ok(()) }
+        });
+        if !keeps || ended.is_err() {
+            let pending = self.pending_gc.bind(py);
+            pending.del_slice(entry.pending_gc, pending.len())?;
+        }
+        ended
+    }
+
+    fn entries(&self) -> MutexGuard<'_, Vec<Entry>> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -100,6 +119,7 @@ fn in_transaction(engine: &Engine) -> PyResult<bool> {
 }
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Lock>()?;
     module.add_class::<Transaction>()?;
     module.add_function(wrap_pyfunction!(in_transaction, module)?)
 }

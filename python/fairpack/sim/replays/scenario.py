@@ -25,7 +25,7 @@ _DURATIONS = ("start_delay", "stop_delay", "repair")
 _OPTIONAL_DURATIONS = ("mtbf", "checkpoint", "rebalance_every")
 _OFF = (None, "never", "none", "off")
 # A replay keeps its own record, and a node that is under repair must not be collected.
-_RETENTION = Retention(0, 0, 0, 0, node=10**12, allocation=0, interval=None)
+_RETENTION = Retention(0, 0, 0, 0, node=10**12, allocation=0, interval=None, max_events=0)
 
 
 class Scenario(Struct, frozen=True):

@@ -6,7 +6,9 @@ mod idle;
 mod listing;
 mod queries;
 
-pub use commands::{AdoptionSpec, Amounts, CompiledRowRules, MoveSpec, MoveStatus, Plan, Rows};
+pub use commands::{
+    AdoptionSpec, Amounts, CompiledRowRules, MAX_ROWS, MoveSpec, MoveStatus, Plan, RowNodes, Rows,
+};
 pub use listing::{ListedAllocation, Listing};
 pub use queries::RebalanceSpec;
 
@@ -17,11 +19,15 @@ pub use crate::search::{SimdLevel, Tuning};
 pub use crate::state::{Details, Status};
 
 use crate::containers::Cursor;
-use crate::explain::StartEstimator;
+use crate::explain::{RowExplainer, StartEstimator};
 use crate::fair::{GuaranteeChecks, record_use, update_prices};
-use crate::model::{MAX_SECONDS, Result, Time, Warning, require};
+use crate::model::{
+    AllocationId, EventNumber, MAX_SECONDS, Result, StorageError, Time, Warning, require,
+};
 use crate::round::Indexes;
-use crate::state::{Clock, ClockSource, Effect, Savepoint, State, Stored};
+use crate::state::{
+    Clock, ClockSource, Effect, Event, EventKind, Savepoint, Sequences, State, Stored,
+};
 use crate::storage::{self, Commit, LogPosition, SnapshotWriter};
 use crate::submit::Submitter;
 use idle::IdleRound;
@@ -44,6 +50,8 @@ pub struct Cluster {
     past_use_cursor: Cursor,
     /// Where each open transaction began, outermost first.
     transactions: Vec<Savepoint>,
+    /// Commands call each other, and only the outermost records events.
+    is_in_command: bool,
     /// The last commit, if the cluster was read from a store or commits to one.
     position: Option<LogPosition>,
     /// Not stored: passes fall on multiples of the interval, so any time since the last will do.
@@ -55,6 +63,7 @@ pub struct Cluster {
     start_estimator: StartEstimator,
     /// The count of effects of the state that `start_estimator` is for.
     estimated_at: u64,
+    row_explainer: RowExplainer,
 }
 
 impl Cluster {
@@ -69,6 +78,7 @@ impl Cluster {
             guarantee_checks: GuaranteeChecks::of(&mut state),
             past_use_cursor: Cursor::default(),
             transactions: Vec::new(),
+            is_in_command: false,
             position: None,
             last_gc_at: state.now(),
             collector: Collector::default(),
@@ -76,6 +86,7 @@ impl Cluster {
             idle_round: None,
             start_estimator: StartEstimator::default(),
             estimated_at: 0,
+            row_explainer: RowExplainer::default(),
             state,
         }
     }
@@ -93,6 +104,60 @@ impl Cluster {
         Ok(Self {
             position,
             ..Self::from_state(state, tuning)
+        })
+    }
+
+    /// Follows another cluster's log. Commits that it has are skipped, and each of the others is
+    /// applied whole or not at all.
+    pub fn apply_commits(&mut self, commits: &[Commit]) -> Result<()> {
+        self.check_can_catch_up()?;
+        let position = self.position.as_mut().ok_or(StorageError::NoLogPosition)?;
+        storage::follow(&mut self.state, position, commits)
+    }
+
+    /// For catching up with a log that no longer reaches back far enough.
+    pub fn swap(&mut self, newer: &mut Self) -> Result<()> {
+        self.check_can_catch_up()?;
+        std::mem::swap(self, newer);
+        Ok(())
+    }
+
+    fn check_can_catch_up(&self) -> Result<()> {
+        require!(
+            !self.is_in_transaction(),
+            "",
+            "a cluster cannot catch up inside a transaction or trial"
+        );
+        Ok(())
+    }
+
+    pub fn last_ids(&self) -> (AllocationId, EventNumber) {
+        let stored = self.state.stored();
+        (stored.allocations.last_id(), stored.sequences.event)
+    }
+
+    /// After commits were lost: makes sure that no id up to these is issued.
+    pub fn skip_ids(&mut self, allocation: AllocationId, event: EventNumber) -> Result<()> {
+        require!(
+            allocation.0.max(event.0) <= storage::MAX_SEQUENCE / 2,
+            "",
+            "an id is too large"
+        );
+        self.atomically(|Self { state, .. }| {
+            let Stored {
+                allocations,
+                sequences,
+                ..
+            } = state.stored();
+            let allocation = allocation.max(allocations.last_id());
+            state.apply(Effect::Sequences(Sequences {
+                event: event.max(sequences.event),
+                ..*sequences
+            }));
+            state.apply(Effect::LastAllocation(allocation));
+            let reason = "the stored state was damaged, and what followed the last event is lost";
+            state.note(Event::new(EventKind::Rescued).because(reason));
+            Ok(())
         })
     }
 
@@ -135,7 +200,7 @@ impl Cluster {
     /// or if there is nothing to keep.
     pub fn pending_commit(&self) -> Option<Commit<'_>> {
         let effects = self.state.redo_log();
-        if self.transactions.len() != 1 || effects.is_empty() {
+        if !self.is_commit_final() || effects.is_empty() {
             return None;
         }
         Some(Commit::after(self.position?, effects))
@@ -150,6 +215,11 @@ impl Cluster {
 
     pub fn is_in_transaction(&self) -> bool {
         !self.transactions.is_empty()
+    }
+
+    /// Whether just one transaction is open.
+    pub fn is_commit_final(&self) -> bool {
+        self.transactions.len() == 1
     }
 
     pub fn commit(&mut self) {
@@ -178,7 +248,16 @@ impl Cluster {
 
     fn atomically<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.begin();
+        let start = self.state.savepoint();
+        let is_outermost = !std::mem::replace(&mut self.is_in_command, true);
         let result = call(self);
+        if is_outermost {
+            self.is_in_command = false;
+            self.state.forget_resources_of_call();
+            if result.is_ok() {
+                self.state.record_events(start);
+            }
+        }
         if result.is_ok() {
             self.commit();
         } else {

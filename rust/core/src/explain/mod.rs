@@ -11,6 +11,7 @@ mod queue;
 mod reason;
 mod start_estimate;
 mod survey;
+mod unplaced_rows;
 mod utilisation;
 mod verdict;
 
@@ -21,6 +22,7 @@ pub use headroom::{Headroom, headroom};
 pub use need::need;
 pub use queue::{QueueEntry, queue};
 pub use start_estimate::StartEstimator;
+pub use unplaced_rows::{RowExplainer, Unplaced};
 pub use utilisation::{Utilisation, utilisation};
 
 use crate::model::{JobId, Name, NodeId, Progress, Result, Time};

@@ -38,6 +38,7 @@ pub(super) fn compact_ids(state: &mut State, thorough: bool) {
     state.apply(Effect::Renumber(Box::new(Renumbering {
         nodes: Splice::Remove(positions(&unused.nodes)),
         owners: Splice::Remove(positions(&unused.owners)),
+        former_events: None,
     })));
 }
 

@@ -17,7 +17,7 @@ pub use retention::expiry;
 pub use unfinished::why_unfinished;
 
 use crate::model::{JobId, JobType, Name, Progress, RecordKey, Result, Time};
-use crate::state::{Effect, Rollout, State};
+use crate::state::{Effect, Event, EventKind, Rollout, State};
 
 /// In a list of them, it comes after the job and the evaluation that it belongs to.
 #[derive(Clone)]
@@ -125,6 +125,8 @@ fn tidy(state: &mut State, thorough: bool) {
     compact::compact_ids(state, thorough);
     compact::drop_unused_row_rules(state);
     state.drop_stale_properties();
+    state.expire_old_events();
+    state.delete_expired_keys(usize::MAX);
 }
 
 fn delete(state: &mut State, record: &FinishedRecord) -> Result<()> {
@@ -139,7 +141,14 @@ fn delete(state: &mut State, record: &FinishedRecord) -> Result<()> {
         RecordKey::Allocation(id) => state.apply(Effect::Allocation(*id, None)),
         RecordKey::Evaluation(id) => state.apply(Effect::Evaluation(job(), *id, None)),
         RecordKey::Deployment(id) => state.apply(Effect::Deployment(job(), *id, None)),
-        RecordKey::Node(name) => state.remove_node(state.node_id(name)?),
+        RecordKey::Node(name) => {
+            // The same call may go on to renumber the nodes.
+            let mut event =
+                Event::new(EventKind::NodeRemoved).because("down, and garbage collected");
+            event.detach_node(name.clone());
+            state.note(event);
+            state.remove_node(state.node_id(name)?);
+        }
         RecordKey::Job(_) => {
             let replicas: Vec<_> = state.job_record(job()).replicas.keys().copied().collect();
             for (group, index) in replicas {

@@ -69,6 +69,9 @@ pub struct Retention {
     pub node: Seconds,
     pub allocation: Seconds,
     pub interval: Option<Seconds>,
+    pub event: Seconds,
+    pub max_events: u32,
+    pub key: Seconds,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -179,6 +182,9 @@ impl Default for Retention {
             node: Seconds(24.0 * HOUR),
             allocation: Seconds(HOUR),
             interval: Some(Seconds(300.0)),
+            event: Seconds(72.0 * HOUR),
+            max_events: 100_000,
+            key: Seconds(24.0 * HOUR),
         }
     }
 }
@@ -243,6 +249,8 @@ impl Config {
                 ("preemption", "max_lost_work"),
             )?;
         }
+        let max_events = self.retention.max_events.into();
+        check_range(max_events, 0.0, 1e8, ("retention", "max_events"))?;
         for setting in self.policies() {
             setting.policy.check().at(setting)?;
         }

@@ -69,6 +69,8 @@ pub enum StorageError {
     /// A record refers to one that is not there, or holds an impossible value.
     #[error("the state is damaged: {0} is invalid")]
     InvalidRecord(&'static str),
+    #[error("the state has format version 1, whose commits cannot be followed one by one")]
+    NoLogPosition,
     #[error("the state is damaged: it contradicts itself")]
     Inconsistent,
 }

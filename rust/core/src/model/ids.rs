@@ -112,6 +112,11 @@ id_type! {
     CommitNumber(u64)
 }
 
+id_type! {
+    /// Counts up from 1 and is never reused.
+    EventNumber(u64)
+}
+
 /// Names one history of commits. Whoever creates a state file draws it at random.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ClusterId(pub u128);

@@ -42,7 +42,8 @@ pub(crate) use ids::{
     ReplicaIndex, ReplicaRef, RevisionId, RowRulesId, SubmitSeq, Version, id_type,
 };
 pub use ids::{
-    AllocationId, ClusterId, CommitNumber, DeploymentId, EvaluationId, RecordKey, Resource,
+    AllocationId, ClusterId, CommitNumber, DeploymentId, EvaluationId, EventNumber, RecordKey,
+    Resource,
 };
 pub(crate) use job::{
     Backoff, ConstraintSpec, DEFAULT_PRIORITY, GroupSpec, MAX_COUNT, MAX_GROUPS, MAX_RULES,
@@ -59,10 +60,8 @@ pub(crate) use preferences::{
 };
 pub use progress::Progress;
 pub use recent_groups::RecentGroups;
-pub(crate) use resources::{
-    Ask, DISK, GPU, Load, MAX_RESOURCES, ResourceKind, ResourceSet, SWAP, Totals,
-};
-pub use resources::{CPU, Catalog, MEMORY, MEMORY_MAX};
+pub(crate) use resources::{Ask, DISK, GPU, Load, ResourceKind, ResourceSet, SWAP, Totals};
+pub use resources::{CPU, Catalog, MAX_RESOURCES, MEMORY, MEMORY_MAX};
 pub(crate) use row::RowRules;
 pub use row::RowSpec;
 pub(crate) use shared::{Interner, Shared};

@@ -249,6 +249,10 @@ impl ResourceSet {
         self.0[resource.index() / 64] >> (resource.index() % 64) & 1 == 1
     }
 
+    pub fn insert(&mut self, resource: Resource) {
+        self.0[resource.index() / 64] |= 1 << (resource.index() % 64);
+    }
+
     pub fn intersects(self, other: Self) -> bool {
         self.0
             .iter()
@@ -266,7 +270,7 @@ impl FromIterator<Resource> for ResourceSet {
     fn from_iter<I: IntoIterator<Item = Resource>>(resources: I) -> Self {
         let mut set = Self::default();
         for resource in resources {
-            set.0[resource.index() / 64] |= 1 << (resource.index() % 64);
+            set.insert(resource);
         }
         set
     }

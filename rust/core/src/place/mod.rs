@@ -123,6 +123,15 @@ impl Placer {
         None
     }
 
+    /// Whether any node has room for a demand now, leaving aside the rules about other work.
+    pub fn has_room(&mut self, state: &State, demand: &Demand) -> bool {
+        let (topology, request) = (Topology::default(), Request::new(demand));
+        let mut best = BestNode::new(NodeScorer::new(&topology, &request, When::Now));
+        let query = Query::new(state, &mut self.eligibility, demand);
+        self.free_now.find(query, 0, &mut best);
+        best.node().is_some()
+    }
+
     /// As [`Self::choose`], using a node in `avoided` only if no other will do. Of those it takes the
     /// last that has room.
     pub fn choose_avoiding(

@@ -4,7 +4,7 @@ use super::Round;
 use crate::model::{GroupRef, JobId, Result};
 use crate::queue::{Missing, Pace, has_waiting, health_deadline};
 use crate::state::{Failure, Promotion, ReplicaState, State};
-use crate::submit::{fail_update, finish_completed_updates, promote, revert};
+use crate::submit::{Decider, fail_update, finish_completed_updates, promote, revert};
 
 impl Round<'_, '_> {
     pub(super) fn enforce_health_deadlines(&mut self) -> Result<()> {
@@ -31,7 +31,7 @@ impl Round<'_, '_> {
             return Ok(());
         }
         if is_ready_for_auto_promotion(self.state, id) {
-            promote(self.state, id)?;
+            promote(self.state, id, Decider::Scheduler)?;
             self.placer.reset_group_placers();
             self.needs_another_pass = true;
             return Ok(());
@@ -98,7 +98,12 @@ impl Round<'_, '_> {
         let group = spec.name.clone();
         fail_update(self.state, id, Failure { group, kind });
         if auto_revert {
-            revert(self.state, &mut self.placer.eligibility, id)?;
+            revert(
+                self.state,
+                &mut self.placer.eligibility,
+                id,
+                Decider::Scheduler,
+            )?;
         }
         Ok(())
     }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use super::{
     Allocation, AllocationReason, Assignment, Deployment, DeploymentStatus, Details, Effect,
-    Evaluation, Node, Origin, Phase, ReplicaOrigin, ReplicaState, Sequences, State, Status,
-    SystemReservation,
+    Evaluation, EventKind, Node, Origin, Phase, ReplicaOrigin, ReplicaState, Sequences, State,
+    Status, SystemReservation,
 };
 use crate::model::{
     AllocationId, Ask, DeploymentId, EvaluationId, JobId, NodeId, NodeSpec, OwnerId, RecordKey,
@@ -421,6 +421,8 @@ impl State {
             status: DeploymentStatus::Running,
             changed_at: self.now(),
         };
+        let event = self.job_event(EventKind::DeploymentStarted, job);
+        self.note(event.because(format!("version {} was submitted", deployment.version)));
         self.apply(Effect::Deployment(job, id, Some(Box::new(deployment))));
     }
 
@@ -432,6 +434,16 @@ impl State {
                 ..running
             };
             self.apply(Effect::Deployment(job, running.id, Some(Box::new(ended))));
+            let (kind, outcome) = match status {
+                DeploymentStatus::Successful => (EventKind::DeploymentSuccessful, "is rolled out"),
+                DeploymentStatus::Cancelled => {
+                    (EventKind::DeploymentCancelled, "was replaced or stopped")
+                }
+                // A failure is noted where its cause is known.
+                DeploymentStatus::Running | DeploymentStatus::Failed => return,
+            };
+            let reason = format!("version {} {outcome}", running.version);
+            self.note(self.job_event(kind, job).because(reason));
         }
     }
 

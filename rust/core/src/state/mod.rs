@@ -4,9 +4,12 @@
 //! [`Effect`] is applied. The layers above read a `State` freely and change it only by effects.
 
 mod aggregates;
+mod catalog;
 mod effects;
+mod events;
 mod gangs;
 mod health;
+mod keys;
 mod lifecycle;
 mod moves;
 mod prefetch;
@@ -26,18 +29,19 @@ pub use rank::Rank;
 pub use stored::{
     Allocation, AllocationReason, AllocationTable, Assignment, Blocked, BoundPort, Claim, Clock,
     ClockSource, CurrentGroup, Debts, Deployment, DeploymentStatus, Details, DropReason,
-    Evaluation, Eviction, Failure, FailureKind, Grant, Ground, GroupRecord, GroupUpdate,
-    HealthWait, Immovable, Job, JobRecord, LostWork, Move, MoveBatch, MoveReservation, MoveStage,
-    MoveTotals, Moves, Node, Origin, Owner, PageNumber, PastUse, Phase, Pool, Promotion,
-    QuotaReservation, Renumbering, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout,
-    RowOrigin, Sequences, Splice, Status, Stored, StoredReplica, SystemReservation, TerminalCounts,
-    WeightedDemand, WorkloadProfile,
+    Evaluation, Event, EventDetails, EventKind, Eviction, Failure, FailureKind, Grant, Ground,
+    GroupRecord, GroupUpdate, HealthWait, Immovable, Job, JobRecord, KeyedRows, LostWork, Move,
+    MoveBatch, MoveReservation, MoveStage, MoveTotals, Moves, Node, Origin, Owner, PageNumber,
+    PastUse, Phase, Pool, Promotion, QuotaReservation, Refusals, Renumbering, ReplicaOrigin,
+    ReplicaState, Reservation, Revision, Rollout, RowOrigin, RowsRequest, Sequences, Splice,
+    Status, Stored, StoredReplica, SystemReservation, TerminalCounts, WeightedDemand,
+    WorkloadProfile,
 };
 
 use crate::model::{
     AllocationId, CompiledGroup, Demand, GroupRef, GroupVersion, JobId, JobType, Load, Name,
-    NodeId, OnDrain, OwnerId, PoolId, Problem, RecordKey, ReplicaRef, Result, SubmitSeq, Time,
-    Totals,
+    NodeId, OnDrain, OwnerId, PoolId, Problem, RecordKey, ReplicaRef, ResourceSet, Result,
+    SubmitSeq, Time, Totals,
 };
 use effects::{Journal, Preserved};
 
@@ -50,17 +54,23 @@ pub struct State {
     journal: Journal,
     effect_count: u64,
     preserved: Option<Box<Preserved>>,
+    resources_of_call: ResourceSet,
 }
 
 impl State {
     pub fn new(stored: Stored) -> Self {
         let aggregates = Aggregates::build(&stored, None);
+        Self::from_parts(stored, aggregates)
+    }
+
+    fn from_parts(stored: Stored, aggregates: Aggregates) -> Self {
         Self {
             stored,
             aggregates,
             journal: Journal::default(),
             effect_count: 0,
             preserved: None,
+            resources_of_call: ResourceSet::default(),
         }
     }
 
@@ -68,13 +78,7 @@ impl State {
     pub fn fork(&self) -> Self {
         let mut aggregates = self.aggregates.clone();
         aggregates.unreviewed = Unreviewed::all_of(&self.stored);
-        Self {
-            stored: self.stored.clone(),
-            aggregates,
-            journal: Journal::default(),
-            effect_count: 0,
-            preserved: None,
-        }
+        Self::from_parts(self.stored.clone(), aggregates)
     }
 
     pub fn stored(&self) -> &Stored {

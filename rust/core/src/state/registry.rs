@@ -1,35 +1,9 @@
 //! Gives names their ids, and adds the record when a name is new.
 
-use std::sync::Arc;
-
 use super::{Effect, LostWork, Owner, Pool, State};
-use crate::model::{
-    MAX_RESOURCES, Name, OwnerId, PoolId, Resource, ResourceKind, Result, RowRules, RowRulesId,
-    Shared, Time, check_name, require,
-};
+use crate::model::{Name, OwnerId, PoolId, RowRules, RowRulesId, Shared, Time};
 
 impl State {
-    /// `is_device` counts only if the name is new.
-    pub fn register_resource(&mut self, name: &str, is_device: bool) -> Result<Resource> {
-        if let Some(known) = self.stored.catalog.find(name) {
-            return Ok(known);
-        }
-        check_name(name, "")?;
-        let resource = Resource::at(self.stored.catalog.0.len());
-        require!(
-            resource.index() < MAX_RESOURCES,
-            "",
-            "a cluster may have at most {MAX_RESOURCES} kinds of resource"
-        );
-        let mut catalog = self.stored.catalog.clone();
-        Arc::make_mut(&mut catalog.0).push(ResourceKind {
-            name: name.into(),
-            is_device,
-        });
-        self.apply(Effect::Catalog(Box::new(catalog)));
-        Ok(resource)
-    }
-
     pub fn register_pool(&mut self, name: &Name) -> PoolId {
         if let Some(&known) = self.aggregates.pool_ids.get(name) {
             return known;

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use serde::de::{self, DeserializeSeed, IgnoredAny, SeqAccess};
 use serde::{Deserializer, Serialize, Serializer};
 
-use crate::model::{Ask, Catalog, Interner, RecentGroups, Selector};
+use crate::model::{Ask, Catalog, Interner, RecentGroups, RowRules, Selector};
 
 pub trait Record: Sized {
     /// In the current format.
@@ -30,6 +30,7 @@ pub struct ReadContext {
     pub catalog: Catalog,
     pub asks: Interner<Ask>,
     pub selectors: Interner<Selector>,
+    pub row_rules: Interner<RowRules>,
     pub groups: RecentGroups,
 }
 
@@ -40,6 +41,7 @@ impl ReadContext {
             catalog: Catalog::default(),
             asks: Interner::default(),
             selectors: Interner::default(),
+            row_rules: Interner::default(),
             groups: RecentGroups::default(),
         }
     }

@@ -13,7 +13,7 @@ use thin_vec::ThinVec;
 use super::codec::{
     Array, FromArray, ReadContext, Record, Seed, Writer, read_as_array, write_array,
 };
-use crate::containers::{ChunkedVec, SmallMap};
+use crate::containers::{ChunkedVec, Log, SmallMap};
 use crate::model::{Name, NameMap};
 
 impl<T: Record> Record for Option<T> {
@@ -88,6 +88,7 @@ lists! {
     impl[T: Record] Box<[T]>;
     impl[T: Record] Arc<[T]>;
     impl[T: Record + Ord] BTreeSet<T>;
+    impl[T: Record + Clone] Log<T>;
 }
 
 impl<T: Record, L: smallvec::Array<Item = T>> Record for SmallVec<L> {

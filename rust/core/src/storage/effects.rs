@@ -1,8 +1,11 @@
 //! The layout of the log's effects.
 
-use super::codec::{record, variants};
+use std::sync::Arc;
+
+use super::codec::variants;
+use crate::containers::LogEdit;
 use crate::model::ReplicaRef;
-use crate::state::{Effect, Node, Owner, Renumbering, Splice};
+use crate::state::{Effect, Event, KeyedRows, Node, Owner, Splice};
 
 variants!(Effect {
     "Clock" => Clock(clock),
@@ -34,8 +37,22 @@ variants!(Effect {
     "Mix" => Profile(profile),
     "Move" => Move(id, record),
     "MoveBatch" => MoveBatch(id, batch),
+    "Events" => Events(edit),
+    "KeyedRows" => KeyedRows(edit),
+    "LastAllocation" => LastAllocation(id),
 });
 
-record!(Renumbering { nodes, owners });
+variants!(LogEdit<Event> {
+    "Append" => Append(events),
+    "Retract" => Retract(count),
+    "Expire" => Expire(count),
+    "Revive" => Revive(count),
+});
+variants!(LogEdit<Arc<KeyedRows>> {
+    "Append" => Append(rows),
+    "Retract" => Retract(count),
+    "Expire" => Expire(count),
+    "Revive" => Revive(count),
+});
 variants!(Splice<Node> { "Out" => Remove(positions), "In" => Insert(nodes) });
 variants!(Splice<Owner> { "Out" => Remove(positions), "In" => Insert(owners) });

@@ -18,6 +18,7 @@ mod validate;
 use codec::{ReadContext, Record, Seed, Writer};
 use serde::de::DeserializeSeed;
 pub use snapshot_writer::SnapshotWriter;
+pub(crate) use validate::MAX_SEQUENCE;
 
 use crate::model::{ClusterId, CommitNumber, Result, StorageError};
 use crate::state::{Effect, State, Stored};
@@ -110,7 +111,7 @@ fn write(record: &impl Record, bytes: &mut Vec<u8>) {
 pub(crate) fn load(snapshot: &[u8], commits: &[Commit]) -> Result<(State, Option<LogPosition>)> {
     let (version, mut body) = open_snapshot(snapshot)?;
     let mut context = ReadContext::new(version);
-    let mut position = if version >= 2 {
+    let mut position: Option<LogPosition> = if version >= 2 {
         read(&mut body, &mut context)?
     } else {
         None
@@ -118,28 +119,64 @@ pub(crate) fn load(snapshot: &[u8], commits: &[Commit]) -> Result<(State, Option
     let stored = read(&mut body, &mut context)?;
     validate::validate(&stored, position)?;
     let mut state = State::new(stored);
-    // Compaction deletes the commits that a new snapshot includes only after it has written that.
-    let is_included = |commit: &&Commit| position.is_some_and(|last| commit.number <= last.commit);
-    let included = commits.iter().take_while(is_included).count();
-    for (index, commit) in commits[included..].iter().enumerate() {
-        let expected = match position {
-            Some(last) => Commit::after(last, commit.effects),
-            None => Commit::in_format_1(index, commit.effects),
-        };
-        if (commit.number, commit.checksum) != (expected.number, expected.checksum) {
-            return Err(StorageError::BadCommit(expected.number).into());
+    match &mut position {
+        Some(last) => apply_after(&mut state, last, commits, &mut context)?,
+        None => {
+            for (index, &commit) in commits.iter().enumerate() {
+                let expected = Commit::in_format_1(index, commit.effects);
+                apply(&mut state, commit, expected, &mut context)?;
+            }
         }
-        let mut effects = commit.effects;
-        while !effects.is_empty() {
-            state.apply(read(&mut effects, &mut context)?);
-        }
-        state.commit();
-        position = position.map(LogPosition::next);
     }
     if version == 1 {
         upgrade::from_format_1(&mut state);
     }
     Ok((state, position))
+}
+
+/// Applies commits of the newest format to a state that was loaded earlier.
+pub(crate) fn follow(state: &mut State, last: &mut LogPosition, commits: &[Commit]) -> Result<()> {
+    let mut context = ReadContext::new(FORMAT_VERSION);
+    context.catalog = state.stored().catalog.clone();
+    apply_after(state, last, commits, &mut context)
+}
+
+/// A log may begin with commits that its snapshot includes.
+fn apply_after(
+    state: &mut State,
+    last: &mut LogPosition,
+    commits: &[Commit],
+    context: &mut ReadContext,
+) -> Result<()> {
+    let included = last.commit;
+    for &commit in commits
+        .iter()
+        .skip_while(|commit| commit.number <= included)
+    {
+        apply(state, commit, Commit::after(*last, commit.effects), context)?;
+        *last = last.next();
+    }
+    Ok(())
+}
+
+/// Wholly or not at all.
+fn apply(
+    state: &mut State,
+    commit: Commit,
+    expected: Commit,
+    context: &mut ReadContext,
+) -> Result<()> {
+    if (commit.number, commit.checksum) != (expected.number, expected.checksum) {
+        return Err(StorageError::BadCommit(expected.number).into());
+    }
+    let start = state.savepoint();
+    let mut effects = commit.effects;
+    while !effects.is_empty() {
+        let effect = read(&mut effects, context).inspect_err(|_| state.roll_back(start))?;
+        state.apply(effect);
+    }
+    state.commit();
+    Ok(())
 }
 
 /// The format's version, and the body.

@@ -5,15 +5,17 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::vec;
 
 use super::codec::Record;
 use super::{LogPosition, header, write};
+use crate::containers::Log;
 use crate::model::{JobId, NodeId};
-use crate::state::{Frozen, PageNumber, State, Stored};
+use crate::state::{Event, Frozen, KeyedRows, PageNumber, State, Stored};
 
 /// How many fields a stored state has.
-const FIELDS: usize = 17;
+const FIELDS: usize = 19;
 
 pub struct SnapshotWriter {
     /// What is still to be written, in order.
@@ -28,6 +30,9 @@ enum Section {
     Jobs(Range<usize>),
     Allocations(vec::IntoIter<PageNumber>),
     Tracks(vec::IntoIter<PageNumber>),
+    /// A clone of the log, and the positions that are left.
+    Events(Log<Event>, Range<usize>),
+    KeyedRows(Log<Arc<KeyedRows>>, Range<usize>),
 }
 
 impl SnapshotWriter {
@@ -51,6 +56,8 @@ impl SnapshotWriter {
             row_rules,
             moves,
             budgets,
+            events,
+            keyed_rows,
         } = state.stored();
         let pages = allocations.pages();
         let pages_with_tracks = if usage.is_empty() {
@@ -91,7 +98,11 @@ impl SnapshotWriter {
                 .put(row_rules)
                 .put(moves)
                 .put(budgets)
+                .array(events.len())
                 .into(),
+            Section::Events(events.clone(), events.positions()),
+            new().array(keyed_rows.len()).into(),
+            Section::KeyedRows(keyed_rows.clone(), keyed_rows.positions()),
         ];
         Self {
             sections: sections.into(),
@@ -129,6 +140,8 @@ impl Section {
                 out.append(bytes);
                 return None;
             }
+            Self::Events(log, left) => write(log.at(left.next()?), out),
+            Self::KeyedRows(log, left) => write(log.at(left.next()?), out),
             Self::Nodes(ids) => write(frozen.node(NodeId::at(ids.next()?))?, out),
             Self::Jobs(ids) => match frozen.job(JobId::at(ids.next()?)) {
                 Some(record) => write(record, out),

@@ -8,7 +8,7 @@ use crate::model::{
 use crate::state::{Allocation, Job, JobRecord, Node, Origin, Reservation, Stored};
 
 /// Sequences beyond this could overflow, and no cluster lives to reach it.
-const MAX_SEQUENCE: u64 = 1 << 62;
+pub const MAX_SEQUENCE: u64 = 1 << 62;
 
 /// Names the first kind of record that is invalid.
 pub fn validate(stored: &Stored, position: Option<LogPosition>) -> Result<(), StorageError> {

@@ -16,7 +16,7 @@ use crate::rules::{
     revalidate,
 };
 use crate::state::{
-    CurrentGroup, DeploymentStatus, Effect, GroupRecord, Job, Revision, Rollout, State,
+    CurrentGroup, DeploymentStatus, Effect, EventKind, GroupRecord, Job, Revision, Rollout, State,
 };
 use crate::tight::profile;
 
@@ -46,6 +46,14 @@ impl Submitter {
         let former_version = former.map(|id| state.job(id).clone());
         profile::observe_job(state, &job, former_version.as_deref());
         state.apply(Effect::Job(id, Some(job.clone())));
+        let event = state.job_event(EventKind::Submitted, id);
+        state.note(match &former_version {
+            Some(former) => event.because(format!(
+                "version {} replaces version {}",
+                job.version, former.version
+            )),
+            None => event,
+        });
         if let Some(succession) = succession {
             if !succession.only_restates(&job) {
                 revalidate(state, eligibility, id, former_version.as_deref());
@@ -182,6 +190,7 @@ pub fn stop_job(state: &mut State, id: JobId) {
     if job.stopped {
         return;
     }
+    let event = state.job_event(EventKind::JobStopped, id);
     let mut stopped = Job {
         stopped: true,
         changed_at: state.now(),
@@ -191,6 +200,7 @@ pub fn stop_job(state: &mut State, id: JobId) {
     for group in &mut stopped.groups {
         group.update = None;
     }
+    state.note(event);
     supersede(state, id, &mut stopped);
     state.apply(Effect::Job(id, Some(Arc::new(stopped))));
     state.edit_rollout(id, |rollout| *rollout = Rollout::default());

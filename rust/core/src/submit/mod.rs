@@ -9,7 +9,7 @@ mod update;
 
 pub use ask::{AskBuilder, AskField};
 pub use job::stop_job;
-pub use update::{fail_update, finish_completed_updates, promote, revert};
+pub use update::{Decider, fail_update, finish_completed_updates, promote, revert};
 
 use crate::model::{Ask, Interner, RecentGroups, Selector, Warning};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Submitter;
 use crate::model::{Error, GroupId, GroupRef, JobId, Result, Version, require};
 use crate::rules::EligibilityCache;
-use crate::state::{DeploymentStatus, Effect, Failure, Job, Promotion, State};
+use crate::state::{DeploymentStatus, Effect, EventKind, Failure, Job, Promotion, State};
 
 pub(super) fn updating_groups(job: &Job) -> impl Iterator<Item = GroupId> {
     job.group_ids()
@@ -75,7 +75,15 @@ fn release_count(job: &mut Job, group: GroupId) {
     }
 }
 
-pub fn promote(state: &mut State, id: JobId) -> Result<()> {
+/// Who decides that an update goes on or back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Decider {
+    Caller,
+    /// By `auto_promote` or `auto_revert`.
+    Scheduler,
+}
+
+pub fn promote(state: &mut State, id: JobId, decider: Decider) -> Result<()> {
     let rollout = state.rollout(id);
     if rollout.promotion == Promotion::Given {
         return Ok(());
@@ -102,16 +110,28 @@ pub fn promote(state: &mut State, id: JobId) -> Result<()> {
         rollout.waiting_since = None;
     });
     state.open_evaluation(id);
+    let event = state.job_event(EventKind::DeploymentPromoted, id);
+    state.note(match decider {
+        Decider::Caller => event,
+        Decider::Scheduler => event.because("its canaries are healthy, and it has auto_promote"),
+    });
     Ok(())
 }
 
 pub fn fail_update(state: &mut State, id: JobId, failure: Failure) {
+    let event = state.job_event(EventKind::DeploymentFailed, id);
+    state.note(event.because(failure.describe()));
     state.edit_rollout(id, |rollout| rollout.failure = Some(failure));
     state.end_deployment(id, DeploymentStatus::Failed);
 }
 
 /// Submits the stable version again.
-pub fn revert(state: &mut State, eligibility: &mut EligibilityCache, id: JobId) -> Result<()> {
+pub fn revert(
+    state: &mut State,
+    eligibility: &mut EligibilityCache,
+    id: JobId,
+    decider: Decider,
+) -> Result<()> {
     let job = state.job(id);
     let rollout = state.rollout(id);
     let Some(stable) = &job.stable else {
@@ -129,6 +149,13 @@ pub fn revert(state: &mut State, eligibility: &mut EligibilityCache, id: JobId) 
                 job.group_spec(group).count;
         }
     }
+    let cause = match decider {
+        Decider::Caller => "as the caller asked",
+        Decider::Scheduler => "as the update failed and has auto_revert",
+    };
+    let reason = format!("back to version {}, {cause}", stable.version);
+    let event = state.job_event(EventKind::DeploymentReverted, id);
+    state.note(event.because(reason));
     // Its warnings were given when it was first submitted.
     Submitter::default().store_job(state, eligibility, spec, Some(id))?;
     Ok(())

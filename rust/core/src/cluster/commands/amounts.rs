@@ -2,7 +2,8 @@
 
 use crate::model::{At, MAX_COUNT, Name, Quantity, Result, require};
 
-const MAX_ROWS: i64 = 10 * MAX_COUNT;
+/// In any one argument of a call.
+pub const MAX_ROWS: usize = 10 * MAX_COUNT as usize;
 
 /// One resource's amounts: one for all rows, or one for each.
 pub enum Amounts {
@@ -57,11 +58,7 @@ pub(super) fn common_length(
                 name,
                 "has {rows} rows where {common} were expected"
             );
-            require!(
-                rows as i64 <= MAX_ROWS,
-                name,
-                "has more than {MAX_ROWS} rows"
-            );
+            require!(rows <= MAX_ROWS, name, "has more than {MAX_ROWS} rows");
         }
     }
     Ok(expected)

@@ -5,8 +5,8 @@ use crate::cluster::{Cluster, Listing, Now};
 use crate::model::{
     AllocationId, At, JobSpec, JobType, Name, Progress, RecordKey, Result, require,
 };
-use crate::state::{AllocationReason, Job, State, Status};
-use crate::submit::{finish_completed_updates, promote, revert, stop_job};
+use crate::state::{Job, State, Status};
+use crate::submit::{Decider, finish_completed_updates, promote, revert, stop_job};
 
 const PREFETCHED: usize = 64;
 
@@ -115,7 +115,7 @@ impl Cluster {
     pub fn evict(&mut self, ids: &[i64], now: Now, progress: &mut Progress) -> Result<()> {
         self.at_time(now, |Self { state, .. }| {
             for_each_live(state, ids, progress, |state, id| {
-                state.request_stop(id, AllocationReason::Evicted)
+                state.request_eviction(id, None)
             })
         })
     }
@@ -123,7 +123,7 @@ impl Cluster {
     /// Lets an update go on past its canaries.
     pub fn promote(&mut self, job: &str, now: Now) -> Result<()> {
         self.at_time(now, |Self { state, .. }| {
-            promote(state, state.job_id(job).at("job")?)
+            promote(state, state.job_id(job).at("job")?, Decider::Caller)
         })
     }
 
@@ -131,7 +131,7 @@ impl Cluster {
     pub fn revert(&mut self, job: &str, now: Now) -> Result<()> {
         self.at_time(now, |Self { state, indexes, .. }| {
             let id = state.job_id(job).at("job")?;
-            revert(state, &mut indexes.placer.eligibility, id)
+            revert(state, &mut indexes.placer.eligibility, id, Decider::Caller)
         })
     }
 }

@@ -5,6 +5,7 @@ mod amounts;
 mod budgets;
 mod gc;
 mod jobs;
+mod keyed_rows;
 mod moves;
 mod nodes;
 mod rows;
@@ -14,9 +15,9 @@ mod usage;
 use rustc_hash::FxHashSet;
 
 pub use adopt::AdoptionSpec;
-pub use amounts::Amounts;
+pub use amounts::{Amounts, MAX_ROWS};
 pub use moves::{MoveSpec, MoveStatus};
-pub use rows::{CompiledRowRules, Rows};
+pub use rows::{CompiledRowRules, RowNodes, Rows};
 
 use super::{Cluster, IdleRound, Listing, Now};
 use crate::model::{AllocationId, At, Name, Problem, Progress, RecordKey, Result, Time, require};

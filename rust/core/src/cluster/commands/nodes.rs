@@ -10,7 +10,9 @@ use crate::model::{
     Progress, RecordKey, Result, Seconds, TaintEffect, Time, require,
 };
 use crate::rules::revalidate;
-use crate::state::{Allocation, AllocationReason, Effect, Node, Origin, State, Status};
+use crate::state::{
+    Allocation, AllocationReason, Effect, Event, EventKind, Node, Origin, State, Status,
+};
 
 impl Cluster {
     /// Adding a node again, just as it is, does nothing.
@@ -38,6 +40,8 @@ impl Cluster {
                 }
                 let jobs = state.allocations_on(id).filter_map(Allocation::job);
                 system_jobs.extend(jobs.filter(|&job| state.job(job).spec.kind.is_per_node()));
+                let changes = describe_changes(&state.node(id).spec, &spec);
+                state.note(Event::of_node(EventKind::NodeUpdated, id).because(changes));
                 evict_for_new_taints(state, id, &spec);
                 let pool = state.register_pool(&spec.pool);
                 has_changed_pool |= pool != state.node(id).pool;
@@ -71,6 +75,7 @@ impl Cluster {
             for id in node_ids(state, names)? {
                 lose_allocations(state, id, &mut lost);
                 state.remove_node(id);
+                state.note(Event::of_node(EventKind::NodeRemoved, id));
             }
             lost.sort_unstable();
             Ok(Listing::of(state, lost))
@@ -96,6 +101,12 @@ impl Cluster {
                         node.status = status;
                         node.status_since = Some(now);
                     });
+                    let reason = match status {
+                        NodeStatus::Ready => "marked ready",
+                        NodeStatus::Down => "marked down",
+                        NodeStatus::Disconnected => "marked disconnected",
+                    };
+                    state.note(Event::of_node(EventKind::NodeStatus, id).because(reason));
                 }
             }
             lost.sort_unstable();
@@ -122,6 +133,15 @@ impl Cluster {
                         node.mode = mode;
                         node.drain_deadline = deadline;
                     });
+                    let reason = match (mode, deadline.map(|time| time - state.now())) {
+                        (NodeMode::Eligible, _) => "made eligible".into(),
+                        (NodeMode::Ineligible, _) => "made ineligible".into(),
+                        (NodeMode::Draining, None) => "draining, with no deadline".into(),
+                        (NodeMode::Draining, Some(Seconds(left))) => {
+                            format!("draining, with a deadline in {left:.0}s")
+                        }
+                    };
+                    state.note(Event::of_node(EventKind::NodeMode, id).because(reason));
                 }
             }
             Ok(())
@@ -203,7 +223,36 @@ fn add_node(state: &mut State, mut spec: Arc<NodeSpec>) -> Result<()> {
         removed: false,
     };
     state.apply(Effect::Node(id, Some(Box::new(node))));
+    state.note(Event::of_node(EventKind::NodeAdded, id));
     Ok(())
+}
+
+fn describe_changes(old: &NodeSpec, new: &NodeSpec) -> String {
+    macro_rules! changed {
+        ($($field:ident),+) => {{
+            // So that a new field does not compile until it is listed.
+            let NodeSpec { id: _, status: _, mode: _, $($field),+ } = old;
+            [$((*$field != new.$field).then_some(stringify!($field))),+]
+        }};
+    }
+    let fields = changed!(
+        resources,
+        reserved,
+        devices,
+        allow_swap,
+        datacenter,
+        pool,
+        node_class,
+        attributes,
+        meta,
+        name,
+        networks,
+        reserved_ports,
+        dynamic_ports,
+        taints
+    );
+    let fields: Vec<_> = fields.into_iter().flatten().collect();
+    format!("changed: {}", fields.join(", "))
 }
 
 /// System jobs are checked against their whole node. A row whose rules are unknown may tolerate anything.
@@ -212,7 +261,7 @@ fn evict_for_new_taints(state: &mut State, id: NodeId, new: &NodeSpec) {
         return;
     }
     let former = &state.node(id).spec.taints;
-    let must_leave = |allocation: &&Allocation| {
+    let with_taint = |allocation: &Allocation| {
         let tolerations = match allocation.origin {
             Origin::Row(row) => row
                 .rules
@@ -224,18 +273,14 @@ fn evict_for_new_taints(state: &mut State, id: NodeId, new: &NodeSpec) {
                 is_judged.then(|| &job.group_spec(origin.group).tolerations)
             }
         };
-        tolerations.is_some_and(|tolerations| {
-            new.untolerated(TaintEffect::NoExecute, tolerations)
-                .any(|taint| !former.contains(taint))
-        })
+        let mut untolerated = new.untolerated(TaintEffect::NoExecute, tolerations?);
+        let taint = untolerated.find(|taint| !former.contains(taint))?;
+        Some((allocation.id, taint.to_string()))
     };
-    let leaving: Vec<_> = state
-        .allocations_on(id)
-        .filter(must_leave)
-        .map(|it| it.id)
-        .collect();
-    for id in leaving {
-        state.request_stop(id, AllocationReason::Evicted);
+    let leaving: Vec<_> = state.allocations_on(id).filter_map(with_taint).collect();
+    for (id, taint) in leaving {
+        let reason = format!("it does not tolerate its node's new taint {taint}");
+        state.request_eviction(id, Some(reason));
     }
 }
 

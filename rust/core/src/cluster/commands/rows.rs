@@ -3,24 +3,46 @@
 use std::sync::Arc;
 
 use super::amounts::{Amounts, common_length};
+use super::keyed_rows::{recall, remember};
 use crate::cluster::{Cluster, Now};
-use crate::fair::Limit;
+use crate::explain::Unplaced;
 use crate::model::{
     AllocationId, At, Catalog, Demand, MAX_AMOUNT, Name, NodeId, NodeSpec, Progress, Result,
-    RowRules, RowSpec, Selector, Shared, Toleration, Warning, check_datacenters, check_labels,
-    check_name, require,
+    RowRules, RowSpec, Selector, Shared, Toleration, WHOLE_DEVICE, Warning, check_datacenters,
+    check_labels, check_name, require,
 };
 use crate::rules::{Request, RuleSet, check_rules};
-use crate::state::{Origin, RowOrigin, State};
+use crate::state::{Origin, Refusals, RowOrigin, RowsRequest, State};
 use crate::submit::{AskBuilder, AskField};
 use crate::tight::profile;
 
 pub struct Rows {
     /// The rows that were placed have consecutive ids from this one.
     pub first_id: AllocationId,
-    pub nodes: Vec<Option<Arc<NodeSpec>>>,
+    pub nodes: RowNodes,
     /// For the rows that were given devices.
     pub devices: Vec<(usize, Vec<u16>)>,
+    pub refusals: Refusals,
+}
+
+/// Each row's node, if it was placed.
+pub enum RowNodes {
+    /// Reaching the names would cost a cache miss for each, and many callers never ask for them.
+    Specs(Vec<Option<Arc<NodeSpec>>>),
+    Names(Vec<Option<Name>>),
+}
+
+impl RowNodes {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Option<&Name>> {
+        let count = match self {
+            Self::Specs(specs) => specs.len(),
+            Self::Names(names) => names.len(),
+        };
+        (0..count).map(move |row| match self {
+            Self::Specs(specs) => specs[row].as_ref().map(|spec| &spec.id),
+            Self::Names(names) => names[row].as_ref(),
+        })
+    }
 }
 
 /// Rules that have been checked. They suit any cluster, so a caller that repeats them can keep this.
@@ -120,22 +142,72 @@ fn ask_columns<'a>(
     Ok(columns)
 }
 
+fn request_of(
+    catalog: &Catalog,
+    columns: &[AskColumn],
+    count: usize,
+    compiled: &CompiledRowRules,
+) -> Result<RowsRequest> {
+    let mut amounts: Vec<(Name, Vec<i64>)> = Vec::new();
+    for column in columns {
+        // A name may turn out to be a device's between two calls, which changes its unit.
+        let scale = if column.is_device { 1 } else { WHOLE_DEVICE };
+        let scaled = |row| Ok(i64::from(column.amount(catalog, row)?) * i64::from(scale));
+        let each = (0..count).map(scaled).collect::<Result<Vec<_>>>()?;
+        if each.iter().any(|&amount| amount > 0) {
+            amounts.push((column.name.into(), each));
+        }
+    }
+    amounts.sort_unstable();
+    Ok(RowsRequest {
+        user: compiled.user.clone(),
+        rules: compiled.rules.clone(),
+        count,
+        amounts,
+    })
+}
+
 impl Cluster {
+    /// A `key` that is known gets the rows that it got before, and nothing is placed.
     pub fn place(
         &mut self,
         resources: &[(Name, Amounts)],
         rules: &CompiledRowRules,
+        key: Option<&str>,
         now: Now,
         progress: &mut Progress,
     ) -> Result<Rows> {
         self.at_time(now, |cluster| {
             let count = common_length(resources, None).at("resources")?.unwrap_or(1);
+            let names =
+                |state: &State| (state.stored().catalog.0.len(), state.stored().pools.len());
+            let (start, names_before) = (cluster.state.savepoint(), names(&cluster.state));
             let columns = ask_columns(&mut cluster.state, resources).at("resources")?;
             cluster
                 .submitter
                 .warnings
                 .extend_from_slice(&rules.warnings);
-            cluster.place_rows(&columns, count, rules, progress)
+            let mut keyed = None;
+            if let Some(key) = key {
+                check_name(key, "key")?;
+                let catalog = &cluster.state.stored().catalog;
+                let request = request_of(catalog, &columns, count, rules).at("resources")?;
+                let key = Name::from(key);
+                if let Some(rows) = recall(&cluster.state, &key, &request)? {
+                    cluster.state.roll_back(start);
+                    return Ok(rows);
+                }
+                keyed = Some((key, request));
+            }
+            let rows = cluster.place_rows(&columns, count, rules, progress)?;
+            // Names that placed nothing are probably mistakes, and need not be kept.
+            if rows.refusals.of_rows.len() == count && names(&cluster.state) != names_before {
+                cluster.state.roll_back(start);
+            }
+            if let Some((key, request)) = keyed {
+                remember(&mut cluster.state, key, request, &rows);
+            }
+            Ok(rows)
         })
     }
 
@@ -150,6 +222,7 @@ impl Cluster {
             state,
             indexes,
             submitter,
+            row_explainer,
             ..
         } = self;
         let owner = state.register_owner(&compiled.user, &compiled.rules.pool);
@@ -162,6 +235,7 @@ impl Cluster {
         let first_id = state.next_allocation_id();
         let mut nodes = Vec::with_capacity(count);
         let mut devices = Vec::new();
+        let mut unplaced = Vec::new();
         let mut builder = AskBuilder::default();
         let mut selector = submitter.selectors.intern_shared(&compiled.selector);
         for row in 0..count {
@@ -184,12 +258,12 @@ impl Cluster {
                 selector,
             };
             profile::observe(state, &demand, 1);
-            let is_within = |limit: &Arc<Limit>| {
-                limit
-                    .exceeded(&limit.taken(state, owner), |capped| capped.in_ask(ask))
-                    .is_none()
-            };
-            let assignment = if policy.limits.iter().all(is_within) {
+            let over_limit = policy.limits.iter().find_map(|limit| {
+                let taken = limit.taken(state, owner);
+                let (capped, _) = limit.exceeded(&taken, |capped| capped.in_ask(ask))?;
+                Some(Unplaced::OverLimit(limit, capped))
+            });
+            let assignment = if over_limit.is_none() {
                 indexes.placer.choose(
                     state,
                     &Request {
@@ -208,13 +282,16 @@ impl Cluster {
                     devices.push((row, assignment.devices.clone()));
                 }
                 state.issue(state.new_allocation(owner, demand.ask, origin, assignment));
+            } else {
+                unplaced.push(over_limit.unwrap_or_else(|| Unplaced::NoNode(demand.clone())));
             }
             selector = demand.selector;
         }
         Ok(Rows {
             first_id,
-            nodes: node_specs(state, &nodes),
+            nodes: RowNodes::Specs(node_specs(state, &nodes)),
             devices,
+            refusals: row_explainer.explain(state, &mut indexes.placer, &unplaced),
         })
     }
 }

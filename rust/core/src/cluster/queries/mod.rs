@@ -1,6 +1,7 @@
 //! The calls that leave a cluster as it was. Those that take `&mut self` update indexes, or try
 //! changes and undo them.
 
+mod events;
 mod metrics;
 mod rebalance;
 mod shares;

@@ -72,6 +72,25 @@ impl EligibilityCache {
         eligible
     }
 
+    /// For a selector that no node passes: why the last nodes that are left fail, as its filters
+    /// are applied in turn. `None` if there are no nodes.
+    pub fn why_none(&mut self, state: &State, selector: &Selector) -> Option<Diagnosis> {
+        let sets = self.sets.catch_up(state);
+        let mut nodes = FixedBitSet::with_capacity(state.stored().nodes.len());
+        nodes.insert_range(..);
+        for filter in Filter::all_of(selector) {
+            let mut left = nodes.ones().map(|index| state.node(NodeId::at(index)));
+            let example = left.find(|node| !node.removed)?;
+            filter.narrow(&mut nodes, state, sets);
+            if nodes.is_clear() {
+                let mut found = Vec::new();
+                filter.diagnose(&example.spec, &mut found);
+                return found.into_iter().next();
+            }
+        }
+        None
+    }
+
     fn insert(&mut self, selector: &Shared<Selector>, node_count: usize) -> usize {
         if self.entries.len() >= MAX_SELECTORS || self.entries.len() * node_count > MAX_CACHED_BITS
         {

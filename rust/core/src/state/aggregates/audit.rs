@@ -56,6 +56,7 @@ impl Aggregates {
             ),
             ("stopped jobs", self.stopped_jobs == fresh.stopped_jobs),
             ("owner ids", self.owner_ids == fresh.owner_ids),
+            ("keys", self.keys == fresh.keys),
             ("pool ids", self.pool_ids == fresh.pool_ids),
             (
                 "row rules",

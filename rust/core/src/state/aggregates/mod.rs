@@ -71,6 +71,8 @@ pub struct Aggregates {
     pub row_rules_ids: FxHashMap<Shared<RowRules>, RowRulesId>,
     /// How many rows have each of the rules that are in use.
     pub rows_by_rules: FxHashMap<RowRulesId, u32>,
+    /// The key and position of each of the keyed rows.
+    pub(super) keys: BTreeSet<(Name, usize)>,
     pub vacant_jobs: BTreeSet<JobId>,
     pub stopped_jobs: u32,
 
@@ -207,6 +209,8 @@ impl Aggregates {
             .iter()
             .map(|(&id, rules)| (rules.clone(), id))
             .collect();
+        let keys = stored.keyed_rows.iter().map(|rows| rows.key.clone());
+        new.keys = keys.zip(stored.keyed_rows.positions()).collect();
         for (&id, record) in &stored.moves.each {
             new.count_move(id, record, Add);
         }

@@ -101,6 +101,9 @@ impl Preserved {
             | Effect::Observation(_)
             | Effect::Move(..)
             | Effect::MoveBatch(..)
+            | Effect::Events(_)
+            | Effect::KeyedRows(_)
+            | Effect::LastAllocation(_)
             | Effect::Profile(_) => {}
         }
     }

@@ -1,7 +1,7 @@
 //! Applies effects, and keeps an undo log for transactions and a redo log for a store.
 
 use super::Effect;
-use crate::state::{Allocation, State};
+use crate::state::{Allocation, Event, State};
 
 /// Beyond this many entries, the memory of a large call is given back.
 const KEPT_CAPACITY: usize = 1 << 16;
@@ -12,6 +12,8 @@ pub(in crate::state) struct Journal {
     undo: Vec<Undo>,
     /// The effects themselves, if a store wants them.
     redo: Option<RedoLog>,
+    /// Events of the call that is under way, which have yet to be numbered and stored.
+    notes: Vec<Event>,
 }
 
 enum Undo {
@@ -30,6 +32,7 @@ struct RedoLog {
 pub struct Savepoint {
     undo: UndoLength,
     redo_bytes: usize,
+    notes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
@@ -100,6 +103,7 @@ impl State {
         Savepoint {
             undo: self.journal.length(),
             redo_bytes: self.redo_log().len(),
+            notes: self.journal.notes.len(),
         }
     }
 
@@ -117,6 +121,37 @@ impl State {
         if let Some(redo) = &mut self.journal.redo {
             redo.bytes.truncate(to.redo_bytes);
         }
+        self.journal.notes.truncate(to.notes);
+    }
+
+    /// The event is recorded when the call ends, unless it is rolled back first.
+    pub fn note(&mut self, event: Event) {
+        self.journal.notes.push(event);
+    }
+
+    pub(in crate::state) fn take_notes(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.journal.notes)
+    }
+
+    /// What would undo each effect since, oldest first. Issues are left out.
+    pub(in crate::state) fn inverses_since(
+        &self,
+        start: Savepoint,
+    ) -> impl Iterator<Item = &Effect> {
+        let entries = self.journal.undo[start.undo.entries..].iter();
+        entries.filter_map(|undo| match undo {
+            Undo::Effect(inverse) => Some(inverse),
+            Undo::Retractions(_) => None,
+        })
+    }
+
+    pub(in crate::state) fn issued_since(&self, start: Savepoint) -> usize {
+        let entries = &self.journal.undo[start.undo.entries.saturating_sub(1)..];
+        let counts = entries.iter().map(|undo| match undo {
+            Undo::Effect(_) => 0,
+            Undo::Retractions(count) => *count,
+        });
+        counts.sum::<usize>() - start.undo.retractions_in_last
     }
 
     /// Runs `question`, and undoes whatever it changed.
@@ -139,6 +174,8 @@ impl State {
     pub fn commit(&mut self) {
         self.journal.undo.clear();
         self.journal.undo.shrink_to(KEPT_CAPACITY);
+        self.stored.events.release_expired();
+        self.stored.keyed_rows.release_expired();
         if let Some(redo) = &mut self.journal.redo {
             redo.bytes.clear();
             redo.bytes.shrink_to(KEPT_CAPACITY * size_of::<Effect>());

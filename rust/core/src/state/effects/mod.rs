@@ -15,10 +15,11 @@ pub use journal::Savepoint;
 
 use super::aggregates::Change::{self, Add, Remove};
 use super::{
-    Allocation, Clock, Deployment, Evaluation, Job, JobPart, JobRecord, Move, MoveBatch, Node,
-    Owner, Pool, Renumbering, Rollout, Sequences, State, StoredReplica, WeightedDemand,
-    WorkloadProfile,
+    Allocation, Clock, Deployment, Evaluation, Event, Job, JobPart, JobRecord, KeyedRows, Move,
+    MoveBatch, Node, Owner, Pool, Renumbering, Rollout, Sequences, State, StoredReplica,
+    WeightedDemand, WorkloadProfile,
 };
+use crate::containers::LogEdit;
 use crate::model::{
     AllocationId, Catalog, Config, DeploymentId, DisruptionBudget, EvaluationId, JobId, MoveId,
     Name, NodeId, OwnerId, PoolId, RecordKey, ReplicaRef, Resource, RowRules, RowRulesId, Shared,
@@ -66,6 +67,10 @@ pub enum Effect {
     Profile(Box<WorkloadProfile>),
     Move(MoveId, Option<Box<Move>>),
     MoveBatch(MoveId, Option<Box<MoveBatch>>),
+    Events(LogEdit<Event>),
+    KeyedRows(LogEdit<Arc<KeyedRows>>),
+    /// Sets the last id that counts as issued.
+    LastAllocation(AllocationId),
 }
 
 const _: () = assert!(size_of::<Effect>() <= 32);
@@ -208,7 +213,26 @@ impl State {
                 let count = |batch: &_, change| aggregates.count_move_batch(id, batch, change);
                 Effect::MoveBatch(id, put_counted(&mut stored.moves.batches, id, new, count))
             }
+            Effect::Events(edit) => Effect::Events(stored.events.edit(edit)),
+            Effect::KeyedRows(edit) => Effect::KeyedRows(self.edit_keyed_rows(edit)),
+            Effect::LastAllocation(id) => {
+                Effect::LastAllocation(replace(&mut stored.allocations.last_id, id))
+            }
         }
+    }
+
+    fn edit_keyed_rows(&mut self, edit: LogEdit<Arc<KeyedRows>>) -> LogEdit<Arc<KeyedRows>> {
+        let (log, keys) = (&mut self.stored.keyed_rows, &mut self.aggregates.keys);
+        let positions = log.affected_by(&edit);
+        if matches!(edit, LogEdit::Retract(_) | LogEdit::Expire(_)) {
+            for position in positions {
+                keys.remove(&(log.at(position).key.clone(), position));
+            }
+            return log.edit(edit);
+        }
+        let inverse = log.edit(edit);
+        keys.extend(positions.map(|position| (log.at(position).key.clone(), position)));
+        inverse
     }
 
     fn put_pool(&mut self, id: PoolId, new: Option<Box<Pool>>) -> Option<Box<Pool>> {

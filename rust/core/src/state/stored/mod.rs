@@ -2,7 +2,9 @@
 
 mod allocation;
 mod allocation_table;
+mod event;
 mod job;
+mod keyed_rows;
 mod moves;
 mod node;
 mod owner;
@@ -13,6 +15,7 @@ mod replica;
 mod rollout;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -21,10 +24,12 @@ pub use allocation::{
     Origin, ReplicaOrigin, RowOrigin, Status,
 };
 pub use allocation_table::{AllocationTable, PageNumber};
+pub use event::{Event, EventDetails, EventKind};
 pub use job::{
     CurrentGroup, Deployment, DeploymentStatus, Evaluation, GroupRecord, GroupUpdate, Job,
     JobRecord, Revision,
 };
+pub use keyed_rows::{KeyedRows, Refusals, RowsRequest};
 pub use moves::{
     Claim, DropReason, Immovable, Move, MoveBatch, MoveReservation, MoveStage, MoveTotals, Moves,
 };
@@ -36,10 +41,10 @@ pub use renumbering::{Renumbering, Splice};
 pub use replica::{Phase, ReplicaState, StoredReplica, SystemReservation};
 pub use rollout::{Failure, FailureKind, Promotion, Rollout};
 
-use crate::containers::ChunkedVec;
+use crate::containers::{ChunkedVec, Log};
 use crate::model::{
-    ANY, AllocationId, Catalog, Config, DisruptionBudget, JobId, Name, RecordKey, RowRules,
-    RowRulesId, Shared, SubmitSeq, Time, UserSpec,
+    ANY, AllocationId, Catalog, Config, DisruptionBudget, EventNumber, JobId, Name, RecordKey,
+    RowRules, RowRulesId, Shared, SubmitSeq, Time, UserSpec,
 };
 use crate::usage::Track;
 
@@ -67,6 +72,9 @@ pub struct Stored {
     pub moves: Moves,
     /// Disruption budgets, by name.
     pub budgets: BTreeMap<Name, DisruptionBudget>,
+    pub events: Log<Event>,
+    /// The calls to `place` that had a key, oldest first.
+    pub keyed_rows: Log<Arc<KeyedRows>>,
 }
 
 impl Stored {
@@ -143,6 +151,7 @@ pub struct Sequences {
     pub submission: SubmitSeq,
     /// Evaluations and deployments share this one.
     pub record: u64,
+    pub event: EventNumber,
 }
 
 /// How many allocations have ever ended in each way. These outlast the records that they count.

@@ -3,7 +3,8 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use super::{Job, Node, Origin, Owner, ReplicaState, Stored};
+use super::{Event, Job, Node, Origin, Owner, ReplicaState, Stored};
+use crate::containers::Log;
 use crate::model::{NodeId, OwnerId, ReplicaIndex};
 
 /// The rest keep their order, so ties break as before. Nothing may refer to what is taken out.
@@ -11,6 +12,8 @@ use crate::model::{NodeId, OwnerId, ReplicaIndex};
 pub struct Renumbering {
     pub nodes: Splice<Node>,
     pub owners: Splice<Owner>,
+    /// Only for undoing one: the events as they were, since some have lost their nodes' ids.
+    pub former_events: Option<Log<Event>>,
 }
 
 /// Positions are those of the longer table, in ascending order.
@@ -95,7 +98,32 @@ impl Stored {
                 replica.index = ReplicaIndex::on_node(new_node(node));
             }
         }
-        Renumbering { nodes, owners }
+        let former_events = Some(self.events.clone());
+        match (change.former_events, &nodes) {
+            (Some(events), _) => self.events = events,
+            (None, Splice::Insert(deleted)) => renumber_events(&mut self.events, deleted, new_node),
+            (None, Splice::Remove(_)) => renumber_events(&mut self.events, &[], new_node),
+        }
+        Renumbering {
+            nodes,
+            owners,
+            former_events,
+        }
+    }
+}
+
+/// Events outlive the nodes that they name. `deleted` has those with their former positions.
+fn renumber_events(
+    events: &mut Log<Event>,
+    deleted: &[(u32, Node)],
+    new_node: impl Fn(NodeId) -> NodeId,
+) {
+    for event in events.iter_mut() {
+        let Some(node) = event.node else { continue };
+        match deleted.binary_search_by_key(&node.0, |&(position, _)| position) {
+            Ok(at) => event.detach_node(deleted[at].1.spec.id.clone()),
+            Err(_) => event.node = Some(new_node(node)),
+        }
     }
 }
 

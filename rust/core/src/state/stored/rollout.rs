@@ -52,10 +52,16 @@ impl Rollout {
 }
 
 impl Serialize for Failure {
-    /// As a clause that follows "because".
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(&self.describe())
+    }
+}
+
+impl Failure {
+    /// As a clause that follows "because".
+    pub fn describe(&self) -> String {
         let group = &self.group;
-        out.serialize_str(&match self.kind {
+        match self.kind {
             FailureKind::NotHealthyInTime => {
                 format!("a copy of {group:?} was not marked healthy within its health_deadline")
             }
@@ -67,6 +73,6 @@ impl Serialize for Failure {
                     "a copy of {group:?} used all its reschedule attempts and was never healthy"
                 )
             }
-        })
+        }
     }
 }

@@ -14,7 +14,8 @@ use crate::model::{
 };
 use crate::rules::{RuleSet, compile_group};
 use crate::state::{
-    Allocation, AllocationTable, CurrentGroup, GroupRecord, Job, ReplicaState, StoredReplica,
+    Allocation, AllocationTable, CurrentGroup, GroupRecord, Job, Renumbering, ReplicaState,
+    StoredReplica,
 };
 use crate::storage::codec::{
     Array, FromArray, ReadContext, Record, Writer, read_as_array, write_array,
@@ -53,9 +54,20 @@ stored_as!(
     |selector| (**selector),
     |selector: Selector, context| context.selectors.intern(&selector)
 );
-stored_as!(Shared<RowRules>, |rules| (**rules), |rules: RowRules, _| {
-    Self::new(rules)
-});
+stored_as!(
+    Shared<RowRules>,
+    |rules| (**rules),
+    |rules: RowRules, context| context.row_rules.intern(&rules)
+);
+stored_as!(
+    Renumbering,
+    |change| (change.nodes.clone(), change.owners.clone()),
+    |splices: (_, _), _| Self {
+        nodes: splices.0,
+        owners: splices.1,
+        former_events: None,
+    }
+);
 stored_as!(
     StoredReplica,
     |replica| (**replica),

@@ -8,23 +8,24 @@ use thin_vec::ThinVec;
 
 use super::LogPosition;
 use super::codec::{as_declared, record, variants};
+use crate::containers::Log;
 use crate::model::{
     AffinitySpec, AllocationId, Ask, Backoff, CommitNumber, Config, ConstraintSpec, Demand,
-    DeploymentId, DeviceSpec, DisruptionBudget, EvaluationId, FairShare, FormerPeer, GroupId,
-    GroupSpec, JobId, JobSpec, JobType, JobVersion, LabelSelector, Labels, Load, MoveId, NodeId,
-    NodeMode, NodeSpec, NodeStatus, OnDrain, OwnerId, Payload, PeersSpec, PoolId, PortSpec,
+    DeploymentId, DeviceSpec, DisruptionBudget, EvaluationId, EventNumber, FairShare, FormerPeer,
+    GroupId, GroupSpec, JobId, JobSpec, JobType, JobVersion, LabelSelector, Labels, Load, MoveId,
+    NodeId, NodeMode, NodeSpec, NodeStatus, OnDrain, OwnerId, Payload, PeersSpec, PoolId, PortSpec,
     Portion, Preemption, Quantity, RecordKey, ReplicaIndex, Reschedule, Resource, ResourceKind,
     Retention, RevisionId, RowRules, RowRulesId, ScaleDown, Seconds, Selector, SpreadSpec,
     Strategy, SubmitSeq, Taint, TaintEffect, Text, Time, Toleration, UserSpec, Version,
 };
 use crate::state::{
     Allocation, AllocationReason, Blocked, BoundPort, Claim, Clock, ClockSource, Debts, Deployment,
-    DeploymentStatus, Details, DropReason, Evaluation, Eviction, Failure, FailureKind, Grant,
-    Ground, GroupRecord, GroupUpdate, HealthWait, Immovable, JobRecord, LostWork, Move, MoveBatch,
-    MoveReservation, MoveStage, MoveTotals, Moves, Node, Origin, Owner, PastUse, Phase, Pool,
-    Promotion, QuotaReservation, ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout,
-    RowOrigin, Sequences, Status, Stored, SystemReservation, TerminalCounts, WeightedDemand,
-    WorkloadProfile,
+    DeploymentStatus, Details, DropReason, Evaluation, Event, EventDetails, EventKind, Eviction,
+    Failure, FailureKind, Grant, Ground, GroupRecord, GroupUpdate, HealthWait, Immovable,
+    JobRecord, KeyedRows, LostWork, Move, MoveBatch, MoveReservation, MoveStage, MoveTotals, Moves,
+    Node, Origin, Owner, PastUse, Phase, Pool, Promotion, QuotaReservation, Refusals,
+    ReplicaOrigin, ReplicaState, Reservation, Revision, Rollout, RowOrigin, RowsRequest, Sequences,
+    Status, Stored, SystemReservation, TerminalCounts, WeightedDemand, WorkloadProfile,
 };
 use crate::usage::{Reading, Rewind, Track};
 
@@ -50,6 +51,7 @@ as_declared!(
     CommitNumber,
     DeploymentId,
     EvaluationId,
+    EventNumber,
     GroupId,
     JobId
 );
@@ -76,10 +78,12 @@ record!(Stored {
     row_rules since 2 else BTreeMap::new(),
     moves since 2 else Moves::default(),
     budgets since 2 else BTreeMap::new(),
+    events since 2 else Log::default(),
+    keyed_rows since 2 else Log::default(),
 });
 record!(Clock { now, source });
 variants!(ClockSource { "Unset" => Unset, "Wall" => Wall, "Caller" => Caller });
-record!(Sequences { submission, record });
+record!(Sequences { submission, record, event since 2 else EventNumber::MIN });
 record!(TerminalCounts {
     complete,
     failed,
@@ -138,7 +142,10 @@ record!(Retention {
     deployment,
     node,
     allocation,
-    interval
+    interval,
+    event since 2 else Retention::default().event,
+    max_events since 2 else Retention::default().max_events,
+    key since 2 else Retention::default().key,
 });
 record!(UserSpec {
     name,
@@ -613,6 +620,68 @@ record!(Claim {
     submit_seq,
     nodes
 });
+
+// Events and idempotency keys
+
+record!(Event {
+    number,
+    time,
+    kind,
+    cause,
+    job,
+    allocation,
+    node,
+    details
+});
+record!(EventDetails {
+    reason,
+    deleted_node
+});
+variants!(EventKind {
+    "Submitted" => Submitted,
+    "JobStopped" => JobStopped,
+    "Placed" => Placed,
+    "Started" => Started,
+    "Healthy" => Healthy,
+    "Unhealthy" => Unhealthy,
+    "EvictionRequested" => EvictionRequested,
+    "Stopped" => Stopped,
+    "Evicted" => Evicted,
+    "Completed" => Completed,
+    "Failed" => Failed,
+    "Lost" => Lost,
+    "DeploymentStarted" => DeploymentStarted,
+    "DeploymentPromoted" => DeploymentPromoted,
+    "DeploymentSuccessful" => DeploymentSuccessful,
+    "DeploymentFailed" => DeploymentFailed,
+    "DeploymentReverted" => DeploymentReverted,
+    "DeploymentCancelled" => DeploymentCancelled,
+    "MoveRequested" => MoveRequested,
+    "Moved" => Moved,
+    "MoveDropped" => MoveDropped,
+    "NodeAdded" => NodeAdded,
+    "NodeUpdated" => NodeUpdated,
+    "NodeRemoved" => NodeRemoved,
+    "NodeStatus" => NodeStatus,
+    "NodeMode" => NodeMode,
+    "Rescued" => Rescued,
+});
+record!(KeyedRows {
+    key,
+    expires_at,
+    request,
+    first_id,
+    nodes,
+    devices,
+    refusals
+});
+record!(RowsRequest {
+    user,
+    rules,
+    count,
+    amounts
+});
+record!(Refusals { reasons, of_rows });
 
 // What `tight` has learned. Its demands outlive the jobs that had them, so they are data here.
 
