@@ -221,11 +221,13 @@ def test_backups_open(path, tmp_path):
         cluster.place({"cpu": 1}, now=1)
         with closing(sqlite3.connect(path)) as file, closing(sqlite3.connect(live)) as copy:
             file.backup(copy)
+            file.execute("VACUUM INTO ?", (str(vacuumed := tmp_path / "vacuumed.db"),))
         cluster.place({"cpu": 1}, now=1)
-    for backup in (closed, live):
+    for backup in (closed, live, vacuumed):
         shutil.copyfile(backup, path)
         with fp.Cluster.open(path) as cluster:
             assert len(cluster.allocations()) == len(fp.Cluster.load(backup).allocations())
+            cluster.place({"cpu": 1}, now=1)
 
 
 def test_any_damage_to_any_file_is_harmless_or_refused(tmp_path, small_steps):

@@ -30,6 +30,7 @@ _CAUSES = {
     sqlite3.SQLITE_READONLY: "it cannot be written; check its permissions and its folder's",
     sqlite3.SQLITE_TOOBIG: "one commit may hold at most 1 GB of changes",
 }
+_MODE_AT, _WAL_MODE = 18, b"\2"  # in the header of an SQLite database
 _FORK_PATIENCE = 30.0
 _FORK_POLL_SECONDS = 0.001
 
@@ -86,9 +87,10 @@ class Connection:
     def guard(self) -> int | None:
         """Until `close`, no connection takes itself for the last. Returns `state`."""
         if locks.HAS_RANGE_LOCKS and self.state is None:
-            state = self.descriptors.open(str(self._path))
-            locks.lock(state, locks.CONNECTED, alone=False)
-            self.state = state
+            self.state = self.descriptors.open(str(self._path))
+        # In any other mode, the lock would keep every connection from writing.
+        if self.state is not None and os.pread(self.state, 1, _MODE_AT) == _WAL_MODE:
+            locks.lock(self.state, locks.CONNECTED, alone=False)
         return self.state
 
     def file(self) -> sqlite3.Connection:

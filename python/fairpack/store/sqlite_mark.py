@@ -10,6 +10,7 @@ extended attribute of the state file, which stays with it if its side files do n
 import os
 import struct
 import sys
+import time
 import uuid
 import zlib
 from contextlib import suppress
@@ -23,6 +24,7 @@ _FIELDS = struct.Struct("<16s16s?5Q")
 _RECORD_BYTES = _FIELDS.size + 4
 _LATEST_AT = 512  # in another sector than the reservation
 _ATTRIBUTE = "user.fairpack.mark"
+_SHORTEST_LIFE_SECONDS = 10
 UNKNOWN_BOOT = bytes(16)
 
 
@@ -46,6 +48,12 @@ class Mark(NamedTuple):
 
 @cache
 def boot_id() -> bytes:
+    """It changes whenever the machine may have lost its page cache."""
+    if sys.platform != "linux":
+        # When the machine began, roughly. If that seems to change, ids are merely skipped.
+        clock = getattr(time, "CLOCK_MONOTONIC", None)  # Unlike time.monotonic, it counts sleep.
+        running = time.monotonic() if clock is None else time.clock_gettime(clock)
+        return (int(time.time() - running) // _SHORTEST_LIFE_SECONDS).to_bytes(16, signed=True)
     try:
         return uuid.UUID(Path("/proc/sys/kernel/random/boot_id").read_text().strip()).bytes
     except (OSError, ValueError):

@@ -171,6 +171,8 @@ class Reader:
         is_writable = os.access(self._path, os.W_OK) and os.access(self._path.parent, os.W_OK)
         if not self._use_wal or not (evidence.has_wal or is_writable):
             return "immutable=1"
+        if os.path.exists(f"{self._path}-journal") and not evidence.has_wal:
+            return "mode=rw"  # Its creation was cut short, which SQLite must undo.
         if locks.HAS_RANGE_LOCKS or evidence.has_wal or self._shm.exists():
             return "mode=ro"
         return "mode=rw"  # only so that SQLite clears away the side files that it makes

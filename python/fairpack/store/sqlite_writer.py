@@ -65,6 +65,7 @@ class Writer:
             raise StoreError(OTHER_NAME)
 
     def claim(self, previous: int) -> bool:
+        self._use_wal()
         file = self._begin()
         head = MarkedTables(file, Evidence(self._path)).head()
         if head is None or head.writer != previous:
@@ -81,11 +82,7 @@ class Writer:
         return True
 
     def initialise(self, previous: Head | None, head: Head, parts: Iterable[bytes]) -> bool:
-        with self.connection.lock:
-            file = self.connection.file()
-            file.execute("PRAGMA auto_vacuum = INCREMENTAL")  # if new, or once vacuumed
-            file.execute("PRAGMA journal_mode = WAL")
-            self.connection.disconnect()  # The next one finds the -shm file to guard.
+        self._use_wal()
         file = self._begin()
         found = tables.Tables(file).head()
         if (found and found.writer) != (previous and previous.writer):
@@ -199,6 +196,15 @@ class Writer:
             for side in ("mark", "wal", "shm"):  # of a state file that was deleted
                 Path(f"{self._path}-{side}").unlink(missing_ok=True)
             self._path.touch(0o644)
+
+    def _use_wal(self) -> None:
+        """A new file does not yet, nor does a backup from `VACUUM INTO`."""
+        with self.connection.lock:
+            file = self.connection.file()
+            if file.execute("PRAGMA journal_mode").fetchall() != [("wal",)]:
+                file.execute("PRAGMA auto_vacuum = INCREMENTAL")
+                file.execute("PRAGMA journal_mode = WAL")
+                self.connection.disconnect()  # The next one finds the -shm file to guard.
 
     def _become_writer(self, head: Head) -> None:
         """The last writer's mark stays until this one's first commit."""
