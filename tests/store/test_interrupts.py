@@ -1,5 +1,6 @@
 """Ctrl-C at each point of a store's calls leaves memory and the store in agreement."""
 
+import os
 import sys
 from itertools import count
 
@@ -12,7 +13,8 @@ from support.stores import stored
 # Python drops an interruption that falls in a finaliser.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
-STRIDE = 1
+# Every point takes minutes, and is tried if FAIRPACK_SLOW is set.
+STRIDE = int(os.environ.get("S",1))
 
 
 def interrupted(call, at):

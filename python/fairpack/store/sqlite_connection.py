@@ -139,7 +139,10 @@ class Connection:
             self._disconnect()
 
     def _disconnect(self) -> None:
-        file, self._file, self._is_set_up = self._file, None, False
+        self._is_set_up = False
+        with suppress(sqlite3.Error):
+            self.roll_back()  # Closing would put that off while any cursor is still referred to.
+        file, self._file = self._file, None
         if file is not None:
             file.close()
 
@@ -174,7 +177,6 @@ class Connection:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._file))
         self._file, self.state = None, None
         self.lock = threading.RLock()
-        self.descriptors.forget()
 
 
 def _before_fork() -> None:

@@ -12,8 +12,9 @@ import struct
 import sys
 import threading
 import time
+import weakref
 import zlib
-from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,9 +46,8 @@ _POLL_SECONDS = 0.0002
 
 # Held while descriptors change hands, and across a fork.
 registry_lock = threading.RLock()
-_in_use: set[int] = set()
-_idle: defaultdict[str, list[int]] = defaultdict(list)
-_users: Counter[str] = Counter()
+# For each state file, the open descriptors and who uses each.
+_users: dict[str, dict[int, Callable[[], "Descriptors | None"]]] = {}
 
 
 def token_range(token: int) -> Range:
@@ -69,59 +69,50 @@ class Descriptors:
 
     def __init__(self, path: Path) -> None:
         self._key = str(path)
-        self._mine: list[int] = []
-        self._is_user = False
 
     def open(self, path: str) -> int:
         """For writing too, if that is permitted. The same file gives the same descriptor."""
         with registry_lock:
-            if not self._is_user:
-                self._is_user = True
-                _users[self._key] += 1
-            wanted, idle = os.stat(path), _idle[self._key]
-            for descriptor in self._mine:
+            wanted = os.stat(path)
+            for descriptor in (*self._of(self), *self._of(None)):
                 if os.path.samestat(os.fstat(descriptor), wanted):
-                    return descriptor
-            same = [each for each in idle if os.path.samestat(os.fstat(each), wanted)]
-            if same:
-                idle.remove(descriptor := same[0])
+                    break
             else:
                 descriptor = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
-            _in_use.add(descriptor)
-            self._mine.append(descriptor)
+            _users.setdefault(self._key, {})[descriptor] = weakref.ref(self)
             return descriptor
 
     def unlock(self) -> None:
         with registry_lock:
-            for descriptor in self._mine:
+            for descriptor in self._of(self):
                 unlock(descriptor, (0, 0))
 
     def leave(self) -> None:
         with registry_lock:
             self.unlock()
-            while self._mine:
-                descriptor = self._mine.pop()
-                _in_use.discard(descriptor)
-                _idle[self._key].append(descriptor)
-            if self._is_user:
-                self._is_user = False
-                _users[self._key] -= 1
-            if _users[self._key] <= 0:
-                del _users[self._key]
-                for descriptor in _idle.pop(self._key, []):
+            users = _users.get(self._key, {})
+            users.update(dict.fromkeys(self._of(self), _nobody))
+            is_last = len(idle := self._of(None)) == len(users)
+            for descriptor in idle:
+                if is_last or not os.fstat(descriptor).st_nlink:
+                    del users[descriptor]
                     os.close(descriptor)
+            if not users:
+                _users.pop(self._key, None)
 
-    def forget(self) -> None:
-        """After `close_inherited`."""
-        self._mine, self._is_user = [], False
+    def _of(self, user: "Descriptors | None") -> list[int]:
+        return [each for each, its in _users.get(self._key, {}).copy().items() if its() is user]
+
+
+def _nobody() -> None:
+    return None
 
 
 def close_inherited() -> None:
     """In a forked child. The parent keeps its locks, and the child cannot make them outlive it."""
-    for descriptor in [*_in_use, *(each for idle in _idle.values() for each in idle)]:
-        os.close(descriptor)
-    for registry in (_in_use, _idle, _users):
-        registry.clear()
+    while _users:
+        for descriptor in _users.popitem()[1]:
+            os.close(descriptor)
 
 
 def try_lock(descriptor: int, where: Range, *, alone: bool) -> bool:
