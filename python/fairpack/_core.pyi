@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 __all__ = [
     "FORMAT_VERSION",
+    "MAX_ROWS",
     "RECORD_KINDS",
     "Engine",
     "FinishedRecords",
@@ -71,6 +72,7 @@ _Commit: TypeAlias = tuple[int, int, bytes, int, int]
 
 __version__: str
 FORMAT_VERSION: int
+MAX_ROWS: int
 RECORD_KINDS: list[str]
 
 def amount(resource: str, value: object, round_up: bool = True) -> int | float: ...

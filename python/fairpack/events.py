@@ -65,11 +65,6 @@ class Event(Answer, frozen=True, gc=False):
 class Events(list[Event]):
     """A list of events, oldest first.
 
-    Args:
-        events: The events.
-        last: The `since` with which to read on.
-        expired: How many earlier events are gone.
-
     Attributes:
         last: The number of the cluster's latest event, of any job. Pass it as the next `since`.
         expired: With `since=0`, how many of the cluster's first events are no longer kept.

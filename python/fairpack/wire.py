@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from fairpack import _core
 from fairpack.errors import InputError, Steps
 from fairpack.models import DurationField, Model
 from fairpack.units import parse_seconds
@@ -19,9 +20,19 @@ _ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError)
 # How MessagePack begins a long array: a marker, and the length.
 _ARRAY_HEADER, _ARRAY_32 = struct.Struct(">BI"), 0xDD
 _MAX_DEPTH = 100
+_TOO_LONG = f"has more than {_core.MAX_ROWS} items"
+
+
+def _is_too_long(value: object) -> bool:
+    """A range or an array's view takes no memory until it is read."""
+    if isinstance(value, range):
+        return bool(value[_core.MAX_ROWS :])
+    return isinstance(value, np.ndarray) and value.size > _core.MAX_ROWS
 
 
 def _as_plain(value: Any) -> Any:
+    if _is_too_long(value):
+        raise ValueError(_TOO_LONG)
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     for kind in (str, int, float):
@@ -50,6 +61,8 @@ def encode_each(items: M | Iterable[M], kind: type[M], field: str) -> bytes:
     """One model or many, which must all be of this kind. It keeps none that it has encoded."""
     if type(items) is list and set(map(type, items)) == {kind}:
         return encode(items, field)
+    if _is_too_long(items):
+        raise InputError(_TOO_LONG, field)
     rows = items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
     array, count = bytearray(_ARRAY_HEADER.size), 0
     for item in rows:

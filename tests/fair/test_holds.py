@@ -206,3 +206,24 @@ def test_jobs_that_no_exit_would_help_do_not_change_the_hold_of_a_later_one(hope
     assert not run(cluster, batch("small", user="other"), now=HOLD_AFTER).placed
     cluster.finish([each.id for each in cluster.allocations(job="first")], now=60 * MINUTE)
     assert [each.job for each in run(cluster, now=60 * MINUTE).placed] == ["large"] * 2
+
+
+@pytest.mark.parametrize(("owner", "is_held"), [("service", False), ("batch", True)])
+def test_a_gangs_hold_counts_the_dynamic_ports_of_all_its_members(owner, is_held):
+    ports = [fp.Port("p")]
+    cluster = cluster_of(
+        node("n", 4000, dynamic_ports=(20000, 20001)), fair_share=fp.FairShare(hold_after=60)
+    )
+    run(cluster, batch("filler", 2000), job("other", 100, ports=ports, type=owner))
+    run(cluster, batch("gang", 1500, count=2, ports=ports, gang=True))
+    cluster.schedule(now=60)
+    assert [bool(entry.held) for entry in cluster.queue()] == [is_held]
+
+
+@pytest.mark.parametrize(("cpu", "is_held"), [(3000, False), (2000, True)])
+def test_no_hold_waits_for_the_exit_of_the_only_peer_that_it_must_be_near(cpu, is_held):
+    cluster = cluster_of(node("n", 4000), fair_share=fp.FairShare(hold_after=60))
+    run(cluster, batch("db", 2000, labels={"app": "db"}), batch("filler", 1000))
+    run(cluster, batch("large", cpu, near=[fp.Peers({"app": "db"})]))
+    cluster.schedule(now=60)
+    assert [bool(entry.held) for entry in cluster.queue()] == [is_held]

@@ -83,7 +83,8 @@ def test_the_tight_strategy_does_not_learn_from_jobs_that_are_over():
 
 def test_nodes_and_users_that_have_left_leave_nothing_behind():
     cluster = cluster_of(
-        node("stays"), retention=fp.Retention(evaluation=0, node=0, interval=1, allocation=0)
+        node("stays"),
+        retention=fp.Retention(evaluation=0, node=0, interval=1, allocation=0, event=5),
     )
     run(cluster, job("agent", type="system"))
     sizes = []

@@ -142,7 +142,8 @@ def test_long_ages_are_honoured():
 
 
 def test_a_batch_job_that_is_changed_every_hour_does_not_pile_up():
-    cluster = cluster_of(node("n"), retention=fp.Retention(job="1h", batch_evaluation="1h"))
+    retention = fp.Retention(job="1h", batch_evaluation="1h", event="1h")
+    cluster = cluster_of(node("n"), retention=retention)
     sizes = []
     for hour in range(100):
         run(cluster, job(type="batch", payload=hour), now=hour * HOUR)

@@ -36,6 +36,8 @@ RESULTS = {
         fp.Deployment,
         fp.MoveStatus,
         fp.RebalancePlan,
+        fp.Event,
+        fp.Events,
         fp.Explanation,
         fp.Finished,
         fp.Headroom,

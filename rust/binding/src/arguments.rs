@@ -30,13 +30,17 @@ fn wrong_type(field: &str, expected: &str, value: &Bound<'_, PyAny>) -> PyErr {
     raise(Error::invalid(format_args!("must be {expected}, not {found}")).at(field))
 }
 
-/// `None` is the wall clock, read through Python so that tests can replace it.
+/// Read through Python, so that tests can replace it.
+pub fn wall_clock(py: Python<'_>) -> PyResult<Now> {
+    let time_module = py.import(intern!(py, "time"))?;
+    let seconds = time_module.call_method0(intern!(py, "time"))?;
+    seconds.extract().map(Now::Wall)
+}
+
+/// `None` is the wall clock.
 pub fn time(now: &Bound<'_, PyAny>) -> PyResult<Now> {
     if now.is_none() {
-        let py = now.py();
-        let time_module = py.import(intern!(py, "time"))?;
-        let wall_clock = time_module.call_method0(intern!(py, "time"))?;
-        return wall_clock.extract().map(Now::Wall);
+        return wall_clock(now.py());
     }
     match now.extract() {
         Ok(seconds) if !now.is_instance_of::<PyBool>() => Ok(Now::Caller(seconds)),

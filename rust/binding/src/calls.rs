@@ -5,7 +5,7 @@ use fairpack_core::model::{Error, Seconds, StorageError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
-use crate::arguments::{columns, ids, names, optional_text, text, time};
+use crate::arguments::{columns, ids, names, optional_text, text, time, wall_clock};
 use crate::engine::{Engine, Work};
 use crate::errors::{catch_panic, raise};
 use crate::results::{Listing, Rows};
@@ -78,15 +78,17 @@ impl Engine {
 
     fn add_nodes(&self, py: Python<'_>, nodes: &[u8]) -> PyResult<()> {
         let nodes = decode_list(nodes, "nodes")?;
+        let now = wall_clock(py)?;
         self.change(py, Work::Rows(nodes.len()), |cluster, progress| {
-            cluster.add_nodes(nodes, progress)
+            cluster.add_nodes(nodes, now, progress)
         })
     }
 
     fn update_nodes(&self, py: Python<'_>, nodes: &[u8]) -> PyResult<()> {
         let nodes = decode_list(nodes, "nodes")?;
+        let now = wall_clock(py)?;
         self.change(py, Work::Rows(nodes.len()), |cluster, progress| {
-            cluster.update_nodes(nodes, progress)
+            cluster.update_nodes(nodes, now, progress)
         })
     }
 

@@ -155,7 +155,8 @@ impl Cluster {
                 ..*sequences
             }));
             state.apply(Effect::LastAllocation(allocation));
-            let reason = "the stored state was damaged, and what followed the last event is lost";
+            let reason =
+                "commits after the last event may have been lost, so their ids were skipped";
             state.note(Event::new(EventKind::Rescued).because(reason));
             Ok(())
         })

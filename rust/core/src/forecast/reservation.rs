@@ -6,7 +6,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use super::{ExpectedExit, Forecaster, expected_exit};
-use crate::model::{CPU, Demand, GroupRef, MEMORY, NodeId, PortSpec, Resource, Time, Totals};
+use crate::model::{
+    AllocationId, CPU, Demand, GroupRef, MEMORY, Name, NodeId, PortSpec, Resource, Time, Totals,
+};
 use crate::rules::{
     CapacityView, EligibilityCache, Level, Query, Request, SimulatedNode, Tentative, Topology,
     available, is_open,
@@ -44,6 +46,8 @@ impl Wait {
 #[derive(Default)]
 struct Choices {
     amounts: BTreeMap<NodeId, Totals>,
+    /// The network of each.
+    dynamic_ports: BTreeMap<NodeId, Vec<Name>>,
     replicas: Vec<(GroupRef, NodeId)>,
     tentative: Tentative,
     last_exit: Option<ExpectedExit>,
@@ -91,7 +95,7 @@ impl Forecaster<'_> {
                 eligibility,
                 self.state.demand(self.state.queued(group)),
             );
-            let wait = self.wait_for(query, node, choices.amounts.get(&node))?;
+            let wait = self.wait_for(query, node, &choices, &[])?;
             choices.add(query, group, node, wait);
         }
         Some(self.summarise(eligibility, choices))
@@ -130,7 +134,8 @@ impl Forecaster<'_> {
                 {
                     return None;
                 }
-                let for_room = self.wait_for(query, node, chosen.amounts.get(&node))?;
+                let peers = topology.must_outlast_wait_on(state, node, |peer| self.exit_of(peer));
+                let for_room = self.wait_for(query, node, chosen, &peers)?;
                 let wait = waits_for_peers(node).into_iter().fold(for_room, Wait::and);
                 (wait.until != Some(ExpectedExit::Never)).then_some(Reverse((wait, node, nth)))
             };
@@ -190,8 +195,20 @@ impl Forecaster<'_> {
         }
     }
 
-    /// What must leave a node before a replica fits beside what is already `chosen` there.
-    fn wait_for(&self, query: Query, node: NodeId, chosen: Option<&Totals>) -> Option<Wait> {
+    /// What must leave a node before a replica fits beside what is already chosen there. The
+    /// `peers` must stay.
+    fn wait_for(
+        &self,
+        query: Query,
+        node: NodeId,
+        choices: &Choices,
+        peers: &[AllocationId],
+    ) -> Option<Wait> {
+        let chosen = choices.amounts.get(&node);
+        let ports = choices.dynamic_ports.get(&node);
+        let has_ports = |simulated: &SimulatedNode| {
+            ports.is_none_or(|taken| simulated.has_dynamic_ports_beside(taken))
+        };
         let Query { state, demand, .. } = query;
         let mut simulated = SimulatedNode::new(query, node);
         let lacks = |simulated: &SimulatedNode, resource: Resource| {
@@ -204,7 +221,9 @@ impl Forecaster<'_> {
         let has_amounts =
             |simulated: &SimulatedNode| !asked().any(|resource| lacks(simulated, resource));
         let fits = |simulated: &SimulatedNode| {
-            has_amounts(simulated) && simulated.fits(CapacityView::NOW.with_reserved())
+            has_amounts(simulated)
+                && has_ports(simulated)
+                && simulated.fits(CapacityView::NOW.with_reserved())
         };
         let mut wait = Wait::default();
         if fits(&simulated) {
@@ -212,6 +231,7 @@ impl Forecaster<'_> {
         }
         let mut exits: Vec<_> = state
             .allocations_on(node)
+            .filter(|allocation| !peers.contains(&allocation.id))
             .map(|allocation| (self.exit_of(allocation), allocation))
             .filter(|&(exit, _)| exit != ExpectedExit::Never)
             .collect();
@@ -226,6 +246,7 @@ impl Forecaster<'_> {
             let has_devices_or_ports = !details.ports.is_empty() || !details.devices.is_empty();
             if asked().any(|resource| frees(resource) && lacks(&simulated, resource))
                 || (has_devices_or_ports && !simulated.has_devices_and_ports())
+                || (!details.ports.is_empty() && !has_ports(&simulated))
                 || !simulated.is_open()
             {
                 simulated.remove(allocation);
@@ -284,6 +305,10 @@ impl Choices {
             .entry(node)
             .or_default()
             .add_ask(&query.demand.ask, 1);
+        for network in query.demand.selector.dynamic_port_networks() {
+            let taken = self.dynamic_ports.entry(node).or_default();
+            taken.push(network.clone());
+        }
         self.replicas.push((group, node));
         self.last_exit = self.last_exit.max(wait.until);
         self.exits += u64::from(wait.exits);

@@ -39,6 +39,12 @@ pub struct Selector {
 }
 
 impl Selector {
+    /// The network of each dynamic port that it asks for.
+    pub fn dynamic_port_networks(&self) -> impl Iterator<Item = &Name> {
+        let dynamic = self.ports.iter().filter(|port| port.number.is_none());
+        dynamic.map(|port| &port.network)
+    }
+
     /// `predicates` are those of the rules' constraints.
     pub fn of_rows(rules: &RowRules, predicates: Vec<ConstraintSpec>) -> Self {
         Self {

@@ -69,6 +69,23 @@ impl Sub for Time {
 #[serde(try_from = "Quantity")]
 pub struct Seconds(pub f64);
 
+impl std::fmt::Display for Seconds {
+    /// To the nearest second, such as `1h30m`.
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let mut rest = self.0.round() as u64;
+        if rest == 0 {
+            return out.write_str("0s");
+        }
+        for (unit, size) in [('d', 86_400), ('h', 3600), ('m', 60), ('s', 1)] {
+            if rest >= size {
+                write!(out, "{}{unit}", rest / size)?;
+                rest %= size;
+            }
+        }
+        Ok(())
+    }
+}
+
 impl TryFrom<Quantity> for Seconds {
     type Error = Error;
 

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::assign::device_count;
 use super::fit::{NodeCheck, is_open};
 use super::{CapacityView, Query};
-use crate::model::{AllocationId, NodeId, Resource, Totals};
+use crate::model::{AllocationId, Name, NodeId, Resource, Totals};
 use crate::state::{Allocation, NodeUsage, Status, When, share_per_device};
 
 pub struct SimulatedNode<'a> {
@@ -53,6 +53,15 @@ impl<'a> SimulatedNode<'a> {
     /// Whether the demand's devices and ports are free once all that is stopping has exited.
     pub fn has_devices_and_ports(&self) -> bool {
         self.check().fits_besides_amounts(When::AfterExits)
+    }
+
+    /// Whether the demand's dynamic ports are free beside those that are `taken`, by network.
+    pub fn has_dynamic_ports_beside(&self, taken: &[Name]) -> bool {
+        let asked = || self.query.demand.selector.dynamic_port_networks();
+        asked().all(|network| {
+            let needed = asked().chain(taken).filter(|other| *other == network);
+            needed.count() <= self.check().free_dynamic_ports(network, When::Now)
+        })
     }
 
     /// How much of a resource the demand's replicas could have between them, reserved or not.

@@ -57,12 +57,8 @@ impl State {
         })?;
         let mut profile = Box::new(self.stored.profile.clone());
         let does_without = |it: &WeightedDemand| it.demand.ask.get(unused) == 0;
-        profile.demands = profile
-            .demands
-            .iter()
-            .cloned()
-            .filter(does_without)
-            .collect();
+        let kept = profile.demands.iter().filter(|it| does_without(it));
+        profile.demands = kept.cloned().collect();
         profile.observations.retain(does_without);
         self.apply(Effect::Profile(profile));
         Ok(unused)

@@ -72,7 +72,9 @@ impl State {
         }
         let excess = events.len().saturating_sub(limit);
         events.drain(..excess);
-        let time = self.now_if_set().unwrap_or(Event::UNDATED);
+        let now = self.now_if_set().unwrap_or(Event::UNDATED);
+        let latest = self.stored.events.iter().next_back();
+        let time = (events[0].time.max(now)).max(latest.map_or(now, |event| event.time));
         let mut last = EventNumber(self.stored.sequences.event.0 + (skipped + excess) as u64);
         for event in &mut events {
             last = last.next();
@@ -110,8 +112,9 @@ impl State {
             (last_id.0 + skipped as u64..self.stored.allocations.last_id().0).map(AllocationId)
         {
             let edited = new.binary_search_by_key(&id.next(), |before| before.id);
-            let as_placed = edited.map_or_else(|_| self.allocation(id.next()), |at| new[at]);
-            events.push(self.placement(as_placed));
+            let allocation = self.allocation(id.next());
+            let reason = edited.map_or(allocation.reason, |at| new[at].reason);
+            events.push(self.placement(allocation, reason));
         }
         for &before in new {
             self.add_transitions(before, events);
@@ -147,9 +150,9 @@ impl State {
     }
 
     #[inline]
-    fn placement(&self, allocation: &Allocation) -> Event {
+    fn placement(&self, allocation: &Allocation, reason: AllocationReason) -> Event {
         let event = Event {
-            cause: Some(allocation.reason).filter(|&reason| reason != AllocationReason::Placed),
+            cause: Some(reason).filter(|&reason| reason != AllocationReason::Placed),
             ..self.allocation_event(EventKind::Placed, allocation)
         };
         match allocation.details().moved_from {
@@ -163,6 +166,10 @@ impl State {
             return;
         };
         let event = |kind| self.allocation_event(kind, after);
+        let with_cause = |kind, cause| Event {
+            cause: Some(cause),
+            ..event(kind)
+        };
         let is_unhealthy = |it: &Allocation| it.must_stop == Some(AllocationReason::Unhealthy);
         if after.healthy && !before.healthy {
             events.push(event(EventKind::Healthy));
@@ -179,13 +186,11 @@ impl State {
             (_, Status::Running) => event(EventKind::Started),
             (_, Status::Stopping) => self.stop_event(after),
             (Status::Pending, Status::Complete) if has_new_reason => self.stop_event(after),
+            (Status::Stopping, Status::Complete) => with_cause(EventKind::Completed, after.reason),
+            (Status::Stopping, Status::Failed) => with_cause(EventKind::Failed, after.reason),
             (_, Status::Complete) => event(EventKind::Completed),
-            (Status::Stopping, Status::Failed) => event(EventKind::Failed),
             (_, Status::Failed) => self.failure(after),
-            (_, Status::Lost) => Event {
-                cause: Some(AllocationReason::NodeLost),
-                ..event(EventKind::Lost)
-            },
+            (_, Status::Lost) => with_cause(EventKind::Lost, AllocationReason::NodeLost),
         });
     }
 
@@ -198,9 +203,19 @@ impl State {
             cause: Some(allocation.reason),
             ..self.allocation_event(kind, allocation)
         };
-        match &allocation.details().eviction {
-            Some(eviction) => event.because(eviction.to_string()),
-            None => event,
+        let job = allocation.job().map(|job| self.job(job));
+        let deadline = self.node(allocation.node).drain_deadline;
+        match (allocation.reason, &allocation.details().eviction) {
+            (_, Some(eviction)) => event.because(eviction.to_string()),
+            (AllocationReason::Drained, _) if deadline.is_some_and(|time| time <= self.now()) => {
+                event.because("drained: the drain's deadline has passed")
+            }
+            (AllocationReason::BrokeRules, _)
+                if job.is_some_and(|it| it.spec.kind.is_per_node()) =>
+            {
+                event.because("rules changed: its node, or its job's rules, no longer allow it")
+            }
+            _ => event,
         }
     }
 
@@ -210,7 +225,7 @@ impl State {
         let state = replica.and_then(|origin| self.replica_state(origin.replica_ref()));
         let sequel = match state.map(|state| state.phase) {
             Some(Phase::BackingOff(until)) => {
-                format!("is rescheduled in {:.0}s", (until - self.now()).0.max(0.0))
+                format!("is rescheduled in {}", until - self.now())
             }
             Some(Phase::GaveUp) => "is not rescheduled".into(),
             _ => return event,

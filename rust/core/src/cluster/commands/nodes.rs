@@ -6,19 +6,26 @@ use std::sync::Arc;
 use super::Batch;
 use crate::cluster::{Cluster, Listing, Now};
 use crate::model::{
-    AllocationId, At, Error, MAX_NODES, Name, NodeId, NodeMode, NodeSpec, NodeStatus, Problem,
-    Progress, RecordKey, Result, Seconds, TaintEffect, Time, require,
+    AllocationId, At, Error, MAX_NODES, MAX_SECONDS, Name, NodeId, NodeMode, NodeSpec, NodeStatus,
+    Problem, Progress, RecordKey, Result, Seconds, TaintEffect, Time, require,
 };
 use crate::rules::revalidate;
 use crate::state::{
-    Allocation, AllocationReason, Effect, Event, EventKind, Node, Origin, State, Status,
+    Allocation, AllocationReason, ClockSource, Effect, Event, EventKind, Node, Origin, State,
+    Status,
 };
 
 impl Cluster {
-    /// Adding a node again, just as it is, does nothing.
-    pub fn add_nodes(&mut self, specs: Vec<Arc<NodeSpec>>, progress: &mut Progress) -> Result<()> {
+    /// Adding a node again, just as it is, does nothing. `wall_clock` only dates the events, and only
+    /// if the cluster goes by that clock.
+    pub fn add_nodes(
+        &mut self,
+        specs: Vec<Arc<NodeSpec>>,
+        wall_clock: Now,
+        progress: &mut Progress,
+    ) -> Result<()> {
         self.state.reserve_nodes(specs.len());
-        self.for_each_spec(specs, progress, add_node)
+        self.for_each_spec(specs, wall_clock, progress, add_node)
     }
 
     /// Replaces descriptions. Status, mode and running work stay, except system jobs that no longer
@@ -26,12 +33,13 @@ impl Cluster {
     pub fn update_nodes(
         &mut self,
         specs: Vec<Arc<NodeSpec>>,
+        wall_clock: Now,
         progress: &mut Progress,
     ) -> Result<()> {
         self.atomically(|cluster| {
             let mut system_jobs = Vec::new();
             let mut has_changed_pool = false;
-            cluster.for_each_spec(specs, progress, |state, mut spec| {
+            cluster.for_each_spec(specs, wall_clock, progress, |state, mut spec| {
                 take_condition(Arc::make_mut(&mut spec));
                 let id = state.node_id(&spec.id).at("id")?;
                 check_devices_in_use(state, id, &spec)?;
@@ -137,8 +145,8 @@ impl Cluster {
                         (NodeMode::Eligible, _) => "made eligible".into(),
                         (NodeMode::Ineligible, _) => "made ineligible".into(),
                         (NodeMode::Draining, None) => "draining, with no deadline".into(),
-                        (NodeMode::Draining, Some(Seconds(left))) => {
-                            format!("draining, with a deadline in {left:.0}s")
+                        (NodeMode::Draining, Some(left)) => {
+                            format!("draining, with a deadline in {left}")
                         }
                     };
                     state.note(Event::of_node(EventKind::NodeMode, id).because(reason));
@@ -163,6 +171,7 @@ impl Cluster {
     fn for_each_spec(
         &mut self,
         specs: Vec<Arc<NodeSpec>>,
+        wall_clock: Now,
         progress: &mut Progress,
         mut put: impl FnMut(&mut State, Arc<NodeSpec>) -> Result<()>,
     ) -> Result<()> {
@@ -186,7 +195,14 @@ impl Cluster {
                         Arc::make_mut(&mut spec),
                     )?;
                     put(state, spec)
-                })
+                })?;
+                if let (Now::Wall(seconds), ClockSource::Wall) =
+                    (wall_clock, state.stored().clock.source)
+                    && (0.0..=MAX_SECONDS).contains(&seconds)
+                {
+                    state.date_notes(Time(seconds));
+                }
+                Ok(())
             },
         )?;
         self.indexes.placer.warm_up(&self.state);
@@ -252,7 +268,12 @@ fn describe_changes(old: &NodeSpec, new: &NodeSpec) -> String {
         taints
     );
     let fields: Vec<_> = fields.into_iter().flatten().collect();
-    format!("changed: {}", fields.join(", "))
+    let added = new
+        .taints
+        .iter()
+        .filter(|taint| !old.taints.contains(taint));
+    let added: String = added.map(|taint| format!("; new taint {taint}")).collect();
+    format!("changed: {}{added}", fields.join(", "))
 }
 
 /// System jobs are checked against their whole node. A row whose rules are unknown may tolerate anything.

@@ -1,5 +1,7 @@
 //! The events since a number, with names in place of ids.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 
 use crate::cluster::Cluster;
@@ -22,7 +24,7 @@ pub struct ListedEvent<'a> {
     job: Option<&'a str>,
     allocation: Option<AllocationId>,
     node: Option<&'a str>,
-    reason: &'a str,
+    reason: Cow<'a, str>,
 }
 
 impl Cluster {

@@ -162,13 +162,23 @@ impl<'a> Topology<'a> {
     /// The allocations on a node that it cannot do without: one for each `near` rule whose domain
     /// has no peer elsewhere.
     pub fn indispensable_on(&self, state: &State, node: NodeId) -> Vec<AllocationId> {
+        let last_peer = |rule: &BoundRule| Some(rule.only_peers_on(state, node)?.first()?.id);
+        self.of_kind(Near).filter_map(last_peer).collect()
+    }
+
+    /// As [`Self::indispensable_on`], for work that waits for exits: the peer that exits last. Work
+    /// that is its own peer needs none, if it can be the first of its kind once these have gone.
+    pub fn must_outlast_wait_on<T: Ord>(
+        &self,
+        state: &State,
+        node: NodeId,
+        exit_of: impl Fn(&Allocation) -> T,
+    ) -> Vec<AllocationId> {
         let last_peer = |rule: &BoundRule| {
-            let on_node = state.allocations_on(node);
-            let is_peer =
-                |other: &&Allocation| other.status.is_active() && rule.counts_peer(state, other);
-            let peers: Vec<_> = on_node.filter(is_peer).map(|peer| peer.id).collect();
-            let are_all = rule.occupancy(node)?.in_domain as usize == peers.len();
-            peers.first().copied().filter(|_| are_all)
+            let peers = rule.only_peers_on(state, node)?;
+            let may_go_first = rule.counts_itself && rule.counter.total() as usize == peers.len();
+            let last = peers.into_iter().max_by_key(|peer| exit_of(peer))?;
+            (!may_go_first).then_some(last.id)
         };
         self.of_kind(Near).filter_map(last_peer).collect()
     }
@@ -299,6 +309,14 @@ impl BoundRule<'_> {
     fn counts_peer(&self, state: &State, allocation: &Allocation) -> bool {
         let mut counters = state.aggregates().peer_counters_of(allocation);
         counters.any(|id| id == self.counter_id)
+    }
+
+    /// The active peers on a node, if its domain has no others.
+    fn only_peers_on<'s>(&self, state: &'s State, node: NodeId) -> Option<Vec<&'s Allocation>> {
+        let is_peer =
+            |other: &&Allocation| other.status.is_active() && self.counts_peer(state, other);
+        let peers: Vec<_> = state.allocations_on(node).filter(is_peer).collect();
+        (self.occupancy(node)?.in_domain as usize == peers.len()).then_some(peers)
     }
 
     fn is_eased_by_evictions(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Applies effects, and keeps an undo log for transactions and a redo log for a store.
 
 use super::Effect;
+use crate::model::Time;
 use crate::state::{Allocation, Event, State};
 
 /// Beyond this many entries, the memory of a large call is given back.
@@ -127,6 +128,13 @@ impl State {
     /// The event is recorded when the call ends, unless it is rolled back first.
     pub fn note(&mut self, event: Event) {
         self.journal.notes.push(event);
+    }
+
+    /// For a call that does not move the clock. Its events are then no earlier than this.
+    pub fn date_notes(&mut self, time: Time) {
+        for event in &mut self.journal.notes {
+            event.time = time;
+        }
     }
 
     pub(in crate::state) fn take_notes(&mut self) -> Vec<Event> {

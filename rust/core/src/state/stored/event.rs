@@ -1,5 +1,6 @@
 //! An event: something that happened to a job, an allocation or a node, and why.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -95,11 +96,15 @@ impl Event {
         self
     }
 
-    pub fn reason(&self) -> &str {
+    pub fn reason(&self) -> Cow<'_, str> {
         let given = self.details.as_ref().and_then(|it| it.reason.as_deref());
-        given
-            .or(self.cause.map(AllocationReason::as_str))
-            .unwrap_or(self.kind.usual_reason())
+        let usual = self.kind.usual_reason();
+        match (given, self.cause.map(AllocationReason::as_str), self.kind) {
+            (None, Some(cause), EventKind::Completed | EventKind::Failed) => {
+                format!("{usual} after it was told to stop ({cause})").into()
+            }
+            (given, cause, _) => given.or(cause).unwrap_or(usual).into(),
+        }
     }
 
     pub fn deleted_node(&self) -> Option<&Name> {
