@@ -137,3 +137,12 @@ def test_a_large_job_does_not_starve_under_a_quota(limited):
         started += [each.job for each in plan.placed]
         run(cluster, now=(hour + 0.5) * HOUR)
     assert started.index("large") <= 1
+
+
+def test_due_covers_young_work_ahead_of_older_work_whose_turn_has_not_come():
+    cluster = cluster_of(node("n", 8000, 8000), fair_share=fp.FairShare(hold_after=300))
+    cluster.submit(job("web", 1000, {"memory": 1000}, count=6, user="ben"), now=41)
+    cluster.submit(batch("old", 500, resources={"memory": 2000}, count=12, priority=10), now=182)
+    cluster.schedule(now=455)
+    cluster.submit(batch("young", 500, resources={"memory": 1000}, priority=90), now=566)
+    assert cluster.schedule(now=809).due == 566 + 300

@@ -84,28 +84,33 @@ impl Round<'_, '_> {
             .blocked
             .as_ref()
             .map(|blocked| blocked.submit_seq);
-        let mut retry_at = now + renewal_interval(hold_after);
+        let mut next_old_enough = None;
         let mut after = None;
         while let Some(work) = { self.queue.heads(owner, after).next() } {
             after = Some(work.rank);
             let old_enough_at = self.state.job(work.job).changed_at + hold_after;
             if Some(work.rank.submit_seq) != timed && now < old_enough_at {
-                retry_at = retry_at.min(old_enough_at);
+                next_old_enough = Time::earliest(next_old_enough, Some(old_enough_at));
                 continue;
             }
             let claimant = self.claimant_of(work, prices);
             if self.is_kept_from_quota(work, &claimant) {
                 continue;
             }
-            if !self.has_turn(work, turns) {
-                return Ok(Sought::NotYet);
+            let sought = match self.has_turn(work, turns) {
+                true => self.place_or_reserve(work, prices)?,
+                false => Sought::NotYet,
+            };
+            if sought == Sought::NotYet {
+                // Work that was passed over as too young may fare better.
+                self.outlook.add_event(next_old_enough);
             }
-            match self.place_or_reserve(work, prices)? {
-                Sought::InVain => {}
-                sought => return Ok(sought),
+            if sought != Sought::InVain {
+                return Ok(sought);
             }
         }
-        self.edit_timer(owner, |blocked| blocked.retry_at = Some(retry_at));
+        let retry_at = Time::earliest(next_old_enough, Some(now + renewal_interval(hold_after)));
+        self.edit_timer(owner, |blocked| blocked.retry_at = retry_at);
         turns.forget();
         Ok(Sought::InVain)
     }

@@ -288,7 +288,9 @@ impl<'a, 'p> Round<'a, 'p> {
             .is_some_and(|then| then < placed);
         for job in jobs {
             // Its rules and its count may change, for its peers and their budgets.
-            let former = self.has_peers(job).then(|| self.state.job(job).clone());
+            let former = self
+                .is_in_selections(job)
+                .then(|| self.state.job(job).clone());
             self.advance_update(job)?;
             self.needs_another_pass |=
                 former.is_some_and(|former| !Arc::ptr_eq(&former, self.state.job(job)));

@@ -10,7 +10,7 @@ use crate::state::{Allocation, Selection};
 
 impl Round<'_, '_> {
     /// Whether any of a job's groups has labels or a rule across jobs, or is under a budget.
-    pub(super) fn has_peers(&self, job: JobId) -> bool {
+    pub(super) fn is_in_selections(&self, job: JobId) -> bool {
         let aggregates = self.state.aggregates();
         aggregates.labels.has_selectors()
             && self.state.groups(job).any(|group| {
@@ -34,13 +34,13 @@ impl Round<'_, '_> {
                 .and_then(|group| aggregates.membership(group));
             membership.is_some_and(|it| !it.rule_holders.is_empty())
         };
-        let has_work =
+        let is_waiting =
             |&group: &GroupRef| waiting(state, group) > 0 || needs_attention(state, group.job);
         let is_disrupting =
             !(aggregates.draining.is_empty() && aggregates.moves.under_way.is_empty());
         let is_awaited = |selection: &Selection| {
             (is_disrupting && !selection.budgets.is_empty())
-                || selection.readers.iter().any(has_work)
+                || selection.readers.iter().any(is_waiting)
         };
         let stopped = &self.stopped[stopped..];
         let changed = (self.placed_since(AllocationId(self.first_new.0 + placed)))

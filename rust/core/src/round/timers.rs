@@ -74,7 +74,6 @@ impl Round<'_, '_> {
         let now = self.state.now();
         self.edit_timer(owner, |blocked| {
             blocked.since = now;
-
             blocked.retry_at = None;
         });
     }
