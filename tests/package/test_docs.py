@@ -42,7 +42,9 @@ def run_examples(page):
     [page for page in PAGES if page != TUTORIAL and BLOCK.search(page.read_text())],
     ids=name,
 )
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, request):
+    if "DATABASE_URL" in page.read_text():
+        monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("postgres_url"))
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples" / "kubernetes", "examples/kubernetes")
     shutil.copytree(ROOT / "examples" / "slurm", "examples/slurm")

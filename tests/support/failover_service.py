@@ -76,7 +76,7 @@ class Service:
         try:
             ids = self.transact(call) if call["is_transaction"] else self.place(call)
         except fp.StoreError as error:
-            is_absent = "not stored" in str(error)
+            is_absent = "unknown" not in str(error)
             self.note("not stored" if is_absent else "unknown", attempt=attempt, error=str(error))
             if not (is_absent and "repeat" in str(error)):
                 self.step_down()

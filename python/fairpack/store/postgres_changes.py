@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fairpack.errors import StoreError
-from fairpack.store.backend import Change, CommitId, FencedError
+from fairpack.store.backend import REPLACED, Change, CommitId, FencedError
 from fairpack.store.postgres_session import Value
 from fairpack.store.postgres_tables import SNAPSHOT
 from fairpack.store.postgres_writer import Writer
@@ -159,5 +159,5 @@ def why_fenced(writer: Writer) -> FencedError:
             f"stored {writer.last_commit}"
         )
     elif token != writer.token:
-        cause = "another writer has taken over"
+        cause = REPLACED
     return FencedError(cause)
