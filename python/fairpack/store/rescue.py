@@ -25,7 +25,6 @@ class Rescue(NamedTuple):
         lost_allocation_ids: Those that the lost commits may have issued.
     """
 
-    engine: _core.Engine
     damage: str | None
     last_whole_commit: int
     last_commit: int
@@ -65,12 +64,14 @@ def rescue(damaged: Location, new: Location) -> Rescue:
         highest = whole[0] + _UNKNOWN_IDS, whole[1] + _UNKNOWN_IDS
     exact = [head for head in heads if head.last_commit == last_commit and not head.may_have_lost]
     last_issued = max((head.last_allocation_id for head in exact), default=highest[0])
-    _core.skip_ids(engine, *highest)
+    if damage or any(head.may_have_lost for head in heads):
+        _core.skip_ids(engine, *highest)
+    allocation_id, event_number = _core.last_ids(engine)
     save(new, engine)
     lost_ids = range(whole[0] + 1, last_issued + 1)
     is_exact = bool(exact) or not (damage or heads)
     return Rescue(
-        engine, damage, last_whole, last_commit, is_exact, lost_ids, highest[0] + 1, highest[1] + 1
+        damage, last_whole, last_commit, is_exact, lost_ids, allocation_id + 1, event_number + 1
     )
 
 
