@@ -135,7 +135,9 @@ def take_over(_: argparse.Namespace) -> bool:
 
 def main() -> int:
     parts = {"faults": faults, "commit": commit, "take-over": take_over}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("part", nargs="?", choices=parts)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)

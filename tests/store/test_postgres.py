@@ -1,5 +1,6 @@
 """What only PostgreSQL has: shared tables, roles, settings and replicas."""
 
+import itertools
 import os
 import random
 import subprocess
@@ -59,9 +60,13 @@ def test_clusters_of_any_name_share_a_database(schema, postgres):
         cluster.add_nodes(node("n", meta={"of": each}))
         cluster.close()
     for each in names:
-        assert fp.Cluster.load(f"{url}&cluster={quote(each, safe='')}").node("n").meta == {"of": each}
+        assert fp.Cluster.load(f"{url}&cluster={quote(each, safe='')}").node("n").meta == {
+            "of": each
+        }
     assert fp.Cluster.load(url).node("n").meta == {"of": "default"}
-    assert sorted(postgres.execute(f"SELECT name FROM {name}.fairpack_clusters")) == sorted(zip(names))
+    assert sorted(postgres.execute(f"SELECT name FROM {name}.fairpack_clusters")) == sorted(
+        zip(names)
+    )
 
 
 def test_reading_creates_nothing(schema, postgres):
@@ -89,13 +94,18 @@ def test_a_foreign_table_is_left_alone(schema, postgres, table):
     for call in (fp.Cluster.open, fp.Cluster.load):
         with pytest.raises(fp.StoreError, match=f"{table} is not fairpack's"):
             call(url)
-    assert postgres.execute("SELECT tablename FROM pg_tables WHERE schemaname = %s", name) == [(table,)]
+    assert postgres.execute("SELECT tablename FROM pg_tables WHERE schemaname = %s", name) == [
+        (table,)
+    ]
 
 
 def test_a_newer_format_is_refused_whatever_its_tables(schema, postgres):
     name, url = schema
     fp.Cluster().save(url)
-    for change in ("UPDATE {}.fairpack_clusters SET fairpack_format = 99", "DROP TABLE {}.fairpack_log"):
+    for change in (
+        "UPDATE {}.fairpack_clusters SET fairpack_format = 99",
+        "DROP TABLE {}.fairpack_log",
+    ):
         postgres.execute(change.format(name))
         with pytest.raises(fp.StoreError, match=r"format version 99.*upgrade fairpack"):
             fp.Cluster.open(url)
@@ -104,7 +114,9 @@ def test_a_newer_format_is_refused_whatever_its_tables(schema, postgres):
 def test_each_role_can_do_what_the_manual_says(schema, postgres):
     name, url = schema
     limited = f"{url}&user={name}&password=p"
-    postgres.execute(f"CREATE ROLE {name} LOGIN PASSWORD 'p'; GRANT USAGE ON SCHEMA {name} TO {name}")
+    postgres.execute(
+        f"CREATE ROLE {name} LOGIN PASSWORD 'p'; GRANT USAGE ON SCHEMA {name} TO {name}"
+    )
     with pytest.raises(fp.StoreError, match="lacks a privilege: permission denied for schema"):
         fp.Cluster.open(limited)
     with fp.Cluster.open(url) as writer:
@@ -118,7 +130,9 @@ def test_each_role_can_do_what_the_manual_says(schema, postgres):
             standby.catch_up()
             assert node_ids(standby) == node_ids(fp.Cluster.load(limited)) == ["a"]
 
-            postgres.execute(f"GRANT INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {name} TO {name}")
+            postgres.execute(
+                f"GRANT INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {name} TO {name}"
+            )
             standby.take_over()  # though it may not end a superuser's session
             with pytest.raises(fp.StoreError, match="another writer has taken over"):
                 writer.add_nodes(node("b"))
@@ -129,7 +143,12 @@ def test_each_role_can_do_what_the_manual_says(schema, postgres):
 
 @pytest.mark.parametrize(
     ("default", "sync", "used"),
-    [("off", True, "on"), ("local", True, "on"), ("remote_apply", True, "remote_apply"), ("on", False, "off")],
+    [
+        ("off", True, "on"),
+        ("local", True, "on"),
+        ("remote_apply", True, "remote_apply"),
+        ("on", False, "off"),
+    ],
 )
 def test_sync_decides_how_a_commit_waits(schema, postgres, default, sync, used):
     name, url = schema
@@ -165,7 +184,9 @@ def test_large_commits_and_snapshots_are_stored_in_parts_which_are_deleted_in_ti
 def test_a_deleted_cluster_is_gone_for_its_writer_and_its_name_is_free(postgres, postgres_url):
     with fp.Cluster.open(postgres_url) as old:
         old.add_nodes(node("a"))
-        postgres.execute("DELETE FROM fairpack_clusters WHERE name = %s", postgres_url.split("=")[1])
+        postgres.execute(
+            "DELETE FROM fairpack_clusters WHERE name = %s", postgres_url.split("=")[1]
+        )
         with pytest.raises(fp.StoreError, match="deleted"):
             old.add_nodes(node("b"))
         with fp.Cluster.open(postgres_url) as new:
@@ -204,7 +225,9 @@ sys.stdin.readline()
 
 def test_a_forked_child_neither_ends_its_parents_session_nor_keeps_it_alive(postgres_url):
     command = [sys.executable, "-c", FORKING_WRITER, postgres_url]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as parent:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as parent:
         assert parent.stdout.readline() == b"\n"
         with pytest.raises(fp.StoreError, match="another writer"):
             fp.Cluster.open(postgres_url)
@@ -245,25 +268,21 @@ def test_replicas(start_postgres):
                     assert node_ids(third) == ["a", "b", "c"]
 
 
-def test_a_commit_that_no_synchronous_replica_has_is_never_reported_as_stored(start_postgres):
-    with start_postgres() as server, fp.Cluster.open(f"{server.url()}?timeout=0.5") as cluster:
+def test_a_commit_that_no_synchronous_replica_has_does_not_return(start_postgres):
+    """Not even if its wait is cancelled, after which the server says that it succeeded."""
+    waiting = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+    with (
+        start_postgres() as server,
+        fp.Cluster.open(f"{server.url()}?timeout=0.5") as cluster,
+        ThreadPoolExecutor(1) as thread,
+    ):
         server.execute("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
-        server.restart()
-        with pytest.raises(fp.StoreError, match="not stored"):
-            cluster.add_nodes(node("a"))
-
-        def set_replicas(names):
-            server.execute(f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
-            server.execute("SELECT pg_reload_conf()")
-
-        set_replicas("")
-        with fp.Cluster.follow(f"{server.url()}?timeout=0.5") as writer:
-            writer.take_over()
-            set_replicas("absent")
-            time.sleep(0.1)
-            cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-            outcome, _ = all_at_once(
-                lambda: writer.add_nodes(node("b")),
-                lambda: wait_until(lambda: server.execute(cancel)),
-            )
-            assert "open the cluster again" in str(outcome)
+        server.execute("SELECT pg_reload_conf()")
+        for number in itertools.count():  # until the setting is in force
+            call = thread.submit(cluster.add_nodes, node(f"n{number}"))
+            cancelled = []
+            while not (call.done() or cancelled):
+                cancelled = server.execute(waiting)
+            if cancelled or call.exception():
+                break
+        assert "open the cluster again" in str(call.exception())

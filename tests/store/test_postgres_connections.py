@@ -3,6 +3,7 @@
 import contextlib
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -53,7 +54,9 @@ def shorten_timeout(monkeypatch, cluster, seconds=0.2):
     """Only from now on, so that a busy machine cannot fail what comes before."""
     backend = cluster._store._backend
     object.__setattr__(backend._url, "timeout", seconds)
-    monkeypatch.setattr(backend._writer.session if backend._writer else backend._reader, "_timeout", seconds)
+    monkeypatch.setattr(
+        backend._writer.session if backend._writer else backend._reader, "_timeout", seconds
+    )
 
 
 def test_a_commit_is_one_round_trip(writer, proxy):
@@ -116,7 +119,11 @@ def test_a_writer_that_is_replaced_while_in_doubt_is_told_the_truth(
 
         thread = threading.Thread(target=replace)
         thread.start()
-        with contextlib.nullcontext() if is_stored else pytest.raises(fp.StoreError, match="not stored"):
+        with (
+            contextlib.nullcontext()
+            if is_stored
+            else pytest.raises(fp.StoreError, match="not stored")
+        ):
             place(writer)
         thread.join()
         assert len(writer.allocations()) == len(standby.allocations()) - 1 == 1 + is_stored
@@ -125,14 +132,20 @@ def test_a_writer_that_is_replaced_while_in_doubt_is_told_the_truth(
         place(writer)
 
 
-def test_a_commit_that_has_only_half_arrived_does_not_block_a_take_over(writer, postgres, postgres_url):
-    """The server has run it, and holds the row's lock until the request's last message comes."""
-    session = writer._store._backend._writer.session
-    session.execute_script("BEGIN")
-    place(writer)
-    with fp.Cluster.follow(postgres_url) as standby:
+def test_a_commit_that_stalls_with_the_row_locked_does_not_block_a_take_over(
+    writer, proxy, postgres, postgres_url
+):
+    proxy.cut(COMMIT, "midway", tells_client=False, tells_server=False)
+    with fp.Cluster.follow(postgres_url) as standby, ThreadPoolExecutor(1) as thread:
+        call = thread.submit(place, writer)
+        while not postgres.execute(
+            "SELECT FROM pg_locks WHERE relation = 'fairpack_log'::regclass"
+        ):
+            assert not call.done()
         standby.take_over()
         assert place(standby) == 2
+        proxy.cut_all()
+        assert "not stored" in str(call.exception())
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
@@ -160,7 +173,9 @@ def test_a_cut_in_a_large_commit_or_a_compaction_loses_nothing(writer, proxy, po
     assert_agree(writer, postgres_url)
 
 
-def test_a_snapshot_that_has_lost_a_part_is_not_used(writer, postgres, postgres_url, monkeypatch, caplog):
+def test_a_snapshot_that_has_lost_a_part_is_not_used(
+    writer, postgres, postgres_url, monkeypatch, caplog
+):
     """A crash of the server can lose parts, which are written without waiting for the disk."""
     monkeypatch.setattr(compaction, "_STEP_BYTES", 1000)
     monkeypatch.setattr(compaction, "_STEP_BYTES_PER_LOGGED", 0)
@@ -178,7 +193,9 @@ def test_a_snapshot_that_has_lost_a_part_is_not_used(writer, postgres, postgres_
 
 
 @pytest.mark.parametrize("silence", ["black hole", "SIGSTOP"])
-def test_no_call_waits_for_ever(writer, proxied, proxy, postgres, postgres_url, monkeypatch, silence):
+def test_no_call_waits_for_ever(
+    writer, proxied, proxy, postgres, postgres_url, monkeypatch, silence
+):
     with fp.Cluster.follow(proxied) as standby:
         for cluster in (writer, standby):
             shorten_timeout(monkeypatch, cluster, 0.05)
@@ -199,7 +216,9 @@ def test_no_call_waits_for_ever(writer, proxied, proxy, postgres, postgres_url, 
         assert_agree(standby, postgres_url)
 
 
-def test_a_slow_transfer_may_take_longer_than_the_time_limit(proxied, proxy, postgres_url, monkeypatch):
+def test_a_slow_transfer_may_take_longer_than_the_time_limit(
+    proxied, proxy, postgres_url, monkeypatch
+):
     monkeypatch.setattr(postgres_changes, "PART_BYTES", 20_000)
     with fp.Cluster.open(f"{proxied}&timeout=0.5") as cluster:
         proxy.bytes_per_second = 1_000_000

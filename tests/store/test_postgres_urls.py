@@ -15,7 +15,18 @@ from support.builders import node
 from support.postgres_server import HOST, forget_client_settings
 
 PIECES = ("sesame", "zebra")
-ODD = [*"@:/?#&=%[], '\"\\\n\té", "%zz", "%00", "%ff", "\udc80", "\ud800", "://", "@@", "?a=", "&b="]
+ODD = [
+    *"@:/?#&=%[], '\"\\\n\té",
+    "%zz",
+    "%00",
+    "%ff",
+    "\udc80",
+    "\ud800",
+    "://",
+    "@@",
+    "?a=",
+    "&b=",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -47,8 +58,14 @@ def all_that_is_shown(error):
         ("me:p%40ss@h", {"user": "me", "password": "p@ss", "host": "h"}),
         ("me:p@s:s#@h", {"user": "me", "password": "p@s:s#", "host": "h"}),
         ("%2Frun%2Fpg/d%20b", {"host": "/run/pg", "dbname": "d b"}),
-        ("h?password=a@b+c&sslmode=require", {"host": "h", "password": "a@b+c", "sslmode": "require"}),
-        ("h?options=-csearch_path%3Dx&cluster=c&timeout=2", {"host": "h", "options": "-csearch_path=x"}),
+        (
+            "h?password=a@b+c&sslmode=require",
+            {"host": "h", "password": "a@b+c", "sslmode": "require"},
+        ),
+        (
+            "h?options=-csearch_path%3Dx&cluster=c&timeout=2",
+            {"host": "h", "options": "-csearch_path=x"},
+        ),
     ],
 )
 def test_a_url_becomes_parameters_for_libpq(rest, parameters):
@@ -104,7 +121,9 @@ def test_only_the_password_itself_ever_holds_a_part_of_the_password():
     assert read > 500
 
 
-@pytest.mark.parametrize("call", [fp.Cluster.open, fp.Cluster.load, fp.Cluster.follow, fp.Cluster().save])
+@pytest.mark.parametrize(
+    "call", [fp.Cluster.open, fp.Cluster.load, fp.Cluster.follow, fp.Cluster().save]
+)
 def test_a_failure_to_connect_shows_no_password(call, postgres, closed_port, caplog):
     caplog.set_level(logging.DEBUG)
     password = "%27 ".join(PIECES)

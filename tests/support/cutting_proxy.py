@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 HOST = "127.0.0.1"
-Moment = Literal["before", "after", "late"]
+Moment = Literal["before", "after", "late", "midway"]
 _CHUNK = 1 << 16
 _TICK = 0.02  # how often a waiting thread looks whether it should end
 
@@ -23,6 +23,7 @@ class Cut:
     Attributes:
         moment: With "before", the request never reaches the server. With "after", the server
             answers it, and the answer is lost. With "late", it is kept until `deliver` is called.
+            With "midway", all but its last five bytes arrive, which in PostgreSQL say "commit".
         tells_client: Whether the client's end is closed. If not, the client hears nothing more.
         tells_server: Likewise for the server's end.
         happened: Set once the cut has been made.
@@ -150,6 +151,8 @@ class CuttingProxy:
     def _make(self, cut: Cut, request: bytes, client: socket.socket, server: socket.socket) -> None:
         if cut.moment == "after":
             self._send_until_answered(request, client, server)
+        elif cut.moment == "midway":
+            server.sendall(request[:-5])
         cut.happened.set()
         if cut.tells_client:
             _hang_up(client)

@@ -14,6 +14,7 @@ def violations(journal, cluster):
     returned = [attempt for attempt in attempts if _told(attempt) == "returned"]
     yield from _check_calls(attempts, cluster)
     yield from _check_ids(returned)
+    yield from _check_events(returned, cluster)
     yield from _check_writers(returned, notes["took over"])
     for note in notes["memory"]:
         if note["checksum"] != zlib.crc32(cluster.snapshot()):
@@ -56,6 +57,22 @@ def _check_ids(returned):
                 yield "no id is reused", f"{id} was given to {owners[id]} and {attempt['call']}"
 
 
+def _check_events(returned, cluster):
+    kept = {
+        event.number: [event.number, event.kind, event.allocation] for event in cluster.events()
+    }
+    for attempt in returned:
+        for seen in attempt["outcome"]["events"]:
+            if kept.get(seen[0]) != seen:
+                yield "an event stays as it was read", f"{seen} has become {kept.get(seen[0])}"
+    placed = [allocation for _, kind, allocation in kept.values() if kind == "placed"]
+    if placed != sorted(allocation.id for allocation in cluster.allocations()):
+        yield (
+            "each row has one event",
+            f"{len(placed)} events for {len(cluster.allocations())} rows",
+        )
+
+
 def _check_writers(returned, take_overs):
     """A term is over once a take-over that began after its own has returned."""
     last_call = {attempt["term"]: attempt for attempt in returned}
@@ -66,7 +83,9 @@ def _check_writers(returned, take_overs):
     # Where take-overs overlap, only the ids can show whether their writers took turns.
     first_tries = (attempt for attempt in returned if not attempt["key"])
     terms = [a["term"] for a in sorted(first_tries, key=lambda a: a["outcome"]["ids"])]
-    turns = Counter(term for term, before in zip(terms, [None, *terms], strict=False) if term != before)
+    turns = Counter(
+        term for term, before in zip(terms, [None, *terms], strict=False) if term != before
+    )
     for term in (term for term, count in turns.items() if count > 1):
         yield "there is one writer", f"the writer of {term} committed again after another had"
     winners = Counter(note["race"] for note in take_overs if not note["force"])

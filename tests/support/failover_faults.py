@@ -27,8 +27,9 @@ COMMIT = b"fairpack_prepared_"
 PART = b"INSERT INTO fairpack_parts"
 CLAIM = b"SET writer = $2"
 
-TIMEOUT = 0.4
+TIMEOUT = 0.3
 _PATIENCE = 60
+_ALL_EVENTS = fp.Retention(max_events=10_000_000)
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["fairpack", "psycopg"])
@@ -61,12 +62,13 @@ class Episode:
         self.cluster = uuid.uuid4().hex
         self.journal = []
         self.unanswered = {}  # calls with a key, which the next writer repeats
+        self.answered = []  # and the latest of those that returned, which it repeats too
         self.snapshots = set()
         self.started = 0
 
     def run(self, faults):
         url = f"{self.server.url()}?cluster={self.cluster}"
-        with fp.Cluster.open(url) as cluster:
+        with fp.Cluster.open(url, fp.Config(retention=_ALL_EVENTS)) as cluster:
             cluster.add_nodes(fp.Node("big", BIG_NODE))
         with ExitStack() as resources:
             self.path = Path(resources.enter_context(tempfile.TemporaryDirectory()), "journal")
@@ -127,7 +129,8 @@ class Episode:
                 self.unanswered[note["call"]] = {name: note[name] for name in _CALL}
             elif note["what"] == "returned":
                 member.last_success = member.notes["began"]["time"]
-                self.unanswered.pop(member.notes["began"]["call"], None)
+                if call := self.unanswered.pop(member.notes["began"]["call"], None):
+                    self.answered = [call]
 
     def wait_until(self, condition, what):
         deadline = time.monotonic() + _PATIENCE
@@ -149,7 +152,7 @@ class Episode:
 
     def set_to_work(self, winners):
         for member in winners:
-            member.orders.send(("work", list(self.unanswered.values())))
+            member.orders.send(("work", [*self.answered, *self.unanswered.values()]))
 
     def replace_writer(self):
         standby = self.random.choice(self.having("standby"))
@@ -204,13 +207,18 @@ class Episode:
         if tells_client is None:
             tells_client = self.random.random() < 0.85
         tells_server = self.random.random() < 0.7
-        return member.proxy.cut(marker, moment, tells_client=tells_client, tells_server=tells_server)
+        return member.proxy.cut(
+            marker, moment, tells_client=tells_client, tells_server=tells_server
+        )
 
     def cut_writer(self, writer, marker, moment, **tells):
         cut = self.cut(writer, marker, moment, **tells)
         self.wait_until(lambda: cut.happened.is_set() or writer.role != "writer", "the cut")
         writer.proxy.cancel_cuts()
         return cut
+
+    def cut_before_commit(self, writer):
+        self.cut_writer(writer, COMMIT, self.random.choice(["before", "midway"]))
 
     def delay_commit(self, writer):
         """It reaches the server while its writer is finding out, or after it has."""
@@ -220,7 +228,9 @@ class Episode:
             cut.deliver()
 
     def replace_writer_in_doubt(self, writer):
-        cut = self.cut_writer(writer, COMMIT, self.draw_moment("late"), tells_client=False)
+        cut = self.cut_writer(
+            writer, COMMIT, self.draw_moment("late", "midway"), tells_client=False
+        )
         self.replace_writer()
         if cut.moment == "late" and cut.happened.is_set():
             cut.deliver()
@@ -253,7 +263,7 @@ _CALL = ("call", "rows", "is_transaction", "padding", "key")
 FAULTS = {
     "writer killed, and two standbys race": Episode.kill_writer,
     "writer paused, replaced and resumed": Episode.pause_writer,
-    "cut before a commit reaches the server": lambda e, w: e.cut_writer(w, COMMIT, "before"),
+    "cut before a commit reaches the server": Episode.cut_before_commit,
     "cut after a commit, before its reply": lambda e, w: e.cut_writer(w, COMMIT, "after"),
     "cut, and the commit arrives late": Episode.delay_commit,
     "cut around a commit, and its writer replaced": Episode.replace_writer_in_doubt,

@@ -4,6 +4,7 @@ It notes in a journal each call that it begins, and what it is told of it.
 """
 
 import json
+import logging
 import os
 import random
 import time
@@ -24,6 +25,7 @@ class Service:
         self.term = None  # its name for the time from a take-over to the loss of the cluster
         self.is_busy = False
         self.count = 0
+        self.last_event = 0
         self.retries = []
 
     def run(self, orders):
@@ -83,11 +85,14 @@ class Service:
             elif call["key"]:
                 self.retries.append(call)
         else:
-            self.note("returned", attempt=attempt, ids=ids)
+            events = self.cluster.events(self.last_event)
+            self.last_event = events.last
+            seen = [(event.number, event.kind, event.allocation) for event in events]
+            self.note("returned", attempt=attempt, ids=ids, events=seen)
 
     def place(self, call, rows=None):
         ask = {"cpu": [1] * (rows or call["rows"])}
-        return self.cluster.place(ask, user=call["call"], now=0).ids.tolist()
+        return self.cluster.place(ask, user=call["call"], now=0, key=call["key"]).ids.tolist()
 
     def transact(self, call):
         """Rows, and between them a node with the call's name."""
@@ -116,6 +121,7 @@ class Service:
         else:
             self.term = self.new_name()
             self.note("took over", term=self.term, began=began, force=force, race=at)
+            self.last_event = self.cluster.events().last
 
     def work(self, retries):
         self.is_busy, self.retries = self.term is not None, retries
@@ -133,13 +139,15 @@ class Service:
 def _break_fence():
     from fairpack.store import postgres
 
-    postgres._APPEND = postgres._APPEND.replace("writer = $2 AND epoch = $3", "$2 + 0::int8 + $3 > 0")
+    postgres._APPEND = postgres._APPEND.replace(
+        "writer = $2 AND epoch = $3", "$2 + 0::int8 + $3 > 0"
+    )
 
 
 def _break_recovery():
-    from fairpack.store import postgres_tables
+    from fairpack.store.committing import Committer
 
-    postgres_tables.PostgresView.writer_of = lambda self, number: None
+    Committer._settle = lambda *_: False
 
 
 def _break_durability():
@@ -153,6 +161,7 @@ DEFECTS = {"fence": _break_fence, "recovery": _break_recovery, "durability": _br
 
 
 def serve(name, url, journal, seed, defect, orders):
+    logging.getLogger("fairpack").setLevel(logging.ERROR)  # a cut in a compaction is a warning
     if defect:
         DEFECTS[defect]()
     try:

@@ -25,6 +25,8 @@ SETTINGS = {
     "shared_buffers": "32MB",
     "dynamic_shared_memory_type": "mmap",  # in the data folder, so that a kill leaves none behind
     "fsync": "off",  # it matters only if the machine itself goes down
+    "checkpoint_flush_after": "0",
+    "bgwriter_flush_after": "0",
 }
 _ACCESS = f"host all,replication {OWNER} {HOST}/32 trust\nhost all all {HOST}/32 scram-sha-256\n"
 _STOP_SIGNALS = {"fast": signal.SIGINT, "immediate": signal.SIGQUIT}

@@ -146,7 +146,8 @@ def why_fenced(writer: Writer) -> FencedError:
     cause = "another writer has taken over, or the database has lost commits"
     try:
         rows = writer.session.execute(
-            "SELECT writer, last_commit FROM fairpack_clusters WHERE name = $1", writer.identity()[0]
+            "SELECT writer, last_commit FROM fairpack_clusters WHERE name = $1",
+            writer.identity()[0],
         )
     except StoreError:
         return FencedError(cause)

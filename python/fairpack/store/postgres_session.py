@@ -39,7 +39,7 @@ _BINARY = pq.Format.BINARY
 _IDLE = pq.TransactionStatus.IDLE
 _FAILED = pq.ExecStatus.FATAL_ERROR
 
-_QUERY_CANCELED = b"57014"
+_REPLICATION_WAIT = b"SyncRepWaitForLSN"  # its warning has no SQLSTATE of its own
 _CONNECTION_ERRORS = "08"
 _POOLER = "a pooler in transaction mode cannot be used"
 _HINTS = {
@@ -72,13 +72,13 @@ class Session:
         self._timeout = timeout
         self._prepared: dict[str, bytes] = {}
         self._is_spoiled = False
-        warnings: list[bytes | None] = []  # their SQLSTATEs
+        warnings: list[bytes | None] = []  # the server's functions that gave them
         self._warnings = warnings
         with _forking:
             self._connection = pq.PGconn.connect_start(_conninfo(parameters))
             _sessions.add(self)
         self._connection.notice_handler = lambda notice: warnings.append(
-            notice.error_field(pq.DiagnosticField.SQLSTATE)
+            notice.error_field(pq.DiagnosticField.SOURCE_FUNCTION)
         )
         try:
             self._finish_connecting()
@@ -183,7 +183,7 @@ class Session:
 
     def _check_warnings(self) -> None:
         """A commit whose wait for a synchronous replica is cancelled succeeds, with a warning."""
-        if _QUERY_CANCELED in self._warnings:
+        if _REPLICATION_WAIT in self._warnings:
             raise ConnectionLostError("the wait for the server's replica was cancelled")
         self._warnings.clear()
 

@@ -92,7 +92,9 @@ def has_tables(session: Session) -> bool:
     if "fairpack_format" in found.get("fairpack_clusters", ()):
         _refuse_newer_tables(session)
     if foreign:
-        raise StoreError(f"the table {foreign[0]} is not fairpack's; use another schema or database")
+        raise StoreError(
+            f"the table {foreign[0]} is not fairpack's; use another schema or database"
+        )
     raise DamageError(f"the table {missing[0]} is missing")
 
 

@@ -70,7 +70,9 @@ def _read_hosts(text: str) -> dict[str, str]:
             raise _malformed("its host must be NAME, NAME:PORT or [ADDRESS]:PORT")
         hosts.append(_decode(address[1] or address[2]))
         ports.append(address[3] or "")
-    return {key: ",".join(values) for key, values in (("host", hosts), ("port", ports)) if any(values)}
+    return {
+        key: ",".join(values) for key, values in (("host", hosts), ("port", ports)) if any(values)
+    }
 
 
 def _read_query(query: str) -> dict[str, str]:
@@ -83,7 +85,9 @@ def _read_query(query: str) -> dict[str, str]:
         if key not in known:
             follows_password = any("password" in earlier for earlier in parameters)
             is_safe = not follows_password and re.fullmatch("[a-z_]{1,40}", key)
-            raise _malformed(f"{key if is_safe else 'one of its parameters'} is not a known setting")
+            raise _malformed(
+                f"{key if is_safe else 'one of its parameters'} is not a known setting"
+            )
         parameters[key] = _decode(value)
     return parameters
 
@@ -91,7 +95,9 @@ def _read_query(query: str) -> dict[str, str]:
 def _decode(text: str) -> str:
     """Bytes that are not UTF-8 become surrogates, as a password may be in another encoding."""
     if re.search("%(?![0-9a-fA-F]{2})|%00|[\0\ud800-\udc7f\udd00-\udfff]", text):
-        raise _malformed("it has a % without two hexadecimal digits, or a character that is no text")
+        raise _malformed(
+            "it has a % without two hexadecimal digits, or a character that is no text"
+        )
     return unquote(text, errors="surrogateescape")
 
 
@@ -105,7 +111,10 @@ def _check_name(cluster: str) -> str:
 def _read_timeout(text: str | None) -> float:
     if text is None:
         return _DEFAULT_TIMEOUT
-    if not re.fullmatch(r"[0-9]*\.?[0-9]+", text) or not _MIN_TIMEOUT <= float(text) <= _MAX_TIMEOUT:
+    if (
+        not re.fullmatch(r"[0-9]*\.?[0-9]+", text)
+        or not _MIN_TIMEOUT <= float(text) <= _MAX_TIMEOUT
+    ):
         cause = f"the URL's timeout must be a number of seconds, {_MIN_TIMEOUT} to {_MAX_TIMEOUT}"
         raise InputError(cause, "path")
     return float(text)
