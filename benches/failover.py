@@ -24,7 +24,7 @@ from peers import RESOURCES, draw_asks
 from yardstick import columns
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.failover_faults import HOSTILE_SETTINGS, Episode, draw_faults
+from support.failover_faults import Episode, draw_faults
 from support.failover_service import DEFECTS
 from support.postgres_server import PostgresServer
 
@@ -36,7 +36,7 @@ FAULTS_PER_CLUSTER = 25
 def faults(options: argparse.Namespace) -> bool:
     drawn, counts, broken = draw_faults(options.faults, options.seed), Counter(), []
     start = perf_counter()
-    with PostgresServer(**HOSTILE_SETTINGS) as server:
+    with PostgresServer() as server:
         for at in range(0, len(drawn), FAULTS_PER_CLUSTER):
             episode = Episode(server, f"{options.seed}/{at}", options.defect)
             outcome = episode.run(drawn[at : at + FAULTS_PER_CLUSTER])
@@ -49,8 +49,8 @@ def faults(options: argparse.Namespace) -> bool:
     print(
         f"{len(drawn):,} faults in {perf_counter() - start:.0f} s, with {counts['took over']:,} "
         f"take-overs and at least {counts['compactions']:,} compactions\n"
-        f"{counts['began']:,} calls: {counts['returned']:,} returned, {counts['not stored']:,} were "
-        f"not stored, {counts['unknown']:,} were refused or left in doubt, and {unanswered:,} died "
+        f"{counts['began']:,} calls: {counts['returned']:,} returned, {counts['not stored']:,} "
+        f"were not stored, {counts['unknown']:,} were left in doubt, and {unanswered:,} died "
         f"with their process; {counts['repeated']:,} repeated a key\n"
         f"{len(broken):,} violations"
     )
@@ -59,7 +59,7 @@ def faults(options: argparse.Namespace) -> bool:
     return not broken
 
 
-def commit_ratios(server: PostgresServer) -> float:
+def commit_ratio(server: PostgresServer, turn_count: int) -> float:
     """Each takes turns of 50 with the others, so that all meet the same machine."""
     url = server.url()
     with fp.Cluster.open(url) as cluster, psycopg.connect(url) as bare, server.connect() as auto:
@@ -76,7 +76,7 @@ def commit_ratios(server: PostgresServer) -> float:
             connection.commit()
 
         calls = (lambda: cluster.place(ask, now=0), lambda: insert(bare), lambda: insert(auto))
-        turns = np.zeros((100, len(calls)))
+        turns = np.zeros((turn_count, len(calls)))
         for turn, at in np.ndindex(turns.shape):
             start = perf_counter()
             for _ in range(50):
@@ -94,10 +94,10 @@ def commit_ratios(server: PostgresServer) -> float:
 def commit(_: argparse.Namespace) -> bool:
     """Without fsync too, as the wait for the disk hides the rest."""
     ratios = []
-    for fsync in ("on", "off"):
+    for fsync, turn_count in (("on", 20), ("off", 200)):
         print(f"fsync {fsync}: ", end="")
         with PostgresServer(fsync=fsync) as server:
-            ratios.append(commit_ratios(server))
+            ratios.append(commit_ratio(server, turn_count))
     return max(ratios) <= COMMIT_TARGET
 
 

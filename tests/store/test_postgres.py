@@ -45,7 +45,7 @@ def wait_until(condition):
 
 
 @pytest.fixture
-def schema(postgres, request):
+def schema(postgres):
     """A new schema's name, and a URL for it, to which `&` adds a parameter."""
     name = f"schema_{os.urandom(4).hex()}"
     postgres.execute(f"CREATE SCHEMA {name}")
@@ -153,9 +153,8 @@ def test_each_role_can_do_what_the_manual_says(schema, postgres):
 def test_sync_decides_how_a_commit_waits(schema, postgres, default, sync, used):
     name, url = schema
     fp.Cluster().save(url)
-    postgres.execute(
-        f"ALTER TABLE {name}.fairpack_log ADD used text DEFAULT current_setting('synchronous_commit')"
-    )
+    column = "used text DEFAULT current_setting('synchronous_commit')"
+    postgres.execute(f"ALTER TABLE {name}.fairpack_log ADD {column}")
     with fp.Cluster.open(f"{url}%20-csynchronous_commit%3D{default}", sync=sync) as cluster:
         cluster.add_nodes(node("small"))
         cluster.add_nodes(node("large", meta={"padding": "x" * 300_000}))
@@ -211,7 +210,6 @@ import os, sys, fairpack as fp
 cluster = fp.Cluster.open(sys.argv[1])
 for leave in (cluster.close, globals().clear, lambda: None):
     if not os.fork():
-        exit = sys.exit
         leave()
         raise SystemExit
     os.wait()
@@ -243,7 +241,7 @@ def test_replicas(start_postgres):
         with start_postgres(replica_of=primary) as replica:
             both = f"postgresql://fairpack@{HOST}:{replica.port},{HOST}:{primary.port}/postgres"
             assert node_ids(fp.Cluster.load(replica.url())) == ["a"]
-            with pytest.raises(fp.StoreError, match="replica.*needs the primary"):
+            with pytest.raises(fp.StoreError, match=r"replica.*needs the primary"):
                 fp.Cluster.open(replica.url())
 
             # It follows the replica, which knows nothing of the writer's lock.
@@ -268,21 +266,29 @@ def test_replicas(start_postgres):
                     assert node_ids(third) == ["a", "b", "c"]
 
 
-def test_a_commit_that_no_synchronous_replica_has_does_not_return(start_postgres):
+@pytest.fixture
+def require_absent_replica(postgres):
+    def set_replicas(names):
+        postgres.execute(f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+        postgres.execute("SELECT pg_reload_conf()")
+
+    yield lambda: set_replicas("absent")
+    set_replicas("")
+
+
+def test_a_commit_that_no_synchronous_replica_has_does_not_return(
+    postgres, postgres_url, require_absent_replica
+):
     """Not even if its wait is cancelled, after which the server says that it succeeded."""
-    waiting = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-    with (
-        start_postgres() as server,
-        fp.Cluster.open(f"{server.url()}?timeout=0.5") as cluster,
-        ThreadPoolExecutor(1) as thread,
-    ):
-        server.execute("ALTER SYSTEM SET synchronous_standby_names = 'absent'")
-        server.execute("SELECT pg_reload_conf()")
+    cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+    fp.Cluster().save(postgres_url)
+    with fp.Cluster.open(f"{postgres_url}&timeout=1") as cluster, ThreadPoolExecutor(1) as thread:
+        require_absent_replica()
         for number in itertools.count():  # until the setting is in force
             call = thread.submit(cluster.add_nodes, node(f"n{number}"))
             cancelled = []
             while not (call.done() or cancelled):
-                cancelled = server.execute(waiting)
+                cancelled = postgres.execute(cancel)
             if cancelled or call.exception():
                 break
         assert "open the cluster again" in str(call.exception())

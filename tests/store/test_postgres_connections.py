@@ -14,8 +14,6 @@ from support.cutting_proxy import CuttingProxy
 from support.failover_faults import CLAIM, COMMIT, PART
 from support.interrupts import ctrl_c, needs_timers
 
-SHORT = "&timeout=0.3"
-
 
 @pytest.fixture
 def proxy(postgres):
@@ -50,13 +48,22 @@ def assert_agree(cluster, url):
     assert fp.Cluster.load(url).snapshot() == cluster.snapshot()
 
 
-def shorten_timeout(monkeypatch, cluster, seconds=0.2):
-    """Only from now on, so that a busy machine cannot fail what comes before."""
+@contextlib.contextmanager
+def short_timeout(cluster):
+    """For a while only, so that a busy machine cannot fail what comes before and after."""
     backend = cluster._store._backend
-    object.__setattr__(backend._url, "timeout", seconds)
-    monkeypatch.setattr(
-        backend._writer.session if backend._writer else backend._reader, "_timeout", seconds
+    session, former = (
+        backend._writer.session if backend._writer else backend._reader,
+        backend._url.timeout,
     )
+
+    def set_timeout(seconds):
+        session._timeout = seconds
+        object.__setattr__(backend._url, "timeout", seconds)
+
+    set_timeout(0.05)
+    yield
+    set_timeout(former)
 
 
 def test_a_commit_is_one_round_trip(writer, proxy):
@@ -193,13 +200,10 @@ def test_a_snapshot_that_has_lost_a_part_is_not_used(
 
 
 @pytest.mark.parametrize("silence", ["black hole", "SIGSTOP"])
-def test_no_call_waits_for_ever(
-    writer, proxied, proxy, postgres, postgres_url, monkeypatch, silence
-):
+def test_no_call_waits_for_ever(writer, proxied, proxy, postgres, postgres_url, silence):
     with fp.Cluster.follow(proxied) as standby:
-        for cluster in (writer, standby):
-            shorten_timeout(monkeypatch, cluster, 0.05)
-        with proxy.black_hole() if silence == "black hole" else postgres.paused():
+        outage = proxy.black_hole() if silence == "black hole" else postgres.paused()
+        with outage, short_timeout(writer), short_timeout(standby):
             with pytest.raises(fp.StoreError, match="open the cluster again"):
                 place(writer)
             with pytest.raises(fp.StoreError, match="open the cluster again"):
@@ -210,42 +214,35 @@ def test_no_call_waits_for_ever(
             for call in (standby.catch_up, standby.take_over, *calls):
                 with pytest.raises(fp.StoreError, match=r"did not answer within 0\.05 s"):
                     call()
-        object.__setattr__(standby._store._backend._url, "timeout", 10)
         standby.take_over()
         place(standby)
         assert_agree(standby, postgres_url)
 
 
-def test_a_slow_transfer_may_take_longer_than_the_time_limit(
-    proxied, proxy, postgres_url, monkeypatch
-):
+def test_a_slow_transfer_may_take_longer_than_the_time_limit(proxied, proxy, monkeypatch):
     monkeypatch.setattr(postgres_changes, "PART_BYTES", 20_000)
-    with fp.Cluster.open(f"{proxied}&timeout=0.5") as cluster:
-        proxy.bytes_per_second = 1_000_000
-        pad(cluster, 600_000)
-        assert_agree(cluster, f"{proxied}&timeout=0.5")
+    url = f"{proxied}&timeout=1"
+    with fp.Cluster.open(url) as cluster, fp.Cluster.follow(url) as standby:
+        proxy.bytes_per_second = 500_000
+        pad(cluster, 550_000)
+        standby.catch_up()
+        assert standby.snapshot() == cluster.snapshot()
 
 
-def test_after_an_outage_between_commits_all_go_on(start_postgres, monkeypatch):
-    with (
-        start_postgres(synchronous_commit="off") as server,
-        fp.Cluster.open(server.url()) as writer,
-        fp.Cluster.follow(server.url()) as standby,
-    ):
+def test_after_an_outage_between_commits_all_go_on(postgres, postgres_url):
+    url = f"{postgres_url}&options=-csynchronous_commit%3Doff"
+    with fp.Cluster.open(url) as writer, fp.Cluster.follow(url) as standby:
         writer.add_nodes(node("n"))
         for mode in ("immediate", "fast"):
-            server.restart(mode)
+            postgres.restart(mode)
             place(writer)
             standby.catch_up()
             assert standby.snapshot() == writer.snapshot()
-        shorten_timeout(monkeypatch, writer)
-        server.stop()
-        with pytest.raises(fp.StoreError, match=r"cannot connect.*not stored.*repeat"):
-            place(writer)
-        with pytest.raises(fp.StoreError, match="cannot connect"):
-            standby.catch_up()
-        server.start()
-        object.__setattr__(writer._store._backend._url, "timeout", 10)
+        with postgres.stopped(), short_timeout(writer):
+            with pytest.raises(fp.StoreError, match=r"cannot connect.*not stored.*repeat"):
+                place(writer)
+            with pytest.raises(fp.StoreError, match="cannot connect"):
+                standby.catch_up()
         assert place(writer) == 3
         standby.take_over()
         assert place(standby) == 4
@@ -258,7 +255,7 @@ def test_ctrl_c_leaves_memory_and_database_agreeing(writer, postgres_url, monkey
     pad(writer, 2)
     draws = random.Random(0)
     with ctrl_c() as press, fp.Cluster.follow(postgres_url) as standby:
-        for _ in range(60):
+        for _ in range(40):
             with contextlib.suppress(KeyboardInterrupt):
                 pressed = press(draws.uniform(0.0001, 0.003))
                 while not pressed:

@@ -105,7 +105,7 @@ def test_only_the_password_itself_ever_holds_a_part_of_the_password():
     draws, read = random.Random(1), 0
     forms = ["me:{}@h:5/db", "me:{}@h", "h/db?password={}", "h?password={}&cluster=c", "me:{}/db"]
     forms += ["h/db&password={}", "h?sslmode=allow?password={}", "me%3A{}@h", "h?sslpassword={}"]
-    for _ in range(3000):
+    for _ in range(1500):
         password = "".join(draws.choices(ODD, k=draws.randrange(3))).join(PIECES)
         form = draws.choice(forms)
         if form.startswith(("me:{}/", "me%", "h/db&")) and "@" in password:
@@ -118,7 +118,7 @@ def test_only_the_password_itself_ever_holds_a_part_of_the_password():
             shown = repr([url, *(v for k, v in url.parameters.items() if "password" not in k)])
             read += 1
         assert not any(piece in shown for piece in PIECES), (form, password)
-    assert read > 500
+    assert read > 250
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ def violations(journal, cluster):
     yield from _check_ids(returned)
     yield from _check_events(returned, cluster)
     yield from _check_writers(returned, notes["took over"])
+    for note in notes["diverged"]:
+        yield "a standby sees only commits that last", note["error"]
     for note in notes["memory"]:
         if note["checksum"] != zlib.crc32(cluster.snapshot()):
             yield "memory and database agree", f"{note['by']} ends with another state"

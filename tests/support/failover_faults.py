@@ -1,5 +1,6 @@
 """Three services on one cluster, each behind a proxy, and the faults that befall them."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -18,9 +19,10 @@ import fairpack as fp
 from support.cutting_proxy import CuttingProxy
 from support.failover_checks import violations
 from support.failover_service import BIG_NODE, serve
+from support.postgres_server import TRUSTED
 
-# The store must override both.
-HOSTILE_SETTINGS = {"synchronous_commit": "off", "default_transaction_isolation": "serializable"}
+# The roles' defaults, which the store must override.
+_DEFAULTS = {"synchronous_commit": "off", "default_transaction_isolation": "serializable"}
 
 # What the store sends for a commit, a part of a large one or of a snapshot, and a claim.
 COMMIT = b"fairpack_prepared_"
@@ -38,6 +40,7 @@ _processes.set_forkserver_preload(["fairpack", "psycopg"])
 @dataclass
 class Member:
     proxy: CuttingProxy
+    user: str
     name: str = ""
     process: Any = None
     orders: Any = None
@@ -70,12 +73,13 @@ class Episode:
         url = f"{self.server.url()}?cluster={self.cluster}"
         with fp.Cluster.open(url, fp.Config(retention=_ALL_EVENTS)) as cluster:
             cluster.add_nodes(fp.Node("big", BIG_NODE))
+        self.create_roles()
         with ExitStack() as resources:
             self.path = Path(resources.enter_context(tempfile.TemporaryDirectory()), "journal")
             self.path.touch()
             self.file = resources.enter_context(self.path.open("rb"))
             proxies = [resources.enter_context(CuttingProxy(self.server.port)) for _ in range(3)]
-            self.members = [Member(proxy) for proxy in proxies]
+            self.members = list(map(Member, proxies, itertools.cycle(TRUSTED)))
             for member in self.members:
                 self.start(member)
                 resources.callback(self.kill, member)
@@ -94,10 +98,21 @@ class Episode:
 
     # The services
 
+    def create_roles(self):
+        """One role cannot end the other's sessions, so a take-over between them only fences."""
+        for role in TRUSTED:
+            if not self.server.execute("SELECT FROM pg_roles WHERE rolname = %s", role):
+                self.server.execute(f"CREATE ROLE {role} LOGIN")
+                for name, value in _DEFAULTS.items():
+                    self.server.execute(f"ALTER ROLE {role} SET {name} = {value}")
+            privileges = "SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public"
+            self.server.execute(f"GRANT {privileges} TO {role}")
+
     def start(self, member):
         self.started += 1
         member.name, member.role, member.notes = f"s{self.started}", "starting", {}
-        url = f"{self.server.url(port=member.proxy.port)}?cluster={self.cluster}&timeout={TIMEOUT}"
+        url = self.server.url(port=member.proxy.port, user=member.user)
+        url += f"?cluster={self.cluster}&timeout={TIMEOUT}"
         theirs, member.orders = _processes.Pipe(duplex=False)
         arguments = (member.name, url, self.path, self.random.random(), self.defect, theirs)
         member.process = _processes.Process(target=serve, args=arguments, daemon=True)
@@ -142,7 +157,7 @@ class Episode:
             time.sleep(0.003)
 
     def take_over(self, candidates, *, force):
-        """They try at the same moment. Returns those that succeeded, which have yet to begin work."""
+        """They try at the same moment. Returns the winners, which have yet to begin work."""
         at = time.monotonic() + 0.005
         for member in candidates:
             member.role = "candidate"

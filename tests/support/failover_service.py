@@ -60,8 +60,10 @@ class Service:
         try:
             self.cluster.catch_up()
         except fp.StoreError as error:
-            self.note("cannot catch up", error=str(error))
-            return False
+            if "follow it again" not in str(error):
+                return False
+            self.note("diverged", error=str(error))
+            self.step_down()
         return True
 
     def draw_call(self):
@@ -133,6 +135,8 @@ class Service:
     def report(self):
         while self.term is None and not self.catch_up():
             time.sleep(0.02)
+        while self.cluster is None:
+            self.follow()
         self.note("memory", checksum=zlib.crc32(self.cluster.snapshot()))
 
 

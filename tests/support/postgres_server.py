@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import shutil
 import signal
@@ -28,7 +27,11 @@ SETTINGS = {
     "checkpoint_flush_after": "0",
     "bgwriter_flush_after": "0",
 }
-_ACCESS = f"host all,replication {OWNER} {HOST}/32 trust\nhost all all {HOST}/32 scram-sha-256\n"
+TRUSTED = ("east", "west")  # roles that need no password, once they have been created
+_ACCESS = f"""
+host all,replication {OWNER},{",".join(TRUSTED)} {HOST}/32 trust
+host all all {HOST}/32 scram-sha-256
+"""
 _STOP_SIGNALS = {"fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 _PATIENCE = 60
 
@@ -65,8 +68,8 @@ def _account() -> dict[str, Any]:
 class PostgresServer:
     """`with PostgresServer() as server:` runs one. Keywords are PostgreSQL's settings.
 
-    With `replica_of`, it is a streaming replica of that server. Roles other than the owner need
-    their password.
+    With `replica_of`, it is a streaming replica of that server. Roles need their password, but
+    for `OWNER` and `TRUSTED`.
     """
 
     def __init__(self, *, replica_of: PostgresServer | None = None, **settings: str) -> None:
@@ -77,7 +80,6 @@ class PostgresServer:
         self._primary = replica_of
         self._settings = SETTINGS | settings
         self._process: subprocess.Popen[bytes] | None = None
-        self._numbers = itertools.count(1)
 
     def __enter__(self) -> Self:
         forget_client_settings()
@@ -110,13 +112,7 @@ class PostgresServer:
     def execute(self, statement: str, *values: object, database: str = "postgres") -> list[Any]:
         with self.connect(database) as connection:
             cursor = connection.execute(statement, values or None)
-            return cursor.fetchall() if cursor.description else []
-
-    def create_database(self) -> str:
-        """Returns the name of a new, empty one."""
-        name = f"database{next(self._numbers)}"
-        self.execute(f"CREATE DATABASE {name}")
-        return name
+            return cursor.fetchall() if cursor.description is not None else []
 
     def start(self) -> None:
         """Returns once it takes connections."""
@@ -139,6 +135,14 @@ class PostgresServer:
     def restart(self, mode: Literal["fast", "immediate"] = "fast") -> None:
         self.stop(mode)
         self.start()
+
+    @contextlib.contextmanager
+    def stopped(self):
+        self.stop()
+        try:
+            yield
+        finally:
+            self.start()
 
     @contextlib.contextmanager
     def paused(self):

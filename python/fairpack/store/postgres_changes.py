@@ -1,7 +1,7 @@
 """What a writer does in PostgreSQL besides a small commit: series of parts, and compaction.
 
 None of these statements waits for the disk. The server's log keeps their order, so a commit that
-does wait makes all before it durable, and a series is counted before anything comes to depend on it.
+does wait makes all before it durable, and a series is counted before anything depends on it.
 """
 
 import secrets
@@ -36,7 +36,8 @@ _FENCE = f"""
 _ADD_PART = "done AS (INSERT INTO fairpack_parts SELECT $1, $5, $6, $7, $8 FROM head RETURNING 1)"
 _SWITCH = f"""
     done AS (
-        UPDATE fairpack_clusters SET snapshot_series = $5, snapshot_commit = $6, snapshot_writer = $7
+        UPDATE fairpack_clusters
+        SET snapshot_series = $5, snapshot_commit = $6, snapshot_writer = $7
         WHERE name = $1 AND $6 <= (SELECT last_commit FROM head) AND $8 = (
             SELECT count(*) FROM fairpack_parts
             WHERE cluster = $1 AND commit_number = {SNAPSHOT} AND series = $5
@@ -48,15 +49,16 @@ _SWITCH = f"""
 
 def _deletion(table: str, data: str, condition: str, order: str, most: int) -> str:
     """Deletes the first rows that meet the condition, until they have cost $5."""
+    cost = f"octet_length({data}) / {_DELETED_PER_WRITTEN} + {_ROW_BYTES}"
     return f"""
         old AS (
-            SELECT ctid, octet_length({data}) / {_DELETED_PER_WRITTEN} + {_ROW_BYTES} AS cost, {order}
+            SELECT ctid, {cost} AS cost, {order}
             FROM {table} WHERE cluster = $1 AND {condition} ORDER BY {order} LIMIT {most}
         ),
         totals AS (SELECT ctid, sum(cost) OVER (ORDER BY {order}) - cost AS before FROM old),
         done AS (
             DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT ctid FROM totals WHERE before < $5))
-            RETURNING octet_length({data}) / {_DELETED_PER_WRITTEN} + {_ROW_BYTES}
+            RETURNING {cost}
         )
     """
 

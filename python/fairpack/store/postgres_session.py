@@ -88,7 +88,7 @@ class Session:
             raise
 
     def is_ready(self) -> bool:
-        """Whether it is outside any transaction, and the server has not hung up as far as is known."""
+        """Whether it is outside any transaction, and the server is not known to have hung up."""
         connection = self._connection
         if self._is_spoiled or connection.transaction_status != _IDLE:
             return False

@@ -1,8 +1,8 @@
 """Reads a `postgresql://` URL, so that no part of a password can reach a message.
 
-libpq quotes what it cannot read, and takes a password with an odd character for a host or a database,
-whose name it then quotes. So it is given separate parameters, a URL that could be read in two ways
-is refused, and no refusal quotes anything that could belong to a password.
+libpq quotes what it cannot read, and takes a password with an odd character for a host or a
+database, whose name it then quotes. So it is given separate parameters, a URL that could be read in
+two ways is refused, and no refusal quotes anything that could belong to a password.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""A writer's standing in PostgreSQL: its lock, its epoch, and how it regains both when it reconnects.
+"""A writer in PostgreSQL: its lock, its epoch, and how it renews both when it reconnects.
 
 The cluster's row names the writer by its token, and that writer's one valid session by an epoch.
 Every statement that writes checks both, with the row locked. So once a claim or a new epoch has
@@ -58,7 +58,7 @@ class Writer:
         self._url = url
 
     def lock(self, session: Session) -> None:
-        """The lock is shared, as an earlier session that the server thinks alive may have it too."""
+        """The lock is shared, as an earlier session that seems alive may still have it."""
         session.execute("SELECT pg_advisory_lock_shared($1)", self.token)
 
     def unlock(self) -> bool:
@@ -127,6 +127,6 @@ def is_alive(session: Session, token: int) -> bool:
 
 
 def _end_sessions(session: Session, token: int) -> None:
-    """Fencing does not depend on this. It frees a row lock whose statement has only half arrived."""
+    """Fencing does not depend on this. It frees the row lock of a request that has stalled."""
     with suppress(StatementError):  # another role's sessions need pg_signal_backend
         session.execute(f"SELECT pg_terminate_backend(pid) {_OTHER_SESSIONS}", token)
