@@ -13,7 +13,7 @@ def test_each_kind_of_fault_breaks_no_promise(postgres):
 
 
 def test_a_store_that_misjudges_a_lost_reply_is_caught(postgres):
-    faults = ["cut after a commit, before its reply"] * 6
+    faults = ["cut after a commit, before its reply"] * 2
     assert Episode(postgres, seed=0, defect="recovery").run(faults).violations
 
 

@@ -47,7 +47,9 @@ def _check_calls(attempts, cluster):
             if _told(attempt) == "returned" and attempt["outcome"]["ids"] != ids:
                 given = attempt["outcome"]["ids"]
                 yield "no call that returned is lost", f"{name} was given {given}, and has {ids}"
-        if ids and all(_told(attempt) == "not stored" for attempt in tries):
+        # A repeated key that returns with no event has found rows that were there before.
+        storing = (a for a in tries if _told(a) != "returned" or a["outcome"]["events"] != [])
+        if ids and all(_told(attempt) == "not stored" for attempt in storing):
             yield "a call that was not stored is absent", f"{name} has rows {ids}"
 
 
