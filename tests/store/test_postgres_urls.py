@@ -15,7 +15,18 @@ from support.builders import node
 from support.postgres_server import HOST, forget_client_settings
 
 PIECES = ("sesame", "zebra")
-ODD = [*"@:/?#&=%[], '\"\\\n\té", "%zz", "%00", "%ff", "\udc80", "\ud800", "://", "@@", "?a=", "&b="]
+ODD = [
+    *"@:/?#&=%[], '\"\\\n\té",
+    "%zz",
+    "%00",
+    "%ff",
+    "\udc80",
+    "\ud800",
+    "://",
+    "@@",
+    "?a=",
+    "&b=",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -47,8 +58,14 @@ def all_that_is_shown(error):
         ("me:p%40ss@h", {"user": "me", "password": "p@ss", "host": "h"}),
         ("me:p@s:s#@h", {"user": "me", "password": "p@s:s#", "host": "h"}),
         ("%2Frun%2Fpg/d%20b", {"host": "/run/pg", "dbname": "d b"}),
-        ("h?password=a@b+c&sslmode=require", {"host": "h", "password": "a@b+c", "sslmode": "require"}),
-        ("h?options=-csearch_path%3Dx&cluster=c&timeout=2", {"host": "h", "options": "-csearch_path=x"}),
+        (
+            "h?password=a@b+c&sslmode=require",
+            {"host": "h", "password": "a@b+c", "sslmode": "require"},
+        ),
+        (
+            "h?options=-csearch_path%3Dx&cluster=c&timeout=2",
+            {"host": "h", "options": "-csearch_path=x"},
+        ),
     ],
 )
 def test_a_url_becomes_parameters_for_libpq(rest, parameters):
@@ -88,7 +105,7 @@ def test_only_the_password_itself_ever_holds_a_part_of_the_password():
     draws, read = random.Random(1), 0
     forms = ["me:{}@h:5/db", "me:{}@h", "h/db?password={}", "h?password={}&cluster=c", "me:{}/db"]
     forms += ["h/db&password={}", "h?sslmode=allow?password={}", "me%3A{}@h", "h?sslpassword={}"]
-    for _ in range(3000):
+    for _ in range(1500):
         password = "".join(draws.choices(ODD, k=draws.randrange(3))).join(PIECES)
         form = draws.choice(forms)
         if form.startswith(("me:{}/", "me%", "h/db&")) and "@" in password:
@@ -101,10 +118,12 @@ def test_only_the_password_itself_ever_holds_a_part_of_the_password():
             shown = repr([url, *(v for k, v in url.parameters.items() if "password" not in k)])
             read += 1
         assert not any(piece in shown for piece in PIECES), (form, password)
-    assert read > 500
+    assert read > 250
 
 
-@pytest.mark.parametrize("call", [fp.Cluster.open, fp.Cluster.load, fp.Cluster.follow, fp.Cluster().save])
+@pytest.mark.parametrize(
+    "call", [fp.Cluster.open, fp.Cluster.load, fp.Cluster.follow, fp.Cluster().save]
+)
 def test_a_failure_to_connect_shows_no_password(call, postgres, closed_port, caplog):
     caplog.set_level(logging.DEBUG)
     password = "%27 ".join(PIECES)

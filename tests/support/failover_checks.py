@@ -14,7 +14,10 @@ def violations(journal, cluster):
     returned = [attempt for attempt in attempts if _told(attempt) == "returned"]
     yield from _check_calls(attempts, cluster)
     yield from _check_ids(returned)
+    yield from _check_events(returned, cluster)
     yield from _check_writers(returned, notes["took over"])
+    for note in notes["diverged"]:
+        yield "a standby sees only commits that last", note["error"]
     for note in notes["memory"]:
         if note["checksum"] != zlib.crc32(cluster.snapshot()):
             yield "memory and database agree", f"{note['by']} ends with another state"
@@ -44,7 +47,9 @@ def _check_calls(attempts, cluster):
             if _told(attempt) == "returned" and attempt["outcome"]["ids"] != ids:
                 given = attempt["outcome"]["ids"]
                 yield "no call that returned is lost", f"{name} was given {given}, and has {ids}"
-        if ids and all(_told(attempt) == "not stored" for attempt in tries):
+        # A repeated key that returns with no event has found rows that were there before.
+        storing = (a for a in tries if _told(a) != "returned" or a["outcome"]["events"] != [])
+        if ids and all(_told(attempt) == "not stored" for attempt in storing):
             yield "a call that was not stored is absent", f"{name} has rows {ids}"
 
 
@@ -54,6 +59,22 @@ def _check_ids(returned):
         for id in attempt["outcome"]["ids"]:
             if owners.setdefault(id, attempt["call"]) != attempt["call"]:
                 yield "no id is reused", f"{id} was given to {owners[id]} and {attempt['call']}"
+
+
+def _check_events(returned, cluster):
+    kept = {
+        event.number: [event.number, event.kind, event.allocation] for event in cluster.events()
+    }
+    for attempt in returned:
+        for seen in attempt["outcome"]["events"]:
+            if kept.get(seen[0]) != seen:
+                yield "an event stays as it was read", f"{seen} has become {kept.get(seen[0])}"
+    placed = [allocation for _, kind, allocation in kept.values() if kind == "placed"]
+    if placed != sorted(allocation.id for allocation in cluster.allocations()):
+        yield (
+            "each row has one event",
+            f"{len(placed)} events for {len(cluster.allocations())} rows",
+        )
 
 
 def _check_writers(returned, take_overs):
@@ -66,7 +87,9 @@ def _check_writers(returned, take_overs):
     # Where take-overs overlap, only the ids can show whether their writers took turns.
     first_tries = (attempt for attempt in returned if not attempt["key"])
     terms = [a["term"] for a in sorted(first_tries, key=lambda a: a["outcome"]["ids"])]
-    turns = Counter(term for term, before in zip(terms, [None, *terms], strict=False) if term != before)
+    turns = Counter(
+        term for term, before in zip(terms, [None, *terms], strict=False) if term != before
+    )
     for term in (term for term, count in turns.items() if count > 1):
         yield "there is one writer", f"the writer of {term} committed again after another had"
     winners = Counter(note["race"] for note in take_overs if not note["force"])

@@ -1,5 +1,6 @@
 """Three services on one cluster, each behind a proxy, and the faults that befall them."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -18,17 +19,19 @@ import fairpack as fp
 from support.cutting_proxy import CuttingProxy
 from support.failover_checks import violations
 from support.failover_service import BIG_NODE, serve
+from support.postgres_server import TRUSTED
 
-# The store must override both.
-HOSTILE_SETTINGS = {"synchronous_commit": "off", "default_transaction_isolation": "serializable"}
+# The roles' defaults, which the store must override.
+_DEFAULTS = {"synchronous_commit": "off", "default_transaction_isolation": "serializable"}
 
 # What the store sends for a commit, a part of a large one or of a snapshot, and a claim.
 COMMIT = b"fairpack_prepared_"
 PART = b"INSERT INTO fairpack_parts"
 CLAIM = b"SET writer = $2"
 
-TIMEOUT = 0.4
+TIMEOUT = 0.3
 _PATIENCE = 60
+_ALL_EVENTS = fp.Retention(max_events=10_000_000)
 
 _processes = multiprocessing.get_context("forkserver")
 _processes.set_forkserver_preload(["fairpack", "psycopg"])
@@ -37,6 +40,7 @@ _processes.set_forkserver_preload(["fairpack", "psycopg"])
 @dataclass
 class Member:
     proxy: CuttingProxy
+    user: str
     name: str = ""
     process: Any = None
     orders: Any = None
@@ -61,19 +65,21 @@ class Episode:
         self.cluster = uuid.uuid4().hex
         self.journal = []
         self.unanswered = {}  # calls with a key, which the next writer repeats
+        self.answered = []  # and the latest of those that returned, which it repeats too
         self.snapshots = set()
         self.started = 0
 
     def run(self, faults):
         url = f"{self.server.url()}?cluster={self.cluster}"
-        with fp.Cluster.open(url) as cluster:
+        with fp.Cluster.open(url, fp.Config(retention=_ALL_EVENTS)) as cluster:
             cluster.add_nodes(fp.Node("big", BIG_NODE))
+        self.create_roles()
         with ExitStack() as resources:
             self.path = Path(resources.enter_context(tempfile.TemporaryDirectory()), "journal")
             self.path.touch()
             self.file = resources.enter_context(self.path.open("rb"))
             proxies = [resources.enter_context(CuttingProxy(self.server.port)) for _ in range(3)]
-            self.members = [Member(proxy) for proxy in proxies]
+            self.members = list(map(Member, proxies, itertools.cycle(TRUSTED)))
             for member in self.members:
                 self.start(member)
                 resources.callback(self.kill, member)
@@ -92,10 +98,21 @@ class Episode:
 
     # The services
 
+    def create_roles(self):
+        """One role cannot end the other's sessions, so a take-over between them only fences."""
+        for role in TRUSTED:
+            if not self.server.execute("SELECT FROM pg_roles WHERE rolname = %s", role):
+                self.server.execute(f"CREATE ROLE {role} LOGIN")
+                for name, value in _DEFAULTS.items():
+                    self.server.execute(f"ALTER ROLE {role} SET {name} = {value}")
+            privileges = "SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public"
+            self.server.execute(f"GRANT {privileges} TO {role}")
+
     def start(self, member):
         self.started += 1
         member.name, member.role, member.notes = f"s{self.started}", "starting", {}
-        url = f"{self.server.url(port=member.proxy.port)}?cluster={self.cluster}&timeout={TIMEOUT}"
+        url = self.server.url(port=member.proxy.port, user=member.user)
+        url += f"?cluster={self.cluster}&timeout={TIMEOUT}"
         theirs, member.orders = _processes.Pipe(duplex=False)
         arguments = (member.name, url, self.path, self.random.random(), self.defect, theirs)
         member.process = _processes.Process(target=serve, args=arguments, daemon=True)
@@ -127,7 +144,8 @@ class Episode:
                 self.unanswered[note["call"]] = {name: note[name] for name in _CALL}
             elif note["what"] == "returned":
                 member.last_success = member.notes["began"]["time"]
-                self.unanswered.pop(member.notes["began"]["call"], None)
+                if call := self.unanswered.pop(member.notes["began"]["call"], None):
+                    self.answered = [call]
 
     def wait_until(self, condition, what):
         deadline = time.monotonic() + _PATIENCE
@@ -139,7 +157,7 @@ class Episode:
             time.sleep(0.003)
 
     def take_over(self, candidates, *, force):
-        """They try at the same moment. Returns those that succeeded, which have yet to begin work."""
+        """They try at the same moment. Returns the winners, which have yet to begin work."""
         at = time.monotonic() + 0.005
         for member in candidates:
             member.role = "candidate"
@@ -149,7 +167,7 @@ class Episode:
 
     def set_to_work(self, winners):
         for member in winners:
-            member.orders.send(("work", list(self.unanswered.values())))
+            member.orders.send(("work", [*self.answered, *self.unanswered.values()]))
 
     def replace_writer(self):
         standby = self.random.choice(self.having("standby"))
@@ -204,13 +222,18 @@ class Episode:
         if tells_client is None:
             tells_client = self.random.random() < 0.85
         tells_server = self.random.random() < 0.7
-        return member.proxy.cut(marker, moment, tells_client=tells_client, tells_server=tells_server)
+        return member.proxy.cut(
+            marker, moment, tells_client=tells_client, tells_server=tells_server
+        )
 
     def cut_writer(self, writer, marker, moment, **tells):
         cut = self.cut(writer, marker, moment, **tells)
         self.wait_until(lambda: cut.happened.is_set() or writer.role != "writer", "the cut")
         writer.proxy.cancel_cuts()
         return cut
+
+    def cut_before_commit(self, writer):
+        self.cut_writer(writer, COMMIT, self.random.choice(["before", "midway"]))
 
     def delay_commit(self, writer):
         """It reaches the server while its writer is finding out, or after it has."""
@@ -220,7 +243,9 @@ class Episode:
             cut.deliver()
 
     def replace_writer_in_doubt(self, writer):
-        cut = self.cut_writer(writer, COMMIT, self.draw_moment("late"), tells_client=False)
+        cut = self.cut_writer(
+            writer, COMMIT, self.draw_moment("late", "midway"), tells_client=False
+        )
         self.replace_writer()
         if cut.moment == "late" and cut.happened.is_set():
             cut.deliver()
@@ -253,7 +278,7 @@ _CALL = ("call", "rows", "is_transaction", "padding", "key")
 FAULTS = {
     "writer killed, and two standbys race": Episode.kill_writer,
     "writer paused, replaced and resumed": Episode.pause_writer,
-    "cut before a commit reaches the server": lambda e, w: e.cut_writer(w, COMMIT, "before"),
+    "cut before a commit reaches the server": Episode.cut_before_commit,
     "cut after a commit, before its reply": lambda e, w: e.cut_writer(w, COMMIT, "after"),
     "cut, and the commit arrives late": Episode.delay_commit,
     "cut around a commit, and its writer replaced": Episode.replace_writer_in_doubt,
