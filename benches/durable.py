@@ -1,10 +1,11 @@
 """What a state file costs, and whether it survives its writer.
 
-    python benches/durable.py speed     the yardstick's first case, stored
-    python benches/durable.py reopen    1,000,000 allocations, in NumPy placements
-    python benches/durable.py kills     a writer killed at 200 random moments
+    python benches/durable.py speed       the yardstick's first case, stored
+    python benches/durable.py reopen      1,000,000 allocations, in NumPy placements
+    python benches/durable.py take-over   a standby of those, against opening afresh
+    python benches/durable.py kills       a writer killed at 200 random moments
 
-With no argument it runs all three. Exits 1 on a miss.
+With no argument it runs all four. Exits 1 on a miss.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from yardstick import CHURN, Workload, columns, prepare
 
 SPEED_TARGET = 5
 REOPEN_TARGET = 100_000
+TAKE_OVER_TARGET = 1 / 20
 KILLS = 200
 
 
@@ -68,16 +70,23 @@ def placement_cpu_seconds() -> float:
     return min(wall, (process_time() - start) / 5000)
 
 
-def reopen(folder: Path) -> bool:
-    """From a snapshot alone, and with about the longest log that can follow it."""
-    rng, cluster, path = np.random.default_rng(1), fp.Cluster(), folder / "large.db"
+def save_large_cluster(location: Path | str, rng: np.random.Generator) -> np.ndarray:
+    """Returns the ids of its 1,000,000 allocations."""
+    cluster = fp.Cluster()
     size = dict(zip(RESOURCES, (512_000, 2_000_000, 1_000_000), strict=True))
     cluster.add_nodes(fp.Node(f"n{i}", size) for i in range(10_000))
     asks = draw_asks(rng, 64)[rng.integers(64, size=1_000_000)]
     ids = cluster.place(columns(asks), now=0).ids
     if ids.min() < 0:
         sys.exit("work was left unplaced")
-    cluster.save(path)
+    cluster.save(location)
+    return ids
+
+
+def reopen(folder: Path) -> bool:
+    """From a snapshot alone, and with about the longest log that can follow it."""
+    rng, path = np.random.default_rng(1), folder / "large.db"
+    ids = save_large_cluster(path, rng)
 
     def cost(what: str) -> float:
         start = process_time()
@@ -96,6 +105,35 @@ def reopen(folder: Path) -> bool:
     return max(alone, cost("the same after 750,000 logged changes")) < REOPEN_TARGET
 
 
+def compare_take_over(location: Path | str) -> bool:
+    """In wall time, each up to the new writer's first commit. The old writer is still alive."""
+    unmarked = iter(save_large_cluster(location, np.random.default_rng(1)))
+    openings, take_overs = [], []
+    for _round in range(5):
+        start = perf_counter()
+        with fp.Cluster.open(location) as writer:
+            writer.mark_healthy([next(unmarked)], now=1)
+            openings.append(perf_counter() - start)
+            with fp.Cluster.follow(location) as standby:
+                for _call in range(10):
+                    writer.mark_healthy([next(unmarked)], now=1)
+                start = perf_counter()
+                standby.take_over()
+                standby.mark_healthy([next(unmarked)], now=1)
+                take_overs.append(perf_counter() - start)
+        del writer, standby
+    opening, taking = median(openings), median(take_overs)
+    print(
+        f"1,000,000 allocations: opening takes {opening:.2f} s, and a take-over by a standby that "
+        f"is 10 commits behind {taking * 1000:.1f} ms, which is 1/{opening / taking:.0f} of it"
+    )
+    return taking / opening < TAKE_OVER_TARGET
+
+
+def take_over(folder: Path) -> bool:
+    return compare_take_over(folder / "followed.db")
+
+
 def kills(folder: Path) -> bool:
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from support.crashes import kill_once
@@ -109,7 +147,7 @@ def kills(folder: Path) -> bool:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (speed, reopen, kills)}
+    parts = {"speed": speed, "reopen": reopen, "take-over": take_over, "kills": kills}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=parts)
     chosen = parser.parse_args().part

@@ -13,15 +13,13 @@ import itertools
 import sys
 from collections import Counter
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 
 import numpy as np
 import psycopg
 
 import fairpack as fp
-from peers import RESOURCES, draw_asks
-from yardstick import columns
+from durable import compare_take_over
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.failover_faults import Episode, draw_faults
@@ -29,7 +27,6 @@ from support.failover_service import DEFECTS
 from support.postgres_server import PostgresServer
 
 COMMIT_TARGET = 2
-TAKE_OVER_TARGET = 1 / 20
 FAULTS_PER_CLUSTER = 25
 
 
@@ -102,35 +99,8 @@ def commit(_: argparse.Namespace) -> bool:
 
 
 def take_over(_: argparse.Namespace) -> bool:
-    """Up to the first commit of the new writer, while the old one still lives."""
-    rng, cluster = np.random.default_rng(1), fp.Cluster()
-    size = dict(zip(RESOURCES, (512_000, 2_000_000, 1_000_000), strict=True))
-    cluster.add_nodes(fp.Node(f"n{i}", size) for i in range(10_000))
-    ids = cluster.place(columns(draw_asks(rng, 64)[rng.integers(64, size=1_000_000)]), now=0).ids
-    if ids.min() < 0:
-        sys.exit("work was left unplaced")
-    openings, take_overs, unmarked = [], [], iter(ids)
     with PostgresServer(fsync="on") as server:
-        cluster.save(server.url())
-        for _round in range(5):
-            start = perf_counter()
-            with fp.Cluster.open(server.url()) as writer:
-                writer.mark_healthy([next(unmarked)], now=1)
-                openings.append(perf_counter() - start)
-                with fp.Cluster.follow(server.url()) as standby:
-                    for _call in range(10):
-                        writer.mark_healthy([next(unmarked)], now=1)
-                    start = perf_counter()
-                    standby.take_over()
-                    standby.mark_healthy([next(unmarked)], now=1)
-                    take_overs.append(perf_counter() - start)
-            del writer, standby
-    opening, taking = median(openings), median(take_overs)
-    print(
-        f"1,000,000 allocations: opening takes {opening:.2f} s, and a take-over by a standby that "
-        f"is 10 commits behind {taking * 1000:.1f} ms, which is 1/{opening / taking:.0f} of it"
-    )
-    return taking / opening < TAKE_OVER_TARGET
+        return compare_take_over(server.url())
 
 
 def main() -> int:

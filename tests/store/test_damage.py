@@ -176,7 +176,8 @@ def test_a_file_that_has_lost_all_its_side_files(crashed, tmp_path, is_renamed):
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda mark: mark.unlink(), lambda mark: flip(mark, 40), lambda mark: flip(mark, -9), halve]
+    "spoil",
+    [lambda mark: mark.unlink(), lambda mark: flip(mark, 40), lambda mark: flip(mark, -9), halve],
 )
 def test_a_spoilt_mark_refuses_nothing(crashed, spoil):
     spoil(side(crashed, "mark"))

@@ -12,7 +12,7 @@ from support.builders import job, node
 from support.crashes import AGES, files_limited_to, kill_once
 from support.history import History, config
 from support.interrupts import ctrl_c, needs_timers
-from support.stores import files_in, stored
+from support.stores import files_in, numbers_in_log, stored
 
 unix = pytest.mark.skipif(sys.platform == "win32", reason="needs signals and resource limits")
 
@@ -106,7 +106,8 @@ def test_the_log_is_compacted(path, monkeypatch):
     with fp.Cluster.open(path, sync=False) as cluster:
         for now in range(0, 100 * 3600, 3600):
             cluster.finish(cluster.place({"cpu": [1] * 50}, now=now).ids, now=now)
-    assert path.stat().st_size < 100_000
+    assert numbers_in_log(path)[0] > 50
+    assert path.stat().st_size < 6 * len(cluster.snapshot())
     assert stored(path) == cluster.snapshot()
 
 

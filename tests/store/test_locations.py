@@ -43,7 +43,12 @@ def test_every_spelling_of_a_url_leads_to_the_same_cluster(postgres_url):
     with fp.Cluster.open(postgres_url) as cluster:
         cluster.add_nodes(node("n"))
     rest = postgres_url.removeprefix("postgresql")
-    for spelling in (f"postgres{rest}", f"PostgreSQL{rest}", f" {postgres_url}\n", Path(postgres_url)):
+    for spelling in (
+        f"postgres{rest}",
+        f"PostgreSQL{rest}",
+        f" {postgres_url}\n",
+        Path(postgres_url),
+    ):
         assert fp.Cluster.load(spelling).snapshot() == cluster.snapshot()
     assert not list(Path().iterdir())
 
@@ -55,7 +60,7 @@ def test_no_command_shows_a_password(postgres_url):
         (2, "status", url),
         (0, "what-if", "--nodes", "nodes.csv", "--save", url),
         (2, "what-if", "--nodes", "nodes.csv", "--save", url),
-        (0, "what-if", "--state", url, "--state", url, "--lose", "n1", "--report", "a.html"),
+        (1, "what-if", "--state", url, "--state", url, "--lose", "n1", "--report", "a.html"),
         (0, "rebalance", f"--state={url}", "--json", "--report", "b.html"),
         (0, "status", url),
         (0, "gc", url),

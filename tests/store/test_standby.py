@@ -135,7 +135,10 @@ def test_a_replaced_writer_neither_compacts_nor_tidies(location, act):
 
 
 def test_taking_over_in_the_middle_of_a_compaction(location, small_steps):
-    with fp.Cluster.open(location, sync=False) as old, fp.Cluster.follow(location, sync=False) as new:
+    with (
+        fp.Cluster.open(location, sync=False) as old,
+        fp.Cluster.follow(location, sync=False) as new,
+    ):
         old.add_nodes(node(f"n{at}") for at in range(100))
         while old._store._compactor._compaction is None:
             old.place({"cpu": 1}, now=1)

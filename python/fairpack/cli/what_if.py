@@ -10,7 +10,6 @@ import click
 
 from fairpack import store
 from fairpack.cli import arguments, outcomes, terminal
-from fairpack import store
 from fairpack.cli import inputs as shared
 from fairpack.cli.arguments import Command
 from fairpack.cli.what_if_answer import Answer
@@ -76,7 +75,11 @@ def _many(name: str, metavar: str, help: str, **more: Any) -> Callable[[Command]
     "--delete-emptydir-data", is_flag=True, help="Let a drain evict pods that have an emptyDir."
 )
 @shared.options()
-@click.option("--save", metavar="FILE", help="Save the cluster, unchanged, to a new state file or a postgresql:// URL.")
+@click.option(
+    "--save",
+    metavar="FILE",
+    help="Save the cluster, unchanged, to a new state file or a postgresql:// URL.",
+)
 @click.option("--all", "show_all", is_flag=True, help="Do not cut long lists short.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole answer as JSON.")
 @click.option("--report", metavar="FILE", help="Also write a page of HTML.")

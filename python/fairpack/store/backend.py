@@ -79,7 +79,9 @@ class Head(NamedTuple):
     def highest_ids(self) -> tuple[int, int]:
         """The allocation id and the event number beyond which none was ever issued."""
         allocation_id, event_number = self.reserved
-        return max(self.last_allocation_id, allocation_id), max(self.last_event_number, event_number)
+        return max(self.last_allocation_id, allocation_id), max(
+            self.last_event_number, event_number
+        )
 
 
 class View(ABC):

@@ -44,7 +44,9 @@ def backend_at(location: Location) -> Backend:
 
 def _database(scheme: str, rest: str) -> Backend:
     if scheme not in _SCHEMES:
-        cause = f"must be the name of a file or a postgresql:// URL, not a {scheme.split(':')[0]} URL"
+        cause = (
+            f"must be the name of a file or a postgresql:// URL, not a {scheme.split(':')[0]} URL"
+        )
         raise InputError(cause, "path")
     try:
         from fairpack.store.postgres import PostgresBackend

@@ -17,6 +17,7 @@ from fairpack.store import sqlite_locks as locks
 from fairpack.store.backend import DamageError, FencedError
 
 FOREIGN = "this is not a fairpack state file"
+READ_ONLY = "it cannot be written; check its permissions and its folder's"
 FAILURES = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 _CANNOT_OPEN = "it cannot be opened; check its folder and permissions"
@@ -27,7 +28,7 @@ _CAUSES = {
     sqlite3.SQLITE_IOERR: "the disk is full or failing, or the file is at a limit on its size",
     sqlite3.SQLITE_NOTADB: FOREIGN,
     sqlite3.SQLITE_PROTOCOL: locks.LOCKED,
-    sqlite3.SQLITE_READONLY: "it cannot be written; check its permissions and its folder's",
+    sqlite3.SQLITE_READONLY: READ_ONLY,
     sqlite3.SQLITE_TOOBIG: "one commit may hold at most 1 GB of changes",
 }
 _MODE_AT, _WAL_MODE = 18, b"\2"  # in the header of an SQLite database
@@ -99,7 +100,9 @@ class Connection:
             self._disconnect()
             state = self.guard()
             if state is not None and not self._is_at_its_path(state):
-                raise FencedError("it was moved or deleted while open; save() the cluster elsewhere")
+                raise FencedError(
+                    "it was moved or deleted while open; save() the cluster elsewhere"
+                )
             self._file = connect(self._path, self._mode)
             for setting in self._settings:
                 self._file.execute(f"PRAGMA {setting}")

@@ -25,7 +25,6 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-HAS_RANGE_LOCKS = sys.platform == "linux"
 PATIENCE = 5.0
 LOCKED = "another program has it locked"
 
@@ -42,6 +41,7 @@ _NAME_COUNT = 1 << 32
 _TOKENS = 1 << 61
 
 _FLOCK = struct.Struct("hhqqi4x")
+_GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK, which not every Python names
 _POLL_SECONDS = 0.0002
 
 # Held while descriptors change hands, and across a fork.
@@ -120,7 +120,7 @@ def try_lock(descriptor: int, where: Range, *, alone: bool) -> bool:
         raise NotImplementedError
     request = _FLOCK.pack(fcntl.F_WRLCK if alone else fcntl.F_RDLCK, os.SEEK_SET, *where, 0)
     try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+        fcntl.fcntl(descriptor, _SET_LOCK, request)
     except OSError as error:
         if error.errno in (errno.EAGAIN, errno.EACCES):
             return False
@@ -140,7 +140,7 @@ def lock(descriptor: int, where: Range, *, alone: bool) -> None:
 def unlock(descriptor: int, where: Range) -> None:
     if sys.platform == "linux":
         request = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, *where, 0)
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+        fcntl.fcntl(descriptor, _SET_LOCK, request)
 
 
 def is_locked(descriptor: int, where: Range) -> bool:
@@ -148,8 +148,21 @@ def is_locked(descriptor: int, where: Range) -> bool:
     if sys.platform != "linux":
         raise NotImplementedError
     request = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *where, 0)
-    found: int = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, request))[0]
+    found: int = _FLOCK.unpack(fcntl.fcntl(descriptor, _GET_LOCK, request))[0]
     return found != fcntl.F_UNLCK
+
+
+def _has_range_locks() -> bool:
+    """Some emulations of Linux lack them."""
+    try:
+        with open(os.devnull, "rb") as file:
+            is_locked(file.fileno(), WRITING)
+    except (OSError, NotImplementedError):
+        return False
+    return True
+
+
+HAS_RANGE_LOCKS = _has_range_locks()
 
 
 class TokenFile:

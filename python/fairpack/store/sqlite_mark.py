@@ -64,7 +64,7 @@ def read(state: Path) -> Mark | None:
     try:
         with open(f"{state}-mark", "rb", buffering=0) as file:
             data = file.read(_LATEST_AT + _RECORD_BYTES)
-    except (FileNotFoundError, NotADirectoryError):
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
     reservation, latest = _decode(data), _decode(data[_LATEST_AT:])
     if reservation is None:
@@ -93,6 +93,7 @@ class MarkFile:
 
     def __init__(self, path: Path, state: int | None) -> None:
         self._path = Path(f"{path}-mark")
+        self._state_path = path
         self._state = state
         self._descriptor: int | None = None
 
@@ -101,8 +102,12 @@ class MarkFile:
         self.close()
         is_new = not self._path.exists()
         flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
-        mode = 0o666 if self._state is None else os.fstat(self._state).st_mode & 0o666
-        self._descriptor = os.open(self._path, flags, mode)
+        self._descriptor = os.open(self._path, flags, 0o666)
+        if is_new and sys.platform != "win32":
+            with suppress(OSError):  # Whoever may write the state file may have to write this.
+                state = self._state_path.stat()
+                os.fchmod(self._descriptor, state.st_mode & 0o666)
+                os.fchown(self._descriptor, state.st_uid, state.st_gid)
         record = _encode(mark)
         data = record.ljust(_LATEST_AT, b"\0") + record
         while data:

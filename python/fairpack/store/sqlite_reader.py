@@ -80,7 +80,10 @@ def _raised(head: Head, other: Head) -> Head:
         last_commit=max(head.last_commit, other.last_commit),
         last_allocation_id=max(head.last_allocation_id, other.last_allocation_id),
         last_event_number=max(head.last_event_number, other.last_event_number),
-        reserved=(max(head.reserved[0], other.reserved[0]), max(head.reserved[1], other.reserved[1])),
+        reserved=(
+            max(head.reserved[0], other.reserved[0]),
+            max(head.reserved[1], other.reserved[1]),
+        ),
     )
 
 
@@ -122,7 +125,9 @@ class Reader:
         self._connection: Connection | None = None
         self._view: Tables | None = None
         self._wal, self._shm = Path(f"{path}-wal"), Path(f"{path}-shm")
-        self._found: tuple[bool, bytes | None] | None = None  # a -wal file, and the -shm file's bytes
+        self._found: tuple[bool, bytes | None] | None = (
+            None  # a -wal file, and the -shm file's bytes
+        )
 
     def open(self) -> Tables:
         if not self._path.exists():

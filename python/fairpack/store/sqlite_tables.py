@@ -12,10 +12,16 @@ from fairpack.store.sqlite_connection import FAILURES, FOREIGN, translated
 
 _APPLICATION_ID = int.from_bytes(b"fpak")
 _PARTS = "(part INTEGER PRIMARY KEY, bytes BLOB NOT NULL)"
-_HEAD_NUMBERS = (
-    "writer snapshot_commit snapshot_writer last_commit last_allocation_id last_event_number "
-    "reserved_allocation_id reserved_event_number"
-).split()
+_HEAD_NUMBERS = [
+    "writer",
+    "snapshot_commit",
+    "snapshot_writer",
+    "last_commit",
+    "last_allocation_id",
+    "last_event_number",
+    "reserved_allocation_id",
+    "reserved_event_number",
+]
 _TABLES = {
     # The numbers from `last_commit` on are exact only after a clean close.
     "head": f"(cluster BLOB NOT NULL, {' INTEGER NOT NULL, '.join(_HEAD_NUMBERS)} INTEGER NOT NULL)",

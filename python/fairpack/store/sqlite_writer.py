@@ -11,7 +11,7 @@ from fairpack.store import sqlite_locks as locks
 from fairpack.store import sqlite_mark as marks
 from fairpack.store import sqlite_tables as tables
 from fairpack.store.backend import REPLACED, FencedError, Head, NewCommit
-from fairpack.store.sqlite_connection import FAILURES, Connection, connect
+from fairpack.store.sqlite_connection import FAILURES, READ_ONLY, Connection, connect
 from fairpack.store.sqlite_mark import Mark
 from fairpack.store.sqlite_reader import (
     OTHER_NAME,
@@ -52,6 +52,8 @@ class Writer:
         return self._mark is not None
 
     def announce(self, *, is_current: bool) -> None:
+        if self._path.exists() and not os.access(self._path, os.W_OK):
+            raise StoreError(READ_ONLY)
         if not is_current:
             self._take_old_lock()
             self._create()
