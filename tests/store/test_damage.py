@@ -69,7 +69,7 @@ def next_id(location):
 def assert_refused(path):
     before = files_in(path.parent)
     for read in (fp.Cluster.open, fp.Cluster.load, fp.Cluster.follow):
-        with pytest.raises(fp.StoreError, match="damaged.*fairpack rescue"):
+        with pytest.raises(fp.StoreError, match=r"damaged.*fairpack rescue"):
             read(path)
         assert files_in(path.parent) == before
 
@@ -107,7 +107,7 @@ def test_a_rescue_into_each_kind_of_store_says_what_was_lost(crashed, new_locati
     output = commands.fairpack("rescue", crashed, new_location).output
     assert "at commit 20, when the cluster's time was 18, with 19 live allocations" in output
     assert "Lost: 11 commits" in output
-    assert "ids from 20 to 30 may be running" in output
+    assert "Allocations 20 to 30 may be running" in output
     assert next_id(new_location) > ROWS
     again = commands.fairpack("rescue", crashed, new_location, code=2)
     assert "already holds a cluster" in again.output
@@ -121,7 +121,7 @@ def test_rows_that_are_missing_from_a_closed_store(new_location, tmp_path, reque
         request.getfixturevalue("postgres").execute(delete, new_location.rpartition("=")[2])
     else:
         query(new_location, f"DELETE FROM log WHERE number {lost}")
-    with pytest.raises(fp.StoreError, match="damaged.*fairpack rescue"):
+    with pytest.raises(fp.StoreError, match=r"damaged.*fairpack rescue"):
         fp.Cluster.open(new_location)
     report = rescue(new_location, tmp_path / "new.db")
     assert (report["lost_commits"], report["lost_allocation_ids"]["last"]) == (12, ROWS)

@@ -193,7 +193,7 @@ def test_a_compaction_that_fails_loses_nothing(path, caplog):
 def test_a_commit_that_no_field_could_hold_is_refused(location, monkeypatch):
     monkeypatch.setattr(committing, "MAX_COMMIT_BYTES", 10_000)
     with fp.Cluster.open(location) as cluster:
-        with pytest.raises(fp.StoreError, match="one commit may hold at most 1 GB of changes$"):
+        with pytest.raises(fp.StoreError, match=r"one commit may hold at most 1 GB of changes$"):
             cluster.submit(job("large", payload="x" * 10_000), now=1)
         cluster.submit(job("small"), now=1)
         assert stored(location) == cluster.snapshot()

@@ -39,7 +39,7 @@ def test_a_standby_answers_questions_and_refuses_changes(location, caplog):
             with pytest.raises(fp.StoreError, match="inside a transaction or trial"):
                 standby.take_over()
         standby.fork().add_nodes(node("elsewhere"))
-        with pytest.raises(fp.StoreError, match="is a standby.*take_over"):
+        with pytest.raises(fp.StoreError, match=r"is a standby.*take_over"):
             standby.add_nodes(node("refused"))
         with pytest.raises(fp.StoreError, match="is a standby"), standby.transaction():
             standby.add_nodes(node("refused"))
@@ -247,7 +247,7 @@ def test_a_standby_notices_a_file_that_went_back_in_time(path, tmp_path, later):
 def test_what_cannot_be_followed(new_location, tmp_path):
     with pytest.raises(fp.StoreError, match="there is no "):
         fp.Cluster.follow(new_location)
-    with pytest.raises(fp.StoreError, match="old format; Cluster.open upgrades it"):
+    with pytest.raises(fp.StoreError, match=r"old format; Cluster.open upgrades it"):
         fp.Cluster.follow(copy_of_state_file(1, tmp_path))
     with pytest.raises(fp.StoreError, match="only in memory"):
         fp.Cluster().catch_up()

@@ -63,7 +63,7 @@ def in_child_then_killed(work):
 
 @contextmanager
 def child_that_waits(first, then=lambda _: None):
-    """Runs `first` in a child. Yields its pid, and a function that has it go on to `then` and end."""
+    """Runs `first` in a child. Yields its pid, and a call that has it run `then` and end."""
     (ready, is_ready), (go, let_go) = os.pipe(), os.pipe()
 
     def work():

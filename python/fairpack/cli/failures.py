@@ -20,7 +20,7 @@ PIPE_CLOSED = 141
 # The warnings of the running command, for its answer to repeat.
 warned: list[str] = []
 
-# A database's URL, also once `pathlib` has had it. One in the wrong place is quoted as a file's name.
+# A database's URL, also as `pathlib` spells it. A misplaced one is quoted as a file's name.
 _URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?:/.*", re.I | re.S)
 _URL_IN_TEXT = re.compile(r"postgres(?:ql)?(?:\+\w+)?:/\S*(?:@|password=)\S*", re.I)
 _HIDDEN = "postgresql://..."
@@ -54,7 +54,7 @@ def reported() -> Iterator[None]:
             finally:
                 sys.stdout.flush()
     except click.ClickException as error:
-        error.message = _without_passwords(error.message)
+        error.message = _without_passwords(error.message)  # type: ignore[misc]
         raise
     except (click.Abort, click.exceptions.Exit):
         raise

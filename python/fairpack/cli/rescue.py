@@ -68,7 +68,7 @@ def _lines(facts: dict[str, Any]) -> Iterator[str]:
         yield "No commit was lost."
     if ids := facts["lost_allocation_ids"]:
         which = f"{ids['first']:,} to {ids['last']:,}"
-        yield f"Allocations with ids from {which} may be running, unknown to it. Stop or adopt them."
+        yield f"Allocations {which} may be running, unknown to it. Stop or adopt them."
     if lost:
         yield "Work that ended in the lost commits is live again, so check it against the nodes."
     yield f"The next allocation id is {facts['next_allocation_id']:,}."

@@ -204,7 +204,7 @@ class Backend(ABC):
 
     @abstractmethod
     def changing(self) -> AbstractContextManager[Change]:
-        """Its methods raise `FencedError` as `append` does. An exception may undo the earlier ones."""
+        """Its methods raise `FencedError` as `append` does. An exception may undo earlier ones."""
 
     def vacuum(self, live_bytes: int, *, at_once: bool) -> None:  # noqa: B027
         """Called after a compaction, outside a transaction. `at_once`: the user asked for it."""

@@ -118,7 +118,7 @@ class Replica:
             raise
 
     def _settle(self) -> None:
-        """Ctrl-C can fall between a `with` statement and its block, and leave a transaction open."""
+        """Ctrl-C can fall between a `with` statement and its block, leaving a transaction open."""
         if self._follower or self.is_writer:
             with suppress(StoreError):
                 self._backend.settle()

@@ -161,7 +161,7 @@ class Connection:
                 locks.lock(memory, locks.SHM_IN_USE, alone=False)
 
     def _pause(self) -> bool:
-        """Close it and keep its lock, unless it is in use. In this thread that cannot be awaited."""
+        """Close it and keep its lock, unless another thread is using it."""
         if not self.lock.acquire(timeout=_FORK_POLL_SECONDS):
             return False
         if self._file is None or not self._file.in_transaction:
@@ -191,7 +191,7 @@ def _before_fork() -> None:
         if not busy or time.monotonic() > deadline:
             return
         locks.registry_lock.release()
-        if not all([each._pause() for each in busy]):
+        if sum(each._pause() for each in busy) < len(busy):
             time.sleep(_FORK_POLL_SECONDS)
 
 

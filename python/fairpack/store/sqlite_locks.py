@@ -35,7 +35,7 @@ Range = tuple[int, int]  # its start and length
 CONNECTED: Range = (0x40000002, 510)
 SHM_IN_USE: Range = (128, 1)
 # Ours, which SQLite never uses.
-WRITING: Range = (1 << 40, 1)
+_WRITING: Range = (1 << 40, 1)
 _NAMES = 1 << 41
 _NAME_COUNT = 1 << 32
 _TOKENS = 1 << 61
@@ -43,6 +43,9 @@ _TOKENS = 1 << 61
 _FLOCK = struct.Struct("hhqqi4x")
 _GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK, which not every Python names
 _POLL_SECONDS = 0.0002
+if sys.platform == "linux":
+    _BEGIN_WRITING = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *_WRITING, 0)
+    _END_WRITING = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, *_WRITING, 0)
 
 # Held while descriptors change hands, and across a fork.
 registry_lock = threading.RLock()
@@ -73,7 +76,7 @@ class Descriptors:
     def open(self, path: str) -> int:
         """For writing too, if that is permitted. The same file gives the same descriptor."""
         with registry_lock:
-            wanted = os.stat(path)
+            wanted = Path(path).stat()
             for descriptor in (*self._of(self), *self._of(None)):
                 if os.path.samestat(os.fstat(descriptor), wanted):
                     break
@@ -143,6 +146,20 @@ def unlock(descriptor: int, where: Range) -> None:
         fcntl.fcntl(descriptor, _SET_LOCK, request)
 
 
+def begin_writing(descriptor: int) -> None:
+    """As `lock`, but quicker, since each commit calls it."""
+    if sys.platform == "linux":
+        try:
+            fcntl.fcntl(descriptor, _SET_LOCK, _BEGIN_WRITING)
+        except (BlockingIOError, PermissionError):
+            lock(descriptor, _WRITING, alone=True)
+
+
+def end_writing(descriptor: int) -> None:
+    if sys.platform == "linux":
+        fcntl.fcntl(descriptor, _SET_LOCK, _END_WRITING)
+
+
 def is_locked(descriptor: int, where: Range) -> bool:
     """By another descriptor."""
     if sys.platform != "linux":
@@ -155,8 +172,8 @@ def is_locked(descriptor: int, where: Range) -> bool:
 def _has_range_locks() -> bool:
     """Some emulations of Linux lack them."""
     try:
-        with open(os.devnull, "rb") as file:
-            is_locked(file.fileno(), WRITING)
+        with Path(os.devnull).open("rb") as file:
+            is_locked(file.fileno(), _WRITING)
     except (OSError, NotImplementedError):
         return False
     return True
@@ -169,7 +186,7 @@ class TokenFile:
     """Where there are no range locks: a side file that one writer keeps locked while it lives."""
 
     def __init__(self, state: Path, token: int) -> None:
-        self._path = f"{state}-lock-{token:x}"
+        self._path = Path(f"{state}-lock-{token:x}")
         self._descriptor: int | None = None
 
     def hold(self) -> None:
@@ -186,7 +203,7 @@ class TokenFile:
     def remove(self) -> None:
         self.close()
         with suppress(OSError):
-            os.unlink(self._path)
+            self._path.unlink()
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None

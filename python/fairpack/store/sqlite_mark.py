@@ -1,4 +1,4 @@
-"""A high-water mark beside a state file, by which commits that are missing from its end are noticed.
+"""A high-water mark beside a state file, which shows if commits are missing from its end.
 
 SQLite takes a -wal file that is damaged for one that ends there. So a writer notes each commit in
 the -mark file once it is stored, without waiting for the disk, and removes that file when it
@@ -62,7 +62,7 @@ def boot_id() -> bytes:
 
 def read(state: Path) -> Mark | None:
     try:
-        with open(f"{state}-mark", "rb", buffering=0) as file:
+        with Path(f"{state}-mark").open("rb", buffering=0) as file:
             data = file.read(_LATEST_AT + _RECORD_BYTES)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None

@@ -30,7 +30,7 @@ class Evidence:
     def __init__(self, path: Path) -> None:
         self.mark = marks.read(path)
         self.attribute = marks.read_attribute(path)
-        self.has_wal = os.path.exists(f"{path}-wal")
+        self.has_wal = Path(f"{path}-wal").exists()
         self.checkpointed: Head | None = None
 
     def look_past_wal(self, path: Path) -> None:
@@ -176,7 +176,7 @@ class Reader:
         is_writable = os.access(self._path, os.W_OK) and os.access(self._path.parent, os.W_OK)
         if not self._use_wal or not (evidence.has_wal or is_writable):
             return "immutable=1"
-        if os.path.exists(f"{self._path}-journal") and not evidence.has_wal:
+        if Path(f"{self._path}-journal").exists() and not evidence.has_wal:
             return "mode=rw"  # Its creation was cut short, which SQLite must undo.
         if locks.HAS_RANGE_LOCKS or evidence.has_wal or self._shm.exists():
             return "mode=ro"

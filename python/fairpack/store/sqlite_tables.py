@@ -22,9 +22,10 @@ _HEAD_NUMBERS = [
     "reserved_allocation_id",
     "reserved_event_number",
 ]
+_HEAD_COLUMNS = ", ".join(f"{name} INTEGER NOT NULL" for name in _HEAD_NUMBERS)
 _TABLES = {
     # The numbers from `last_commit` on are exact only after a clean close.
-    "head": f"(cluster BLOB NOT NULL, {' INTEGER NOT NULL, '.join(_HEAD_NUMBERS)} INTEGER NOT NULL)",
+    "head": f"(cluster BLOB NOT NULL, {_HEAD_COLUMNS})",
     "snapshot": _PARTS,
     "spare": _PARTS,
     "log": "(number INTEGER PRIMARY KEY, writer INTEGER NOT NULL, checksum INTEGER NOT NULL, "

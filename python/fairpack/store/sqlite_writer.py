@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,8 @@ from fairpack.store.sqlite_reader import (
 
 _MAX_WAL_BYTES = 8 << 20
 _CLOSING_PATIENCE = 1.0  # for readers, which keep the -wal file from being emptied
+# Without `sync`, to look for deleted files at every commit would be a large part of its cost.
+_CHECK_SECONDS = 0.001
 _DELETED = "it or a side file was deleted or replaced while open; save() the cluster elsewhere"
 
 
@@ -46,6 +49,7 @@ class Writer:
         self._reserved = -1, -1  # by this writer
         self._last_ids = 0, 0  # of its last commit, which may not have been stored
         self._files: list[int] = []  # the state file, and its -wal and -shm files
+        self._next_check = 0.0
 
     @property
     def has_claimed(self) -> bool:
@@ -140,7 +144,7 @@ class Writer:
     def limit_wal(self) -> None:
         """Whoever opens the file after a crash reads all of the -wal file, so it is kept short."""
         with suppress(StoreError, *FAILURES):
-            if os.path.getsize(f"{self._path}-wal") > _MAX_WAL_BYTES:
+            if Path(f"{self._path}-wal").stat().st_size > _MAX_WAL_BYTES:
                 self._empty_wal(patience=0)
 
     def vacuum(self, live_bytes: int, *, at_once: bool) -> None:
@@ -262,22 +266,24 @@ class Writer:
 
     def _begin(self) -> sqlite3.Connection:
         with self.connection.lock:
+            self._next_check = 0.0
             self._take_turn()
             return self.connection.begin("BEGIN IMMEDIATE")
 
     def _take_turn(self) -> sqlite3.Connection:
         """Among writers, as SQLite's own lock may have been dropped."""
         if (state := self.connection.state) is not None:
-            locks.lock(state, locks.WRITING, alone=True)
-        for descriptor in self._files:
-            if not os.fstat(descriptor).st_nlink:
+            locks.begin_writing(state)
+        if self._sync or time.monotonic() > self._next_check:
+            if not all(os.fstat(descriptor).st_nlink for descriptor in self._files):
                 self._save_deleted_wal()
                 raise FencedError(_DELETED)
+            self._next_check = time.monotonic() + _CHECK_SECONDS
         return self.connection.file()
 
     def _end_turn(self) -> None:
         if (state := self.connection.state) is not None:
-            locks.unlock(state, locks.WRITING)
+            locks.end_writing(state)
 
     def _save_deleted_wal(self) -> None:
         if self.connection.is_open and not os.fstat(self._files[1]).st_nlink:
