@@ -216,6 +216,17 @@ def test_ids_are_reserved_ahead_of_a_mark_that_the_power_left_stale(tmp_path, mo
     assert ROWS < next_id(path) <= ROWS + 5
 
 
+def test_a_copy_of_the_state_file_alone_issues_no_id_again(crashed, tmp_path):
+    assert next_id(shutil.copyfile(crashed, tmp_path / "copy.db")) > ROWS
+
+
+def test_a_backup_that_is_put_beside_a_crashs_side_files_is_rescued(crashed, path, tmp_path):
+    shutil.copyfile(path, crashed)
+    assert_refused(crashed)
+    rescue(crashed, tmp_path / "new.db")
+    assert fp.Cluster.load(tmp_path / "new.db").jobs() == fp.Cluster.load(path).jobs() != []
+
+
 def test_backups_open(path, tmp_path):
     closed, live = shutil.copy2(path, tmp_path / "closed.db"), tmp_path / "live.db"
     with fp.Cluster.open(path) as cluster:

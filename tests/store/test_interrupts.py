@@ -8,6 +8,7 @@ import pytest
 
 import fairpack as fp
 from support.builders import node
+from support.samples import copy_of_state_file
 from support.stores import stored
 
 # Python drops an interruption that falls in a finaliser.
@@ -56,6 +57,20 @@ def test_in_open(location):
         opened.clear()
         with fp.Cluster.open(location, sync=False) as cluster:
             assert_can_write(cluster, location, at)
+        if not kept:
+            break
+    assert at > 50
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+def test_in_creating_or_upgrading_a_file(tmp_path_factory, is_old):
+    for at in count(0, 2 * STRIDE - 1):
+        folder = tmp_path_factory.mktemp("interrupted")
+        path = copy_of_state_file(1, folder) if is_old else folder / "state.db"
+        nodes = fp.Cluster.load(path).nodes() if is_old else []
+        kept = interrupted(lambda: fp.Cluster.open(path, sync=False), at)  # noqa: B023
+        with fp.Cluster.open(path, sync=False) as cluster:
+            assert cluster.nodes() == nodes
         if not kept:
             break
     assert at > 50

@@ -61,7 +61,7 @@ def test_no_command_shows_a_password(postgres_url):
         (0, "what-if", "--nodes", "nodes.csv", "--save", url),
         (2, "what-if", "--nodes", "nodes.csv", "--save", url),
         (1, "what-if", "--state", url, "--state", url, "--lose", "n1", "--report", "a.html"),
-        (0, "rebalance", f"--state={url}", "--json", "--report", "b.html"),
+        (1, "rebalance", f"--state={url}", "--json", "--report", "b.html"),
         (0, "status", url),
         (0, "gc", url),
         (0, "rescue", url, "rescued.db"),

@@ -156,7 +156,7 @@ class Backend(ABC):
         """Neither waits for a writer nor blocks one, and creates and writes nothing."""
 
     def salvaging(self) -> list[Callable[[], AbstractContextManager[View]]]:
-        """The ways of reading a damaged database, of which one may reach further than another."""
+        """The ways of reading a damaged database. The last is the surest, and may reach least."""
         return [self.reading]
 
     @abstractmethod

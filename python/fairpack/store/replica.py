@@ -101,7 +101,11 @@ class Replica:
         if self._committer:
             self._committer.refusal = self._committer.refusal or _CLOSED
         self._follower = None
-        self._backend.close()
+        try:
+            self._backend.close()
+        except KeyboardInterrupt:
+            self._backend.close()  # The caller's `with` block will not try again.
+            raise
         self._is_closed = True
 
     def __del__(self) -> None:

@@ -1,5 +1,6 @@
 """Saves what is whole of a damaged store, and says what was lost."""
 
+import zlib
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Rescue(NamedTuple):
 
 class _Salvage(NamedTuple):
     engine: _core.Engine
+    cluster_id: int
     last_whole_commit: int
     last_seen: int
 
@@ -53,7 +55,7 @@ def rescue(damaged: Location, new: Location) -> Rescue:
                 raise StoreError(_hopeless(damage, heads))
         except StoreError as error:
             raise StoreError(f"{backend.name}: {error}") from None
-    engine, last_whole, _ = max(salvages, key=lambda each: each.last_whole_commit)
+    engine, _, last_whole, _ = max(salvages, key=lambda each: each.last_whole_commit)
     seen = [last_whole, *(each.last_seen for each in salvages)]
     last_commit = max(seen + [head.last_commit for head in heads])
     whole = _core.last_ids(engine)
@@ -94,6 +96,9 @@ def _search(backend: Backend) -> tuple[list[Head], list[_Salvage]]:
                 if (head := view.head()) and head.cluster_id:
                     heads.append(head)
             salvages.append(_salvage(view))
+    if salvages and (own := salvages[-1].cluster_id):
+        heads = [head for head in heads if head.cluster_id == own]
+        salvages = [each for each in salvages if each.cluster_id == own]
     return heads, salvages
 
 
@@ -101,21 +106,27 @@ def _salvage(view: View) -> _Salvage:
     snapshot = reading.snapshot_of(view)
     with reading.engine_checks():
         engine = _core.Engine.restore(snapshot, [])
-    position = _core.log_position(engine)
-    first = position[1] if position else 0
+    cluster_id, first = _core.log_position(engine) or (0, 0)
     commits = []
     with suppress(DamageError):
         for commit in reading.checked(view.commits(first)):
             commits.append(commit[:3])
-    # The log is whole up to some commit, which is found by bisection.
-    whole, broken, count = 0, len(commits) + 1, len(commits)
-    while whole < count:
-        try:
-            engine, whole = _core.Engine.restore(snapshot, commits[:count]), count
-        except StoreError:
-            broken = count
-        count = (whole + broken) // 2
-    return _Salvage(engine, first + whole, first + len(commits))
+    if cluster_id:
+        with suppress(StoreError):
+            _core.apply_commits(engine, commits)
+        _, last_whole = _core.log_position(engine) or (0, 0)
+    else:
+        last_whole = _whole_in_format_1(commits)
+        engine = _core.Engine.restore(snapshot, commits[:last_whole])
+    return _Salvage(engine, cluster_id, last_whole, first + len(commits))
+
+
+def _whole_in_format_1(commits: list[tuple[int, int, bytes]]) -> int:
+    """The engine reads such a log only all at once."""
+    for count, (number, checksum, effects) in enumerate(commits):
+        if (number, checksum) != (count + 1, zlib.crc32(effects)):
+            return count
+    return len(commits)
 
 
 def _hopeless(damage: str | None, heads: list[Head]) -> str:

@@ -243,6 +243,9 @@ class Writer:
         finally:
             self.end()
         self._mark, self._reserved = mark, mark[-2:]
+        if self._sync and not known.reserved_allocation_id:
+            # So that even a copy of the state file alone knows that it may lack some commits.
+            self._empty_wal(patience=0)
 
     def _latest(self, mark: Mark) -> Mark:
         return mark._replace(
