@@ -21,6 +21,7 @@ COMMANDS: list[str] = [
     "validate",
     "shares",
     "status",
+    "events",
     "gc",
     "rescue",
     "fingerprint",
