@@ -3,13 +3,15 @@
 pip install ".[host,prometheus]" aiohttp
 python examples/control_plane ~/.plane
 
-Kill it at any moment. The work goes on, and the next start picks it up. See docs/embedding.md.
+Kill it at any moment. The work goes on, and the next start picks it up, or a standby does.
+See docs/embedding.md.
 """
 
 import argparse
 import asyncio
 import logging
 import os
+import re
 import secrets
 import sys
 from collections.abc import AsyncIterator
@@ -21,9 +23,11 @@ import health
 from agent import Agent
 from aiohttp import web
 from api import application
+from instance import Instance
 from msgspec.structs import replace
 from proxy import Proxy
 from shim import write
+from term import Term
 
 import fairpack as fp
 
@@ -50,18 +54,22 @@ async def listening(app: web.Application, port: int) -> AsyncIterator[str]:
         await runner.cleanup()
 
 
-async def control(cluster: fp.Cluster, agent: Agent, proxy: Proxy) -> None:
+async def control(instance: Instance, proxy: Proxy) -> None:
     while True:
-        await asyncio.to_thread(agent.decide)
-        # A copy that must stop leaves the rotation here, and is signalled once it is idle.
-        proxy.route_to(cluster.allocations(status="running"))
-        await asyncio.to_thread(agent.act, proxy.in_use())
+        try:
+            await asyncio.to_thread(instance.keep_up)
+            if agent := instance.agent:
+                await asyncio.to_thread(agent.decide)
+            # A copy that must stop leaves the rotation here, and is signalled once it is idle.
+            proxy.route_to(await asyncio.to_thread(instance.cluster.allocations, status="running"))
+            if agent:
+                await asyncio.to_thread(agent.act, proxy.in_use())
+        except fp.StoreError as error:
+            await asyncio.to_thread(instance.step_down, error)
         await asyncio.sleep(TICK_SECONDS)
 
 
-async def serve(cluster: fp.Cluster, agent: Agent, home: Path, port: int, proxy_port: int) -> None:
-    # A new token each time, so that one sent to whoever had the port meanwhile is worthless.
-    token = secrets.token_urlsafe()
+async def serve(instance: Instance, port: int, proxy_port: int) -> None:
     # No connection or cookie is kept, because a copy's port passes to another once it exits.
     connector = aiohttp.TCPConnector(force_close=True, limit=0)
     session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
@@ -69,18 +77,38 @@ async def serve(cluster: fp.Cluster, agent: Agent, home: Path, port: int, proxy_
     async with (
         session,
         listening(proxy.application, proxy_port) as proxy_url,
-        listening(application(cluster, agent, token), port) as url,
+        listening(application(instance), port) as url,
     ):
-        write(home / "token", token)
-        write(home / "proxy", proxy_url)
-        write(home / "url", url)
         logging.info("listening on %s, with the proxy on %s", url, proxy_url)
-        await asyncio.gather(control(cluster, agent, proxy), health.watch(cluster, session))
+        await asyncio.to_thread(instance.start, url, proxy_url)
+        checks = health.watch(lambda: instance.cluster if instance.agent else None, session)
+        await asyncio.gather(control(instance, proxy), checks)
+
+
+def identity(home: Path) -> str:
+    if not (file := home / "identity").exists():
+        write(file, secrets.token_hex(8))
+    return file.read_text()
+
+
+def check_folder(home: Path, cluster: fp.Cluster) -> None:
+    """Only the folder shows what has run, so an instance with another would run it all again."""
+    for node in cluster.nodes():
+        if "home" in node.meta and node.meta["home"] != identity(home):
+            sys.exit(f"this cluster's work is not in {home}; all instances must share one folder")
+
+
+def standby_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w-]{0,63}", text):
+        raise argparse.ArgumentTypeError("must be letters, digits and hyphens")
+    return text
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("home", type=Path, help="the folder for state and work")
+    parser.add_argument("--state", help="a postgresql:// URL or a file; by default, in the folder")
+    parser.add_argument("--standby", type=standby_name, metavar="NAME", help="begin as a standby")
     parser.add_argument("--port", type=int, default=0, help="by default, any that is free")
     parser.add_argument("--proxy-port", type=int, default=0, help="the same, for the proxy")
     parser.add_argument("--work-ports", type=int, nargs=2, help="the first and last for work")
@@ -93,18 +121,29 @@ def main() -> None:
 
     home = private_folder(options.home)
     config = fp.formats.load_config(options.config) if options.config else None
-    # Opening comes first: it takes the lock that keeps a second copy of this service out.
-    with fp.Cluster.open(home / "state.db", config) as cluster:
-        resources = {} if options.cpu is None else {"cpu": options.cpu}
-        node = fp.host.fingerprint("local", resources=resources, disk_path=home)
-        if options.work_ports:
-            node = replace(node, dynamic_ports=tuple(options.work_ports))
-        (cluster.update_nodes if cluster.nodes() else cluster.add_nodes)(node)
-        # Even on a crowded disk, output stays long enough to be read.
-        directories = fp.host.Directories(home / "allocations", min_age="10m")
-        agent = Agent(cluster, directories, options.sample)
+    resources = {} if options.cpu is None else {"cpu": options.cpu}
+    node = fp.host.fingerprint("local", resources=resources, disk_path=home)
+    if options.work_ports:
+        node = replace(node, dynamic_ports=tuple(options.work_ports))
+
+    def set_up(cluster: fp.Cluster, term: Term) -> Agent:
+        if options.state:
+            check_folder(home, cluster)
+        with cluster.transaction():
+            if config:
+                cluster.configure(config)
+            own = replace(node, meta={"home": identity(home)})
+            (cluster.update_nodes if cluster.nodes() else cluster.add_nodes)(own)
+        return Agent(cluster, home / "allocations", term, options.sample)
+
+    instance = Instance(options.state or home / "state.db", home, options.standby, set_up)
+    try:
+        if options.state:
+            check_folder(home, instance.cluster)
         with suppress(KeyboardInterrupt):
-            asyncio.run(serve(cluster, agent, home, options.port, options.proxy_port))
+            asyncio.run(serve(instance, options.port, options.proxy_port))
+    finally:
+        instance.cluster.close()
 
 
 if __name__ == "__main__":

@@ -3,9 +3,11 @@
 import logging
 import time
 from collections.abc import Container
+from pathlib import Path
 
 from health import has_check
 from task import Task
+from term import Term
 
 import fairpack as fp
 
@@ -15,15 +17,15 @@ log = logging.getLogger("agent")
 class Agent:
     """Acts on the stored allocations and never on a plan, so a crash cannot lose an order."""
 
-    def __init__(
-        self, cluster: fp.Cluster, directories: fp.host.Directories, sample_seconds: float
-    ) -> None:
+    def __init__(self, cluster: fp.Cluster, root: Path, term: Term, sample_seconds: float) -> None:
+        self.term = term
         self._cluster = cluster
-        self._directories = directories
+        self._root = root
+        self._directories = self._read_directories()
         self._meter = fp.host.Meter()
         self._sample_seconds = sample_seconds
         self._next_sample = 0.0
-        cluster.on_collect = lambda gone: directories.forget(gone.allocations)
+        cluster.on_collect = lambda gone: self._directories.forget(gone.allocations)
 
     def task(self, id: int) -> Task:
         return Task(self._directories.path(id))
@@ -40,6 +42,10 @@ class Agent:
         """Start and stop processes, but signal none of the allocations `in_use`."""
         self._start_and_stop(in_use)
         self._tidy()
+
+    def _read_directories(self) -> fp.host.Directories:
+        # Even on a crowded disk, output stays long enough to be read.
+        return fp.host.Directories(self._root, min_age="10m")
 
     def _observe(self) -> dict[int, int]:
         """Tell the cluster what has exited, and return the process ids of what has not."""
@@ -73,14 +79,23 @@ class Agent:
             try:
                 match work.status, task.state():
                     case "running", "new":
-                        self._directories.create(work.id)
-                        task.start(work.payload["command"], environment(work))
+                        self.term.check()
+                        self._create_directory(work.id)
+                        task.start(work.payload["command"], environment(work), self.term)
                     case "stopping", "running" if work.id not in in_use:
-                        task.stop()
+                        task.stop(self.term)
             except (OSError, fp.host.HostError) as error:
                 log.warning("allocation %d: %s; will try again", work.id, error)
 
+    def _create_directory(self, id: int) -> None:
+        try:
+            self._directories.create(id)
+        except fp.host.HostError:  # The last active may have made it after this one looked.
+            self._directories = self._read_directories()
+            self._directories.create(id)
+
     def _tidy(self) -> None:
+        self.term.check()
         # Only once an exit is stored may the directory that proves it go.
         holding = set(self._cluster.allocations().ids.tolist())
         self._directories.finish(id for id in self._directories.live() if id not in holding)

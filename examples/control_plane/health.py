@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
+from contextlib import suppress
 
 import aiohttp
 
@@ -20,16 +22,19 @@ def has_check(work: fp.Allocation) -> bool:
     return "health" in work.payload
 
 
-async def watch(cluster: fp.Cluster, session: aiohttp.ClientSession) -> None:
+async def watch(if_active: Callable[[], fp.Cluster | None], session: aiohttp.ClientSession) -> None:
     failures: dict[int, int] = {}  # in a row; losing them in a crash only delays a verdict
     while True:
-        copies = [work for work in cluster.allocations(status="running") if has_check(work)]
-        results = await asyncio.gather(*(passes(work, session) for work in copies))
-        failures = {
-            work.id: 0 if passed else failures.get(work.id, 0) + 1
-            for work, passed in zip(copies, results, strict=True)
-        }
-        await asyncio.to_thread(report, cluster, failures)
+        if (cluster := if_active()) is not None:
+            running = await asyncio.to_thread(cluster.allocations, status="running")
+            copies = [work for work in running if has_check(work)]
+            results = await asyncio.gather(*(passes(work, session) for work in copies))
+            failures = {
+                work.id: 0 if passed else failures.get(work.id, 0) + 1
+                for work, passed in zip(copies, results, strict=True)
+            }
+            with suppress(fp.StoreError):  # The control loop meets it too, and steps down.
+                await asyncio.to_thread(report, cluster, failures)
         await asyncio.sleep(INTERVAL_SECONDS)
 
 

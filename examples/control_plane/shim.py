@@ -12,7 +12,7 @@ CANNOT_RUN = 127
 
 def write(path: Path, text: str) -> None:
     """Whole or not at all, and for this user alone."""
-    draft = path.with_suffix(".draft")
+    draft = path.with_suffix(f".{os.getpid()}.draft")
     with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(text)
         file.flush()
@@ -20,7 +20,9 @@ def write(path: Path, text: str) -> None:
     draft.replace(path)
 
 
-def main(lock: int) -> None:
+def main(lock: int, term_file: Path, term: str) -> None:
+    if term_file.read_text() != term:
+        return  # Whoever started this shim has been replaced, and its successor decides.
     signal.signal(signal.SIGTERM, lambda *_: None)  # it is meant for the command
     write(Path("pid"), str(os.getpid()))
     try:
@@ -36,4 +38,4 @@ def main(lock: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])

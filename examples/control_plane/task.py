@@ -18,6 +18,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from term import Term
+
 SHIM = Path(__file__).resolve().with_name("shim.py")
 GRACE_SECONDS = 10
 
@@ -38,13 +40,13 @@ class Task:
     def pid(self) -> int | None:
         return self._number("pid")
 
-    def start(self, command: list[str], environment: dict[str, str]) -> None:
-        (self.folder / "order").write_text(json.dumps([command, environment]))
+    def start(self, command: list[str], environment: dict[str, str], term: Term) -> None:
         with (self.folder / "lock").open("w") as lock, (self.folder / "output").open("ab") as out:
             # The shim inherits the lock, so there is no moment when it exists and cannot be seen.
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            (self.folder / "order").write_text(json.dumps([command, environment]))
             shim = subprocess.Popen(
-                [sys.executable, "-I", "-S", SHIM, str(lock.fileno())],
+                [sys.executable, "-I", "-S", SHIM, str(lock.fileno()), term.file, term.id],
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=out,
@@ -54,10 +56,11 @@ class Task:
             )
         threading.Thread(target=shim.wait, daemon=True).start()  # leaves no zombie
 
-    def stop(self) -> None:
+    def stop(self, term: Term) -> None:
         """Ask once, and insist if called again after the grace period."""
         asked = self.folder / "stop"
         if pid := self.pid():
+            term.check()
             with suppress(ProcessLookupError):
                 if not asked.exists():
                     os.killpg(pid, signal.SIGTERM)
