@@ -92,10 +92,12 @@ def identity(home: Path) -> str:
 
 
 def check_folder(home: Path, cluster: fp.Cluster) -> None:
-    """Only the folder shows what has run, so an instance with another would run it all again."""
-    for node in cluster.nodes():
-        if "home" in node.meta and node.meta["home"] != identity(home):
-            sys.exit(f"this cluster's work is not in {home}; all instances must share one folder")
+    """Only the folder shows what has run. With another, work would be run again or taken as done."""
+    nodes = cluster.nodes()
+    if not nodes and (home / "allocations").exists():
+        sys.exit(f"{home} has the work of another cluster; give its --state, or use a new folder")
+    if any("home" in node.meta and node.meta["home"] != identity(home) for node in nodes):
+        sys.exit(f"this cluster's work is not in {home}; all instances must share one folder")
 
 
 def standby_name(text: str) -> str:
@@ -127,8 +129,7 @@ def main() -> None:
         node = replace(node, dynamic_ports=tuple(options.work_ports))
 
     def set_up(cluster: fp.Cluster, term: Term) -> Agent:
-        if options.state:
-            check_folder(home, cluster)
+        check_folder(home, cluster)
         with cluster.transaction():
             if config:
                 cluster.configure(config)
@@ -138,8 +139,7 @@ def main() -> None:
 
     instance = Instance(options.state or home / "state.db", home, options.standby, set_up)
     try:
-        if options.state:
-            check_folder(home, instance.cluster)
+        check_folder(home, instance.cluster)
         with suppress(KeyboardInterrupt):
             asyncio.run(serve(instance, options.port, options.proxy_port))
     finally:

@@ -74,7 +74,7 @@ def test_a_standby_takes_over_from_a_killed_active_and_then_from_a_paused_one(st
     for job, gate in zip(jobs, ["early"] * 2 + ["late"] * 6, strict=True):
         submit(first, job, gate)
     until(lambda: first.lines("began") == jobs[:4] and second.send("GET", "/jobs/job7")[0] == 200)
-    assert second.statuses("job0") == ["running"]
+    until(lambda: second.statuses("job3") == ["running"])
     assert (role(first), role(second), is_published(first)) == ("active", "standby", True)
     for method, path in [("POST", "/jobs"), ("DELETE", "/jobs/job0"), ("POST", "/gc")]:
         status, text = second.send(method, path, second.job("refused", "true"))
@@ -119,12 +119,16 @@ def test_the_active_comes_back_with_its_database(start, postgres, postgres_url):
     assert_each_ran_once(plane, ["long"])
 
 
-def test_an_instance_with_a_folder_of_its_own_is_refused(start, tmp_path):
+def test_a_folder_and_a_cluster_that_do_not_belong_together_are_refused(start, tmp_path):
     plane = start()
-    options = ["--state", plane.home / "state.db", "--standby", "far"]
-    command = [sys.executable, EXAMPLE, tmp_path / "elsewhere", *options]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, "share one folder" in done.stderr) == (1, True), done.stderr
+    for arguments, cause in [
+        ([tmp_path / "far", "--state", plane.home / "state.db", "--standby", "b"], "one folder"),
+        ([plane.home, "--state", tmp_path / "new.db"], "another cluster"),
+    ]:
+        command = [sys.executable, EXAMPLE, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert (done.returncode, cause in done.stderr) == (1, True), done.stderr
+    assert (role(plane), is_published(plane)) == ("active", True)
 
 
 @pytest.fixture
