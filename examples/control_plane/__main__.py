@@ -92,7 +92,7 @@ def identity(home: Path) -> str:
 
 
 def check_folder(home: Path, cluster: fp.Cluster) -> None:
-    """Only the folder shows what has run. With another, work would be run again or taken as done."""
+    """Only the folder shows what has run. With another, work would run again, or never."""
     nodes = cluster.nodes()
     if not nodes and (home / "allocations").exists():
         sys.exit(f"{home} has the work of another cluster; give its --state, or use a new folder")

@@ -62,7 +62,9 @@ def test_each_event_is_a_line_and_json_has_them_as_they_are(cluster):
     assert json.loads(events("--json").stdout) == {"events": expected, "last": 7, "expired": 0}
 
 
-@pytest.mark.parametrize(("now", "shown"), [(0, "0 s"), (90.25, "90.25 s"), (2e10, "20000000000 s")])
+@pytest.mark.parametrize(
+    ("now", "shown"), [(0, "0 s"), (90.25, "90.25 s"), (2e10, "20000000000 s")]
+)
 def test_a_simulated_clock_is_shown_in_seconds(now, shown):
     cluster = fp.Cluster()
     cluster.submit(job(), now=now)
@@ -141,6 +143,7 @@ def test_a_node_that_fails_while_the_job_stops_is_in_its_story(cluster):
 def test_a_story_outlasts_its_job_and_its_node(cluster):
     cluster.set_node_status("n1", "down", now=NIGHT)
     cluster.stop("web", now=NIGHT)
+    cluster.schedule(now=NIGHT)
     told = story("web")
     gone = cluster.gc(NIGHT, force=True)
     assert (list(gone.jobs), list(gone.nodes)) == (["web"], ["n1"])
@@ -181,7 +184,11 @@ def test_names_stay_text():
     cluster.save("state.db")
     shown = [events(), events("--job", name), events("--json"), events("--job", name[1:], code=2)]
     assert not any(set("\x1b\u202e") & set(result.output) for result in shown)
-    assert [line.count(r"[red]a\x1b[2J\nb\u202e") for line in shown[0].stdout.splitlines()] == [1, 1, 2]
+    assert [line.count(r"[red]a\x1b[2J\nb\u202e") for line in shown[0].stdout.splitlines()] == [
+        1,
+        1,
+        2,
+    ]
     assert listed()[0]["node"] == name
 
 

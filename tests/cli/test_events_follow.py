@@ -115,7 +115,9 @@ def test_it_goes_on_from_where_a_backup_parts_from_the_state_that_it_replaces(tm
 def test_it_waits_for_a_job_and_ends_with_its_reader_though_nothing_happens(tmp_path):
     with (
         fp.Cluster.open(tmp_path / "state.db") as cluster,
-        following(tmp_path, tmp_path / "state.db", "--job", "web", stdout=subprocess.PIPE) as follower,
+        following(
+            tmp_path, tmp_path / "state.db", "--job", "web", stdout=subprocess.PIPE
+        ) as follower,
     ):
         warning = until(lambda: follower.read("errors"))
         assert 'there is no job "web"' in warning

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import takewhile
 
 from fairpack.cli import terminal
 from fairpack.cluster import Cluster
@@ -84,9 +83,9 @@ class Feed:
         if self._catches_up():  # The store has only just come back.
             fresh.close()
             return True
-        known = set(self.cluster.events())
-        shared = list(takewhile(known.__contains__, kept := fresh.events()))
-        self._last = shared[-1].number if shared else kept.expired
+        kept = fresh.events()
+        shared = set(self.cluster.events()).intersection(kept)
+        self._last = max((event.number for event in shared), default=kept.expired)
         self.cluster.close()
         self.cluster = fresh
         terminal.tell("note", f"the state has been replaced; going on from event {self._last + 1}")
