@@ -13,7 +13,7 @@ from urllib.parse import quote
 import pytest
 
 import fairpack as fp
-from fairpack.store import postgres_changes
+from fairpack.store import postgres_changes, postgres_log
 from support.builders import node
 from support.postgres_server import HOST
 
@@ -156,9 +156,39 @@ def test_sync_decides_how_a_commit_waits(schema, postgres, default, sync, used):
     column = "used text DEFAULT current_setting('synchronous_commit')"
     postgres.execute(f"ALTER TABLE {name}.fairpack_log ADD {column}")
     with fp.Cluster.open(f"{url}%20-csynchronous_commit%3D{default}", sync=sync) as cluster:
+        cluster.add_nodes(node("first"))  # which reserves ids, and so always waits
         cluster.add_nodes(node("small"))
         cluster.add_nodes(node("large", meta={"padding": "x" * 300_000}))
-    assert postgres.execute(f"SELECT used FROM {name}.fairpack_log") == [(used,), (used,)]
+    first, *others = postgres.execute(f"SELECT used FROM {name}.fairpack_log ORDER BY number")
+    assert first != ("off",)
+    assert others == [(used,), (used,)]
+
+
+def test_ids_that_a_crash_may_have_lost_are_not_issued_again(postgres, postgres_url, monkeypatch):
+    def place(cluster):
+        return int(cluster.place({"cpu": 1}, now=0).ids[0])
+
+    monkeypatch.setattr(postgres_log, "_RESERVE", 3)
+    closed = f"{postgres_url}-closed"
+    for url in (closed, postgres_url):
+        with fp.Cluster.open(url, sync=False) as cluster:
+            cluster.add_nodes(node("n"))
+    with (
+        fp.Cluster.open(postgres_url, sync=False) as old,
+        fp.Cluster.follow(postgres_url) as standby,
+    ):
+        assert place(old) == 1
+        standby.take_over()
+        assert place(standby) == 2  # without a crash, none is skipped
+    with fp.Cluster.open(postgres_url, sync=False) as crashed:
+        issued = [place(crashed) for _ in range(10)]
+        postgres.restart("immediate")
+        with fp.Cluster.open(postgres_url) as cluster:
+            first = place(cluster)
+            assert first > issued[-1] + 1
+    for url, next_id in ((closed, 1), (postgres_url, first + 1)):
+        with fp.Cluster.open(url) as cluster:
+            assert place(cluster) == next_id
 
 
 def test_large_commits_and_snapshots_are_stored_in_parts_which_are_deleted_in_time(

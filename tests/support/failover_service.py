@@ -11,6 +11,8 @@ import time
 import zlib
 
 import fairpack as fp
+from fairpack.store import postgres_log
+from fairpack.store.committing import Committer
 
 BIG_NODE = {"cpu": 2_000_000_000}
 
@@ -141,23 +143,16 @@ class Service:
 
 
 def _break_fence():
-    from fairpack.store import postgres
-
-    postgres._APPEND = postgres._APPEND.replace(
-        "writer = $2 AND epoch = $3", "$2 + 0::int8 + $3 > 0"
-    )
+    no_fence = "name = $1 AND $2::bigint + 0 * $3::bigint > 0"
+    postgres_log._APPEND = postgres_log._APPEND.replace(postgres_log._FENCE, no_fence)
 
 
 def _break_recovery():
-    from fairpack.store.committing import Committer
-
     Committer._settle = lambda *_: False
 
 
 def _break_durability():
-    from fairpack.store import postgres
-
-    postgres._APPEND = postgres._APPEND.format(postgres.WITHOUT_WAITING)
+    postgres_log._APPEND = postgres_log._APPEND_WITHOUT_WAITING
 
 
 # Ways to break the store on purpose, to show that the checks can fail.

@@ -5,11 +5,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import partial
 
 from fairpack.errors import StoreError
-from fairpack.store import postgres_changes
 from fairpack.store.backend import (
     Backend,
     Change,
-    FencedError,
     Head,
     NewCommit,
     NotStoredError,
@@ -20,24 +18,13 @@ from fairpack.store.postgres_changes import (
     PostgresChanges,
     new_series,
     pieces,
-    why_fenced,
 )
-from fairpack.store.postgres_session import ConnectionLostError, Session, StatementError, connect
+from fairpack.store.postgres_log import PostgresLog
+from fairpack.store.postgres_session import ConnectionLostError, Session, connect
 from fairpack.store.postgres_tables import SNAPSHOT, PostgresView, create_tables, has_tables
 from fairpack.store.postgres_url import read_url
 from fairpack.store.postgres_writer import Writer, is_alive
 
-_APPEND = """
-    WITH head AS (
-        UPDATE fairpack_clusters SET last_commit = $4,
-            last_allocation_id = greatest(last_allocation_id, $6),
-            last_event_number = greatest(last_event_number, $7)
-        WHERE name = $1 AND writer = $2 AND epoch = $3 AND last_commit = $4::bigint - 1 AND {}
-        RETURNING name
-    )
-    INSERT INTO fairpack_log SELECT name, $4, $5::bigint, $2, $8::bigint, $9::bytea FROM head
-"""
-_APPEND_FORMATS = [0] * 8 + [1]  # text, but for the effects
 _ADD_FIRST_PART = f"""
     INSERT INTO fairpack_parts SELECT $1, {SNAPSHOT}, $2, $3, $4 WHERE {WITHOUT_WAITING}
     ON CONFLICT DO NOTHING
@@ -67,7 +54,6 @@ class PostgresBackend(Backend):
     def __init__(self, url: str) -> None:
         self._url = read_url(url)
         self.name = self._url.name
-        self._cluster = self._url.cluster.encode()
         self._reader: Session | None = None
         self._writer: Writer | None = None
         self._has_tables = False
@@ -77,13 +63,17 @@ class PostgresBackend(Backend):
         session = self._writer.repeat(self._begin) if self._writer else self._begin_as_reader()
         try:
             yield PostgresView(session, self._url.cluster, has_tables=self._has_tables)
-        finally:
+        except GeneratorExit:  # collected after Ctrl-C, when the session may be in other use
+            raise
+        except BaseException:
             session.roll_back()
+            raise
+        session.roll_back()
 
     def announce(self, token: int, *, sync: bool) -> None:
         writer = Writer(self._url, token, self._primary())
         self._changes = PostgresChanges(writer)
-        self._append = _APPEND.format("true" if sync else WITHOUT_WAITING)
+        self._log = PostgresLog(writer, self._changes, sync=sync)
         self._writer, self._reader = writer, None
         writer.repeat(writer.lock)
 
@@ -100,41 +90,21 @@ class PostgresBackend(Backend):
         series, count = new_series(), 0
         for count, piece in enumerate((p for part in parts for p in pieces(part)), 1):
             writer.repeat(partial(self._add_first_part, series, count, piece))
-        values = (head.version, head.cluster_id.to_bytes(16), series, *head.snapshot)
-        values += (head.last_commit, head.last_allocation_id, head.last_event_number)
-        values += (previous.writer if previous else 0, count)
-        writer.last_commit = head.last_commit
-        is_made = writer.repeat(
-            lambda session: session.execute(_INITIALISE, *writer.identity(), *values)
+        values = (
+            *(head.version, head.cluster_id.to_bytes(16), series, *head.snapshot),
+            *(head.last_commit, head.last_allocation_id, head.last_event_number),
+            *(previous.writer if previous else 0, count),
         )
-        if not (is_made or writer.repeat(self._has_cluster)):
+        writer.last_commit = head.last_commit
+        if writer.repeat(lambda session: session.execute(_INITIALISE, *writer.identity(), *values)):
+            return True
+        if not writer.repeat(self._has_cluster):
             raise StoreError("the database has lost a part of the snapshot; try again")
-        return bool(is_made)
+        return False
 
     def append(self, commit: NewCommit) -> None:
-        number, checksum, effects, last_allocation_id, last_event_number = commit
-        writer, series = self._announced(), 0
-        writer.last_commit = number - 1
-        try:
-            session = writer.ready_session()
-            if len(effects) > postgres_changes.PART_BYTES:
-                series, effects = self._changes.add_commit_parts(number, effects), b""
-                session = writer.session
-            statement = session.prepare(self._append)
-        except FencedError:
-            raise
-        except StoreError as error:
-            raise NotStoredError(str(error)) from None
-        numbers = (writer.token, writer.epoch, number, checksum)
-        numbers += (last_allocation_id, last_event_number, series)
-        fields = [self._cluster, *(b"%d %d %d %d %d %d %d" % numbers).split(), effects]
-        try:
-            is_stored = session.execute_prepared(statement, fields, _APPEND_FORMATS)
-        except StatementError as error:
-            raise NotStoredError(str(error)) from None
-        if not is_stored:
-            raise why_fenced(writer)
-        writer.last_commit = number
+        self._announced()
+        self._log.append(commit)
 
     def settle(self) -> None:
         if self._writer:
@@ -152,6 +122,7 @@ class PostgresBackend(Backend):
             return
         is_unlocked = False
         try:
+            self._log.finish()
             is_unlocked = writer.unlock()
         finally:
             if not is_unlocked:

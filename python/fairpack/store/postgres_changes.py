@@ -149,7 +149,7 @@ def why_fenced(writer: Writer) -> FencedError:
     try:
         rows = writer.session.execute(
             "SELECT writer, last_commit FROM fairpack_clusters WHERE name = $1",
-            writer.identity()[0],
+            writer.cluster,
         )
     except StoreError:
         return FencedError(cause)

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import psycopg
@@ -101,6 +102,16 @@ class Session:
 
     def is_read_only(self) -> bool:
         return self.execute("SHOW transaction_read_only") == [("on",)]
+
+    @cached_property
+    def last_recovery(self) -> int:
+        """A time that changes when the server recovers from a crash, or a replica takes its place.
+
+        The server then discards its statistics. Its own start time would miss a session's crash.
+        """
+        time = "coalesce(stats_reset, pg_postmaster_start_time())"
+        statement = f"SELECT (extract(epoch FROM {time}) * 1e6)::bigint FROM pg_stat_archiver"
+        return int(self.execute(statement)[0][0])
 
     def execute(self, statement: str, *values: Value) -> list[Any]:
         """Run one statement in one round trip, and return its rows."""

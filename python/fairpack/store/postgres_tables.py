@@ -28,6 +28,9 @@ _COLUMNS = {
         "last_commit": _NUMBER,
         "last_allocation_id": _NUMBER,
         "last_event_number": _NUMBER,
+        "reserved_ids": f"{_NUMBER} DEFAULT 0",
+        "reserved_events": f"{_NUMBER} DEFAULT 0",
+        "reserved_since": f"{_NUMBER} DEFAULT 0",  # `Session.last_recovery` at the time
     },
     "fairpack_log": {
         "cluster": _NAME,
@@ -119,14 +122,27 @@ class PostgresView(View):
     def head(self) -> Head | None:
         statement = """
             SELECT fairpack_format, cluster_id, writer, snapshot_commit, snapshot_writer,
-                last_commit, last_allocation_id, last_event_number
+                last_commit, last_allocation_id, last_event_number,
+                reserved_ids, reserved_events, reserved_since
             FROM fairpack_clusters WHERE name = $1
         """
         if not self._has_tables or not (rows := self._session.execute(statement, self._cluster)):
             return None
-        version, cluster_id, writer, snapshot_commit, snapshot_writer, *last = rows[0]
-        snapshot = CommitId(snapshot_commit, snapshot_writer)
-        return Head(version, int.from_bytes(cluster_id), writer, snapshot, *last)
+        version, cluster_id, writer, snapshot_commit, snapshot_writer, *rest = rows[0]
+        last_commit, last_id, last_event, reserved_ids, reserved_events, reserved_since = rest
+        is_reserved = reserved_ids > last_id or reserved_events > last_event
+        may_have_lost = is_reserved and reserved_since != self._session.last_recovery
+        return Head(
+            version,
+            int.from_bytes(cluster_id),
+            writer,
+            CommitId(snapshot_commit, snapshot_writer),
+            last_commit,
+            last_id,
+            last_event,
+            reserved=(reserved_ids, reserved_events) if may_have_lost else (0, 0),
+            may_have_lost=may_have_lost,
+        )
 
     def snapshot_parts(self) -> Iterator[bytes]:
         statement = "SELECT snapshot_series FROM fairpack_clusters WHERE name = $1"

@@ -6,6 +6,7 @@ been committed, nothing that another writer or an earlier session sent can be, w
 Each such statement is a transaction by itself, so a writer that is paused holds no row lock.
 """
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -45,6 +46,7 @@ class Writer:
     """One token's sessions.
 
     Attributes:
+        cluster: The cluster's name.
         session: The latest, which may have failed.
         epoch: That session's.
         last_commit: The last that is known to be stored. None until the token may be in the row.
@@ -55,6 +57,7 @@ class Writer:
         self.session = session
         self.epoch = self._last_epoch = 1
         self.last_commit: int | None = None
+        self.cluster = url.cluster
         self._url = url
 
     def lock(self, session: Session) -> None:
@@ -81,7 +84,7 @@ class Writer:
 
     def identity(self) -> tuple[Value, ...]:
         """What a statement that writes has as $1, $2 and $3."""
-        return self._url.cluster, self.token, self.epoch
+        return self.cluster, self.token, self.epoch
 
     def ready_session(self) -> Session:
         """A session that has no statement under way, and whose forerunners can commit nothing."""
@@ -89,10 +92,11 @@ class Writer:
 
     def repeat(self, attempt: Callable[[Session], T]) -> T:
         """Do what may safely be done twice, on new sessions until the time limit if need be."""
-        deadline, pause = time.monotonic() + self._url.timeout, _FIRST_PAUSE
+        deadline, pause = math.inf, _FIRST_PAUSE
         while True:
             try:
                 if not self.session.is_ready():
+                    deadline = min(deadline, time.monotonic() + self._url.timeout)
                     self._reconnect()
                 return attempt(self.session)
             except ConnectionLostError:
@@ -109,7 +113,7 @@ class Writer:
             self.lock(session)
             _end_sessions(session, self.token)
             if self.last_commit is not None:
-                session.execute(_CLAIM, self._url.cluster, self.token, self._last_epoch, _NOBODY)
+                session.execute(_CLAIM, self.cluster, self.token, self._last_epoch, _NOBODY)
         except BaseException:
             session.close()
             raise
