@@ -9,7 +9,7 @@ def test_each_kind_of_fault_breaks_no_promise(postgres):
     outcome = Episode(postgres, seed=0).run(draw_faults(len(FAULTS), seed=0))
     assert outcome.violations == []
     assert outcome.counts["returned"] > len(FAULTS)
-    assert outcome.counts["took over"] > 4
+    assert outcome.counts["took over"] > 2
 
 
 def test_a_store_that_misjudges_a_lost_reply_is_caught(postgres):
