@@ -79,7 +79,9 @@ class Head(NamedTuple):
     def highest_ids(self) -> tuple[int, int]:
         """The allocation id and the event number beyond which none was ever issued."""
         allocation_id, event_number = self.reserved
-        return max(self.last_allocation_id, allocation_id), max(self.last_event_number, event_number)
+        return max(self.last_allocation_id, allocation_id), max(
+            self.last_event_number, event_number
+        )
 
 
 class View(ABC):
@@ -202,7 +204,7 @@ class Backend(ABC):
 
     @abstractmethod
     def changing(self) -> AbstractContextManager[Change]:
-        """Its methods raise `FencedError` as `append` does. An exception may undo the earlier ones."""
+        """Its methods raise `FencedError` as `append` does. An exception may undo earlier ones."""
 
     def vacuum(self, live_bytes: int, *, at_once: bool) -> None:  # noqa: B027
         """Called after a compaction, outside a transaction. `at_once`: the user asked for it."""

@@ -12,8 +12,9 @@ import struct
 import sys
 import threading
 import time
+import weakref
 import zlib
-from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,7 +25,6 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-HAS_RANGE_LOCKS = sys.platform == "linux"
 PATIENCE = 5.0
 LOCKED = "another program has it locked"
 
@@ -35,19 +35,22 @@ Range = tuple[int, int]  # its start and length
 CONNECTED: Range = (0x40000002, 510)
 SHM_IN_USE: Range = (128, 1)
 # Ours, which SQLite never uses.
-WRITING: Range = (1 << 40, 1)
+_WRITING: Range = (1 << 40, 1)
 _NAMES = 1 << 41
 _NAME_COUNT = 1 << 32
 _TOKENS = 1 << 61
 
 _FLOCK = struct.Struct("hhqqi4x")
+_GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK, which not every Python names
 _POLL_SECONDS = 0.0002
+if sys.platform == "linux":
+    _BEGIN_WRITING = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *_WRITING, 0)
+    _END_WRITING = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, *_WRITING, 0)
 
 # Held while descriptors change hands, and across a fork.
 registry_lock = threading.RLock()
-_in_use: set[int] = set()
-_idle: defaultdict[str, list[int]] = defaultdict(list)
-_users: Counter[str] = Counter()
+# For each state file, the open descriptors and who uses each.
+_users: dict[str, dict[int, Callable[[], "Descriptors | None"]]] = {}
 
 
 def token_range(token: int) -> Range:
@@ -69,59 +72,50 @@ class Descriptors:
 
     def __init__(self, path: Path) -> None:
         self._key = str(path)
-        self._mine: list[int] = []
-        self._is_user = False
 
     def open(self, path: str) -> int:
         """For writing too, if that is permitted. The same file gives the same descriptor."""
         with registry_lock:
-            if not self._is_user:
-                self._is_user = True
-                _users[self._key] += 1
-            wanted, idle = os.stat(path), _idle[self._key]
-            for descriptor in self._mine:
+            wanted = Path(path).stat()
+            for descriptor in (*self._of(self), *self._of(None)):
                 if os.path.samestat(os.fstat(descriptor), wanted):
-                    return descriptor
-            same = [each for each in idle if os.path.samestat(os.fstat(each), wanted)]
-            if same:
-                idle.remove(descriptor := same[0])
+                    break
             else:
                 descriptor = os.open(path, os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY)
-            _in_use.add(descriptor)
-            self._mine.append(descriptor)
+            _users.setdefault(self._key, {})[descriptor] = weakref.ref(self)
             return descriptor
 
     def unlock(self) -> None:
         with registry_lock:
-            for descriptor in self._mine:
+            for descriptor in self._of(self):
                 unlock(descriptor, (0, 0))
 
     def leave(self) -> None:
         with registry_lock:
             self.unlock()
-            while self._mine:
-                descriptor = self._mine.pop()
-                _in_use.discard(descriptor)
-                _idle[self._key].append(descriptor)
-            if self._is_user:
-                self._is_user = False
-                _users[self._key] -= 1
-            if _users[self._key] <= 0:
-                del _users[self._key]
-                for descriptor in _idle.pop(self._key, []):
+            users = _users.get(self._key, {})
+            users.update(dict.fromkeys(self._of(self), _nobody))
+            is_last = len(idle := self._of(None)) == len(users)
+            for descriptor in idle:
+                if is_last or not os.fstat(descriptor).st_nlink:
+                    del users[descriptor]
                     os.close(descriptor)
+            if not users:
+                _users.pop(self._key, None)
 
-    def forget(self) -> None:
-        """After `close_inherited`."""
-        self._mine, self._is_user = [], False
+    def _of(self, user: "Descriptors | None") -> list[int]:
+        return [each for each, its in _users.get(self._key, {}).copy().items() if its() is user]
+
+
+def _nobody() -> None:
+    return None
 
 
 def close_inherited() -> None:
     """In a forked child. The parent keeps its locks, and the child cannot make them outlive it."""
-    for descriptor in [*_in_use, *(each for idle in _idle.values() for each in idle)]:
-        os.close(descriptor)
-    for registry in (_in_use, _idle, _users):
-        registry.clear()
+    while _users:
+        for descriptor in _users.popitem()[1]:
+            os.close(descriptor)
 
 
 def try_lock(descriptor: int, where: Range, *, alone: bool) -> bool:
@@ -129,7 +123,7 @@ def try_lock(descriptor: int, where: Range, *, alone: bool) -> bool:
         raise NotImplementedError
     request = _FLOCK.pack(fcntl.F_WRLCK if alone else fcntl.F_RDLCK, os.SEEK_SET, *where, 0)
     try:
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+        fcntl.fcntl(descriptor, _SET_LOCK, request)
     except OSError as error:
         if error.errno in (errno.EAGAIN, errno.EACCES):
             return False
@@ -149,7 +143,21 @@ def lock(descriptor: int, where: Range, *, alone: bool) -> None:
 def unlock(descriptor: int, where: Range) -> None:
     if sys.platform == "linux":
         request = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, *where, 0)
-        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, request)
+        fcntl.fcntl(descriptor, _SET_LOCK, request)
+
+
+def begin_writing(descriptor: int) -> None:
+    """As `lock`, but quicker, since each commit calls it."""
+    if sys.platform == "linux":
+        try:
+            fcntl.fcntl(descriptor, _SET_LOCK, _BEGIN_WRITING)
+        except (BlockingIOError, PermissionError):
+            lock(descriptor, _WRITING, alone=True)
+
+
+def end_writing(descriptor: int) -> None:
+    if sys.platform == "linux":
+        fcntl.fcntl(descriptor, _SET_LOCK, _END_WRITING)
 
 
 def is_locked(descriptor: int, where: Range) -> bool:
@@ -157,15 +165,28 @@ def is_locked(descriptor: int, where: Range) -> bool:
     if sys.platform != "linux":
         raise NotImplementedError
     request = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *where, 0)
-    found: int = _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, request))[0]
+    found: int = _FLOCK.unpack(fcntl.fcntl(descriptor, _GET_LOCK, request))[0]
     return found != fcntl.F_UNLCK
+
+
+def _has_range_locks() -> bool:
+    """Some emulations of Linux lack them."""
+    try:
+        with Path(os.devnull).open("rb") as file:
+            is_locked(file.fileno(), _WRITING)
+    except (OSError, NotImplementedError):
+        return False
+    return True
+
+
+HAS_RANGE_LOCKS = _has_range_locks()
 
 
 class TokenFile:
     """Where there are no range locks: a side file that one writer keeps locked while it lives."""
 
     def __init__(self, state: Path, token: int) -> None:
-        self._path = f"{state}-lock-{token:x}"
+        self._path = Path(f"{state}-lock-{token:x}")
         self._descriptor: int | None = None
 
     def hold(self) -> None:
@@ -182,7 +203,7 @@ class TokenFile:
     def remove(self) -> None:
         self.close()
         with suppress(OSError):
-            os.unlink(self._path)
+            self._path.unlink()
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None

@@ -30,7 +30,7 @@ class Evidence:
     def __init__(self, path: Path) -> None:
         self.mark = marks.read(path)
         self.attribute = marks.read_attribute(path)
-        self.has_wal = os.path.exists(f"{path}-wal")
+        self.has_wal = Path(f"{path}-wal").exists()
         self.checkpointed: Head | None = None
 
     def look_past_wal(self, path: Path) -> None:
@@ -80,7 +80,10 @@ def _raised(head: Head, other: Head) -> Head:
         last_commit=max(head.last_commit, other.last_commit),
         last_allocation_id=max(head.last_allocation_id, other.last_allocation_id),
         last_event_number=max(head.last_event_number, other.last_event_number),
-        reserved=(max(head.reserved[0], other.reserved[0]), max(head.reserved[1], other.reserved[1])),
+        reserved=(
+            max(head.reserved[0], other.reserved[0]),
+            max(head.reserved[1], other.reserved[1]),
+        ),
     )
 
 
@@ -122,7 +125,9 @@ class Reader:
         self._connection: Connection | None = None
         self._view: Tables | None = None
         self._wal, self._shm = Path(f"{path}-wal"), Path(f"{path}-shm")
-        self._found: tuple[bool, bytes | None] | None = None  # a -wal file, and the -shm file's bytes
+        self._found: tuple[bool, bytes | None] | None = (
+            None  # a -wal file, and the -shm file's bytes
+        )
 
     def open(self) -> Tables:
         if not self._path.exists():
@@ -171,7 +176,7 @@ class Reader:
         is_writable = os.access(self._path, os.W_OK) and os.access(self._path.parent, os.W_OK)
         if not self._use_wal or not (evidence.has_wal or is_writable):
             return "immutable=1"
-        if os.path.exists(f"{self._path}-journal") and not evidence.has_wal:
+        if Path(f"{self._path}-journal").exists() and not evidence.has_wal:
             return "mode=rw"  # Its creation was cut short, which SQLite must undo.
         if locks.HAS_RANGE_LOCKS or evidence.has_wal or self._shm.exists():
             return "mode=ro"
