@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+import fairpack as fp
 from simulation.draw_cluster import DISKS, STREAM_USERS, USERS, draw_node, draw_user
 from simulation.draw_jobs import JobDrawer
 from simulation.draw_peers import draw_budget, draw_labels
@@ -9,6 +10,7 @@ from simulation.features import SELECTING
 from simulation.movable import pin, spec_of
 from simulation.records import pick_of
 from simulation.room import fits
+from simulation.row_requests import RowRequest
 from simulation.streams import has_waiting
 from simulation.users import requested
 
@@ -37,6 +39,8 @@ WEIGHTS = (
     ("change_budget", "budgets", 1.5),
     ("set_user", "users", 1),
     ("place_rows", "rows", 2),
+    ("place_rows", "keys", 1),
+    ("try_and_undo", "trials", 1),
     ("report_usage", "usage", 5),
     ("collect", "collection", 1),
     ("go_away", "outages", 1),
@@ -201,7 +205,28 @@ class Actions:
         cpus = [self.pick([250, 1000, 2000]) for _ in range(self.pick([1, 3]) * self.jobs.scale)]
         user = self.pick(USERS) if "users" in self.features else "default"
         labels = draw_labels(self.random) if self.features & SELECTING else {}
-        self.do("place", cpus, 500, user, labels)
+        memory, constraints = 500, ()
+        if "row_rules" in self.features:
+            memory, cpus[0] = self.pick([500, 500, 3000, 9000]), self.pick([cpus[0]] * 3 + [5000])
+            disks = self.pick([[], [], ["tape"], *([disk] for disk in DISKS)])
+            constraints = tuple(fp.Constraint("${meta.disk}", "=", disk) for disk in disks)
+        request = RowRequest(cpus, memory, user, labels, constraints)
+        if "keys" in self.features:
+            self._place_and_repeat(request)
+        else:
+            self.do("place", request)
+
+    def _place_and_repeat(self, request):
+        key, lifetime = f"key{self.random.randrange(20)}", min(self.model.keys.lifetime, 900)
+        others = [
+            request._replace(cpus=[*request.cpus, 250]),
+            request._replace(memory=request.memory + 1),
+            request._replace(user="guest"),
+            request._replace(labels={"retry": "yes"}),
+        ]
+        self.do("place", request, key)
+        for delay in self.random.sample([0, lifetime // 2, max(0, lifetime - 1), lifetime], 2):
+            self.plane.later(delay, self.do, "place", self.pick([request] * 8 + others), key)
 
     def report_usage(self):
         for node in self._some_node():
@@ -358,6 +383,11 @@ class Actions:
         for _ in range(3 * ("users" in features)):
             self.do("set_user", *draw_user(self.random, features, self.capacity, STREAM_USERS))
         self.do("stream", self.plane.is_released, self.jobs.stream(self.plane.size))
+
+    def try_and_undo(self):
+        node = self.pick([None, *self.model.nodes])
+        job = self.jobs.job(list(self.model.nodes))
+        self.do("try_and_undo", self.pick(["trial", "transaction"]), node, job, self.pick([0, 900]))
 
     def collect(self):
         self.do("gc", self.random.random() < 0.5)

@@ -18,6 +18,11 @@ _ADMISSIONS = (
     *fp.ADMISSION_PRESETS.values(),
     {"cpu": fp.Reclaim(window=120), "memory": fp.Volatile(0.5, max_overcommit=1.5)},
 )
+_RETENTIONS = (
+    ("few_events", "max_events", [0, 3, 40, 40, 200, 200]),
+    ("brief_events", "event", [0, 60, 3600]),
+    ("keys", "key", [0, 60, 60, 600, 86400]),
+)
 
 
 def draw_config(random, features):
@@ -49,6 +54,9 @@ def draw_config(random, features):
         settings["retention"] = fp.Retention(interval=None)
     if "assumed_health" in features:
         settings["assume_healthy_after"] = pick([None, 0, 45, 300])
+    for feature, field, choices in _RETENTIONS:
+        if feature in features:
+            settings["retention"] = replace(settings["retention"], **{field: pick(choices)})
     return fp.Config(**settings)
 
 

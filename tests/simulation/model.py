@@ -9,6 +9,7 @@ from simulation.budgets import Budget, surely_counts
 from simulation.losses import LostWork, capacity_of, loss
 from simulation.moves import MoveCall, MoveRecord, Moves
 from simulation.records import Copy, GroupRecord, JobRecord, NodeRecord, Slot
+from simulation.row_requests import Keys
 from simulation.rules import AS_IN_A_DRAIN, MOVED, STARTS_ELSEWHERE, TIMED_OUT, Spec, seconds
 from simulation.trials import judge
 from simulation.users import Users
@@ -52,6 +53,8 @@ class Model:
         self.lost_work = {}  # by pool, if there is a budget
         self.evictions_since_input = Counter()
         self.moves, self.last_id = Moves(), 0
+        self.job_of, self.collected = {}, set()  # by and of the ids of allocations
+        self.keys = Keys(seconds(getattr(config.retention, "key", 0)))
         self.last_waiting = 0
         self.budgets = {}
         self.apart_rules = set()  # all that any group has ever required
@@ -380,22 +383,23 @@ class Model:
         if is_sure and is_plain and copy.place not in group.places():
             slot.is_abandoned = not group.spec.is_replaced and not group.was_worst_first
 
-    def add_row(self, number, node, devices, resources, user, labels):
-        fields = (number, None, None, 0, node, user, "running", "placed", resources, list(devices))
-        row = self._issue(fp.Allocation(*fields, started_at=self.now), None)
-        row.row_labels = labels
-        return row
+    def add_row(self, row, resources, request):
+        fields = (row.id, None, None, 0, row.node, request.user, "running", "placed", resources)
+        copy = self._issue(fp.Allocation(*fields, list(row.devices), started_at=self.now), None)
+        copy.row_labels, copy.row_constraints = request.labels, request.constraints
+        return copy
 
     def _issue(self, allocation, group):
         copy = Copy(allocation, self.nodes[allocation.node], group)
         self.copies[copy.id] = copy.node.copies[copy.id] = copy
         if group:
             group.active[copy.id] = copy
-        self.last_id = max(self.last_id, copy.id)
+        self.last_id, self.job_of[copy.id] = max(self.last_id, copy.id), allocation.job
         if old := self.copies.get(copy.moved_from):
             self.moves.start(copy, old, self.now)
             copy.reported_at, copy.has_burst = old.reported_at, old.has_burst
             copy.used_cpu, copy.row_labels = old.used_cpu, old.row_labels
+            copy.row_constraints = old.row_constraints
         return copy
 
     # Moves

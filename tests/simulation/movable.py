@@ -12,15 +12,19 @@ from simulation.streams import has_waiting
 
 
 @cache
-def _row_spec(amounts, labels):
-    spec = Spec(fp.Job("row", type="batch"), fp.Group("g", 1, dict(amounts)))
-    return spec.labelled(dict(labels))
+def _row_spec(amounts, labels, constraints):
+    group = fp.Group("g", 1, dict(amounts), constraints=constraints)
+    return Spec(fp.Job("row", type="batch"), group).labelled(dict(labels))
+
+
+def row_spec(resources, labels, constraints):
+    return _row_spec(tuple(resources.items()), tuple(labels.items()), constraints)
 
 
 def spec_of(copy):
     if copy.group:
         return copy.group.spec or copy.placed_as
-    return _row_spec(tuple(copy.resources.items()), tuple(copy.labels.items()))
+    return row_spec(copy.resources, copy.labels, copy.row_constraints)
 
 
 def pin(model, copy):

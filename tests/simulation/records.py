@@ -87,7 +87,7 @@ class Copy:
         self.placed_as, self.placed_for = group and group.spec, allocation.reason
         self.first_spec = group and len(group.history) - 1
         self.maybe_as = group and group.stable  # the other version as which it may have started
-        self.row_labels = {}
+        self.row_labels, self.row_constraints = {}, ()
         # How long it must run to be available without mark_healthy: at least, and at most.
         self.least_trial = self.most_trial = 0
         self.role = "first"

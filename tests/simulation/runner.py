@@ -1,20 +1,24 @@
 """Carries out steps on a cluster and its twins, keeps the model in step, and runs the checks."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import fairpack as fp
 from simulation import checks, streams
 from simulation.draw_jobs import floor_is_too_high
+from simulation.event_log import HAS_EVENTS, Call, EventLog
 from simulation.model import Model
 from simulation.movable import may_be_stale
 from simulation.moves import Proposal
 from simulation.records import pick_of
+from simulation.row_requests import Placing, Row
 from simulation.script import Failure
 from simulation.twins import QUESTIONS, TWINS
 
 HAS_DEPLOYMENTS = hasattr(fp.Cluster, "deployment")
+HAS_REASONS = hasattr(fp.Rows, "why")
 MOST_ROUNDS_TO_SETTLE = 1000
 # Prices may ask for rounds for days. After this many empty ones, the clock jumps by a day.
 MOST_IDLE_ROUNDS = 12
@@ -61,6 +65,7 @@ class Runner:
         self.cluster = fp.Cluster(config, on_collect=self.collections.append)
         self.twins = {name: TWINS[name](config) for name in twins}
         self.transcript = transcript
+        self.log = EventLog(config.retention) if HAS_EVENTS else None
         self.calls = 0
         self.started, self.stopped = [], []  # for the control plane to take
         self.proposal = None
@@ -96,22 +101,24 @@ class Runner:
         self.calls += 1
         if self.transcript:
             self.transcript.call(method, arguments, keywords)
-        answer = _comparable(getattr(self.cluster, method)(*arguments, **keywords))
+        passes = len(self.collections)
+        try:
+            answer = _comparable(getattr(self.cluster, method)(*arguments, **keywords))
+        except fp.InputError:
+            self._check_no_events("a refused call")
+            self._refuse_on_twins(method, arguments, keywords)
+            raise
         if self.transcript:
             self.transcript.answer(method, answer)
+        collected = [node for each in self.collections[passes:] for node in each.nodes]
+        call = Call(method, arguments, keywords, answer, collected)
+        if self.log:
+            if "now" in keywords:
+                self.log.advance(keywords["now"], collects=method == "gc")
+            self.log.read(self.cluster)
+            self._check("call", call)
         for name, twin in self.twins.items():
-            if method == "schedule" and twin.skips_round(self.model.now):
-                theirs = ([], [], *answer[2:])
-            elif method == "rebalance" and keywords["job"] and not twin.knows(keywords["job"]):
-                continue
-            else:
-                if self.transcript:
-                    self.transcript.repeat_on_twin()
-                theirs = _comparable(twin.call(method, arguments, keywords))
-            if method == "schedule" and not twin.compares_due:
-                theirs = (*theirs[:3], answer[3])
-            if theirs != answer:
-                raise Failure(f"the {name} twin differs", f"{method} gave it {theirs}")
+            self._repeat_on_twin(name, twin, call)
         self.model.has_input |= method not in ("schedule", "gc", *QUESTIONS)
         if method not in ("schedule", "gc", "finish", "mark_healthy", *QUESTIONS):
             self.model.evictions_since_input.clear()
@@ -119,9 +126,48 @@ class Runner:
             self.model.moves.excuse_room()
         return answer
 
+    def _repeat_on_twin(self, name, twin, call):
+        method, arguments, keywords, answer, _ = call
+        if method == "schedule" and twin.skips_round(self.model.now):
+            theirs = ([], [], *answer[2:])
+        elif method == "rebalance" and keywords["job"] and not twin.knows(keywords["job"]):
+            return
+        else:
+            if self.transcript:
+                self.transcript.repeat_on_twin()
+            theirs = _comparable(twin.call(method, arguments, keywords))
+        if method == "schedule" and not twin.compares_due:
+            theirs = (*theirs[:3], answer[3])
+        if theirs != answer:
+            raise Failure(f"the {name} twin differs", f"{method} gave it {theirs}")
+        if self.log and (difference := twin.difference_in_news(self.log.news)):
+            raise Failure(f"the {name} twin has other events", difference)
+
+    def _refuse_on_twins(self, method, arguments, keywords):
+        for name, twin in self.twins.items():
+            with suppress(fp.InputError):
+                twin.call(method, arguments, keywords)
+                raise Failure(f"the {name} twin differs", f"it does not refuse {method}")
+
+    def _check_no_events(self, what):
+        if self.log:
+            self.log.read(self.cluster)
+            self._check("no call", what)
+
+    def _check_kept_events(self):
+        if not self.log:
+            return
+        kept = self.cluster.events()
+        self._check("kept events", kept)
+        for name, twin in self.twins.items():
+            if difference := twin.difference_in_kept(kept):
+                raise Failure(f"the {name} twin has other events", difference)
+
     def _forget_collected(self):
+        has_lost_nodes = any(collection.nodes for collection in self.collections)
         for collection in self.collections:
             self.model.note("records collected", len(collection))
+            self.model.collected.update(collection.allocations)
             for name in collection.jobs:
                 del self.model.jobs[name]
             for name in collection.nodes:
@@ -133,6 +179,8 @@ class Runner:
             for twin in self.twins.values():
                 twin.follow_collection(collection, is_input)
         self.collections.clear()
+        if has_lost_nodes:
+            self._check_kept_events()
 
     def _picked(self, picks):
         found = {}
@@ -273,16 +321,32 @@ class Runner:
 
     # Allocations
 
-    def place(self, cpus, memory, user, labels=()):
-        asks, rules = {"cpu": cpus, "memory": memory}, {"labels": labels} if labels else {}
-        rows = self._call("place", asks, user=user, now=self.model.now, **rules)
-        for cpu, row in zip(cpus, rows, strict=True):
-            if row[0] >= 0:
-                copy = self.model.add_row(*row, {"cpu": cpu, "memory": memory}, user, dict(labels))
+    def place(self, request, key=None):
+        model = self.model
+        asks = {"cpu": request.cpus, "memory": request.memory}
+        options = {"labels": request.labels, "constraints": request.constraints, "key": key}
+        options = {name: value for name, value in options.items() if value}
+        try:
+            rows = self._call("place", asks, user=request.user, now=model.now, **options)
+        except fp.InputError:
+            rows = None
+            if self.transcript:
+                self.transcript.drop_call()
+        placing = Placing(request, rows, model.keys.first_use(key, model.now))
+        model.note("key that has expired", model.keys.has_expired(key, model.now))
+        self._check("placing", placing)
+        if placing.first or rows is None:
+            return
+        model.keys.remember(key, placing, model.now)
+        for resources, row in zip(request.resources(), rows, strict=True):
+            if row.id >= 0:
+                copy = model.add_row(row, resources, request)
                 self.started.append(copy)
                 self._check("row", copy)
-                if self.model.moves.live:
+                if model.moves.live:
                     self._read_moves(rows=[copy])
+        if HAS_REASONS:
+            self._check("placed rows", placing)
 
     def finish(self, picks, status):
         if copies := self._picked(picks):
@@ -376,6 +440,8 @@ class Runner:
             self.transcript.answer("moves", listing)
         update = MoveUpdate(listing, ended, **what_happened)
         self._check("moves", update)
+        if self.log:
+            self.log.move_ends = []
         for move in model.moves.live:
             was_stale = move.may_be_stale and not update.played
             move.may_be_stale = was_stale or may_be_stale(model, move)
@@ -389,6 +455,8 @@ class Runner:
         if inspect and self.cluster.now == model.now:
             forecast = {name: self.cluster.explain(name) for name in model.jobs}
         dry = _comparable(self.cluster.schedule(model.now, dry_run=True)) if inspect else None
+        if inspect:
+            self._check_no_events("a dry run")
         answer = self._call("schedule", now=model.now)
         self._check("answer", (answer, dry))
         # A revert is part of the round, and the plan is judged by the job as it is afterwards.
@@ -431,6 +499,7 @@ class Runner:
             for job in model.jobs.values():
                 self._ask(job, "query")
             self._check("inspection", played)
+            self._check_kept_events()
         return played
 
     def _ask_in_round(self, job):
@@ -443,12 +512,33 @@ class Runner:
 
     def gc(self, force):
         self._call("gc", now=self.model.now, force=force)
+        self._check_kept_events()
+
+    def try_and_undo(self, block, node, job, delay):
+        """In a trial, or a transaction that fails. The twins are told nothing."""
+        cluster, now = self.cluster, self.model.now + delay
+        snapshot = cluster.snapshot()
+        calls = [
+            ("remove_nodes", [[node] if node in self.model.nodes else []], {}),
+            ("place", [{"cpu": 100}], {"key": "undone"}),
+            ("submit", [job], {}),
+            ("schedule", [], {}),
+            ("gc", [], {"force": True}),
+            ("stop", ["no such job"], {}),
+        ]
+        if self.transcript:
+            self.transcript.undone(block, calls, now)
+        with suppress(fp.InputError), getattr(cluster, block)():
+            for method, arguments, keywords in calls:
+                getattr(cluster, method)(*arguments, now=now, **keywords)
+        self._check_no_events(f"a {block}")
+        self._check("question", snapshot)
 
     def disturb(self, name):
         if twin := self.twins.get(name):
-            twin.disturb(self.model.now)
             if self.transcript:
                 self.transcript.lines.append(twin.source)
+            twin.disturb(self.model.now)
 
     def settle(self, is_released_caller, ends_work):
         """No more faults: what is told to stop exits, and every good copy is healthy."""
@@ -517,7 +607,8 @@ def _comparable(answer):
     if kind.__name__ == "RebalancePlan":
         return answer
     if kind is fp.Rows:
-        return list(zip(answer.ids.tolist(), answer.nodes, answer.devices, strict=True))
+        why = answer.why if HAS_REASONS else [None] * len(answer)
+        return list(map(Row, answer.ids.tolist(), answer.nodes, answer.devices, why))
     return _listed(answer) if kind is fp.Allocations or kind is list else None
 
 

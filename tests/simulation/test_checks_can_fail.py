@@ -11,6 +11,7 @@ from fairpack.results import Eviction
 from simulation import checks, twins
 from simulation import sabotage as s
 from simulation.control_plane import ControlPlane
+from simulation.row_requests import RowRequest
 from simulation.runner import replay
 from simulation.script import Pick, Script, Step
 
@@ -391,7 +392,7 @@ SCRIPTED = {
             Step(0, "submit", (fp.Job("agent", [fp.Group("g", 1, ASK, **PLAIN)], "system"),)),
             Step(0, "schedule"),
             Step(1, "finish", ([Pick("running", "agent", "g", "a")], "failed")),
-            Step(1, "place", ([2000], 500, "default")),
+            Step(1, "place", (RowRequest([2000], 500, "default"),)),
         ],
     ),
     "moves_without_progress_are_dropped": (
@@ -419,7 +420,7 @@ SCRIPTED = {
         s.given("move", for_no_job),
         [
             Step(0, "add_nodes", ([zoned("a")],)),
-            Step(0, "place", ([1000], 500, "ben")),
+            Step(0, "place", (RowRequest([1000], 500, "ben"),)),
             Step(0, "add_nodes", ([zoned("b")],)),
             Step(0, "submit", (fp.Job("web", [fp.Group("g", 1, ASK, prefer=["b"], **PLAIN)]),)),
             Step(0, "schedule"),

@@ -9,6 +9,8 @@ from simulation.runner import replay
 from simulation.shrinking import default_of
 from simulation.twins import TWINS
 
+_MODULES = ("contextlib", "os", "tempfile")
+
 
 def _source(value):
     if isinstance(value, Struct):
@@ -19,11 +21,16 @@ def _source(value):
             if field.required or part != default_of(field)
         ]
         return f"fp.{type(value).__name__}({', '.join(parts)})"
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return f"[{', '.join(map(_source, value))}]"
     if isinstance(value, dict):
         return f"{{{', '.join(f'{key!r}: {_source(part)}' for key, part in value.items())}}}"
     return repr(value)
+
+
+def _call(method, arguments, keywords):
+    parts = [*map(_source, arguments), *(f"{k}={_source(v)}" for k, v in keywords.items())]
+    return f"cluster.{method}({', '.join(parts)})"
 
 
 def _allocation(a):
@@ -40,9 +47,12 @@ class Transcript:
         self.lines = []
         self._last_call = ""
 
+    def undone(self, block, calls, now):
+        self.lines.append(f"with contextlib.suppress(fp.InputError), cluster.{block}():")
+        self.lines += [f"    {_call(m, given, named | {'now': now})}" for m, given, named in calls]
+
     def call(self, method, arguments, keywords):
-        parts = [*map(_source, arguments), *(f"{k}={_source(v)}" for k, v in keywords.items())]
-        text = f"cluster.{method}({', '.join(parts)})"
+        text = _call(method, arguments, keywords)
         self._last_call = f"show({text})" if method == "schedule" else text
         self.lines.append(self._last_call)
 
@@ -58,6 +68,8 @@ class Transcript:
             self.lines[-1] += f"  # {waiting} waiting, due {due}"
             self.lines += [f"#   stop {_allocation(a)}" for a in stopped]
             self.lines += [f"#   place {_allocation(a)}" for a in placed]
+        elif method == "place":
+            self.lines += [f"#   {row.why or f'#{row.id} on {row.node}'}" for row in answer]
         elif method == "rebalance":
             self.lines += [f"#   {line}" for line in str(answer).splitlines()]
         elif method in ("move", "moves"):
@@ -75,7 +87,7 @@ def program(script):
         *(TWINS[name].creation for name in script.twins),
         *transcript.lines,
     ]
-    modules = [name for name in ("os", "tempfile") if any(f"{name}." in line for line in body)]
+    modules = [name for name in _MODULES if any(f"{name}." in line for line in body)]
     verdict = f"Fails {outcome[0]}" if outcome else "Passes"
     return "\n".join(
         [

@@ -15,7 +15,7 @@ from simulation.users import requested
 @after("question")
 def question_changes_nothing(run, snapshot):
     if run.cluster.snapshot() != snapshot:
-        yield "the state differs after rebalance"
+        yield "the state is not as it was"
 
 
 @after("proposal")
