@@ -19,15 +19,18 @@ CHANCE_OF_LARGE = 0.03
 MORE_WHILE_MOVING = 5
 
 
+def draw_twins(random, is_large):
+    twins = random.sample(sorted(TWINS), random.choice([1, 1, 1, 1, 1, 2]))
+    return [*twins, "unindexed"] if is_large and "unindexed" not in twins else twins
+
+
 class ControlPlane:
     def __init__(self, seed, features, situations):
         self.random = random = Random(seed)
         self.features = features
         is_large = random.random() < CHANCE_OF_LARGE
         self.size = random.randint(*LARGE) if is_large else random.choice([1, 2, 3, 4, 4, 6, 9])
-        twins = random.sample(sorted(TWINS), random.choice([1, 1, 1, 1, 1, 2]))
-        if is_large and "unindexed" not in twins:
-            twins.append("unindexed")
+        twins = draw_twins(random, is_large)
         self.script = Script(draw_config(random, self.features), tuple(twins), [])
         self.runner = Runner(self.script.config, twins, situations)
         self.model = self.runner.model

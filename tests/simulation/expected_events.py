@@ -60,7 +60,9 @@ def _set_node_mode(model, answer, names, mode, now, deadline):
 def _submit(model, answer, spec, now):
     job = model.jobs.get(spec.id)
     if job is None or job.is_stopped or job.spec != spec:
-        yield Expected("submitted", spec.id)
+        # A job that was read back is not equal to the one that was written, even if it is the same.
+        is_sure = job is None or job.is_stopped or not job.is_read_back
+        yield Expected("submitted", spec.id, is_sure=is_sure)
 
 
 def _stop(model, answer, name, now):

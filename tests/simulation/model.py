@@ -131,13 +131,13 @@ class Model:
 
     # Jobs
 
-    def submit(self, spec):
+    def submit(self, spec, is_read_back=False):
         if spec.id not in self.jobs:
             self.jobs[spec.id] = JobRecord(spec)
         job = self.jobs[spec.id]
         if job.spec == spec and not job.is_stopped:
             return
-        was_updating = job.is_updating
+        was_updating, job.is_read_back = job.is_updating, is_read_back
         self.moves.excuse_room(None if job.is_per_node else job)
         job.spec, job.is_stopped, job.changed_at = spec, False, self.now
         specs = {group.name: Spec(spec, group) for group in spec.groups}

@@ -249,6 +249,7 @@ class JobRecord:
         self.versions = {}  # by the number that `deployment` gives
         self.deployment = None  # the last answer, or None from a release without deployments
         self.stable = None
+        self.is_read_back = False  # whether `spec` came from the cluster, after a revert
         self.changed_at = -inf
         self.had_round = True  # since its version last changed, or was promoted
         self.is_going_back = self.has_timed_out = False

@@ -312,7 +312,7 @@ class Runner:
         old_spec = old_spec if call == "submit" else job.spec
         report = Report(job, call, before, after, was_whole, old_spec, job.stable, _began_at(job))
         if call != "submit" and after.version != before.version:
-            self.model.submit(self.cluster.job(job.id))
+            self.model.submit(self.cluster.job(job.id), is_read_back=True)
             job.is_going_back = True
         job.is_going_back |= after.status == "running" and after.stable_version == after.version
         job.deployment, job.versions[after.version] = after, job.spec
@@ -506,7 +506,7 @@ class Runner:
         before, after = job.deployment, self.cluster.deployment(job.id)
         report = Report(job, "schedule", before, after, False, job.spec, job.stable, _began_at(job))
         if after.version != before.version:
-            self.model.submit(self.cluster.job(job.id))
+            self.model.submit(self.cluster.job(job.id), is_read_back=True)
             job.is_going_back, job.versions[after.version] = True, job.spec
         return report
 

@@ -3,6 +3,7 @@
 Each returns a patch. It tells the engine one thing and the model another, or changes an answer.
 """
 
+from contextlib import nullcontext
 from unittest import mock
 
 from msgspec.structs import replace
@@ -127,6 +128,54 @@ def dry_runs_with(**fields):
         return replace(plan, **fields) if dry_run else plan
 
     return _wrap("schedule", schedule)
+
+
+def events_with(change):
+    """`change` is given the list, and the arguments of the call."""
+
+    def events(real, self, since=0, job=None):
+        listed = real(self, since, job)
+        return fp.Events(change(listed, since, job), listed.last, listed.expired)
+
+    return _wrap("events", events)
+
+
+def each_event(change):
+    return events_with(lambda events, *_: map(change, events))
+
+
+def events_called(kind, other):
+    return each_event(lambda event: replace(event, kind=other) if event.kind == kind else event)
+
+
+def retention_with(**fields):
+    return given("configure", lambda c: replace(c, retention=replace(c.retention, **fields)))
+
+
+def never_telling_a_reader_who_is_behind():
+    def events(real, self, since=0, job=None):
+        kept = real(self, 0, job)
+        return kept if since < kept.expired else real(self, since, job)
+
+    return _wrap("events", events)
+
+
+def rows_told(change):
+    """Changes each entry of `why`."""
+
+    def changed(rows):
+        rows.__dict__["why"] = [change(why) for why in rows.why]
+        return rows
+
+    return answering("place", changed)
+
+
+def take_overs_that_only_catch_up():
+    return _wrap("take_over", lambda real, self: self.catch_up())
+
+
+def trials_that_last():
+    return _wrap("trial", lambda real, self: nullcontext())
 
 
 def exits_at_once():

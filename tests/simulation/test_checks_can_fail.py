@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 import fairpack as fp
 from fairpack.results import Eviction
+from fairpack.store.following import Follower
 from simulation import checks, twins
 from simulation import sabotage as s
 from simulation.control_plane import ControlPlane
@@ -34,6 +35,7 @@ PEERS = "apart near hard_spreads"
 NO_PEERS = s.groups_with(apart_from=[], near=[], spreads=[])
 NO_BUDGETS = s.ignoring("set_disruption_budgets")
 CLAIMS = "preemption backlog batch users"
+NO_KEYS = s.called_with("place", key=None)
 CANCELLING = s.doing_too("move", lambda cluster, _: cluster.cancel_moves(cluster.now))
 
 
@@ -122,6 +124,15 @@ def complete_after_one_round(deployment):
 
 def stable_at_once(deployment):
     return replace(deployment, stable_version=deployment.version)
+
+
+def without_old_nodes(events, since, job):
+    """As if collection had made those that are read again forget their node."""
+    return events if since else [replace(event, node=None) for event in events]
+
+
+def without_a_jobs_first(events, since, job):
+    return events[1:] if job else events
 
 
 # The check, the features that it needs, and the sabotage.
@@ -253,6 +264,37 @@ CASES = {
     "victim_for_priority_has_a_lower_one": (
         f"{CLAIMS} negative_priorities",
         s.jobs_with(lambda job: replace(job, priority=max(job.priority, -1 - job.priority))),
+    ),
+    "events_are_numbered_in_a_row": ("", s.each_event(lambda e: replace(e, number=2 * e.number))),
+    "events_have_the_time_of_their_call": ("", s.each_event(lambda e: replace(e, time=0))),
+    "events_are_what_the_call_told": ("", s.events_called("stopped", "evicted")),
+    "allocation_has_a_legal_life": ("", s.events_called("stopped", "completed")),
+    "deployment_ends_once_after_it_starts": (
+        "",
+        s.events_called("deployment_cancelled", "deployment_started"),
+    ),
+    "events_tell_how_an_update_went": (
+        "reverts",
+        s.events_called("deployment_reverted", "deployment_failed"),
+    ),
+    "events_tell_how_moves_ended": (MOVING, s.events_called("moved", "move_dropped")),
+    "what_is_undone_leaves_no_events": ("trials", s.trials_that_last()),
+    "events_stay_as_they_were_first_read": ("", s.events_with(without_old_nodes)),
+    "one_job_has_its_own_events": ("", s.events_with(without_a_jobs_first)),
+    "events_are_kept_no_longer_than_promised": (
+        "brief_events collection",
+        s.retention_with(event="72h"),
+    ),
+    "events_are_kept_as_long_as_promised": ("", s.retention_with(max_events=50)),
+    "reader_who_is_behind_is_told": ("few_events", s.never_telling_a_reader_who_is_behind()),
+    "repeated_key_gets_the_same_rows": ("keys", NO_KEYS),
+    "repeated_key_places_nothing": ("keys", NO_KEYS),
+    "key_is_refused_with_another_ask": ("keys", NO_KEYS),
+    "new_or_expired_key_gets_new_rows": ("keys", s.retention_with(key="1000h")),
+    "row_has_a_reason_exactly_if_it_is_not_placed": ("rows", s.rows_told(lambda why: None)),
+    "reason_for_a_row_is_true": (
+        "rows",
+        s.rows_told(lambda why: why and why.replace("free cpu", "free memory")),
     ),
 }
 
@@ -443,6 +485,10 @@ def test_check_notices_in_a_script(name):
         assert replay(script)[0].name == name
 
 
+def only_twin(name):
+    return mock.patch("simulation.control_plane.draw_twins", lambda *_: [name])
+
+
 def is_noticed(name, features):
     for seed in range(MOST_EPISODES):
         failure = ControlPlane(seed, frozenset(features.split()), Counter()).run()
@@ -479,5 +525,21 @@ def test_twin_that_misses_a_call_is_noticed(name):
     def forgetful(self, method, arguments, keywords):
         return None if method == "mark_healthy" else real(self, method, arguments, keywords)
 
-    with mock.patch.object(twins.Twin, "call", forgetful):
-        assert is_noticed(f"the {name} twin differs", "")
+    with mock.patch.object(twins.Twin, "call", forgetful), only_twin(name):
+        assert is_noticed(f"the {name} twin has other events", "")
+        with mock.patch("simulation.runner.HAS_EVENTS", False):
+            assert is_noticed(f"the {name} twin differs", "")
+
+
+@pytest.mark.parametrize(
+    ("failure", "sabotage"),
+    [
+        ("the standby differs from its writer", s.ignoring("catch_up")),
+        # So it does fall behind by more than a compaction.
+        ("the standby differs from its writer", mock.patch.object(Follower, "_reload")),
+        ("there are two writers", s.take_overs_that_only_catch_up()),
+    ],
+)
+def test_standby_that_fails_is_noticed(failure, sabotage):
+    with sabotage, only_twin("standby"):
+        assert is_noticed(failure, "")

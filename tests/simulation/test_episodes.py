@@ -2,9 +2,11 @@
 
 from collections import Counter
 from itertools import cycle
+from typing import get_args
 
 import pytest
 
+from fairpack.events import EventKind
 from simulation import features
 from simulation.control_plane import ControlPlane
 from simulation.episodes import run_episodes
@@ -63,6 +65,17 @@ EXPECTED = (
     "stop that reaches a budget",
     "stop of a copy that is not to be replaced",
     "victim with a negative priority",
+    *(f"event: {kind}" for kind in get_args(EventKind) if kind != "rescued"),
+    *(f"no events after a {what}" for what in ("dry run", "refused call", "trial", "transaction")),
+    "events gone for their age",
+    "events gone for their number",
+    "events read again after their node has gone",
+    "key that is repeated after a row has ended",
+    "key that has expired",
+    "key with another ask",
+    "row that is refused: no room",
+    "row that is refused: over a limit",
+    "episode with the standby twin",
 )
 # The features that are offered, and those that are forced. The rarest situations need several at
 # once, and few others.

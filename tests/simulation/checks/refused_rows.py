@@ -11,7 +11,7 @@ from simulation.rules import passes
 from simulation.users import requested
 
 NODE = "(?P<node>node|node that its rules allow)"
-HELD = "(?P<held>, apart from room that is held for a waiting job)?"
+HELD = "(?P<held>, .*held.*)?"
 
 
 @after("placing")
@@ -51,10 +51,13 @@ class Refusal:
                 return judge(self, **parts)
         return None
 
-    def over_a_limit(self, user, resource):
+    def over_a_limit(self, user, resource, held):
         caps = [cap for cap in self.model.users.caps_on(self.user) if cap[:2] == (user, resource)]
         if not caps:
             return ["no such limit"]
+        if held:
+            waiting = (job.spec.user for job in self.model.jobs.values() if not job.is_stopped)
+            return [] if any(user in self.model.users.lineage(each) for each in waiting) else caps
         works = [self.spec, *counted(self.model, caps[0], "default")]
         return caps if requested(works, resource) <= caps[0].most else []
 
@@ -121,8 +124,8 @@ class Refusal:
 
 
 CLAIMS = {
-    '"(?P<user>.+)" has reached its (?P<resource>max_running)': Refusal.over_a_limit,
-    'it would exceed the (?P<resource>.+) quota of "(?P<user>.+)"': Refusal.over_a_limit,
+    f'"(?P<user>.+)" has reached its (?P<resource>max_running){HELD}': Refusal.over_a_limit,
+    f'it would exceed the (?P<resource>.+) quota of "(?P<user>.+)"{HELD}': Refusal.over_a_limit,
     "the cluster has no nodes": Refusal.no_nodes,
     'pool "default" has no nodes': Refusal.empty_pool,
     "every node that its other rules allow has a taint .+": Refusal.tainted,
