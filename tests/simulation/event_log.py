@@ -48,7 +48,7 @@ class EventLog:
         # When the last pass of garbage collection began, and the last that is surely over.
         self.pass_began_at = self.collected_at = -inf
         self.move_ends = []  # since `moves` was last read, or None if some may have been missed
-        self.lives = {}  # by allocation: its events
+        self.lives = {}  # by allocation: its events since the last gap
         self.deploying = {}  # by job: whether a deployment has started and not ended
         self.has_gaps = False
 

@@ -84,7 +84,14 @@ ALL = RELEASED + NEW
 SELECTING = frozenset(("apart", "near", "preferred_peers", "hard_spreads", "budgets"))
 
 # These hide much else, so they are on less often.
-_RARE = {"fifo": 0.25, "released_caller": 0.3, "backlog": 0.5, "apart": 0.6, "near": 0.5, "few_events": 0.5}
+_RARE = {
+    "fifo": 0.25,
+    "released_caller": 0.3,
+    "backlog": 0.5,
+    "apart": 0.6,
+    "near": 0.5,
+    "few_events": 0.5,
+}
 # A backlog is several users' batch work, more than the cluster has room for.
 _NEEDED_BY_BACKLOG = {"batch", "users"}
 

@@ -53,7 +53,8 @@ class Model:
         self.lost_work = {}  # by pool, if there is a budget
         self.evictions_since_input = Counter()
         self.moves, self.last_id = Moves(), 0
-        self.job_of, self.collected = {}, set()  # by and of the ids of allocations
+        self.job_of = {}  # by the id of each allocation that there has been
+        self.collected = set()  # the ids of allocations
         self.keys = Keys(seconds(getattr(config.retention, "key", 0)))
         self.last_waiting = 0
         self.budgets = {}
@@ -150,6 +151,8 @@ class Model:
             job.is_going_back = stable == {name: new.version for name, new in specs.items()}
         for name, group in job.groups.items():
             self._respecify(group, specs.get(name), was_updating)
+            if group.spec and not group.spec.count:
+                group.has_fallback = group.awaits_promotion = False
         for group in job.wanted():
             self._find_misfits(group)
         if job.stable is None and not job.active():

@@ -268,6 +268,7 @@ CASES = {
     "events_are_numbered_in_a_row": ("", s.each_event(lambda e: replace(e, number=2 * e.number))),
     "events_have_the_time_of_their_call": ("", s.each_event(lambda e: replace(e, time=0))),
     "events_are_what_the_call_told": ("", s.events_called("stopped", "evicted")),
+    "stops_come_before_placements": ("", s.events_with(lambda events, *_: events[::-1])),
     "allocation_has_a_legal_life": ("", s.events_called("stopped", "completed")),
     "deployment_ends_once_after_it_starts": (
         "",

@@ -44,8 +44,7 @@ class Twin:
 
     def difference_in_news(self, news):
         """Between its events since the last look and the main cluster's, in words, or None."""
-        own = self._read_news()
-        return _difference(own.events, news.events)
+        return _difference(self._read_news().events, news.events)
 
     def difference_in_kept(self, kept):
         return _difference(self.cluster.events(), kept)

@@ -75,6 +75,13 @@ def events_are_what_the_call_told(run, call):
 
 
 @after("call")
+def stops_come_before_placements(run, call):
+    kinds = [event.kind for event in run.log.news.events if event.kind in ("placed", *STOPS)]
+    if kinds != sorted(kinds, key="placed".__eq__):
+        yield f"a round has {kinds}"
+
+
+@after("call")
 def allocation_has_a_legal_life(run, call):
     log = run.log
     for event in log.news.events:
@@ -122,7 +129,9 @@ def events_tell_how_an_update_went(run, report):
     happened = {
         "reverted": is_reverted,
         "failed": is_steered and has_failed and before.status != "failed",
-        "promoted": is_steered and _has_canaries(before) and not (_has_canaries(now) or is_reverted),
+        "promoted": is_steered
+        and _has_canaries(before)
+        and not (_has_canaries(now) or is_reverted),
     }
     for what, times in happened.items():
         if len(events := log.about(report.job.id, f"deployment_{what}")) != times:

@@ -50,7 +50,8 @@ def _is_surely_offered(model, copy, claim, played):
     if eviction.ground != "dru":
         return eviction.ground == "guarantee"
     fair_share = model.config.fair_share
-    has_own_weight = not model.users.is_in_a_tree(copy.user) and not fair_share.usage_half_life
+    has_past_use = getattr(fair_share, "usage_half_life", None)
+    has_own_weight = not model.users.is_in_a_tree(copy.user) and not has_past_use
     least = (1.001 + settings.margin) * eviction.claimant_dru
     return has_own_weight and _least_dru(model, copy, running) > least
 
