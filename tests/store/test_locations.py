@@ -69,6 +69,9 @@ def test_no_command_shows_a_password(postgres_url):
         (2, "status", url, url),
         (2, "plan", "--nodes", url, url),
         (2, "validate", url),
+        (2, "validate", url, "--json"),
+        (2, "replay", url),
+        (2, "plan", "--nodes", "nodes.csv", "--config", url, url, "--report", url),
         (2, url),
     ]:
         output = commands.fairpack(*arguments, code=code).output

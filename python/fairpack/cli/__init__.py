@@ -7,7 +7,8 @@ import click
 
 from fairpack.about import __version__, simd_level
 from fairpack.cli.arguments import warn_of_repeats
-from fairpack.cli.failures import note_urls, reported
+from fairpack.cli.failures import reported
+from fairpack.cli.passwords import note_urls
 
 # Each is the `command` of the module of that name, with "_" for "-", imported only when needed.
 COMMANDS: list[str] = [

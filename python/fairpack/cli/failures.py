@@ -1,15 +1,15 @@
 """The one place where errors, warnings and interruptions become messages and exit codes."""
 
 import os
-import re
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
+from fairpack.cli import passwords
 from fairpack.errors import FairpackError, FairpackWarning
 
 BAD_INPUT = 2
@@ -19,26 +19,6 @@ PIPE_CLOSED = 141
 
 # The warnings of the running command, for its answer to repeat.
 warned: list[str] = []
-
-# A database's URL, also as `pathlib` spells it. A misplaced one is quoted as a file's name.
-_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?:/.*", re.I | re.S)
-_URL_IN_TEXT = re.compile(r"postgres(?:ql)?(?:\+\w+)?:/\S*(?:@|password=)\S*", re.I)
-_HIDDEN = "postgresql://..."
-_secret_urls: list[str] = []
-
-
-def note_urls(arguments: Iterable[str]) -> None:
-    """Keeps those that may hold a password out of every message."""
-    urls = (found[0] for found in map(_URL.search, arguments) if found)
-    _secret_urls[:] = [url for url in urls if "@" in url or "password" in url.lower()]
-
-
-def _without_passwords(message: object) -> str:
-    text = str(message)
-    for url in _secret_urls:
-        for form in (url, repr(url)[1:-1], url.replace("//", "/")):
-            text = text.replace(form, _HIDDEN)
-    return _URL_IN_TEXT.sub(_HIDDEN, text)
 
 
 @contextmanager
@@ -54,7 +34,7 @@ def reported() -> Iterator[None]:
             finally:
                 sys.stdout.flush()
     except click.ClickException as error:
-        error.message = _without_passwords(error.message)  # type: ignore[misc]
+        error.message = passwords.hide(error.message)  # type: ignore[misc]
         raise
     except (click.Abort, click.exceptions.Exit):
         raise
@@ -81,14 +61,14 @@ def reported() -> Iterator[None]:
 
 def _warn(message: Warning | str) -> None:
     if isinstance(message, FairpackWarning):
-        warned.append(_without_passwords(message))
+        warned.append(passwords.hide(str(message)))
     _tell("warning", message)
 
 
 def _tell(kind: str, message: object) -> None:
     from fairpack.cli import terminal  # Only now: rich is slow to load.
 
-    terminal.tell(kind, _without_passwords(message))
+    terminal.tell(kind, message)
 
 
 def _discard_output() -> None:

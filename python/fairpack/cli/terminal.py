@@ -9,6 +9,7 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from fairpack.cli import passwords
 from fairpack.messages.wording import UNSAFE, visible
 
 _STYLES = {"error": "bold red", "warning": "yellow"}
@@ -31,7 +32,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def clean(value: object) -> str:
-    return visible(str(value))
+    return visible(passwords.hide(str(value)))
 
 
 def text(value: object, style: str = "") -> Text:
@@ -47,7 +48,7 @@ def show(*parts: RenderableType) -> None:
 
 def show_json(value: object) -> None:
     """Prints one line of JSON, in UTF-8, on standard output."""
-    encoded = msgspec.json.encode(value).decode()
+    encoded = passwords.hide(msgspec.json.encode(value).decode())
     escaped = UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
     sys.stdout.flush()
     sys.stdout.buffer.write(f"{escaped}\n".encode())

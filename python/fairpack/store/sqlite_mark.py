@@ -83,7 +83,7 @@ def read_attribute(state: Path) -> Mark | None:
     if sys.platform == "linux":
         with suppress(OSError):
             data = os.getxattr(state, _ATTRIBUTE)
-            if data[_RECORD_BYTES:] == _inode(state.stat()) and (mark := _decode(data)):
+            if data[_RECORD_BYTES:] == _inode(state) and (mark := _decode(data)):
                 return mark._replace(boot=UNKNOWN_BOOT)
     return None
 
@@ -94,7 +94,7 @@ class MarkFile:
     def __init__(self, path: Path, state: int | None) -> None:
         self._path = Path(f"{path}-mark")
         self._state_path = path
-        self._state = state
+        self._state = path if state is None else state
         self._descriptor: int | None = None
 
     def reserve(self, mark: Mark) -> None:
@@ -112,9 +112,9 @@ class MarkFile:
         data = record.ljust(_LATEST_AT, b"\0") + record
         while data:
             data = data[os.write(self._descriptor, data) :]
-        if sys.platform == "linux" and self._state is not None:
+        if sys.platform == "linux":
             with suppress(OSError):
-                os.setxattr(self._state, _ATTRIBUTE, record + _inode(os.fstat(self._state)))
+                os.setxattr(self._state, _ATTRIBUTE, record + _inode(self._state))
         os.fsync(self._descriptor)
         if is_new:
             self._sync_folder()
@@ -133,7 +133,7 @@ class MarkFile:
 
     def remove(self) -> None:
         self.close()
-        if sys.platform == "linux" and self._state is not None:
+        if sys.platform == "linux":
             with suppress(OSError):
                 os.removexattr(self._state, _ATTRIBUTE)
         self._path.unlink(missing_ok=True)
@@ -152,8 +152,8 @@ class MarkFile:
                 os.close(folder)
 
 
-def _inode(status: os.stat_result) -> bytes:
-    return status.st_ino.to_bytes(16)
+def _inode(file: Path | int) -> bytes:
+    return (os.fstat(file) if isinstance(file, int) else file.stat()).st_ino.to_bytes(16)
 
 
 def _encode(mark: tuple[bytes, bytes, bool, int, int, int, int, int]) -> bytes:
