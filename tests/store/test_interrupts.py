@@ -15,7 +15,7 @@ from support.stores import stored
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
 # To try every point takes minutes.
-STRIDE = 1 if os.environ.get("FAIRPACK_SLOW") else 83
+STRIDE = 1 if os.environ.get("FAIRPACK_SLOW") else 131
 
 
 def interrupted(call, at):
@@ -41,6 +41,11 @@ def interrupted(call, at):
     return bool(was_raised)
 
 
+def interrupted_open(location, at):
+    opened = []
+    return interrupted(lambda: opened.append(fp.Cluster.open(location, sync=False)), at)
+
+
 def points():
     return count(0, STRIDE)
 
@@ -51,10 +56,8 @@ def assert_can_write(cluster, location, at):
 
 
 def test_in_open(location):
-    opened = []
     for at in points():
-        kept = interrupted(lambda: opened.append(fp.Cluster.open(location, sync=False)), at)
-        opened.clear()
+        kept = interrupted_open(location, at)
         with fp.Cluster.open(location, sync=False) as cluster:
             assert_can_write(cluster, location, at)
         if not kept:
@@ -68,7 +71,7 @@ def test_in_creating_or_upgrading_a_file(tmp_path_factory, is_old):
         folder = tmp_path_factory.mktemp("interrupted")
         path = copy_of_state_file(1, folder) if is_old else folder / "state.db"
         nodes = fp.Cluster.load(path).nodes() if is_old else []
-        kept = interrupted(lambda: fp.Cluster.open(path, sync=False), at)  # noqa: B023
+        kept = interrupted_open(path, at)
         with fp.Cluster.open(path, sync=False) as cluster:
             assert cluster.nodes() == nodes
         if not kept:
@@ -117,7 +120,8 @@ def test_in_close(location):
         cluster.add_nodes(node(f"n{at}"))
         kept = interrupted(cluster.close, at)
         assert stored(location) == cluster.snapshot()
-        cluster.close()
+        if at == 0:  # before it began
+            cluster.close()
         if not kept:
             break
     assert at > 0

@@ -76,6 +76,7 @@ class Descriptors:
     def open(self, path: str) -> int:
         """For writing too, if that is permitted. The same file gives the same descriptor."""
         with registry_lock:
+            self._unlock_orphans()
             wanted = Path(path).stat()
             for descriptor in (*self._of(self), *self._of(None)):
                 if os.path.samestat(os.fstat(descriptor), wanted):
@@ -102,6 +103,14 @@ class Descriptors:
                     os.close(descriptor)
             if not users:
                 _users.pop(self._key, None)
+
+    def _unlock_orphans(self) -> None:
+        """Their user was freed before it left, as Ctrl-C cut its finaliser short."""
+        users = _users.get(self._key, {})
+        for descriptor in self._of(None):
+            if users[descriptor] is not _nobody:
+                unlock(descriptor, (0, 0))
+                users[descriptor] = _nobody
 
     def _of(self, user: "Descriptors | None") -> list[int]:
         return [each for each, its in _users.get(self._key, {}).copy().items() if its() is user]

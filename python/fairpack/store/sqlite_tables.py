@@ -91,7 +91,7 @@ class Tables(View):
             raise StoreError(FOREIGN)
         if version > _core.FORMAT_VERSION or not self._has_head():
             return Head(version)
-        rows = list(self._rows(f"SELECT cluster, {', '.join(_HEAD_NUMBERS)} FROM head LIMIT 2"))
+        rows = self._all(f"SELECT cluster, {', '.join(_HEAD_NUMBERS)} FROM head LIMIT 2")
         if len(rows) != 1 or not _is_head(*rows[0]):
             raise DamageError("its head is missing or altered")
         cluster, writer, number, its_writer, last, allocation_id, event_number, *reserved = rows[0]
@@ -117,7 +117,7 @@ class Tables(View):
         return int(self._one("SELECT total(length(bytes)) FROM snapshot"))
 
     def commits(self, after: int) -> Iterator[StoredCommit]:
-        has_writers = "writer" in [row[1] for row in self._rows("PRAGMA table_info(log)")]
+        has_writers = "writer" in [row[1] for row in self._all("PRAGMA table_info(log)")]
         columns = f"number, checksum, effects, {'writer' if has_writers else 0}"
         rows = self._rows(f"SELECT {columns} FROM log WHERE number > ? ORDER BY number", after)
         return map(StoredCommit._make, rows)
@@ -136,10 +136,17 @@ class Tables(View):
         return bool(self._one("SELECT count(*) FROM sqlite_master WHERE name = 'head'"))
 
     def _one(self, query: str, *values: int) -> Any:
-        rows = list(self._rows(query, *values))
+        rows = self._all(query, *values)
         return rows[0][0] if rows else None
 
+    def _all(self, query: str, *values: int) -> list[Any]:
+        try:
+            return [] if self._file is None else self._file.execute(query, values).fetchall()
+        except FAILURES as error:
+            raise translated(error) from None
+
     def _rows(self, query: str, *values: int) -> Iterator[Any]:
+        """One at a time. Whoever uses this must call `end`."""
         if self._file is None:
             return
         try:
