@@ -93,3 +93,27 @@ def test_the_resources_that_are_named_are_those_that_no_node_has_free(count):
         ids = cluster.allocations().ids.tolist()
         cluster.finish(draw.sample(ids, len(ids) // 10), now=0)
     assert len(seen) > 1
+
+
+def test_a_node_that_is_full_of_stopping_and_pending_work_is_just_full():
+    cluster = cluster_of(node("n", 4000))
+    cluster.evict(run(cluster, job(cpu=3000)).placed.ids, now=0)
+    cluster.schedule(now=0)
+    assert why(cluster, {"cpu": [250, 5000]}) == [
+        "no node has enough free cpu",
+        "no node has that much cpu, even empty",
+    ]
+
+
+def test_held_quota():
+    cluster = cluster_of(node("n"), fair_share=fp.FairShare(hold_after=0))
+    cluster.set_user("ann", quota={"cpu": 3000})
+    run(cluster, batch("large", 2000, count=2, user="ann"))
+    reasons = why(cluster, {"cpu": [500, 1500]}, user="ann")
+    assert ["held" in reason for reason in reasons] == [True, False]
+
+
+def test_room_that_a_system_job_keeps():
+    cluster = cluster_of(node("n"))
+    cluster.finish(run(cluster, job(type="system")).placed.ids, "failed", now=1)
+    assert "held for a system job" in why(cluster, {"cpu": 8000})[0]

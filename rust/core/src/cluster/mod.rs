@@ -112,7 +112,9 @@ impl Cluster {
     pub fn apply_commits(&mut self, commits: &[Commit]) -> Result<()> {
         self.check_can_catch_up()?;
         let position = self.position.as_mut().ok_or(StorageError::NoLogPosition)?;
-        storage::follow(&mut self.state, position, commits)
+        let followed = storage::follow(&mut self.state, position, commits);
+        self.mark_gc_done();
+        followed
     }
 
     /// For catching up with a log that no longer reaches back far enough.

@@ -4,10 +4,11 @@
 //! judges by the room that is left once the call has placed all it can.
 
 use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 
 use crate::containers::Cursor;
 use crate::fair::{Capped, Limit};
-use crate::model::{Ask, Demand, Name, Resource, ResourceSet, Selector, Shared};
+use crate::model::{Ask, Demand, Name, NodeId, Resource, ResourceSet, Selector, Shared};
 use crate::place::Placer;
 use crate::rules::{Diagnosis, RejectionKind};
 use crate::state::{Refusals, State};
@@ -17,7 +18,8 @@ const MAX_SIZES_KEPT: usize = 4096;
 
 /// What was known of a row when it was passed over.
 pub enum Unplaced<'a> {
-    OverLimit(&'a Limit, Capped),
+    /// With whether it is within the limit but for what is reserved of that.
+    OverLimit(&'a Limit, Capped, bool),
     NoNode(Demand),
 }
 
@@ -31,7 +33,7 @@ pub struct RowExplainer {
 /// Rows with the same get the same words.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Cause {
-    Limit(Name, Name),
+    Limit(Name, Name, bool),
     NoEligibleNode(Shared<Selector>),
     NoRoom(Shared<Selector>, Lack),
 }
@@ -67,6 +69,7 @@ impl RowExplainer {
             placer,
             largest: &mut self.largest,
             free: FxHashMap::default(),
+            is_open: FxHashMap::default(),
         };
         let mut refusals = Refusals::default();
         let mut positions = FxHashMap::default();
@@ -89,13 +92,15 @@ struct Inquiry<'a> {
     largest: &'a mut FxHashMap<(Shared<Selector>, Resource), i64>,
     /// An amount that some node has free, and one that none has.
     free: FxHashMap<(Shared<Selector>, Resource), (i64, i64)>,
+    /// Whether some node takes work and is not overloaded.
+    is_open: FxHashMap<Shared<Selector>, bool>,
 }
 
 impl Inquiry<'_> {
     fn cause(&mut self, row: &Unplaced) -> Cause {
         match row {
-            Unplaced::OverLimit(limit, capped) => {
-                Cause::Limit(limit.user.clone(), capped.name(self.state))
+            Unplaced::OverLimit(limit, capped, is_reserved) => {
+                Cause::Limit(limit.user.clone(), capped.name(self.state), *is_reserved)
             }
             Unplaced::NoNode(demand) => {
                 let selector = demand.selector.clone();
@@ -114,15 +119,17 @@ impl Inquiry<'_> {
             .filter(|&(resource, amount)| !self.is_free(selector, resource, amount))
             .map(|(resource, _)| resource)
             .collect();
-        if short.is_empty() && !ask.amounts.is_empty() {
+        if short.is_empty() {
             let may_be_kept_apart = self.state.aggregates().labels.has_selectors();
             return if may_be_kept_apart && self.has_room(selector, Ask::clone(ask)) {
                 Lack::Distance
+            } else if ask.amounts.is_empty() {
+                Lack::OpenNodes
             } else {
                 Lack::Together(ask.resources().collect())
             };
         }
-        if !self.is_free(selector, Resource::MIN, 0) {
+        if !self.has_open_node(selector) {
             return Lack::OpenNodes;
         }
         let sizes = ask.iter().filter(|&(resource, _)| short.contains(resource));
@@ -137,23 +144,27 @@ impl Inquiry<'_> {
             Lack::Absent(absent)
         } else if !too_small.is_empty() {
             Lack::TooLarge(too_small.iter().map(|&(resource, ..)| resource).collect())
-        } else if !short.is_empty() {
-            Lack::Each(short)
         } else {
-            Lack::Distance
+            Lack::Each(short)
         }
+    }
+
+    fn has_open_node(&mut self, selector: &Shared<Selector>) -> bool {
+        let Self { state, placer, .. } = self;
+        *self.is_open.entry(selector.clone()).or_insert_with(|| {
+            let eligible = &placer.eligibility.eligible(state, selector).nodes;
+            let mut open = eligible.intersection(&state.aggregates().open_nodes);
+            open.any(|node| !state.usage(NodeId::at(node)).is_overloaded())
+        })
     }
 
     /// Whether some node has this much free, and takes work.
     fn is_free(&mut self, selector: &Shared<Selector>, resource: Resource, amount: i32) -> bool {
         let key = (selector.clone(), resource);
-        let (mut free, mut lacking) = self.free.get(&key).copied().unwrap_or((-1, i64::MAX));
+        let (mut free, mut lacking) = self.free.get(&key).copied().unwrap_or((0, i64::MAX));
         if (free + 1..lacking).contains(&amount.into()) {
             let alone = Ask {
-                amounts: (amount > 0)
-                    .then_some((resource, amount))
-                    .into_iter()
-                    .collect(),
+                amounts: smallvec![(resource, amount)],
                 ..Ask::default()
             };
             if self.has_room(selector, alone) {
@@ -187,11 +198,16 @@ impl Inquiry<'_> {
 
     fn describe(&mut self, cause: &Cause) -> String {
         match cause {
-            Cause::Limit(user, capped) if &**capped == "max_running" => {
-                format!("{user:?} has reached its max_running")
-            }
-            Cause::Limit(user, resource) => {
-                format!("it would exceed the {resource} quota of {user:?}")
+            Cause::Limit(user, capped, is_reserved) => {
+                let held = if *is_reserved {
+                    ", with what is held for a waiting job"
+                } else {
+                    ""
+                };
+                match &**capped {
+                    "max_running" => format!("{user:?} has reached its max_running{held}"),
+                    resource => format!("it would exceed the {resource} quota of {user:?}{held}"),
+                }
             }
             Cause::NoEligibleNode(selector) => {
                 let eligibility = &mut self.placer.eligibility;
@@ -203,15 +219,19 @@ impl Inquiry<'_> {
     }
 
     fn describe_lack(&mut self, selector: &Shared<Selector>, lack: Lack) -> String {
-        let state = self.state;
+        let (state, aggregates) = (self.state, self.state.aggregates());
         let eligible = self.placer.eligibility.eligible(state, selector);
-        let node = if eligible.count == state.aggregates().node_ids.len() {
+        let node = if eligible.count == aggregates.node_ids.len() {
             "node"
         } else {
             "node that its rules allow"
         };
         let held = if state.reserved_nodes().any(|node| eligible.contains(node)) {
             ", apart from room that is held for a waiting job"
+        } else if aggregates.system_reservations > 0 {
+            ", apart from room that is held for a system job"
+        } else if !aggregates.moves.batches_under_way.is_empty() {
+            ", apart from room that is held for moves"
         } else {
             ""
         };
@@ -227,7 +247,9 @@ impl Inquiry<'_> {
                 format!("no {node} has that much {}, even empty", names(of, " or "))
             }
             Lack::OpenNodes => {
-                format!("every {node} is down, disconnected, ineligible, draining or overloaded")
+                format!(
+                    "every {node} is down, disconnected, ineligible, draining, overloaded or overfull"
+                )
             }
             Lack::Each(of) => format!("no {node} has enough free {}{held}", names(of, " or ")),
             Lack::Together(of) => format!(

@@ -261,7 +261,9 @@ impl Cluster {
             let over_limit = policy.limits.iter().find_map(|limit| {
                 let taken = limit.taken(state, owner);
                 let (capped, _) = limit.exceeded(&taken, |capped| capped.in_ask(ask))?;
-                Some(Unplaced::OverLimit(limit, capped))
+                let unreserved = limit.exceeded(limit.active(state, owner), |it| it.in_ask(ask));
+                let capped = unreserved.map_or(capped, |(capped, _)| capped);
+                Some(Unplaced::OverLimit(limit, capped, unreserved.is_none()))
             });
             let assignment = if over_limit.is_none() {
                 indexes.placer.choose(
