@@ -99,7 +99,7 @@ def test_a_node_that_is_full_of_stopping_and_pending_work_is_just_full():
     cluster = cluster_of(node("n", 4000))
     cluster.evict(run(cluster, job(cpu=3000)).placed.ids, now=0)
     cluster.schedule(now=0)
-    assert why(cluster, {"cpu": [250, 5000]}) == [
+    assert why(cluster, {"cpu": [250, 5000], "memory": 1}) == [
         "no node has enough free cpu",
         "no node has that much cpu, even empty",
     ]

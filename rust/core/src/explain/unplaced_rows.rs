@@ -10,8 +10,8 @@ use crate::containers::Cursor;
 use crate::fair::{Capped, Limit};
 use crate::model::{Ask, Demand, Name, NodeId, Resource, ResourceSet, Selector, Shared};
 use crate::place::Placer;
-use crate::rules::{Diagnosis, RejectionKind};
-use crate::state::{Refusals, State};
+use crate::rules::{CapacityView, Diagnosis, RejectionKind, available, is_open};
+use crate::state::{Refusals, State, When};
 
 /// The cache of largest nodes begins again at this size.
 const MAX_SIZES_KEPT: usize = 4096;
@@ -167,7 +167,9 @@ impl Inquiry<'_> {
                 amounts: smallvec![(resource, amount)],
                 ..Ask::default()
             };
-            if self.has_room(selector, alone) {
+            if self.has_room(selector, alone)
+                || self.is_free_beside_pending(selector, resource, amount)
+            {
                 free = amount.into();
             } else {
                 lacking = amount.into();
@@ -175,6 +177,25 @@ impl Inquiry<'_> {
             self.free.insert(key, (free, lacking));
         }
         i64::from(amount) <= free
+    }
+
+    /// Pending and stopping work together may overdraw one resource of a node, so that no search finds
+    /// it, and yet leave another free.
+    fn is_free_beside_pending(
+        &mut self,
+        selector: &Shared<Selector>,
+        resource: Resource,
+        amount: i32,
+    ) -> bool {
+        let state = self.state;
+        let eligible = self.placer.eligibility.eligible(state, selector);
+        let pending = state.aggregates().pending.iter();
+        pending.map(|&id| state.allocation(id).node).any(|node| {
+            let usage = state.usage(node);
+            eligible.contains(node)
+                && is_open(usage, When::Now)
+                && available(usage, resource, CapacityView::NOW) >= amount.into()
+        })
     }
 
     fn has_room(&mut self, selector: &Shared<Selector>, ask: Ask) -> bool {

@@ -17,6 +17,7 @@ pub struct OwnerPolicies {
     hierarchy: Option<Hierarchy>,
     settings_epoch: Option<u64>,
     has_guarantees: bool,
+    version: u64,
 }
 
 impl OwnerPolicies {
@@ -29,6 +30,7 @@ impl OwnerPolicies {
         if self.settings_epoch != epoch {
             *self = Self {
                 settings_epoch: epoch,
+                version: self.version + 1,
                 has_guarantees: stored.users.values().any(|user| user.guarantee.is_some()),
                 ..Self::default()
             };
@@ -58,6 +60,11 @@ impl OwnerPolicies {
         self
     }
 
+    /// While it stays the same, so does each owner's policy.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
     /// False only if no owner has a guarantee.
     pub fn has_guarantees(&self) -> bool {
         self.has_guarantees
@@ -82,7 +89,9 @@ impl OwnerPolicies {
         let hierarchy = self
             .hierarchy
             .get_or_insert_with(|| Hierarchy::new(state, &self.by_account));
-        hierarchy.update(state, waiting, &mut self.by_owner)
+        let has_changed = hierarchy.update(state, waiting, &mut self.by_owner);
+        self.version += u64::from(has_changed);
+        has_changed
     }
 
     /// With what it is guaranteed by its own setting and by the accounts above it.

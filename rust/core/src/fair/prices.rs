@@ -11,7 +11,7 @@ const MIN_STEP: Seconds = Seconds(1.0);
 const CLOSE_ENOUGH: f64 = 1e-6;
 
 /// By resource.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prices(Vec<f64>);
 
 impl Prices {

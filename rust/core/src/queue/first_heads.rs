@@ -30,21 +30,34 @@ impl Queue {
             FirstHeads::Unblocked => self.first_unblocked_of_each(pool),
         };
         for (shape, position) in firsts {
-            let head = &self.shapes[shape].heads[position as usize];
-            let work = QueuedWork {
-                rank: head.rank,
-                job: head.job,
-                owner: head.owner,
-                shape,
-            };
-            let version = self.version_of_work(state, work.owner);
-            match &self.shapes[shape].cumulatives[position as usize] {
-                Some((known, cumulative)) if *known == version => visit(work, cumulative),
-                _ => {
-                    let cumulative = self.cumulative_request(state, state.queued(work.group()));
-                    visit(work, &cumulative);
-                    self.shapes[shape].cumulatives[position as usize] = Some((version, cumulative));
-                }
+            self.with_cumulative(state, shape, position, &mut visit);
+        }
+    }
+
+    /// Visits the head at a position among its shape's.
+    #[inline]
+    pub(super) fn with_cumulative<T>(
+        &mut self,
+        state: &State,
+        shape: ShapeId,
+        position: u32,
+        visit: impl FnOnce(QueuedWork, &Totals) -> T,
+    ) -> T {
+        let head = &self.shapes[shape].heads[position as usize];
+        let work = QueuedWork {
+            rank: head.rank,
+            job: head.job,
+            owner: head.owner,
+            shape,
+        };
+        let version = self.version_of_work(state, work.owner);
+        match &self.shapes[shape].cumulatives[position as usize] {
+            Some((known, cumulative)) if *known == version => visit(work, cumulative),
+            _ => {
+                let cumulative = self.cumulative_request(state, state.queued(work.group()));
+                let visited = visit(work, &cumulative);
+                self.shapes[shape].cumulatives[position as usize] = Some((version, cumulative));
+                visited
             }
         }
     }

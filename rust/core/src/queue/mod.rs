@@ -15,6 +15,7 @@ mod pace;
 mod quota;
 mod requeue;
 mod shape;
+mod shortlist;
 mod watched;
 
 use std::collections::BTreeSet;
@@ -33,6 +34,7 @@ pub use order::QueueOrder;
 pub use pace::{Cause, Missing, Pace};
 pub use quota::quota_reserved_against;
 pub use shape::{ShapeId, Shapes};
+pub use shortlist::{PoolOrder, Shortlist};
 pub use watched::fits_for_some_claimant;
 
 use crate::containers::{Cursor, Feed};
@@ -43,6 +45,7 @@ use attention::Attention;
 use owner_queue::{HeadRef, OwnerQueue};
 use requeue::QueuedGroup;
 use shape::Head;
+use shortlist::PoolBounds;
 
 #[derive(Default)]
 pub struct Queue {
@@ -62,6 +65,7 @@ pub struct Queue {
     changed_owners: Feed<OwnerId>,
     /// By owner. It is all `None` but while [`Self::first_heads`] runs.
     first_open: Vec<Option<(Rank, ShapeId, u32)>>,
+    pool_bounds: FxHashMap<PoolId, PoolBounds>,
     jobs_cursor: Cursor,
     nodes_cursor: Cursor,
     settings_epoch: u64,

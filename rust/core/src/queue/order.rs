@@ -35,6 +35,11 @@ impl QueueOrder {
         }
     }
 
+    /// A number that never falls as the order rises.
+    pub fn without_rank(self) -> u64 {
+        u64::from(self.tier > Tier::Guaranteed) << 63 | self.dru.0.to_bits()
+    }
+
     pub fn rank(self) -> Rank {
         self.rank
     }

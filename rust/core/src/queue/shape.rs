@@ -7,6 +7,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::BlockedShapes;
+use super::shortlist::OrderBound;
 use crate::model::{
     Demand, GroupRef, GroupVersion, JobId, Load, NodeId, OwnerId, PoolId, Resource, Totals,
     Version, id_type,
@@ -60,6 +61,8 @@ pub struct Shape {
     pub(super) heads: SmallVec<[Head; 1]>,
     /// By head: its cumulative request, and the version of its owner's work for which that holds.
     pub(super) cumulatives: SmallVec<[Option<(u64, Totals)>; 1]>,
+    /// By head.
+    pub(super) bounds: SmallVec<[OrderBound; 1]>,
     /// If it is one replica that could fit: a node on which it could.
     could_fit_on: Option<NodeId>,
     pool: PoolId,
@@ -99,6 +102,7 @@ impl Shapes {
     pub(super) fn add_head(&mut self, id: ShapeId, head: Head) -> usize {
         self[id].heads.push(head);
         self[id].cumulatives.push(None);
+        self[id].bounds.push(OrderBound::default());
         self.blocked.set_has_heads(id, true);
         self[id].heads.len() - 1
     }
@@ -107,6 +111,7 @@ impl Shapes {
     pub(super) fn remove_head(&mut self, id: ShapeId, position: usize) -> Option<&Head> {
         self[id].heads.swap_remove(position);
         self[id].cumulatives.swap_remove(position);
+        self[id].bounds.swap_remove(position);
         self.blocked.set_has_heads(id, !self[id].heads.is_empty());
         self[id].heads.get(position)
     }
@@ -141,6 +146,7 @@ impl Shapes {
             key: key.clone(),
             heads: SmallVec::new(),
             cumulatives: SmallVec::new(),
+            bounds: SmallVec::new(),
             could_fit_on: None,
             pool,
             entries: 0,

@@ -12,7 +12,7 @@ use super::serve::{Attempt, QueueCursor};
 use crate::fair::{Claimant, Prices};
 use crate::model::{OwnerId, PoolId, ResourceSet, Result};
 use crate::preemption::Preemptor;
-use crate::queue::{FirstHeads, QueueOrder};
+use crate::queue::{FirstHeads, PoolOrder, QueueOrder, Shortlist};
 use crate::state::Rank;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +39,48 @@ struct Contender<'a> {
     first_blocked: Option<QueueOrder>,
 }
 
-type Heap = BinaryHeap<Reverse<(QueueOrder, usize)>>;
+/// The users in a pass.
+#[derive(Default)]
+struct Contest<'a> {
+    contenders: Vec<Contender<'a>>,
+    /// With positions in `contenders`.
+    heap: BinaryHeap<Reverse<(QueueOrder, usize)>>,
+    /// If there is one, the users that it lacks are yet to be added.
+    shortlist: Option<Shortlist>,
+    /// How many have had their work read.
+    turns: usize,
+}
+
+impl Contest<'_> {
+    fn has_all_owners(&self) -> bool {
+        self.shortlist.as_ref().is_none_or(Shortlist::is_complete)
+    }
+
+    /// Victims may free more than was needed, and the work that was passed over comes first for that.
+    fn return_to_first_blocked(&mut self) {
+        let Self {
+            contenders, heap, ..
+        } = self;
+        heap.retain(|&Reverse((_, position))| contenders[position].first_blocked.is_none());
+        for (position, contender) in contenders.iter_mut().enumerate() {
+            if let Some(order) = contender.first_blocked {
+                contender.cursor = None;
+                heap.push(Reverse((order, position)));
+            }
+        }
+    }
+}
+
+impl Contender<'_> {
+    fn new(owner: OwnerId) -> Self {
+        Self {
+            owner,
+            cursor: None,
+            has_placed: false,
+            first_blocked: None,
+        }
+    }
+}
 
 impl Pass {
     /// This order never falls along one owner's work, so passing over a head moves no other.
@@ -81,7 +122,27 @@ impl Round<'_, '_> {
         pass: Pass,
     ) -> Result<Option<PassEnd>> {
         self.unblock_shapes();
-        let (mut contenders, mut heap) = self.contenders_in(pool, prices, pass);
+        let pool_order = PoolOrder {
+            pool,
+            policies: self.policies,
+            prices,
+        };
+        let mut contest = self.begin_contest(pool_order, pass);
+        let end = self.run_contest(&mut contest, pool_order, pass);
+        if pass == Pass::All {
+            let owners = contest.has_all_owners().then_some(contest.contenders.len());
+            self.queue.note_pass(pool, owners, contest.turns);
+        }
+        end
+    }
+
+    fn run_contest<'c>(
+        &mut self,
+        contest: &mut Contest<'c>,
+        pool_order: PoolOrder<'c>,
+        pass: Pass,
+    ) -> Result<Option<PassEnd>> {
+        let PoolOrder { pool, prices, .. } = pool_order;
         let mut evictions = self.evictions();
         let mut placed_at_last_block = self.placed_count();
         let needs_room = self.first_heads() == FirstHeads::Unblocked;
@@ -91,22 +152,27 @@ impl Round<'_, '_> {
                 evictions = self.evictions();
                 self.unblock_shapes();
                 if has_passed_over {
-                    return_to_first_blocked(&mut contenders, &mut heap);
+                    contest.return_to_first_blocked();
                 }
             }
             if needs_room && !self.queue.shapes.blocked.has_open_in(pool) {
                 return Ok(Some(PassEnd::Completed));
             }
-            let is_uncontended = heap.len() == 1 && pass == Pass::All;
-            let Some(mut first) = heap.peek_mut() else {
+            self.admit_contenders(contest, pool_order);
+            let is_uncontended =
+                contest.heap.len() == 1 && contest.has_all_owners() && pass == Pass::All;
+            let Some(mut first) = contest.heap.peek_mut() else {
                 return Ok(Some(PassEnd::Completed));
             };
             let Reverse((order, position)) = *first;
-            let contender = &mut contenders[position];
+            let contender = &mut contest.contenders[position];
             self.check_interrupt()?;
 
             let from = match &mut contender.cursor {
-                None => Some(Bound::Included(order.rank())),
+                None => {
+                    contest.turns += 1;
+                    Some(Bound::Included(order.rank()))
+                }
                 Some(cursor) => {
                     let first_placed = self.state.next_allocation_id();
                     let attempt = self.take_turn(cursor, prices, pass, is_uncontended)?;
@@ -155,17 +221,27 @@ impl Round<'_, '_> {
         }
     }
 
-    fn contenders_in<'c>(
-        &mut self,
-        pool: PoolId,
-        prices: &Prices,
-        pass: Pass,
-    ) -> (Vec<Contender<'c>>, Heap) {
-        let (mut contenders, mut orders) = (Vec::new(), Vec::new());
+    fn begin_contest<'c>(&mut self, pool_order: PoolOrder, pass: Pass) -> Contest<'c> {
+        let PoolOrder {
+            pool,
+            policies,
+            prices,
+        } = pool_order;
         let which = self.first_heads();
+        if which == FirstHeads::Unblocked
+            && pass == Pass::All
+            && self.placer.tuning().indexes
+            && let Some(shortlist) = self.queue.begin_shortlist(self.state, pool_order)
+        {
+            return Contest {
+                shortlist: Some(shortlist),
+                ..Contest::default()
+            };
+        }
+        let (mut contenders, mut orders) = (Vec::new(), Vec::new());
         self.queue
             .first_heads(self.state, pool, which, |work, cumulative| {
-                let policy = &self.policies[work.owner];
+                let policy = &policies[work.owner];
                 if pass == Pass::All || policy.guarantee.is_some() {
                     let order = pass.order(
                         policy.unguaranteed(cumulative),
@@ -173,15 +249,36 @@ impl Round<'_, '_> {
                         work.rank,
                     );
                     orders.push(Reverse((order, contenders.len())));
-                    contenders.push(Contender {
-                        owner: work.owner,
-                        cursor: None,
-                        has_placed: false,
-                        first_blocked: None,
-                    });
+                    contenders.push(Contender::new(work.owner));
                 }
             });
-        (contenders, orders.into())
+        Contest {
+            contenders,
+            heap: orders.into(),
+            ..Contest::default()
+        }
+    }
+
+    /// Adds users from the shortlist until none that is left out could be first.
+    fn admit_contenders(&mut self, contest: &mut Contest, pool_order: PoolOrder) {
+        let Contest {
+            contenders,
+            heap,
+            shortlist: Some(list),
+            ..
+        } = contest
+        else {
+            return;
+        };
+        while !(heap.peek()).map_or(list.is_complete(), |&Reverse((first, _))| {
+            list.reaches(first)
+        }) {
+            self.queue
+                .extend_shortlist(self.state, pool_order, list, |work, cumulative| {
+                    heap.push(Reverse((pool_order.of(work, cumulative), contenders.len())));
+                    contenders.push(Contender::new(work.owner));
+                });
+        }
     }
 
     fn unblock_shapes(&mut self) {
@@ -299,16 +396,5 @@ impl Round<'_, '_> {
             unguaranteed = cursor.claimant.unguaranteed;
         }
         None
-    }
-}
-
-/// Victims may free more than was needed, and the work that was passed over comes first for that.
-fn return_to_first_blocked(contenders: &mut [Contender], heap: &mut Heap) {
-    heap.retain(|&Reverse((_, position))| contenders[position].first_blocked.is_none());
-    for (position, contender) in contenders.iter_mut().enumerate() {
-        if let Some(order) = contender.first_blocked {
-            contender.cursor = None;
-            heap.push(Reverse((order, position)));
-        }
     }
 }

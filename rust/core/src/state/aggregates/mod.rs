@@ -114,7 +114,7 @@ pub struct Aggregates {
     /// Nodes whose description, status or mode changed.
     pub updated_nodes: Feed<NodeId>,
     pub changed_jobs: Feed<(JobId, JobPart)>,
-    /// Owners whose active work or record changed. Only fed if there are accounts or past use counts.
+    /// Owners whose active work or record changed. Not fed while no decision depends on that.
     pub changed_owners: Feed<OwnerId>,
     /// Owners whose record changed.
     pub edited_owners: Feed<OwnerId>,
@@ -441,7 +441,10 @@ impl Aggregates {
 
     #[inline]
     fn touch_owner(&mut self, stored: &Stored, id: OwnerId) {
-        if stored.config.fair_share.usage_half_life.is_some() || !self.parent_links.is_empty() {
+        if self.has_fair_share_index
+            || stored.config.fair_share.usage_half_life.is_some()
+            || !self.parent_links.is_empty()
+        {
             self.changed_owners.push(id, self.owners.len());
         }
     }
