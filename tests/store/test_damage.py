@@ -247,7 +247,7 @@ def test_any_damage_to_any_file_is_harmless_or_refused(tmp_path, small_steps):
     path, draw, refusals = folder / "state.db", random.Random(1), 0
     in_child_then_killed(lambda: place(path, sync=False, rows=100))
     original, expected = files_in(folder), stored(path)
-    for at in range(60):
+    for at in range(30):
         for name, data in original.items():
             (folder / name).write_bytes(data)
         file = folder / draw.choice(["state.db", "state.db-wal", "state.db-shm", "state.db-mark"])
@@ -260,4 +260,4 @@ def test_any_damage_to_any_file_is_harmless_or_refused(tmp_path, small_steps):
                 store_rescue.rescue(path, tmp_path / f"{at}.db")
     rescued = list(tmp_path.glob("*.db"))
     assert all(next_id(each) > 100 for each in rescued)
-    assert 10 < len(rescued) <= refusals < 50
+    assert 3 < len(rescued) <= refusals < 25

@@ -148,9 +148,10 @@ def test_a_kill_before_any_statement_leaves_a_whole_file(old_file):
             if next(begun) == number:
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        def traced_connect(*arguments, **options):
-            connection = connect(*arguments, **options)
-            connection.set_trace_callback(on_statement)
+        def traced_connect(address, *arguments, **options):
+            connection = connect(address, *arguments, **options)
+            if "mode=rw" in address:
+                connection.set_trace_callback(on_statement)
             return connection
 
         sqlite3.connect = traced_connect
