@@ -482,8 +482,16 @@ def test_check_notices_in_a_script(name):
     sabotage, steps = SCRIPTED[name]
     script = Script(PREEMPTING, (), steps)
     assert replay(script) is None
-    with sabotage:
+    with sabotage, only_check(name):
         assert replay(script)[0].name == name
+
+
+def only_check(name):
+    alone = {
+        event: [check for check in listed if check.__name__ == name]
+        for event, listed in checks.BY_EVENT.items()
+    }
+    return mock.patch.dict(checks.BY_EVENT, alone)
 
 
 def only_twin(name):
@@ -501,11 +509,7 @@ def is_noticed(name, features):
 @pytest.mark.parametrize("name", CASES)
 def test_check_notices(name):
     features, sabotage = CASES[name]
-    alone = {
-        event: [check for check in listed if check.__name__ == name]
-        for event, listed in checks.BY_EVENT.items()
-    }
-    with sabotage, mock.patch.dict(checks.BY_EVENT, alone):
+    with sabotage, only_check(name):
         assert is_noticed(name, features)
 
 

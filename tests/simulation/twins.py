@@ -104,7 +104,7 @@ class Reopened(Twin):
 class Standby(Reopened):
     """A writer with a standby, which catches up now and then and sometimes takes over.
 
-    The log is compacted as soon as it is as large as the snapshot, in small steps, so that a standby
+    The log is compacted as soon as it is as large as the snapshot, in small steps. So a standby
     is often left behind by one compaction or by two.
     """
 
