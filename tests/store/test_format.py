@@ -9,12 +9,13 @@ import re
 import shutil
 import uuid
 import zlib
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import msgpack
 import pytest
 
 import fairpack as fp
+from fairpack.events import EventKind
 from support.sample_history import STATUSES
 from support.samples import (
     SAMPLES,
@@ -99,7 +100,8 @@ FORMAT_1 = Format(
     },
 )
 FORMAT_2 = FORMAT_1._replace(
-    effects=f"{FORMAT_1.effects} RowRules Rollout Move MoveBatch Budget",
+    effects=f"{FORMAT_1.effects} RowRules Rollout Move MoveBatch Budget Events KeyedRows "
+    "LastAllocation",
     # Compiled rules are no longer stored.
     variants={
         path: names
@@ -117,6 +119,7 @@ FORMAT_2 = FORMAT_1._replace(
         "10.*.13": "Update Restart",
         "9.*.0.0.1.*.27": "evict stay",
         "4.*.0.16.*.2": "NoSchedule PreferNoSchedule NoExecute",
+        "17.*.2": " ".join(kind.title().replace("_", "") for kind in get_args(EventKind)),
     },
     fields={
         **FORMAT_1.fields,
@@ -159,6 +162,8 @@ FORMAT_2 = FORMAT_1._replace(
         **{f"part {at} of a move's reservation": f"15.0.*.4.0.{at}" for at in range(3)},
         "the use that a move will bring": "15.0.*.4.0.0.1",
         "a node that is being emptied": "15.0.*.5",
+        **{f"part {at} of an event": f"17.*.{at}" for at in (*range(7), "7.0", "7.1")},
+        **{f"part {at} of keyed rows": f"18.*.{at}" for at in (*range(6), "6.0.0")},
         "a deadline for moves": "15.1.*.1",
         **{f"part {at} of a claim": f"15.1.*.3.{at}" for at in range(3)},
     },

@@ -4,13 +4,15 @@ Each scenario has a pool of its own, and leaves some kinds of record behind. Nei
 get different values, so that reading one for the other shows.
 """
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 import fairpack as fp
+from fairpack import _core
 from plain_data import TYPE_KEY, plain
 
 STATUSES = ("pending", "running", "stopping", "complete", "failed", "lost")
 RACK = "${meta.rack}"
+KEYED_ASK = {"cpu": [100, 9000, 200], "gpu": 0.6}
 
 
 class SampleHistory:
@@ -42,6 +44,9 @@ class SampleHistory:
             self.sharing,
             self.gangs,
             self.pins,
+            self.events,
+            self.keys,
+            self.rescue,
         ):
             self.pool = f"{scenario.__name__}{self.number}"
             scenario()
@@ -88,7 +93,7 @@ class SampleHistory:
                 admission={"swap": fp.Reserved()},
                 pool_admission={f"usage{n}": overcommit for n in range(1, self.number + 1)},
                 stale_after=700,
-                retention=fp.Retention(7100, 7200, 7300, 7400, 7500, 7600, interval=50_000),
+                retention=fp.Retention(7100, 7200, 7300, 7400, 7500, 7600, 50_000, 7700, 777, 7800),
                 assume_healthy_after=23_000,
             )
         )
@@ -439,6 +444,23 @@ class SampleHistory:
         self.cluster.pin("node", [f"node_states{self.number}-{end}" for end in ("down", "spare")])
         self.cluster.unpin("node", f"node_states{self.number}-spare")
 
+    def events(self):
+        """The kinds that no other scenario has."""
+        name = self.add_node("n", 1000)
+        self.call("evict", self.start(self.job("restarted")))
+        self.call("schedule")
+        self.confirm_exits(self.job("restarted"))
+        self.cluster.update_nodes(replace(self.cluster.node(name), meta={"rack": "new"}))
+
+    def keys(self):
+        self.add_node("n", devices=[fp.Device("gpu", 2)])
+        self.call("place", KEYED_ASK, pool=self.pool, key=self.pool)
+
+    def rescue(self):
+        """What `fairpack rescue` does to the state that it saves."""
+        allocation_id, event_number = _core.last_ids(self.cluster._engine)
+        _core.skip_ids(self.cluster._engine, allocation_id + 3, event_number + 5)
+
 
 def read_back(cluster):
     """All that the cluster says of itself, and then what it does next. This changes it.
@@ -462,6 +484,8 @@ def present(cluster):
         "utilisation": [cluster.utilisation(node.id) for node in cluster.nodes()],
         "pins": cluster.pins(),
         "moves": cluster.moves(),
+        "events": [astuple(event)[:-1] for event in cluster.events()],  # without their wording
+        "keyed rows": cluster.fork().place(KEYED_ASK, now=cluster.now, pool="keys2", key="keys2"),
         "finished": cluster.finished(),
         "queue": cluster.queue(),
         "shares": list(cluster.shares().values()),
