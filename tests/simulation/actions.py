@@ -19,6 +19,7 @@ WEIGHTS = (
     ("submit", None, 5),
     ("submit", "backlog", 15),
     ("visit", "preemption", 4),
+    ("crowd", "crowds", 0.5),
     ("update", None, 12),
     ("resubmit_earlier", None, 2),
     ("stop", None, 1),
@@ -155,6 +156,13 @@ class Actions:
         self.do("submit", job)
         self.do("schedule")
         self.plane.later(self.pick([10, 100]), self.do, "stop", job.id)
+
+    def crowd(self):
+        """Many users wait at once, for which the queue has a path of its own."""
+        for at in range(self.pick([10, 16])):
+            job = self.jobs.plain_batch(f"user{at}", self.pick([1, 3]), self.pick([1000, 2000]))
+            self.do("submit", job)
+            self.plane.later(self.pick([300, 2000]), self.do, "stop", job.id)
 
     def update(self):
         for job in self._some_job(self._open_jobs()):

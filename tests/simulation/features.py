@@ -78,6 +78,7 @@ NEW = (
     "few_events",
     "brief_events",
     "trials",
+    "crowds",
 )
 ALL = RELEASED + NEW
 # With any of these, groups and rows have labels.
