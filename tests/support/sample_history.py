@@ -30,6 +30,7 @@ class SampleHistory:
             self.lapses,
             self.garbage,
             self.every_field,
+            self.events,
             self.taints,
             self.peers,
             self.usage,
@@ -44,7 +45,6 @@ class SampleHistory:
             self.sharing,
             self.gangs,
             self.pins,
-            self.events,
             self.keys,
             self.rescue,
         ):

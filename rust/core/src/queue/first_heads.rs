@@ -30,19 +30,19 @@ impl Queue {
             FirstHeads::Unblocked => self.first_unblocked_of_each(pool),
         };
         for (shape, position) in firsts {
-            self.with_cumulative(state, shape, position, &mut visit);
+            self.visit_head(state, shape, position, &mut visit);
         }
     }
 
     /// Visits the head at a position among its shape's.
     #[inline]
-    pub(super) fn with_cumulative<T>(
+    pub(super) fn visit_head(
         &mut self,
         state: &State,
         shape: ShapeId,
         position: u32,
-        visit: impl FnOnce(QueuedWork, &Totals) -> T,
-    ) -> T {
+        visit: impl FnOnce(QueuedWork, &Totals),
+    ) {
         let head = &self.shapes[shape].heads[position as usize];
         let work = QueuedWork {
             rank: head.rank,
@@ -55,9 +55,8 @@ impl Queue {
             Some((known, cumulative)) if *known == version => visit(work, cumulative),
             _ => {
                 let cumulative = self.cumulative_request(state, state.queued(work.group()));
-                let visited = visit(work, &cumulative);
+                visit(work, &cumulative);
                 self.shapes[shape].cumulatives[position as usize] = Some((version, cumulative));
-                visited
             }
         }
     }

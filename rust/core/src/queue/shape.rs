@@ -102,7 +102,7 @@ impl Shapes {
     pub(super) fn add_head(&mut self, id: ShapeId, head: Head) -> usize {
         self[id].heads.push(head);
         self[id].cumulatives.push(None);
-        self[id].bounds.push(OrderBound::default());
+        self[id].bounds.push(OrderBound::MIN);
         self.blocked.set_has_heads(id, true);
         self[id].heads.len() - 1
     }

@@ -8,38 +8,25 @@ use std::collections::BinaryHeap;
 
 use fixedbitset::FixedBitSet;
 
-use super::{FirstHeads, Queue, QueueOrder, QueuedWork, ShapeId};
+use super::{FirstHeads, Queue, QueueOrder, QueuedWork};
 use crate::containers::Cursor;
 use crate::fair::{OwnerPolicies, Prices};
 use crate::model::{OwnerId, PoolId, Totals};
-use crate::state::State;
+use crate::state::{Rank, State};
 
 /// A shortlist pays if the last pass gave turns to at most one in so many of its owners.
 const OWNERS_PER_TURN: usize = 8;
 /// With more shapes for each owner than this, it is quicker to go by owner.
 const SHAPES_PER_OWNER: usize = 4;
+/// Taking an owner into a pass costs about as much as working out this many bounds.
+const BOUNDS_PER_OWNER: usize = 2;
 /// How many heads each batch has. After the last, all owners are taken in.
 const BATCHES: [usize; 3] = [4, 16, 64];
 
-/// A lower bound on a head's [`QueueOrder`]. Its lowest bit says that it is as high as it can be.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct OrderBound(u64);
+/// At most a head's [`QueueOrder::without_rank`].
+pub(super) type OrderBound = u64;
 
-impl OrderBound {
-    fn below(order: QueueOrder) -> Self {
-        Self(order.without_rank() & !1)
-    }
-
-    fn tight(order: QueueOrder) -> Self {
-        Self(order.without_rank() | 1)
-    }
-
-    fn is_tight(self) -> bool {
-        self.0 & 1 == 1
-    }
-}
-
-/// What the bounds in one pool hold for.
+/// What the bounds in one pool hold for, and whether they pay.
 #[derive(Default)]
 pub(super) struct PoolBounds {
     policies: u64,
@@ -49,9 +36,11 @@ pub(super) struct PoolBounds {
     /// How many owners had work worth trying when last all were counted.
     owners: usize,
     last_turns: usize,
+    /// How many bounds may be worked out, for what passes have lost without them.
+    budget: usize,
 }
 
-/// One pass's order of work.
+/// The order of all of one pool's work, in one pass.
 #[derive(Clone, Copy)]
 pub struct PoolOrder<'a> {
     pub pool: PoolId,
@@ -60,14 +49,10 @@ pub struct PoolOrder<'a> {
 }
 
 impl PoolOrder<'_> {
-    pub fn of(self, work: QueuedWork, cumulative: &Totals) -> QueueOrder {
-        let policy = &self.policies[work.owner];
+    pub fn of(self, owner: OwnerId, rank: Rank, cumulative: &Totals) -> QueueOrder {
+        let policy = &self.policies[owner];
         let is_guaranteed = policy.unguaranteed(cumulative).is_empty();
-        QueueOrder::new(
-            is_guaranteed,
-            policy.dru(cumulative, self.prices),
-            work.rank,
-        )
+        QueueOrder::new(is_guaranteed, policy.dru(cumulative, self.prices), rank)
     }
 }
 
@@ -86,19 +71,73 @@ impl Shortlist {
 
     /// Whether work at `order` surely comes before that of every owner who is not listed.
     pub fn reaches(&self, order: QueueOrder) -> bool {
-        self.next
-            .is_none_or(|next| OrderBound::tight(order).0 < next.0 & !1)
+        self.next.is_none_or(|next| order.without_rank() < next)
     }
 }
 
 impl Queue {
     /// An empty shortlist, if one is likely to pay. Only for a pass that skips blocked heads.
-    pub fn begin_shortlist(&mut self, state: &State, pool_order: PoolOrder) -> Option<Shortlist> {
+    pub fn begin_shortlist(&mut self, state: &State, order: PoolOrder) -> Option<Shortlist> {
+        for owner in self.owners_to_bound(state, order)? {
+            for (rank, head) in &self.owners[owner.index()].heads {
+                // Unlike its cumulative request, this needs no look at its job.
+                let mut least = self.sum_before(state, owner, rank.start_of_job());
+                let shape = &mut self.shapes[head.shape];
+                least.add_all(&shape.request.amounts, 1);
+                shape.bounds[head.position as usize] =
+                    order.of(owner, *rank, &least).without_rank();
+            }
+        }
+        Some(Shortlist {
+            owners: FixedBitSet::with_capacity(self.owners.len()),
+            batches: 0,
+            next: Some(OrderBound::MIN),
+        })
+    }
+
+    /// Takes in more owners, and visits each one's first unblocked head as [`Self::first_heads`] does.
+    pub fn extend_shortlist(
+        &mut self,
+        state: &State,
+        pool: PoolId,
+        list: &mut Shortlist,
+        mut visit: impl FnMut(QueuedWork, &Totals),
+    ) {
+        let Some(&size) = BATCHES.get(list.batches) else {
+            list.next = None;
+            return self.first_heads(state, pool, FirstHeads::Unblocked, |work, sum| {
+                if !list.owners.contains(work.owner.index()) {
+                    visit(work, sum);
+                }
+            });
+        };
+        list.batches += 1;
+        let least = self.least_heads(pool, &list.owners, size);
+        list.next = least.peek().filter(|_| least.len() == size).map(|it| it.0);
+        for (_, owner) in least {
+            let mut heads = self.owners[owner.index()].heads.values();
+            if !list.owners.put(owner.index())
+                && let Some(&first) = heads.find(|head| !self.shapes.blocked.contains(head.shape))
+            {
+                self.visit_head(state, first.shape, first.position, &mut visit);
+            }
+        }
+    }
+
+    /// Lets the next pass judge whether a shortlist would pay. `owners` is given if it had none.
+    pub fn note_pass(&mut self, pool: PoolId, owners: Option<usize>, turns: usize) {
+        let bounds = self.pool_bounds.entry(pool).or_default();
+        bounds.owners = owners.unwrap_or(bounds.owners);
+        bounds.last_turns = turns;
+    }
+
+    /// The owners whose bounds are out of date. `None` if it would not pay to renew them.
+    fn owners_to_bound(&mut self, state: &State, order: PoolOrder) -> Option<Vec<OwnerId>> {
         let PoolOrder {
             pool,
             policies,
             prices,
-        } = pool_order;
+        } = order;
         let bounds = self.pool_bounds.get_mut(&pool)?;
         let open = self.shapes.blocked.open_count_in(pool);
         if bounds.owners <= OWNERS_PER_TURN * (bounds.last_turns + 1)
@@ -107,132 +146,53 @@ impl Queue {
             return None;
         }
         if bounds.policies != policies.version() || bounds.prices != *prices {
-            // If they change with every pass, new bounds would never be used again.
             (bounds.policies, bounds.prices) = (policies.version(), prices.clone());
-            bounds.running_cursor = Cursor::default();
-            return None;
+            (bounds.running_cursor, bounds.budget) = (Cursor::default(), 0);
         }
         let running = (state.aggregates().changed_owners).follow(&mut bounds.running_cursor);
         let waiting = self.changed_owners.follow(&mut bounds.waiting_cursor);
-        let mut changed: Vec<_> = match running.zip(waiting) {
+        let mut stale = match running.zip(waiting) {
             Some((running, waiting)) => [running, waiting].concat(),
-            None => self.contenders(pool).collect(),
+            None => OwnerId::all(self.owners.len()).collect(),
         };
-        changed.sort_unstable();
-        changed.dedup();
-        for owner in changed {
-            if self.contenders.contains(&(pool, owner)) {
-                self.reset_bounds(state, owner, pool_order);
-            }
+        stale.sort_unstable();
+        stale.dedup();
+        let heads_of = |owner: &OwnerId| self.owners[owner.index()].heads.len();
+        // The feeds may name owners that have since been taken back.
+        stale.retain(|&owner| owner.index() < self.owners.len() && state.owner(owner).pool == pool);
+        bounds.budget += BOUNDS_PER_OWNER * bounds.owners;
+        if stale.iter().map(heads_of).sum::<usize>() > bounds.budget {
+            bounds.running_cursor = Cursor::default();
+            return None;
         }
-        Some(Shortlist {
-            owners: FixedBitSet::with_capacity(self.owners.len()),
-            batches: 0,
-            next: Some(OrderBound::default()),
-        })
-    }
-
-    /// Takes in more owners, and visits each one's first unblocked head as [`Self::first_heads`] does.
-    pub fn extend_shortlist(
-        &mut self,
-        state: &State,
-        pool_order: PoolOrder,
-        list: &mut Shortlist,
-        mut visit: impl FnMut(QueuedWork, &Totals),
-    ) {
-        let Some(&size) = BATCHES.get(list.batches) else {
-            list.next = None;
-            return self.first_heads(
-                state,
-                pool_order.pool,
-                FirstHeads::Unblocked,
-                |work, sum| {
-                    if !list.owners.contains(work.owner.index()) {
-                        visit(work, sum);
-                    }
-                },
-            );
-        };
-        list.batches += 1;
-        let least = self.least_heads(state, pool_order, &list.owners, size);
-        list.next = least.peek().filter(|_| least.len() == size).map(|it| it.0);
-        for (_, owner) in least {
-            let mut heads = self.owners[owner.index()].heads.values();
-            if !list.owners.put(owner.index())
-                && let Some(&first) = heads.find(|head| !self.shapes.blocked.contains(head.shape))
-            {
-                self.with_cumulative(state, first.shape, first.position, &mut visit);
-            }
-        }
-    }
-
-    /// Lets the next pass judge whether a shortlist would pay. `owners` is given if all were taken in.
-    pub fn note_pass(&mut self, pool: PoolId, owners: Option<usize>, turns: usize) {
-        let bounds = self.pool_bounds.entry(pool).or_default();
-        bounds.owners = owners.unwrap_or(bounds.owners);
-        bounds.last_turns = turns;
-    }
-
-    /// The order never falls along an owner's work, so its first head gives a bound for all.
-    fn reset_bounds(&mut self, state: &State, owner: OwnerId, pool_order: PoolOrder) {
-        let Some(&first) = self.owners[owner.index()].heads.values().next() else {
-            return;
-        };
-        let order = self.order_of_head(state, pool_order, first.shape, first.position);
-        for head in self.owners[owner.index()].heads.values() {
-            self.shapes[head.shape].bounds[head.position as usize] = OrderBound::below(order);
-        }
+        bounds.budget = 0;
+        Some(stale)
     }
 
     /// Of the unblocked heads of the owners who are not `listed`.
     fn least_heads(
-        &mut self,
-        state: &State,
-        pool_order: PoolOrder,
+        &self,
+        pool: PoolId,
         listed: &FixedBitSet,
         count: usize,
     ) -> BinaryHeap<(OrderBound, OwnerId)> {
         let mut least = BinaryHeap::with_capacity(count + 1);
-        let mut limit = OrderBound(u64::MAX);
-        for shape in self
-            .shapes
-            .blocked
-            .open_in(pool_order.pool)
-            .collect::<Vec<_>>()
-        {
-            let mut next = 0;
-            while let Some(skipped) =
-                (self.shapes[shape].bounds[next..].iter()).position(|&it| it < limit)
-            {
-                let position = next + skipped;
-                next = position + 1;
-                let owner = self.shapes[shape].heads[position].owner;
-                if listed.contains(owner.index()) {
+        let mut limit = OrderBound::MAX;
+        for shape in self.shapes.blocked.open_in(pool) {
+            let shape = &self.shapes[shape];
+            for (&bound, head) in shape.bounds.iter().zip(&shape.heads) {
+                if bound >= limit || listed.contains(head.owner.index()) {
                     continue;
                 }
-                if !self.shapes[shape].bounds[position].is_tight() {
-                    let order = self.order_of_head(state, pool_order, shape, position as u32);
-                    self.shapes[shape].bounds[position] = OrderBound::tight(order);
-                }
-                least.push((self.shapes[shape].bounds[position], owner));
+                least.push((bound, head.owner));
                 if least.len() > count {
                     least.pop();
                 }
                 if let Some(&(last, _)) = least.peek().filter(|_| least.len() == count) {
-                    limit = OrderBound(last.0 & !1);
+                    limit = last;
                 }
             }
         }
         least
-    }
-
-    fn order_of_head(
-        &mut self,
-        state: &State,
-        pool_order: PoolOrder,
-        shape: ShapeId,
-        position: u32,
-    ) -> QueueOrder {
-        self.with_cumulative(state, shape, position, |work, sum| pool_order.of(work, sum))
     }
 }

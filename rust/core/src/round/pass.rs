@@ -130,7 +130,10 @@ impl Round<'_, '_> {
         let mut contest = self.begin_contest(pool_order, pass);
         let end = self.run_contest(&mut contest, pool_order, pass);
         if pass == Pass::All {
-            let owners = contest.has_all_owners().then_some(contest.contenders.len());
+            let owners = contest
+                .shortlist
+                .is_none()
+                .then_some(contest.contenders.len());
             self.queue.note_pass(pool, owners, contest.turns);
         }
         end
@@ -274,8 +277,11 @@ impl Round<'_, '_> {
             list.reaches(first)
         }) {
             self.queue
-                .extend_shortlist(self.state, pool_order, list, |work, cumulative| {
-                    heap.push(Reverse((pool_order.of(work, cumulative), contenders.len())));
+                .extend_shortlist(self.state, pool_order.pool, list, |work, cumulative| {
+                    heap.push(Reverse((
+                        pool_order.of(work.owner, work.rank, cumulative),
+                        contenders.len(),
+                    )));
                     contenders.push(Contender::new(work.owner));
                 });
         }
