@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+from fairpack import _core
 from fairpack.errors import StoreError
 
 # Its number, checksum and effects, and the last allocation id and event number issued so far.
@@ -20,6 +21,7 @@ NewCommit = tuple[int, int, bytes, int, int]
 
 MAX_COMMIT_BYTES = 999_000_000  # a field holds 1 GB in both databases
 MAX_PART_BYTES = 1 << 20
+TOO_LARGE = "one commit may hold at most 1 GB of changes"
 REPLACED = "another writer has taken over, so this cluster can no longer be changed"
 
 
@@ -74,6 +76,11 @@ class Head(NamedTuple):
     last_event_number: int = 0
     reserved: tuple[int, int] = (0, 0)
     may_have_lost: bool = False
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it needs no upgrade."""
+        return self.version == _core.FORMAT_VERSION and self.cluster_id != 0
 
     @property
     def highest_ids(self) -> tuple[int, int]:

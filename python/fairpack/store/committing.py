@@ -5,6 +5,7 @@ from fairpack.store import reading
 from fairpack.store.backend import (
     MAX_COMMIT_BYTES,
     REPLACED,
+    TOO_LARGE,
     Backend,
     CommitId,
     DamageError,
@@ -13,8 +14,9 @@ from fairpack.store.backend import (
     NotStoredError,
     View,
 )
+from fairpack.store.gate import BUSY, Gate
 
-_TOO_LARGE = "one commit may hold at most 1 GB of changes"
+Outcome = tuple[bool, BaseException | None]
 
 
 class Committer:
@@ -24,25 +26,42 @@ class Committer:
         refusal: Why no commit will ever be stored again, once that is so.
     """
 
-    def __init__(self, backend: Backend, token: int) -> None:
+    def __init__(self, backend: Backend, gate: Gate, token: int) -> None:
         self.refusal: str | None = None
         self.token = token
         self._backend = backend
+        self._gate = gate
+        self._begun = 0  # the commit that the backend was last given, unless it is settled
 
     def append(self, commit: NewCommit) -> None:
-        if self.refusal:
-            raise StoreError(self.refusal)
+        gate = self._gate
+        if self.refusal or gate.is_busy:
+            raise NotStoredError(self.refusal or BUSY)
         if len(commit[2]) > MAX_COMMIT_BYTES:
-            raise NotStoredError(_TOO_LARGE)
-        self._backend.append(commit)
+            raise NotStoredError(TOO_LARGE)
+        try:  # As `Gate.run`, but after a failure the backend stays open for `recover`.
+            gate.is_busy, self._begun = True, commit[0]
+            self._backend.append(commit)
+        finally:
+            gate.is_busy = False
+        if gate.is_closing:
+            gate.close()
 
-    def recover(self, commit: NewCommit, error: BaseException) -> tuple[bool, BaseException | None]:
+    def recover(self, commit: NewCommit, error: BaseException) -> Outcome:
         """Whether the commit was stored, and what to raise."""
-        is_stored = False
+        if self._gate.is_busy:  # so `append` did not begin
+            return self._outcome(commit, error, is_stored=False)
+        return self._gate.run(lambda: self._outcome(commit, error, self._is_stored(commit, error)))
+
+    def _is_stored(self, commit: NewCommit, error: BaseException) -> bool:
+        has_begun, self._begun = commit[0] == self._begun, 0
         if isinstance(error, FencedError):
             self.stop(str(error))
-        elif not (self.refusal or isinstance(error, NotStoredError)):
-            is_stored = self._settle(commit[0], error)
+        if not has_begun or isinstance(error, FencedError | NotStoredError):
+            return False
+        return self._settle(commit[0], error)
+
+    def _outcome(self, commit: NewCommit, error: BaseException, is_stored: bool) -> Outcome:
         if not isinstance(error, StoreError):
             return is_stored, error
         if is_stored:

@@ -4,25 +4,29 @@ import logging
 import os
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
+from typing import TypeVar
 
 from fairpack import _core
 from fairpack.errors import StoreError
 from fairpack.store import reading
 from fairpack.store.backend import REPLACED, CommitId, FencedError, Head, NewCommit, View
-from fairpack.store.committing import Committer
+from fairpack.store.committing import Committer, Outcome
 from fairpack.store.compaction import Compactor, log_allowance, parts_of
 from fairpack.store.following import Follower
+from fairpack.store.gate import Gate
 from fairpack.store.location import Location, backend_at, is_url
+
+T = TypeVar("T")
 
 _log = logging.getLogger("fairpack.store")
 
 _ALIVE = "it is already open in another writer"
 _CLOSED = "the cluster has been closed"
 _INHERITED = "the stored state belongs to the process that opened it, not to its children"
-_OCCUPIED = "it already holds a cluster"
+OCCUPIED = "it already holds a cluster"
 _STANDBY = "this cluster is a standby, which cannot be changed until its take_over()"
 
 _replicas: "weakref.WeakSet[Replica]" = weakref.WeakSet()
@@ -35,16 +39,17 @@ class Replica:
     """
 
     engine: _core.Engine
-    _is_closed = True  # if the constructor fails
+    _is_released = True  # if the constructor fails
 
     def __init__(self, location: Location, *, sync: bool) -> None:
         self._backend = backend_at(location)
+        self._gate = Gate(self._backend)
         self._location = location if is_url(location) else self._backend.name
         self._sync = sync
         self._follower: Follower | None = None  # of a standby
         self._committer: Committer | None = None  # of a writer, or one that was
         self._compactor: Compactor | None = None
-        self._is_closed = False
+        self._is_closed = self._is_released = False
         _replicas.add(self)
 
     @property
@@ -54,39 +59,21 @@ class Replica:
 
     def open(self) -> None:
         """Become the writer. The store is created if it is missing, and upgraded if it is old."""
-        with self._calling():
-            head = reading.read(self._backend, reading.head_of)
-            if not (head and head.version == _core.FORMAT_VERSION and head.cluster_id):
-                self._refuse_if_alive(head)
-                if self._initialise(None):
-                    return
-                head = reading.read(self._backend, reading.head_of)
-            self._refuse_if_alive(head)
-            self._take_over(self._follow(), force=False)
+        self._call(self._open)
 
     def create(self, engine: _core.Engine) -> None:
         """Become the writer of a new store, which begins with the state of `engine`."""
-        with self._calling():
-            if reading.read(self._backend, reading.head_of) or not self._initialise(engine):
-                raise StoreError(_OCCUPIED)
+        self._call(partial(self._create, engine))
 
     def follow(self) -> None:
-        with self._calling():
-            self._follow()
+        self._call(self._follow)
 
     def catch_up(self) -> int:
         """Returns how many commits were applied."""
-        with self._calling():
-            if (follower := self._standby()) is None:
-                return 0
-            before = follower.last.number
-            reading.read(self._backend, follower.catch_up)
-            return follower.last.number - before
+        return self._call(self._catch_up)
 
     def take_over(self, *, force: bool) -> None:
-        with self._calling():
-            if (follower := self._standby()) is not None:
-                self._take_over(follower, force=force)
+        self._call(lambda: self._take_over(self._standby(), force=force))
 
     def take_compaction_step(self) -> None:
         self._compact(Compactor.step)
@@ -96,40 +83,57 @@ class Replica:
         self._compact(Compactor.all_at_once)
 
     def close(self) -> None:
-        if self._is_closed:
+        """From a signal handler, it takes effect when the call that was interrupted ends."""
+        if self._is_released:
             return
+        self._is_closed = True
         if self._committer:
             self._committer.refusal = self._committer.refusal or _CLOSED
         self._follower = None
-        try:
-            self._backend.close()
-        except KeyboardInterrupt:
-            self._backend.close()  # The caller's `with` block will not try again.
-            raise
-        self._is_closed = True
+        self._gate.close()
+        self._is_released = not self._gate.is_closing
 
     def __del__(self) -> None:
         self.close()
 
-    @contextmanager
-    def _calling(self) -> Iterator[None]:
+    def _call(self, work: Callable[[], T]) -> T:
+        with reading.explained(self._backend):
+            return self._gate.run(partial(self._settling, work))
+
+    def _settling(self, work: Callable[[], T]) -> T:
         try:
-            yield
-        except StoreError as error:
-            raise reading.explain(self._backend, error) from None
-        except KeyboardInterrupt:
-            self._settle()
+            return work()
+        except BaseException as error:
+            # Ctrl-C can fall between a `with` statement and its block, leaving a transaction open.
+            if not isinstance(error, StoreError) and (self._follower or self.is_writer):
+                with suppress(StoreError):
+                    self._backend.settle()
             raise
 
-    def _settle(self) -> None:
-        """Ctrl-C can fall between a `with` statement and its block, leaving a transaction open."""
-        if self._follower or self.is_writer:
-            with suppress(StoreError):
-                self._backend.settle()
+    def _open(self) -> None:
+        head = reading.read(self._backend, reading.head_of)
+        if not (head and head.is_current):
+            self._refuse_if_alive(head)
+            if self._initialise(None):
+                return
+            head = reading.read(self._backend, reading.head_of)
+        self._refuse_if_alive(head)
+        self._take_over(self._follow(), force=False)
+
+    def _create(self, engine: _core.Engine) -> None:
+        if reading.read(self._backend, reading.head_of) or not self._initialise(engine):
+            raise StoreError(OCCUPIED)
+
+    def _catch_up(self) -> int:
+        if (follower := self._standby()) is None:
+            return 0
+        before = follower.last.number
+        reading.read(self._backend, follower.catch_up)
+        return follower.last.number - before
 
     def _follow(self) -> Follower:
         found = reading.read(self._backend, reading.contents)
-        if found.head.version < _core.FORMAT_VERSION or not found.head.cluster_id:
+        if not found.head.is_current:
             raise StoreError("it is in an old format; Cluster.open upgrades it, and then follow it")
         self.engine = found.engine
         _core.refuse_changes(self.engine, f"{self._backend.name}: {_STANDBY}")
@@ -153,7 +157,10 @@ class Replica:
         if head is not None and self._backend.is_alive(head.writer):
             raise StoreError(_ALIVE)
 
-    def _take_over(self, follower: Follower, *, force: bool) -> None:
+    def _take_over(self, follower: Follower | None, *, force: bool) -> None:
+        if follower is None:
+            return
+
         def catch_up(view: View) -> int:
             follower.catch_up(view)
             return view.snapshot_bytes()
@@ -173,8 +180,7 @@ class Replica:
                 raise StoreError("another standby took over at the same time")
             allowance = max(log_allowance(snapshot_bytes) - follower.log_bytes, 0)
             self._start_writing(head, follower.last, allowance)
-            if head.may_have_lost:
-                _core.skip_ids(self.engine, *head.highest_ids)
+            self._skip_lost_ids(head)
         except BaseException:
             self._committer = self._compactor = None
             _core.refuse_changes(self.engine, f"{self._backend.name}: {_STANDBY}")
@@ -188,9 +194,7 @@ class Replica:
         previous, last = reading.read(self._backend, reading.head_of), 0
         if previous is None:
             self.engine = first or _core.Engine()
-        elif first is None and not (
-            previous.version == _core.FORMAT_VERSION and previous.cluster_id
-        ):
+        elif first is None and not previous.is_current:
             self.engine, previous, (last, _), _ = reading.read(self._backend, reading.contents)
         else:
             self._backend.resign()
@@ -203,13 +207,22 @@ class Replica:
         snapshot = _core.checkpoint(self.engine)
         _core.allow_log(self.engine, log_allowance(len(snapshot)))
         if self._backend.initialise(previous, head, parts_of(snapshot)):
+            self._skip_lost_ids(previous)
             return True
         self._committer = self._compactor = None
         self._backend.resign()
         return False
 
+    def _skip_lost_ids(self, head: Head | None) -> None:
+        """The last step in becoming the writer, and a commit like any other."""
+        if head is not None and head.may_have_lost:
+            self._gate.is_busy = False
+            _core.skip_ids(self.engine, *head.highest_ids)
+
     def _start_writing(self, head: Head, last: CommitId, allowance: int) -> None:
-        committer = self._committer = Committer(self._backend, head.writer)
+        committer = self._committer = Committer(self._backend, self._gate, head.writer)
+        if self._is_closed:
+            committer.refusal = _CLOSED
         self._compactor = Compactor(
             self._backend, self.engine, head.writer, last, head.snapshot.number
         )
@@ -219,29 +232,27 @@ class Replica:
 
     def _compact(self, work: Callable[[Compactor], None]) -> None:
         """A failure loses nothing, so it is only logged."""
-        if not (self._committer and self._compactor and self.is_writer):
+        if not (self._committer and self._compactor and self.is_writer) or self._gate.is_busy:
             return
         try:
-            work(self._compactor)
+            self._gate.run(partial(self._settling, partial(work, self._compactor)))
         except FencedError as error:
             self._committer.stop(str(error))
             _refuse_if_stopped(self)
         except StoreError as error:
             _log.warning("could not compact %s", reading.explain(self._backend, error))
-        except BaseException:
-            self._settle()
-            raise
 
     def _leave_to_parent(self) -> None:
         """In a forked child. A standby goes on by itself, and a writer only answers questions."""
-        if self._is_closed:
+        if self._is_released:
             return
         self._backend.abandon()
         if self._committer:
             self._committer.refusal = self._committer.refusal or _INHERITED
-            self._is_closed = True
+            self._is_released = True
         else:
             self._backend = backend_at(self._location)
+            self._gate = Gate(self._backend)
 
 
 def save(location: Location, engine: _core.Engine) -> None:
@@ -257,7 +268,7 @@ def _new_token() -> int:
 
 def _recover(
     committer: Committer, owner: "weakref.ref[Replica]", commit: NewCommit, error: BaseException
-) -> tuple[bool, BaseException | None]:
+) -> Outcome:
     outcome = committer.recover(commit, error)
     if (replica := owner()) is not None and committer.refusal not in (_CLOSED, _INHERITED):
         _refuse_if_stopped(replica)

@@ -9,7 +9,7 @@ from fairpack.errors import StoreError
 from fairpack.store import reading
 from fairpack.store.backend import Backend, DamageError, Head, View
 from fairpack.store.location import Location, backend_at
-from fairpack.store.replica import save
+from fairpack.store.replica import OCCUPIED, save
 
 # For a store that does not say which ids it issued: more than any log can hold.
 _UNKNOWN_IDS = 10**9
@@ -46,7 +46,7 @@ def rescue(damaged: Location, new: Location) -> Rescue:
     """`damaged` is only read."""
     with closing(backend_at(new)) as target, reading.explained(target):
         if reading.read(target, reading.head_of):
-            raise StoreError("it already holds a cluster")
+            raise StoreError(OCCUPIED)
     with closing(backend_at(damaged)) as backend:
         try:
             damage = _diagnose(backend)

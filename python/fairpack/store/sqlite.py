@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from fairpack import _core
 from fairpack.errors import StoreError
 from fairpack.store import sqlite_locks as locks
 from fairpack.store.backend import Backend, Change, Head, NewCommit, View
@@ -38,10 +37,9 @@ class SqliteBackend(Backend):
         self.resign()
         with self.reading() as view:
             head = view.head()
-        is_current = bool(head and head.cluster_id and head.version == _core.FORMAT_VERSION)
         with self._using():
             self._writer = Writer(self._path, token, sync=sync)
-            self._writer.announce(is_current=is_current)
+            self._writer.announce(is_current=head is not None and head.is_current)
 
     def is_alive(self, writer: int) -> bool:
         if not locks.HAS_RANGE_LOCKS:

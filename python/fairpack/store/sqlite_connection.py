@@ -1,9 +1,11 @@
 """A connection to a state file that survives forks, backups and Ctrl-C.
 
 SQLite forbids carrying a connection across a fork: the child believes that it holds the parent's
-locks, and may delete the -wal file. So each is closed before a fork, and opened when next needed.
+locks, and may delete the -wal file. So each is closed before a fork, and opened again after it. One
+that could not be opened again stays open, and the child neither uses nor closes it.
 """
 
+import ctypes
 import os
 import sqlite3
 import threading
@@ -14,13 +16,14 @@ from pathlib import Path
 
 from fairpack.errors import StoreError
 from fairpack.store import sqlite_locks as locks
-from fairpack.store.backend import DamageError, FencedError
+from fairpack.store.backend import TOO_LARGE, DamageError, FencedError
 
 FOREIGN = "this is not a fairpack state file"
 READ_ONLY = "it cannot be written; check its permissions and its folder's"
 FAILURES = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 _CANNOT_OPEN = "it cannot be opened; check its folder and permissions"
+_CARRIED = "this process was forked while its parent had it open; open it from a new process"
 _CAUSES = {
     sqlite3.SQLITE_BUSY: locks.LOCKED,
     sqlite3.SQLITE_CANTOPEN: _CANNOT_OPEN,
@@ -29,7 +32,7 @@ _CAUSES = {
     sqlite3.SQLITE_NOTADB: FOREIGN,
     sqlite3.SQLITE_PROTOCOL: locks.LOCKED,
     sqlite3.SQLITE_READONLY: READ_ONLY,
-    sqlite3.SQLITE_TOOBIG: "one commit may hold at most 1 GB of changes",
+    sqlite3.SQLITE_TOOBIG: TOO_LARGE,
 }
 _MODE_AT, _WAL_MODE = 18, b"\2"  # in the header of an SQLite database
 _FORK_PATIENCE = 30.0
@@ -37,7 +40,10 @@ _FORK_POLL_SECONDS = 0.001
 
 _connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 _forking = threading.RLock()
-_paused: list["Connection"] = []
+_paused: dict["Connection", bool] = {}  # and whether it was open
+# The state file and -shm file of each connection that was carried into this process. SQLite would
+# give that -shm file to any new connection to the state file.
+_carried: list[tuple[os.stat_result, os.stat_result]] = []
 
 
 def translated(error: BaseException) -> StoreError:
@@ -78,6 +84,7 @@ class Connection:
         self._file: sqlite3.Connection | None = None
         self._is_set_up = False
         self._thread = 0
+        self._files: tuple[os.stat_result, os.stat_result] | None = None  # as in `_carried`
         with locks.registry_lock:
             _connections.add(self)
 
@@ -99,10 +106,13 @@ class Connection:
         if self._file is None or not self._is_set_up:
             self._disconnect()
             state = self.guard()
-            if state is not None and not self._is_at_its_path(state):
+            if state is not None and not _is_at(self._path, os.fstat(state)):
                 raise FencedError(
                     "it was moved or deleted while open; save() the cluster elsewhere"
                 )
+            for carried, memory in _carried:
+                if _is_at(self._path, carried) and not _is_at(Path(f"{self._path}-shm"), memory):
+                    raise StoreError(_CARRIED)
             self._file = connect(self._path, self._mode)
             for setting in self._settings:
                 self._file.execute(f"PRAGMA {setting}")
@@ -149,37 +159,57 @@ class Connection:
         if file is not None:
             file.close()
 
-    def _is_at_its_path(self, state: int) -> bool:
-        return self._path.exists() and os.path.samestat(os.fstat(state), self._path.stat())
+    def _can_reopen(self) -> bool:
+        """Not once the process has given up its permissions, or the file has been moved."""
+        needed = [f"{self._path}{side}" for side in ("", "-wal", "-shm")]
+        if self.state is None:  # SQLite then deletes the side files, and makes them again.
+            needed.append(str(self._path.parent))
+        effective = os.access in os.supports_effective_ids
+        if not all(os.access(each, os.R_OK | os.W_OK, effective_ids=effective) for each in needed):
+            return False
+        return self._files is not None and _is_at(self._path, self._files[0])
 
     def _guard_shared_memory(self) -> None:
         """Only once SQLite has it open: until then, it must be able to find the file stale."""
-        if self.state is not None and self._file is not None and "immutable" not in self._mode:
-            self._file.execute("PRAGMA schema_version")
-            with suppress(FileNotFoundError):
-                memory = self.descriptors.open(f"{self._path}-shm")
-                locks.lock(memory, locks.SHM_IN_USE, alone=False)
+        if self._file is None or "immutable" in self._mode:
+            return
+        self._file.execute("PRAGMA schema_version")
+        memory = Path(f"{self._path}-shm")
+        with suppress(FileNotFoundError):
+            self._files = self._path.stat(), memory.stat()
+            if self.state is not None:
+                locks.lock(self.descriptors.open(str(memory)), locks.SHM_IN_USE, alone=False)
 
     def _pause(self) -> bool:
         """Close it and keep its lock, unless another thread is using it."""
         if not self.lock.acquire(timeout=_FORK_POLL_SECONDS):
             return False
-        if self._file is None or not self._file.in_transaction:
+        was_open = self.is_open
+        if self._file is not None and self._file.in_transaction:
+            if self._thread != threading.get_ident():
+                self.lock.release()
+                return False
+        elif not (was_open and self._files) or self._can_reopen():
             self._disconnect()
-        elif self._thread != threading.get_ident():
-            self.lock.release()
-            return False
-        _paused.append(self)
+        _paused[self] = was_open
         return True
+
+    def _resume(self) -> None:
+        """At once, while that is known to be possible. If it fails, the next use tries again."""
+        with suppress(StoreError, *FAILURES):
+            self.file()
 
     def _abandon(self) -> None:
         if self._file is not None:
-            import ctypes
-
-            # It was in a transaction. Closing it, even at exit, would undo that in shared memory.
+            # Closing it, even at exit, might undo a transaction or delete the -wal file.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._file))
+            _carried.extend([self._files] if self._files else [])
         self._file, self.state = None, None
         self.lock = threading.RLock()
+
+
+def _is_at(path: Path, file: os.stat_result) -> bool:
+    return path.exists() and os.path.samestat(file, path.stat())
 
 
 def _before_fork() -> None:
@@ -196,8 +226,17 @@ def _before_fork() -> None:
 
 
 def _after_fork_in_parent() -> None:
+    try:
+        for connection, was_open in _paused.items():
+            if was_open:
+                connection._resume()
+    finally:
+        _release()
+
+
+def _release() -> None:
     while _paused:
-        _paused.pop().lock.release()
+        _paused.popitem()[0].lock.release()
     for lock in (locks.registry_lock, _forking):
         with suppress(RuntimeError):  # Ctrl-C came before it was taken.
             lock.release()
@@ -205,7 +244,7 @@ def _after_fork_in_parent() -> None:
 
 def _after_fork_in_child() -> None:
     locks.close_inherited()
-    _after_fork_in_parent()
+    _release()
     for connection in _connections:
         connection._abandon()
 

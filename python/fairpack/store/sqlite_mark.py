@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 BLOCK = 1 << 16
 
-_FIELDS = struct.Struct("<16s16s?5Q")
+_FIELDS = struct.Struct("<16s16s??5Q")
 _RECORD_BYTES = _FIELDS.size + 4
 _LATEST_AT = 512  # in another sector than the reservation
 _ATTRIBUTE = "user.fairpack.mark"
@@ -29,11 +29,17 @@ UNKNOWN_BOOT = bytes(16)
 
 
 class Mark(NamedTuple):
-    """One record. `boot` is that of the machine when it was written, if it is sure to be exact."""
+    """One record.
+
+    Attributes:
+        boot: That of the machine when it was written, if it is sure to be exact.
+        is_in_file: Whether the state file itself, without its -wal file, says that it is open.
+    """
 
     cluster: bytes
     boot: bytes
     is_synced: bool
+    is_in_file: bool
     last_commit: int
     last_allocation_id: int
     last_event_number: int
@@ -89,54 +95,75 @@ def read_attribute(state: Path) -> Mark | None:
 
 
 class MarkFile:
-    """A writer's. `state` is the state file's descriptor, if there is one."""
+    """A writer's. `state` is the state file's descriptor, if there is one.
+
+    It stays open, as the process may give up its permissions, or the folder may be renamed.
+    """
 
     def __init__(self, path: Path, state: int | None) -> None:
         self._path = Path(f"{path}-mark")
         self._state_path = path
         self._state = path if state is None else state
         self._descriptor: int | None = None
+        self._is_name_synced = False
+        self._fixed = b"", UNKNOWN_BOOT, False, False  # the fields that all notes share
+        self._reserved = 0, 0
 
-    def reserve(self, mark: Mark) -> None:
-        """Waits for the disk. It makes the file again if that was deleted."""
+    def open(self) -> int:
+        """It makes the file if that is missing, or was deleted."""
+        if self._descriptor is not None and os.fstat(self._descriptor).st_nlink:
+            return self._descriptor
         self.close()
         is_new = not self._path.exists()
         flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
         self._descriptor = os.open(self._path, flags, 0o666)
-        if is_new and sys.platform != "win32":
+        self._is_name_synced = bool(os.fstat(self._descriptor).st_size)
+        if sys.platform != "win32" and is_new:
             with suppress(OSError):  # Whoever may write the state file may have to write this.
                 state = self._state_path.stat()
                 os.fchmod(self._descriptor, state.st_mode & 0o666)
                 os.fchown(self._descriptor, state.st_uid, state.st_gid)
+        return self._descriptor
+
+    def reserve(self, mark: Mark) -> None:
+        """Waits for the disk."""
+        descriptor = self.open()
         record = _encode(mark)
         data = record.ljust(_LATEST_AT, b"\0") + record
-        while data:
-            data = data[os.write(self._descriptor, data) :]
+        written = 0
+        while written < len(data):
+            written += _write_at(descriptor, data[written:], written)
         if sys.platform == "linux":
             with suppress(OSError):
                 os.setxattr(self._state, _ATTRIBUTE, record + _inode(self._state))
-        os.fsync(self._descriptor)
-        if is_new:
+        os.fsync(descriptor)
+        if not self._is_name_synced:
             self._sync_folder()
+            self._is_name_synced = True
+        self._fixed = mark.cluster, boot_id(), mark.is_synced, mark.is_in_file
+        self._reserved = mark[-2:]
 
-    def note(self, mark: tuple[bytes, bytes, bool, int, int, int, int, int]) -> None:
-        if self._descriptor is None:
-            return
+    def note(self, number: int, allocation_id: int, event_number: int) -> None:
+        """A commit that is stored, and within the last reservation."""
+        fields = _FIELDS.pack(*self._fixed, number, allocation_id, event_number, *self._reserved)
         try:
-            if sys.platform == "win32":
-                os.lseek(self._descriptor, _LATEST_AT, os.SEEK_SET)
-                os.write(self._descriptor, _encode(mark))
-            else:
-                os.pwrite(self._descriptor, _encode(mark), _LATEST_AT)
+            if self._descriptor is not None:
+                _write_at(self._descriptor, fields + zlib.crc32(fields).to_bytes(4), _LATEST_AT)
         except OSError:
-            pass  # The commit is stored, and a stale mark does no harm.
+            pass  # A stale mark does no harm.
 
     def remove(self) -> None:
-        self.close()
+        """If it may not be deleted, it is left empty."""
         if sys.platform == "linux":
             with suppress(OSError):
                 os.removexattr(self._state, _ATTRIBUTE)
-        self._path.unlink(missing_ok=True)
+        if self._descriptor is not None:
+            os.ftruncate(self._descriptor, 0)
+            own = os.fstat(self._descriptor)
+            self.close()
+            with suppress(OSError):
+                if os.path.samestat(own, self._path.stat()):
+                    self._path.unlink()
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, None
@@ -152,11 +179,21 @@ class MarkFile:
                 os.close(folder)
 
 
+if sys.platform == "win32":
+
+    def _write_at(descriptor: int, data: bytes, at: int, /) -> int:
+        os.lseek(descriptor, at, os.SEEK_SET)
+        return os.write(descriptor, data)
+
+else:
+    _write_at = os.pwrite
+
+
 def _inode(file: Path | int) -> bytes:
     return (os.fstat(file) if isinstance(file, int) else file.stat()).st_ino.to_bytes(16)
 
 
-def _encode(mark: tuple[bytes, bytes, bool, int, int, int, int, int]) -> bytes:
+def _encode(mark: Mark) -> bytes:
     fields = _FIELDS.pack(*mark)
     return fields + zlib.crc32(fields).to_bytes(4)
 

@@ -30,7 +30,7 @@ class Evidence:
     def __init__(self, path: Path) -> None:
         self.mark = marks.read(path)
         self.attribute = marks.read_attribute(path)
-        self.has_wal = Path(f"{path}-wal").exists()
+        self.has_wal = os.access(f"{path}-wal", os.F_OK)
         self.checkpointed: Head | None = None
 
     def look_past_wal(self, path: Path) -> None:
@@ -42,7 +42,7 @@ class Evidence:
         if head is None:
             if self.mark:
                 raise DamageError(f"it is empty, but {self.mark.last_commit:,} commits were made")
-        elif _is_about(self.attribute, head) and not (self.has_wal or _is_about(self.mark, head)):
+        elif self._has_lost_side_files(head):
             raise DamageError(_NO_SIDE_FILES)
         elif self.checkpointed and self.checkpointed.cluster_id not in (0, head.cluster_id):
             raise DamageError("its -wal file is that of another cluster")
@@ -50,16 +50,38 @@ class Evidence:
     def added_to(self, head: Head) -> Head:
         if (inner := self.checkpointed) and inner.cluster_id == head.cluster_id:
             head = _raised(head, inner)
-        for mark in (self.mark, self.attribute):
-            if mark and _is_about(mark, head):
+        marks = [mark for mark in (self.mark, self.attribute) if mark]
+        for mark in marks:
+            if is_about(mark, head):
                 is_current = head.may_have_lost or mark.last_commit >= head.last_commit
                 head = _raised(head, _head_of(mark))
                 return head._replace(may_have_lost=is_current and not mark.is_exact)
+        for mark in marks:
+            if _is_ahead(mark, head):
+                issued = _raised(head, _head_of(mark))
+                return head._replace(reserved=issued.highest_ids, may_have_lost=True)
         return head
 
+    def _has_lost_side_files(self, head: Head) -> bool:
+        is_alone = not (self.has_wal or is_about(self.mark, head))
+        return is_alone and is_about(self.attribute, head)
 
-def _is_about(mark: Mark | None, head: Head) -> bool:
-    return mark is not None and int.from_bytes(mark.cluster) == head.cluster_id
+
+def is_about(mark: Mark | None, head: Head) -> bool:
+    """Not if the file is a backup, which says that it was closed where the mark's file does not."""
+    if mark is None or int.from_bytes(mark.cluster) != head.cluster_id:
+        return False
+    return any(head.reserved) or not mark.is_in_file
+
+
+def _is_ahead(mark: Mark, head: Head) -> bool:
+    """Whether the file that this one has replaced may have issued ids that this one has not."""
+    ids = head.highest_ids
+    if int.from_bytes(mark.cluster) != head.cluster_id:
+        return mark.reserved_allocation_id > ids[0] or mark.reserved_event_number > ids[1]
+    # It may be left from a clean close, which could not remove it.
+    is_later = mark.last_commit + (not mark.is_exact) > head.last_commit
+    return is_later or mark.last_allocation_id > ids[0] or mark.last_event_number > ids[1]
 
 
 def _head_of(mark: Mark) -> Head:
@@ -125,9 +147,8 @@ class Reader:
         self._connection: Connection | None = None
         self._view: Tables | None = None
         self._wal, self._shm = Path(f"{path}-wal"), Path(f"{path}-shm")
-        self._found: tuple[bool, bytes | None] | None = (
-            None  # a -wal file, and the -shm file's bytes
-        )
+        # Whether there was a -wal file, and the -shm file's bytes.
+        self._found: tuple[bool, bytes | None] | None = None
 
     def open(self) -> Tables:
         if not self._path.exists():

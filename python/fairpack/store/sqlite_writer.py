@@ -17,7 +17,7 @@ from fairpack.store.sqlite_mark import Mark
 from fairpack.store.sqlite_reader import (
     OTHER_NAME,
     Evidence,
-    MarkedTables,
+    is_about,
     is_open_under_another_name,
 )
 
@@ -25,6 +25,7 @@ _MAX_WAL_BYTES = 8 << 20
 _CLOSING_PATIENCE = 1.0  # for readers, which keep the -wal file from being emptied
 # Without `sync`, to look for deleted files at every commit would be a large part of its cost.
 _CHECK_SECONDS = 0.001
+_RETRY_COMMITS = 64  # between tries at a first checkpoint that a reader keeps from happening
 _DELETED = "it or a side file was deleted or replaced while open; save() the cluster elsewhere"
 
 
@@ -47,6 +48,7 @@ class Writer:
         self._mark_file = marks.MarkFile(path, None)
         self._mark: Mark | None = None  # once it is the writer
         self._reserved = -1, -1  # by this writer
+        self._is_in_file = False
         self._last_ids = 0, 0  # of its last commit, which may not have been stored
         self._files: list[int] = []  # the state file, and its -wal and -shm files
         self._next_check = 0.0
@@ -73,16 +75,20 @@ class Writer:
     def claim(self, previous: int) -> bool:
         self._use_wal()
         file = self._begin()
-        head = MarkedTables(file, Evidence(self._path)).head()
-        if head is None or head.writer != previous:
+        evidence, found = Evidence(self._path), tables.Tables(file).head()
+        if found is None or found.writer != previous:
             self.end()
             return False
+        head = evidence.added_to(found)
+        mark = evidence.mark
         if tables.last_in_log(file) > head.last_commit:  # stored, but not yet noted
             allocation_id, event_number = head.highest_ids
             head = head._replace(last_allocation_id=allocation_id, last_event_number=event_number)
         file.execute("UPDATE head SET writer = ?", (self._token,))
         self.commit()
-        self._become_writer(head)
+        self._become_writer(
+            head, is_in_file=bool(mark and mark.is_in_file and is_about(mark, found))
+        )
         if not locks.HAS_RANGE_LOCKS:
             locks.TokenFile(self._path, previous).remove()
         return True
@@ -96,26 +102,27 @@ class Writer:
             return False
         tables.replace_all(file, head, parts)
         self.commit()
-        self._become_writer(head)
+        self._become_writer(head, is_in_file=False)
         # So that the state file is never taken for an empty or old one if its -wal file is lost.
         with suppress(sqlite3.Error):
-            self._empty_wal(patience=0)
+            self._empty_wal()
         self._give_up_old_lock()
         return True
 
     def append(self, commit: NewCommit) -> None:
         number, checksum, effects, allocation_id, event_number = commit
-        if allocation_id > self._reserved[0] or event_number > self._reserved[1]:
+        if (
+            allocation_id > self._reserved[0]
+            or event_number > self._reserved[1]
+            or not (self._is_in_file or number % _RETRY_COMMITS)
+        ):
             self._reserve(commit)
-        mark = self._mark
-        assert mark is not None
         with self.connection.lock:
             try:
                 file = self._take_turn()
                 self._last_ids = allocation_id, event_number
                 file.execute(tables.APPEND, (number, checksum, effects, self._token))
-                ids = allocation_id, event_number, *self._reserved
-                self._mark_file.note((mark.cluster, marks.boot_id(), self._sync, number, *ids))
+                self._mark_file.note(number, allocation_id, event_number)
             except sqlite3.IntegrityError:
                 head = tables.Tables(file).head()
                 is_mine = head is not None and head.writer == self._token
@@ -144,8 +151,9 @@ class Writer:
     def limit_wal(self) -> None:
         """Whoever opens the file after a crash reads all of the -wal file, so it is kept short."""
         with suppress(StoreError, *FAILURES):
-            if Path(f"{self._path}-wal").stat().st_size > _MAX_WAL_BYTES:
-                self._empty_wal(patience=0)
+            wal = os.fstat(self._files[1]) if self._files else Path(f"{self._path}-wal").stat()
+            if wal.st_size > _MAX_WAL_BYTES:
+                self._empty_wal()
 
     def vacuum(self, live_bytes: int, *, at_once: bool) -> None:
         file = self.begin()
@@ -212,15 +220,18 @@ class Writer:
                 file.execute("PRAGMA journal_mode = WAL")
                 self.connection.disconnect()  # The next one finds the -shm file to guard.
 
-    def _become_writer(self, head: Head) -> None:
+    def _become_writer(self, head: Head, *, is_in_file: bool) -> None:
         """The last writer's mark stays until this one's first commit."""
         if (state := self.connection.state) is not None:
             sides = (self.connection.descriptors.open(f"{self._path}-{s}") for s in ("wal", "shm"))
             self._files = [state, *sides]
+        with suppress(OSError):  # The first commit tries again, and reports it.
+            self._mark_file.open()
         self._mark = Mark(
             head.cluster_id.to_bytes(16),
             marks.UNKNOWN_BOOT if head.may_have_lost else marks.boot_id(),
             self._sync,
+            is_in_file,
             head.last_commit,
             head.last_allocation_id,
             head.last_event_number,
@@ -236,16 +247,19 @@ class Writer:
             reserved_allocation_id=max(known.reserved_allocation_id, allocation_id + marks.BLOCK),
             reserved_event_number=max(known.reserved_event_number, event_number + marks.BLOCK),
         )
+        self._store_mark(mark)
+        # The state file alone then knows that it may lack commits, as no backup does.
+        if not mark.is_in_file and self._empty_wal():
+            self._store_mark(mark._replace(is_in_file=True))
+
+    def _store_mark(self, mark: Mark) -> None:
         try:
-            self.begin().execute(tables.SET_MARK, mark[3:])
+            self.begin().execute(tables.SET_MARK, mark[-5:])
             self._mark_file.reserve(mark)
             self.commit()
         finally:
             self.end()
-        self._mark, self._reserved = mark, mark[-2:]
-        if self._sync and not known.reserved_allocation_id:
-            # So that even a copy of the state file alone knows that it may lack some commits.
-            self._empty_wal(patience=0)
+        self._mark, self._reserved, self._is_in_file = mark, mark[-2:], mark.is_in_file
 
     def _latest(self, mark: Mark) -> Mark:
         return mark._replace(
@@ -255,12 +269,12 @@ class Writer:
 
     def _finish(self, mark: Mark) -> None:
         file = self.begin()
-        noted = marks.read(self._path)
+        noted, head = marks.read(self._path), tables.Tables(file).head()
         last = max(tables.last_in_log(file), mark.last_commit)
-        if noted and noted.cluster == mark.cluster and noted.is_exact:
+        if noted and head and is_about(noted, head) and noted.is_exact:
             last = max(last, noted.last_commit)
-        ids = self._latest(mark)[4:6]
-        file.execute(tables.SET_MARK, (last, *ids, 0, 0))
+        mark = self._latest(mark)
+        file.execute(tables.SET_MARK, (last, mark.last_allocation_id, mark.last_event_number, 0, 0))
         with self.connection.lock:
             self.connection.commit()
             self._checkpoint(file, _CLOSING_PATIENCE)
@@ -293,17 +307,19 @@ class Writer:
             with suppress(sqlite3.Error):
                 self._checkpoint(self.connection.file(), _CLOSING_PATIENCE)
 
-    def _empty_wal(self, patience: float) -> None:
+    def _empty_wal(self) -> bool:
         with self.connection.lock:
             try:
-                self._checkpoint(self._take_turn(), patience)
+                return self._checkpoint(self._take_turn(), patience=0)
             finally:
                 self._end_turn()
 
     @staticmethod
-    def _checkpoint(file: sqlite3.Connection, patience: float) -> None:
+    def _checkpoint(file: sqlite3.Connection, patience: float) -> bool:
+        """Returns whether the state file now has every commit."""
         try:
             file.execute(f"PRAGMA busy_timeout = {int(patience * 1000)}")
-            file.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            [(_, pages, copied)] = file.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
         finally:
             file.execute(f"PRAGMA busy_timeout = {int(locks.PATIENCE * 1000)}")
+        return bool(copied == pages >= 0)
