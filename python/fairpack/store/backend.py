@@ -203,6 +203,10 @@ class Backend(ABC):
         """
 
     @abstractmethod
+    def confirm(self) -> None:
+        """Raise `FencedError` if `Head.writer` is another. It writes nothing."""
+
+    @abstractmethod
     def settle(self) -> None:
         """End any transaction that a failed `append`, or Ctrl-C anywhere, has left in doubt.
 

@@ -16,6 +16,9 @@ from fairpack.store.backend import (
 )
 from fairpack.store.gate import BUSY, Gate
 
+CLOSED = "the cluster has been closed"
+INHERITED = "the stored state belongs to the process that opened it, not to its children"
+
 Outcome = tuple[bool, BaseException | None]
 
 
@@ -33,7 +36,11 @@ class Committer:
         self._gate = gate
         self._begun = 0  # the commit that the backend was last given, unless it is settled
 
-    def append(self, commit: NewCommit) -> None:
+    def append(self, commit: NewCommit | None) -> None:
+        """None is for a call that changed nothing. `recover` does not follow if that fails."""
+        if commit is None:
+            self.confirm()
+            return
         gate = self._gate
         if self.refusal or gate.is_busy:
             raise NotStoredError(self.refusal or BUSY)
@@ -52,6 +59,19 @@ class Committer:
         if self._gate.is_busy:  # so `append` did not begin
             return self._outcome(commit, error, is_stored=False)
         return self._gate.run(lambda: self._outcome(commit, error, self._is_stored(commit, error)))
+
+    def confirm(self) -> None:
+        """So that a writer that was replaced takes no call for done because it once was."""
+        if self.refusal in (CLOSED, INHERITED) or self._gate.is_busy:
+            return
+        with reading.explained(self._backend):
+            try:
+                if not self.refusal:
+                    self._gate.run(self._backend.confirm)
+                    return
+            except FencedError as error:
+                self.stop(str(error))
+            raise StoreError(self.refusal)
 
     def _is_stored(self, commit: NewCommit, error: BaseException) -> bool:
         has_begun, self._begun = commit[0] == self._begun, 0

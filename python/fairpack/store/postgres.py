@@ -18,6 +18,7 @@ from fairpack.store.postgres_changes import (
     PostgresChanges,
     new_series,
     pieces,
+    why_fenced,
 )
 from fairpack.store.postgres_log import PostgresLog
 from fairpack.store.postgres_session import ConnectionLostError, Session, connect
@@ -105,6 +106,12 @@ class PostgresBackend(Backend):
     def append(self, commit: NewCommit) -> None:
         self._announced()
         self._log.append(commit)
+
+    def confirm(self) -> None:
+        writer = self._announced()
+        statement = "SELECT 1 FROM fairpack_clusters WHERE name = $1 AND writer = $2"
+        if not writer.repeat(lambda session: session.execute(statement, *writer.identity()[:2])):
+            raise why_fenced(writer)
 
     def settle(self) -> None:
         if self._writer:

@@ -1,5 +1,6 @@
 """Reads a cluster from a database, and checks that all of it is there."""
 
+import logging
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -11,6 +12,8 @@ from fairpack.store.backend import Backend, CommitId, DamageError, Head, StoredC
 from fairpack.store.location import Location, backend_at, is_url
 
 T = TypeVar("T")
+
+_log = logging.getLogger("fairpack.store")
 
 _DAMAGED = "the state is damaged: "
 
@@ -27,7 +30,15 @@ class Contents(NamedTuple):
 def load(location: Location) -> _core.Engine:
     """The state as of the last commit. A writer neither stops this nor waits for it."""
     with closing(backend_at(location)) as backend, explained(backend):
-        return read(backend, contents).engine
+        found = read(backend, contents)
+        if found.head.may_have_lost and not backend.is_alive(found.head.writer):
+            warn_of_loss(backend)
+        return found.engine
+
+
+def warn_of_loss(backend: Backend, remedy: str = "") -> None:
+    cause = "it is a backup, or the machine or a side file failed"
+    _log.warning("%s: its last commits may be missing, as %s%s", backend.name, cause, remedy)
 
 
 def require_state(location: Location) -> None:

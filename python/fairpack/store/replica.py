@@ -13,7 +13,7 @@ from fairpack import _core
 from fairpack.errors import StoreError
 from fairpack.store import reading
 from fairpack.store.backend import REPLACED, CommitId, FencedError, Head, NewCommit, View
-from fairpack.store.committing import Committer, Outcome
+from fairpack.store.committing import CLOSED, INHERITED, Committer, Outcome
 from fairpack.store.compaction import Compactor, log_allowance, parts_of
 from fairpack.store.following import Follower
 from fairpack.store.gate import Gate
@@ -24,8 +24,6 @@ T = TypeVar("T")
 _log = logging.getLogger("fairpack.store")
 
 _ALIVE = "it is already open in another writer"
-_CLOSED = "the cluster has been closed"
-_INHERITED = "the stored state belongs to the process that opened it, not to its children"
 OCCUPIED = "it already holds a cluster"
 _STANDBY = "this cluster is a standby, which cannot be changed until its take_over()"
 
@@ -88,7 +86,7 @@ class Replica:
             return
         self._is_closed = True
         if self._committer:
-            self._committer.refusal = self._committer.refusal or _CLOSED
+            self._committer.refusal = self._committer.refusal or CLOSED
         self._follower = None
         self._gate.close()
         self._is_released = not self._gate.is_closing
@@ -148,7 +146,7 @@ class Replica:
             self._committer.stop(REPLACED)
             _refuse_if_stopped(self)
         if self._committer or self._follower is None:
-            raise StoreError(self._committer.refusal if self._committer else _CLOSED)
+            raise StoreError(self._committer.refusal if self._committer else CLOSED)
         if _core.in_transaction(self.engine):
             raise StoreError("a standby cannot catch up or take over inside a transaction or trial")
         return self._follower
@@ -216,13 +214,14 @@ class Replica:
     def _skip_lost_ids(self, head: Head | None) -> None:
         """The last step in becoming the writer, and a commit like any other."""
         if head is not None and head.may_have_lost:
+            reading.warn_of_loss(self._backend, "; their ids are skipped")
             self._gate.is_busy = False
             _core.skip_ids(self.engine, *head.highest_ids)
 
     def _start_writing(self, head: Head, last: CommitId, allowance: int) -> None:
         committer = self._committer = Committer(self._backend, self._gate, head.writer)
         if self._is_closed:
-            committer.refusal = _CLOSED
+            committer.refusal = CLOSED
         self._compactor = Compactor(
             self._backend, self.engine, head.writer, last, head.snapshot.number
         )
@@ -248,7 +247,7 @@ class Replica:
             return
         self._backend.abandon()
         if self._committer:
-            self._committer.refusal = self._committer.refusal or _INHERITED
+            self._committer.refusal = self._committer.refusal or INHERITED
             self._is_released = True
         else:
             self._backend = backend_at(self._location)
@@ -270,7 +269,7 @@ def _recover(
     committer: Committer, owner: "weakref.ref[Replica]", commit: NewCommit, error: BaseException
 ) -> Outcome:
     outcome = committer.recover(commit, error)
-    if (replica := owner()) is not None and committer.refusal not in (_CLOSED, _INHERITED):
+    if (replica := owner()) is not None and committer.refusal not in (CLOSED, INHERITED):
         _refuse_if_stopped(replica)
     return outcome
 

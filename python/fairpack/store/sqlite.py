@@ -61,12 +61,17 @@ class SqliteBackend(Backend):
             return self._announced().initialise(previous, head, parts)
 
     def append(self, commit: NewCommit) -> None:
+        assert self._writer is not None
         try:
-            self._announced().append(commit)
+            self._writer.append(commit)
         except FAILURES as error:
             code = getattr(error, "sqlite_errorcode", None)
             self._sync_failed = code == sqlite3.SQLITE_IOERR_FSYNC
             raise translated(error) from None
+
+    def confirm(self) -> None:
+        with self._using():
+            self._announced().confirm()
 
     def settle(self) -> None:
         self._end()

@@ -72,6 +72,7 @@ class Connection:
     Attributes:
         lock: Held while using SQLite outside a transaction, and while beginning or ending one.
         state: The state file's descriptor, where there are range locks, once it has been opened.
+        cursor: While it is open, for statements that return nothing.
     """
 
     def __init__(self, path: Path, mode: str, settings: tuple[str, ...] = ()) -> None:
@@ -82,7 +83,7 @@ class Connection:
         self._mode = mode
         self._settings = settings
         self._file: sqlite3.Connection | None = None
-        self._is_set_up = False
+        self.cursor: sqlite3.Cursor | None = None
         self._thread = 0
         self._files: tuple[os.stat_result, os.stat_result] | None = None  # as in `_carried`
         with locks.registry_lock:
@@ -90,7 +91,7 @@ class Connection:
 
     @property
     def is_open(self) -> bool:
-        return self._is_set_up
+        return self.cursor is not None
 
     def guard(self) -> int | None:
         """Until `close`, no connection takes itself for the last. Returns `state`."""
@@ -103,7 +104,7 @@ class Connection:
 
     def file(self) -> sqlite3.Connection:
         """Call it with `lock` held."""
-        if self._file is None or not self._is_set_up:
+        if self._file is None or self.cursor is None:
             self._disconnect()
             state = self.guard()
             if state is not None and not _is_at(self._path, os.fstat(state)):
@@ -117,7 +118,7 @@ class Connection:
             for setting in self._settings:
                 self._file.execute(f"PRAGMA {setting}")
             self._guard_shared_memory()
-            self._is_set_up = True
+            self.cursor = self._file.cursor()
         return self._file
 
     def begin(self, statement: str) -> sqlite3.Connection:
@@ -152,7 +153,7 @@ class Connection:
             self._disconnect()
 
     def _disconnect(self) -> None:
-        self._is_set_up = False
+        self.cursor = None
         with suppress(sqlite3.Error):
             self.roll_back()  # Closing would put that off while any cursor is still referred to.
         file, self._file = self._file, None
@@ -204,7 +205,7 @@ class Connection:
             # Closing it, even at exit, might undo a transaction or delete the -wal file.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._file))
             _carried.extend([self._files] if self._files else [])
-        self._file, self.state = None, None
+        self._file = self.cursor = self.state = None
         self.lock = threading.RLock()
 
 

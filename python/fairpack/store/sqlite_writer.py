@@ -26,6 +26,7 @@ _CLOSING_PATIENCE = 1.0  # for readers, which keep the -wal file from being empt
 # Without `sync`, to look for deleted files at every commit would be a large part of its cost.
 _CHECK_SECONDS = 0.001
 _RETRY_COMMITS = 64  # between tries at a first checkpoint that a reader keeps from happening
+_ALTERED = "its log was altered while open; save() the cluster elsewhere"
 _DELETED = "it or a side file was deleted or replaced while open; save() the cluster elsewhere"
 
 
@@ -117,26 +118,35 @@ class Writer:
             or not (self._is_in_file or number % _RETRY_COMMITS)
         ):
             self._reserve(commit)
-        with self.connection.lock:
-            try:
-                file = self._take_turn()
+        connection, state = self.connection, self.connection.state
+        with connection.lock:
+            try:  # `_take_turn` and `_end_turn`, spelt out as this is most of a small call's cost
+                if state is not None:
+                    locks.begin_writing(state)
+                if self._sync or time.monotonic() > self._next_check:
+                    self._check_files()
+                cursor = connection.cursor or connection.file()
                 self._last_ids = allocation_id, event_number
-                file.execute(tables.APPEND, (number, checksum, effects, self._token))
+                cursor.execute(tables.APPEND, (number, checksum, effects, self._token))
                 self._mark_file.note(number, allocation_id, event_number)
             except sqlite3.IntegrityError:
-                head = tables.Tables(file).head()
-                is_mine = head is not None and head.writer == self._token
-                cause = "its log was altered while open; save() the cluster elsewhere"
-                raise FencedError(cause if is_mine else REPLACED) from None
+                self.confirm()
+                raise FencedError(_ALTERED) from None
             finally:
-                self._end_turn()
+                if state is not None:
+                    locks.end_writing(state)
         if len(effects) > _MAX_WAL_BYTES // 2:
             self.limit_wal()
 
+    def confirm(self) -> None:
+        with self.connection.lock:
+            writers = self.connection.file().execute("SELECT writer FROM head").fetchall()
+        if writers != [(self._token,)]:
+            raise FencedError(REPLACED)
+
     def begin(self) -> sqlite3.Connection:
         file = self._begin()
-        if file.execute("SELECT writer FROM head").fetchall() != [(self._token,)]:
-            raise FencedError(REPLACED)
+        self.confirm()
         return file
 
     def commit(self) -> None:
@@ -283,7 +293,6 @@ class Writer:
 
     def _begin(self) -> sqlite3.Connection:
         with self.connection.lock:
-            self._next_check = 0.0
             self._take_turn()
             return self.connection.begin("BEGIN IMMEDIATE")
 
@@ -291,12 +300,15 @@ class Writer:
         """Among writers, as SQLite's own lock may have been dropped."""
         if (state := self.connection.state) is not None:
             locks.begin_writing(state)
-        if self._sync or time.monotonic() > self._next_check:
-            if not all(os.fstat(descriptor).st_nlink for descriptor in self._files):
+        self._check_files()
+        return self.connection.file()
+
+    def _check_files(self) -> None:
+        for descriptor in self._files:
+            if not os.fstat(descriptor).st_nlink:
                 self._save_deleted_wal()
                 raise FencedError(_DELETED)
-            self._next_check = time.monotonic() + _CHECK_SECONDS
-        return self.connection.file()
+        self._next_check = time.monotonic() + _CHECK_SECONDS
 
     def _end_turn(self) -> None:
         if (state := self.connection.state) is not None:
