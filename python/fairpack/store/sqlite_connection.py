@@ -8,6 +8,7 @@ that could not be opened again stays open, and the child neither uses nor closes
 import ctypes
 import os
 import sqlite3
+import sys
 import threading
 import time
 import weakref
@@ -95,11 +96,12 @@ class Connection:
 
     def guard(self) -> int | None:
         """Until `close`, no connection takes itself for the last. Returns `state`."""
-        if locks.HAS_RANGE_LOCKS and self.state is None:
-            self.state = self.descriptors.open(str(self._path))
-        # In any other mode, the lock would keep every connection from writing.
-        if self.state is not None and os.pread(self.state, 1, _MODE_AT) == _WAL_MODE:
-            locks.lock(self.state, locks.CONNECTED, alone=False)
+        if sys.platform == "linux" and locks.HAS_RANGE_LOCKS:
+            if self.state is None:
+                self.state = self.descriptors.open(str(self._path))
+            # In any other mode, the lock would keep every connection from writing.
+            if os.pread(self.state, 1, _MODE_AT) == _WAL_MODE:
+                locks.lock(self.state, locks.CONNECTED, alone=False)
         return self.state
 
     def file(self) -> sqlite3.Connection:

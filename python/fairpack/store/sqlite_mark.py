@@ -132,7 +132,7 @@ class MarkFile:
         data = record.ljust(_LATEST_AT, b"\0") + record
         written = 0
         while written < len(data):
-            written += _write_at(descriptor, data[written:], written)
+            written += write_at(descriptor, data[written:], written)
         if sys.platform == "linux":
             with suppress(OSError):
                 os.setxattr(self._state, _ATTRIBUTE, record + _inode(self._state))
@@ -148,7 +148,7 @@ class MarkFile:
         fields = _FIELDS.pack(*self._fixed, number, allocation_id, event_number, *self._reserved)
         try:
             if self._descriptor is not None:
-                _write_at(self._descriptor, fields + zlib.crc32(fields).to_bytes(4), _LATEST_AT)
+                write_at(self._descriptor, fields + zlib.crc32(fields).to_bytes(4), _LATEST_AT)
         except OSError:
             pass  # A stale mark does no harm.
 
@@ -181,12 +181,12 @@ class MarkFile:
 
 if sys.platform == "win32":
 
-    def _write_at(descriptor: int, data: bytes, at: int, /) -> int:
+    def write_at(descriptor: int, data: bytes, at: int, /) -> int:
         os.lseek(descriptor, at, os.SEEK_SET)
         return os.write(descriptor, data)
 
 else:
-    _write_at = os.pwrite
+    write_at = os.pwrite
 
 
 def _inode(file: Path | int) -> bytes:

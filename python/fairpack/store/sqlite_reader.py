@@ -208,7 +208,9 @@ class Reader:
             memory = connection.descriptors.open(str(self._shm))
         except FileNotFoundError:
             return None
-        return os.pread(memory, min(os.fstat(memory).st_size, _MAX_SHM_BYTES), 0)
+        with os.fdopen(memory, "rb", closefd=False) as file:
+            file.seek(0)
+            return file.read(min(os.fstat(memory).st_size, _MAX_SHM_BYTES))
 
     def _put_back(self, own: Connection, state: int, had_wal: bool, memory: bytes | None) -> None:
         """Even to read, SQLite makes side files, or rebuilds the index that a crash has left."""
@@ -220,7 +222,7 @@ class Reader:
             self._shm.unlink(missing_ok=True)
         elif self._shared_memory(own) not in (memory, None):
             descriptor = own.descriptors.open(str(self._shm))
-            os.pwrite(descriptor, memory, 0)
+            marks.write_at(descriptor, memory, 0)
             os.ftruncate(descriptor, len(memory))
 
 
