@@ -440,6 +440,15 @@ impl JobSpec {
             })
     }
 
+    /// The part of [`Self::normalise`] that every stored job passes too, whatever its counts.
+    pub(crate) fn check_options(&self) -> Result<()> {
+        check_soft_rules(&self.spreads, &self.affinities)?;
+        self.groups.iter().try_for_each(|group| {
+            check_soft_rules(&group.spreads, &group.affinities)?;
+            group.check_update_options(self.kind, self.gang)
+        })
+    }
+
     /// Checks all but the operators, and writes every amount as a plain number.
     pub fn normalise(&mut self) -> Result<()> {
         check_name(&self.id, "id")?;

@@ -65,7 +65,7 @@ impl State {
     }
 }
 
-fn resources_in_use(stored: &Stored) -> ResourceSet {
+pub fn resources_in_use(stored: &Stored) -> ResourceSet {
     let jobs = stored.jobs.iter().flatten();
     let versions = jobs.flat_map(|record| [Some(&record.job), record.job.stable.as_ref()]);
     let groups = versions.flatten().flat_map(|job| &job.groups);

@@ -24,6 +24,7 @@ pub use aggregates::{
     Entry, GroupStatus, JobPart, JobStatus, LabelSetId, Leaf, Membership, NodeUsage, PrefixSumTree,
     Properties, ReplicaSets, Selection, Unreviewed, Visit, When, bits_of, share_per_device,
 };
+pub use catalog::resources_in_use;
 pub use effects::{Effect, Frozen, Savepoint};
 pub use rank::Rank;
 pub use stored::{
@@ -393,7 +394,7 @@ impl State {
         }
     }
 
-    fn rebuild_aggregates(&mut self) {
+    pub fn rebuild_aggregates(&mut self) {
         self.aggregates = Aggregates::build(&self.stored, Some(&self.aggregates));
     }
 

@@ -18,7 +18,7 @@ mod validate;
 use codec::{ReadContext, Record, Seed, Writer};
 use serde::de::DeserializeSeed;
 pub use snapshot_writer::SnapshotWriter;
-pub(crate) use validate::MAX_SEQUENCE;
+pub(crate) use validate::{MAX_SEQUENCE, first_invalid_record};
 
 use crate::model::{ClusterId, CommitNumber, Result, StorageError};
 use crate::state::{Effect, State, Stored};
@@ -116,9 +116,7 @@ pub(crate) fn load(snapshot: &[u8], commits: &[Commit]) -> Result<(State, Option
     } else {
         None
     };
-    let stored = read(&mut body, &mut context)?;
-    validate::validate(&stored, position)?;
-    let mut state = State::new(stored);
+    let mut state = validate::state_of(read(&mut body, &mut context)?, position)?;
     match &mut position {
         Some(last) => apply_after(&mut state, last, commits, &mut context)?,
         None => {
@@ -170,13 +168,25 @@ fn apply(
         return Err(StorageError::BadCommit(expected.number).into());
     }
     let start = state.savepoint();
-    let mut effects = commit.effects;
-    while !effects.is_empty() {
-        let effect = read(&mut effects, context).inspect_err(|_| state.roll_back(start))?;
-        state.apply(effect);
-    }
+    apply_effects(state, commit.effects, context).inspect_err(|_| {
+        state.roll_back(start);
+        // Records that contradict each other may not count out as they counted in.
+        state.rebuild_aggregates();
+    })?;
     state.commit();
     Ok(())
+}
+
+fn apply_effects(
+    state: &mut State,
+    mut effects: &[u8],
+    context: &mut ReadContext,
+) -> Result<(), StorageError> {
+    let mut checker = validate::CommitChecker::new(state);
+    while !effects.is_empty() {
+        checker.apply(state, read(&mut effects, context)?)?;
+    }
+    checker.finish(state)
 }
 
 /// The format's version, and the body.

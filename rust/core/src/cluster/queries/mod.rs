@@ -19,6 +19,7 @@ use crate::model::{
     RecordKey, Resource, Result, Time,
 };
 use crate::state::{Allocation, ClockSource, Status, When};
+use crate::storage;
 
 impl Cluster {
     /// `None` until some call has given the cluster a time.
@@ -243,8 +244,10 @@ impl Cluster {
         self.state.stored().pins.iter().cloned().collect()
     }
 
-    /// Names the first aggregate that differs from one built from scratch. For tests.
+    /// Names the first aggregate that differs from one built from scratch, or the first kind of record
+    /// for which a snapshot would be refused. For tests.
     pub fn audit(&self) -> Result<(), &'static str> {
-        self.state.audit()
+        self.state.audit()?;
+        storage::first_invalid_record(&self.state).map_or(Ok(()), Err)
     }
 }

@@ -21,7 +21,7 @@ use crate::storage::codec::{
     Array, FromArray, ReadContext, Record, Writer, read_as_array, write_array,
 };
 use crate::storage::containers::{read_map, write_map};
-use crate::storage::validate::is_valid_ask;
+use crate::storage::validate::{is_valid_ask, is_valid_spec};
 use crate::usage::Track;
 
 /// Stores a type as another: `$stored` gives that one, and `$restored` makes the type from it.
@@ -290,12 +290,15 @@ impl FromArray for Job {
     }
 }
 
-/// `None` unless each group of the spec has one record, with its current revision.
+/// `None` unless the spec is valid, and each of its groups has one record with its current revision.
 fn compile(
     spec: &JobSpec,
     records: &mut [GroupRecord],
     context: &mut ReadContext,
 ) -> Option<SmallVec<[CompiledGroup; 1]>> {
+    if !is_valid_spec(spec) {
+        return None;
+    }
     let mut asks = vec![None; spec.groups.len()];
     for record in records {
         let Some(current) = &mut record.current else {
