@@ -158,7 +158,7 @@ class Inventory:
 
     def add_json(self, data: bytes, source: Source) -> None:
         """Takes objects and lists, one after another."""
-        if data.count(b",") + data.count(b"{") > MAX_VALUES:
+        if max(sum(map(data.count, b",[{")), data.count(b"\n")) > MAX_VALUES:
             cause = f"there are more than the limit of {MAX_VALUES:,} values in one piece"
             raise FileError(cause, source.path)
         for document in split_json(data):

@@ -14,7 +14,6 @@ from fairpack.formats.source import warn
 from fairpack.formats.table_file import TableFile
 from fairpack.messages.suggestions import quote
 
-MAX_ASSOCIATIONS = 200_000
 MAX_DEPTH = 16
 
 # Slurm serves a share of 0 last, and a weight must be above 0.
@@ -31,8 +30,6 @@ def read_accounts(text: str, file: TableFile) -> list[User]:
     """
     path = os.fspath(file)
     found = sacctmgr.associations(text, path)
-    if len(found) > MAX_ASSOCIATIONS:
-        raise FileError(f"there are more than the limit of {MAX_ASSOCIATIONS:,} associations", path)
     tree = _Tree(_of_cluster(found, file), path)
     users = list(tree.users(tree.accounts[ROOT], None, 0))
     if tree.unreached:

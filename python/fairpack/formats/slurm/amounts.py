@@ -7,6 +7,8 @@ from fairpack.errors import InputError
 from fairpack.formats import values
 from fairpack.messages.suggestions import quote
 
+MAX_GRES = 100
+
 _AMOUNT = re.compile(
     r"([0-9]{1,20}(?:\.[0-9]{1,20})?(?:E\+[0-9]{1,2})?) ?(?:([KMGTP])(?:i?B)?)?", re.IGNORECASE
 )
@@ -71,7 +73,10 @@ def generic(entries: dict[str, int]) -> dict[str, int]:
 def gres(text: str) -> list[Gres]:
     """The entries of "gpu:a100:4(S:0-1),shard:32" that jobs use up."""
     found = []
-    for entry in [] if is_unset(text) else _DETAIL.sub("", text).split(","):
+    entries = [] if is_unset(text) else _DETAIL.sub("", text).split(",", MAX_GRES)
+    if len(entries) > MAX_GRES:
+        raise InputError(f"the list has more than the limit of {MAX_GRES} GRES")
+    for entry in entries:
         name, *rest = re.sub("^gres[:/]", "", entry.strip()).split(":")
         if "no_consume" in rest or not name:
             continue

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fairpack.errors import FileError, InputError
 from fairpack.formats.slurm import amounts, conf_lines, hostlist
 from fairpack.formats.slurm.conf_lines import Line
-from fairpack.formats.slurm.hosts import Fleet, Host, names_in
+from fairpack.formats.slurm.hosts import TOO_MANY_NODES, Fleet, Host, names_in
 from fairpack.formats.source import warn
 from fairpack.messages.suggestions import closest, quote
 from fairpack.units import MIB
@@ -91,6 +91,8 @@ def _by_kind(lines: Iterator[Line]) -> dict[str, list[Line]]:
             defaults[kind] |= own
         else:
             found[kind].append(line._replace(settings=defaults[kind] | own))
+        if len(found["nodename"]) > hostlist.MAX_HOSTS:
+            raise line.error(TOO_MANY_NODES)
     return found
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairpack.errors import FileError
+from fairpack.formats.slurm.output import check_lines
 from fairpack.formats.text import read_text
 from fairpack.messages.suggestions import quote
 from fairpack.units import MIB
@@ -50,6 +51,7 @@ class _Reader:
         if self._files > MAX_FILES or self._characters > MAX_CHARACTERS:
             limit = f"{MAX_FILES:,} files or {MAX_CHARACTERS // MIB} MiB"
             raise FileError(f"the configuration has more than the limit of {limit}", path)
+        check_lines(text, path)
         for number, content in _joined(text):
             if include := _INCLUDE.match(content):
                 if depth == MAX_DEPTH:

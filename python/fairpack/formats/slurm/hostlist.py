@@ -28,7 +28,7 @@ class Expander:
     def __call__(self, hosts: str) -> list[str]:
         size = count(hosts)
         if size > MAX_HOSTS:
-            raise InputError(f"{quote(hosts)} names more than the limit of {MAX_HOSTS:,} nodes")
+            raise _too_many(hosts)
         self.spend(size)
         return [name for item in _items(hosts) for name in _names(item)]
 
@@ -46,7 +46,13 @@ def count(hosts: str) -> int:
     )
 
 
+def _too_many(hosts: str) -> InputError:
+    return InputError(f"{quote(hosts)} names more than the limit of {MAX_HOSTS:,} nodes")
+
+
 def _items(hosts: str) -> list[str]:
+    if max(map(hosts.count, ", \t")) >= MAX_HOSTS:
+        raise _too_many(hosts)
     if _ITEM.sub("", hosts).strip(", \t"):
         raise InputError(f"the brackets of {quote(hosts)} do not pair up; it may be cut short")
     items: list[str] = _ITEM.findall(hosts)

@@ -12,8 +12,8 @@ from fairpack.formats.source import Loaded, warn
 from fairpack.messages.suggestions import quote
 from fairpack.models import MAX_AMOUNT, Device, Node
 
-MAX_GRES = 100
 MAX_LABEL_CHARACTERS = 4096
+TOO_MANY_NODES = f"there are more than the limit of {MAX_HOSTS:,} nodes"
 
 # The beginnings of states, which `sinfo` abbreviates and cuts short.
 _DOWN = ("down", "futr", "future", "inval", "not_resp", "no_resp", "error")
@@ -37,7 +37,9 @@ class Host:
 
 
 def names_in(text: str) -> list[str]:
-    return [] if is_unset(text) else [name for name in map(str.strip, text.split(",")) if name]
+    """Of a list that is too long for a node, the last name holds all the rest."""
+    names = [] if is_unset(text) else text.split(",", MAX_LABEL_CHARACTERS)
+    return [name for name in map(str.strip, names) if name]
 
 
 class Fleet:
@@ -52,11 +54,7 @@ class Fleet:
     def add(self, name: str, host: Host) -> None:
         self.hosts[name] = host
         if len(self.hosts) > MAX_HOSTS:
-            cause = f"there are more than the limit of {MAX_HOSTS:,} nodes"
-            raise FileError(cause, host.path, host.line)
-        if len(host.gres) > MAX_GRES:
-            cause = f"a node has more than the limit of {MAX_GRES} GRES"
-            raise FileError(cause, host.path, host.line)
+            raise FileError(TOO_MANY_NODES, host.path, host.line)
         self._check_labels(host.features, host)
 
     def join(self, name: str, partition: str) -> None:

@@ -22,6 +22,8 @@ MAX_FIELDS = 300
 MAX_ROW_LINES = 100
 SPACES = " "
 
+# A line with more is no row, even with a list of all hosts in it, and is not split to its end.
+_MOST_DELIMITERS = 1 << 18
 _HEAD_LINES = 30
 _HEAD_CHARACTERS = 1 << 16
 # How many ways to share extra cells among several fields are tried.
@@ -103,12 +105,16 @@ def without_header(text: str, titles: list[str]) -> Layout | None:
     return Layout(titles, 0, SPACES, [(a, b) for a, (_, b) in zip(starts, spans, strict=False)])
 
 
+def check_lines(text: str, path: str) -> None:
+    if text.count("\n") > MAX_LINES:
+        raise FileError(f"the file has more than the limit of {MAX_LINES:,} lines", path)
+
+
 def rows(
     text: str, path: str, layout: Layout, forms: Forms
 ) -> Iterator[tuple[int, list[str] | None]]:
     """The line of each row and its cells, not stripped, or None if they cannot be told apart."""
-    if text.count("\n") > MAX_LINES:
-        raise FileError(f"the file has more than the limit of {MAX_LINES:,} lines", path)
+    check_lines(text, path)
     lines = text.split("\n")
     # The header comes again where files were joined.
     above = {line.rstrip() for line in lines[: layout.start]}
@@ -214,9 +220,11 @@ class _Splitter:
 
     def _split(self, line: str) -> list[str]:
         if self._delimiter == SPACES:
-            words = line.split()
+            words = line.split(None, self._width + MAX_FIELDS)
             is_open = self._may_end_blank and len(words) == self._width - 1
             return [*words, ""] if is_open else words
+        if line.count(self._delimiter) > _MOST_DELIMITERS:
+            return line.split(self._delimiter, self._width + MAX_FIELDS)
         if '"' in line and self._delimiter in _DELIMITERS:
             # As a spreadsheet saves it.
             with suppress(csv.Error):

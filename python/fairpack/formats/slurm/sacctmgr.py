@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 from fairpack.errors import FileError
 from fairpack.formats import values
@@ -11,8 +12,11 @@ from fairpack.formats.slurm.output import Forms, Layout
 from fairpack.formats.source import warn
 from fairpack.messages.suggestions import quote
 
+T = TypeVar("T")
+
 COMMAND = "sacctmgr -P show assoc tree"
 ROOT = "root"
+MAX_ASSOCIATIONS = 200_000
 
 _TITLES = """
     cluster account user partition share parentname parentid id lft rgt lineage priority descr org
@@ -47,10 +51,16 @@ def is_sacctmgr(text: str) -> bool:
 
 def associations(text: str, path: str) -> list[Association]:
     if _DUMP.match(text):
-        return list(_from_dump(text, path))
+        return list(_within_limit(_from_dump(text, path), path))
     if layout := _layout(text):
         return _from_table(text, path, layout)
     raise FileError(f"found no header with Account and User or Share; run `{COMMAND}`", path, 1)
+
+
+def _within_limit(entries: Iterator[T], path: str) -> Iterator[T]:
+    yield from islice(entries, MAX_ASSOCIATIONS)
+    if next(entries, None):
+        raise FileError(f"there are more than the limit of {MAX_ASSOCIATIONS:,} associations", path)
 
 
 def _key(title: str) -> str:
@@ -79,7 +89,7 @@ def _from_table(text: str, path: str, layout: Layout) -> list[Association]:
     """With `tree`, each account is indented by one more space than its parent."""
     forms = Forms(("qos", "descr", "comment") if layout.delimiter == "," else ("descr",), {})
     rows = []
-    for line, cells in output.rows(text, path, layout, forms):
+    for line, cells in _within_limit(output.rows(text, path, layout, forms), path):
         if cells is None:
             cause = f"the row does not have the header's {len(layout.titles)} columns"
             raise FileError(cause, path, line)
@@ -120,6 +130,7 @@ def _from_table(text: str, path: str, layout: Layout) -> list[Association]:
 
 
 def _from_dump(text: str, path: str) -> Iterator[Association]:
+    output.check_lines(text, path)
     cluster, parent = "", ROOT
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip() or line.lstrip().startswith("#"):

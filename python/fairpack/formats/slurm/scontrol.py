@@ -4,7 +4,8 @@ import re
 
 from fairpack.errors import FileError, InputError
 from fairpack.formats.slurm import amounts, hostlist
-from fairpack.formats.slurm.hosts import Fleet, Host, names_in
+from fairpack.formats.slurm.hosts import TOO_MANY_NODES, Fleet, Host, names_in
+from fairpack.formats.slurm.output import check_lines
 
 _RECORD = re.compile(r"^[ \t]*+NodeName=", re.MULTILINE)
 _MARK = re.compile(r"^[ \t]*+NodeName=\S++\s[^#]{0,500}?\bCPUTot=", re.MULTILINE)
@@ -16,8 +17,11 @@ def is_scontrol(text: str) -> bool:
 
 
 def read(text: str, path: str) -> Fleet:
+    check_lines(text, path)
     fleet = Fleet(path)
     before, *records = _RECORD.split(text, hostlist.MAX_HOSTS + 1)
+    if len(records) > hostlist.MAX_HOSTS:
+        raise FileError(TOO_MANY_NODES, path)
     line = before.count("\n") + 1
     for record in records:
         # Free text, such as a reason, comes after the fields that it might seem to repeat.

@@ -17,6 +17,8 @@ __all__ = ["MAX_LINES", "Cells", "read_cells"]
 _DELIMITERS = ",;\t|"
 _HEAD_LINES = 50
 _HEAD_CHARACTERS = 1 << 18
+_LONG_LINE = 1 << 18
+_QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _NUMBER = re.compile(r"\s*+[-+]?[0-9][0-9.,]*+\s*+")
 _MARKDOWN_RULE = re.compile(r"(?:\|? *+:?--++:? *+(?=\||$))++\|? *+")
 _TOTALS = {"total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt"}
@@ -43,6 +45,7 @@ def read_cells(text: str, path: str, is_known: Callable[[str], bool], lenient: b
     check_size(path, cells=text.count(delimiter))
     is_grid = isinstance(text, Grid)
     lines = text.split("\n")
+    _check_long_lines(lines, delimiter, path)
     try:
         table = _read(lines, delimiter, header_line, path, lenient, is_grid)
     except FileError:
@@ -54,6 +57,14 @@ def read_cells(text: str, path: str, is_known: Callable[[str], bool], lenient: b
         _drop_footnotes(table, path)
     _check_edges(table, lines[: header_line - 1], path)
     return table
+
+
+def _check_long_lines(lines: list[str], delimiter: str, path: str) -> None:
+    """The csv module makes all the cells of a row before their number can be known."""
+    long = (line for line in lines if len(line) > _LONG_LINE)
+    for line in long:
+        quoted = (line.count(delimiter, *cell.span()) for cell in _QUOTED.finditer(line))
+        check_size(path, columns=line.count(delimiter) - sum(islice(quoted, MAX_COLUMNS)))
 
 
 def _find_header(text: str, path: str, is_known: Callable[[str], bool]) -> tuple[str, int]:

@@ -14,6 +14,7 @@ from fairpack.models import Node
 FIELDS = 18
 MAX_PROCESSORS = 2_000_000
 
+_FIELDS_READ = 21
 _SIZE = re.compile(
     r"^[ \t]*+; *+Max(Nodes|Procs) *+: *+([0-9]{1,9})\b", re.MULTILINE | re.IGNORECASE
 )
@@ -55,7 +56,7 @@ def jobs(text: str, path: str, skips: SkipCounts) -> list[TraceJob]:
     whole = set()
     ask_of = cache(_ask)
     for number, line in enumerate(text.split("\n"), 1):
-        fields = line.split()
+        fields = line.split(None, _FIELDS_READ)
         if not fields or fields[0][0] == ";":
             continue
         if len(fields) < FIELDS:
