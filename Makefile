@@ -10,7 +10,7 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH):$(HOME)/.cargo/bin
 export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
 
-.PHONY: demo test lint format build bench installs clean toolchain
+.PHONY: demo test lint format build bench fuzz installs clean toolchain
 .NOTPARALLEL:
 
 demo: build
@@ -24,6 +24,7 @@ lint: build .venv/.test
 	@cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1 || \
 		{ echo "The checks need rustfmt and clippy: rustup component add rustfmt clippy" >&2; exit 1; }
 	cargo fmt --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --quiet --locked --workspace --all-targets -- -D warnings
 	$(BIN)/ruff format --check --quiet
 	$(BIN)/ruff check --quiet
@@ -32,11 +33,15 @@ lint: build .venv/.test
 
 format: .venv/.test
 	cargo fmt
+	cargo fmt --manifest-path fuzz/Cargo.toml
 	$(BIN)/ruff check --quiet --fix-only
 	$(BIN)/ruff format --quiet
 
 bench: build .venv/.test .venv/.bench
 	$(BIN)/python benches/run_all.py
+
+fuzz: build .venv/.test .venv/.fuzz
+	$(BIN)/python fuzz/run.py
 
 installs: build
 	$(BIN)/python benches/installs.py
@@ -50,7 +55,7 @@ $(BUILT): $(SOURCES) .venv/.created
 		$(BIN)/maturin develop --quiet --release
 	@touch $@
 
-.venv/.test .venv/.bench: .venv/.%: .venv/.created
+.venv/.test .venv/.bench .venv/.fuzz: .venv/.%: .venv/.created
 	@$(BIN)/python -m pip install --quiet --group $*
 	@touch $@
 
