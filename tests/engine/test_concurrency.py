@@ -148,7 +148,7 @@ class InBlock(threading.Thread):
 
 @needs_timers
 def test_ctrl_c_ends_a_wait_for_another_thread(cluster):
-    with InBlock(cluster), ctrl_c() as press, pytest.raises(KeyboardInterrupt):
+    with InBlock(cluster), ctrl_c() as press, pytest.raises(KeyboardInterrupt):  # noqa: PT012
         press(0.01)
         place(cluster)
     with ThreadPoolExecutor(1) as pool:

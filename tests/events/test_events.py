@@ -38,9 +38,7 @@ def test_a_jobs_story_outlives_its_records():
         fp.Event(4, 10, "placed", "web", 1, "n", "placed"),
         fp.Event(6, 20, "job_stopped", "web", None, None, "asked for by the caller"),
         fp.Event(7, 30, "stopped", "web", 1, "n", "job stopped"),
-        fp.Event(
-            8, 40, "completed", "web", 1, "n", "exited after it was told to stop (job stopped)"
-        ),
+        fp.Event(8, 40, "completed", "web", 1, "n", "exited after it was told to stop (job stopped)"),
     ]
     assert cluster.events(job="unknown") == []
 
