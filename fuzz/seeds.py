@@ -4,6 +4,8 @@ import ast
 import json
 import re
 import shutil
+import subprocess
+import sys
 import tempfile
 import warnings
 from collections import Counter
@@ -22,6 +24,12 @@ from targets.reader_calls import READERS
 
 ROOT = Path(__file__).parents[1]
 LONGEST_TEXT = 6000
+WRITING_TESTS = [
+    *("tests/slurm/test_sacct.py", "tests/slurm/test_slurm_nodes.py"),
+    *("tests/kubernetes/test_manifests.py", "tests/kubernetes/test_manifests_as_written.py"),
+    *("tests/kubernetes/test_rules.py", "tests/kubernetes/test_dumps.py"),
+    *("tests/formats/test_dates.py", "tests/nomad/test_job_files.py"),
+]
 RULE_CHOICES = 15
 EPISODES = 40
 STEPS_IN_A_LOG = 12
@@ -49,6 +57,7 @@ def readers() -> Iterator[bytes]:
     """Each text, for each reader that accepts it."""
     areas = ("formats", "slurm", "replay", "kubernetes", "nomad", "size", "cli")
     texts = _texts("examples", "docs", *(f"tests/{area}" for area in areas))
+    texts += _files_that_tests_write()
     manifests = list(yaml.safe_load_all((ROOT / "examples/kubernetes/cluster.yaml").read_text()))
     listed = {"apiVersion": "v1", "kind": "List", "items": manifests}
     texts += [json.dumps(listed), json.dumps(listed, indent=1)]
@@ -103,6 +112,22 @@ def _input_of(state_file: Path) -> bytes:
             break
         parts.append(effects)
     return SEPARATOR.join(parts)
+
+
+def _files_that_tests_write() -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "--quiet",
+            f"--basetemp={folder}",
+            *WRITING_TESTS,
+        ]
+        subprocess.run(command, cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
+        files = [path for path in Path(folder).rglob("*") if path.is_file()]
+        short = (path for path in files if path.stat().st_size <= LONGEST_TEXT)
+        return sorted({path.read_text("utf-8", "replace") for path in short})
 
 
 def _texts(*places: str) -> list[str]:

@@ -110,6 +110,10 @@ COMMITS = {
         "a job",
     ),
     "a sample of nothing": (lambda s: [{"Sample": [99, 0, 1]}], "a measurement"),
+    "ended work is still measured": (
+        lambda s: [{"Sample": [1, 0, 1]}, allocation(s, {(STATUS,): "failed"})],
+        "an allocation",
+    ),
     "more events expire than there are": (lambda s: [{"Events": {"Expire": 999}}], "an event"),
     "a cycle of accounts": (lambda s: [user("x", "y"), user("y", "x")], "its tree of accounts"),
 }

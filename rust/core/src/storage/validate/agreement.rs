@@ -5,7 +5,7 @@ use super::{Checked, check};
 use crate::model::{
     AllocationId, JobId, MAX_ACCOUNT_DEPTH, MoveId, Name, OwnerId, ReplicaRef, Version,
 };
-use crate::state::{MoveStage, Phase, State};
+use crate::state::{Phase, State};
 
 pub fn check_all(state: &State) -> Checked {
     let (stored, aggregates) = (state.stored(), state.aggregates());
@@ -30,6 +30,11 @@ pub fn check_all(state: &State) -> Checked {
         "a job",
         submissions.is_sorted_by(|a, b| a < b)
             && (state.job_ids()).all(|id| has_own_name(id) && job_agrees(state, id)),
+    )?;
+    let mut measured = stored.usage.keys();
+    check(
+        "a measurement",
+        measured.all(|&id| allocation_agrees(state, id)),
     )?;
     let moves = &stored.moves;
     check(
@@ -93,9 +98,10 @@ pub fn move_agrees(state: &State, id: MoveId) -> bool {
     }
 }
 
+/// One that has ended has no measurements, and no move that has started waits for it.
 pub fn allocation_agrees(state: &State, id: AllocationId) -> bool {
-    let is_started = |stage: &_| matches!(stage, MoveStage::Started(_));
-    !(state.move_of(id).is_some_and(|it| is_started(&it.stage)) && state.has_exited(id))
+    let is_in_use = state.moved_to(id).is_some() || state.stored().usage.contains_key(&id);
+    !(is_in_use && state.has_exited(id))
 }
 
 pub fn batch_agrees(state: &State, id: MoveId) -> bool {

@@ -66,7 +66,7 @@ impl CommitChecker {
             Changed::Job(id) => check("a job", is_gone(id) || job_agrees(state, id)),
             Changed::Replica(id) => check("a job", is_gone(id.job) || replica_agrees(state, id)),
             Changed::Owner(id) => check("a user", owner_agrees(state, id)),
-            Changed::Allocation(id) => check("a move", allocation_agrees(state, id)),
+            Changed::Allocation(id) => check("an allocation", allocation_agrees(state, id)),
             Changed::Move(id) => check("a move", move_agrees(state, id)),
             Changed::MoveBatch(id) => check("a move", batch_agrees(state, id)),
         })
@@ -150,8 +150,8 @@ impl CommitChecker {
             }
             Effect::RowRules(id, new) => ("a row's rules", fits_row_rules(state, *id, new)),
             Effect::Usage(id, new) => {
-                let tracks = new.as_deref().unwrap_or_default();
-                ("a measurement", are_valid_tracks(stored, *id, tracks))
+                let fits = |tracks| !state.has_exited(*id) && are_valid_tracks(stored, *id, tracks);
+                ("a measurement", new.as_deref().is_none_or(fits))
             }
             Effect::Reading(id, resource, reading) => {
                 let is_tracked = stored.tracks(*id).iter().any(|it| it.resource == *resource);
@@ -159,10 +159,7 @@ impl CommitChecker {
             }
             Effect::Sample(id, resource, used) => {
                 let fits = has_resource(&stored.catalog, *resource) && *used >= 0;
-                (
-                    "a measurement",
-                    fits && stored.allocations.get(*id).is_some(),
-                )
+                ("a measurement", fits && !state.has_exited(*id))
             }
             Effect::Observation(Some(new)) => {
                 ("its profile of work", is_valid_observation(stored, new))
@@ -231,7 +228,7 @@ impl CommitChecker {
         if !is_valid_allocation(state.stored(), new) {
             return false;
         }
-        if state.move_of(new.id).is_some() {
+        if state.move_of(new.id).is_some() || !state.stored().tracks(new.id).is_empty() {
             self.changed.push(Changed::Allocation(new.id));
         }
         let Some(origin) = new.replica() else {

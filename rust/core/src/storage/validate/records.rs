@@ -292,6 +292,7 @@ pub fn suits_node(allocation: &Allocation, node: &Node) -> bool {
 
 pub fn are_valid_tracks(stored: &Stored, id: AllocationId, tracks: &[Track]) -> bool {
     stored.allocations.get(id).is_some()
+        && !tracks.is_empty()
         && tracks.iter().enumerate().all(|(at, track)| {
             has_resource(&stored.catalog, track.resource)
                 && tracks[..at].iter().all(|it| it.resource != track.resource)
