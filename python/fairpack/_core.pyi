@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 __all__ = [
     "FORMAT_VERSION",
+    "MAX_NODES",
     "MAX_ROWS",
     "RECORD_KINDS",
     "Engine",
@@ -72,6 +73,7 @@ _Commit: TypeAlias = tuple[int, int, bytes, int, int]
 
 __version__: str
 FORMAT_VERSION: int
+MAX_NODES: int
 MAX_ROWS: int
 RECORD_KINDS: list[str]
 
@@ -129,6 +131,7 @@ def store_commits(
     position: tuple[int, int],
     append: Callable[[_Commit], object],
     recover: Callable[[_Commit, BaseException], tuple[bool, BaseException | None]],
+    confirm: Callable[[], object] | None = None,
 ) -> None: ...
 def refuse_changes(engine: Engine, message: str) -> None: ...
 def apply_commits(engine: Engine, log: list[tuple[int, int, bytes]]) -> None: ...

@@ -44,7 +44,7 @@ from fairpack.results import (
     Status,
     Utilisation,
 )
-from fairpack.wire import decode, decode_as, encode, encode_each
+from fairpack.wire import decode, decode_as, encode, encode_each, prepare_decoding
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -56,6 +56,8 @@ _NO_ALLOCATIONS = Allocations(_core.Listing())
 _log = logging.getLogger("fairpack.cluster")
 # The last hook to be registered runs first: calls must end before a store closes for a fork.
 _core.register_fork_hooks()
+prepare_decoding(Config, Job, Node, BudgetStatus, PoolShares, Utilisation, MoveStatus)
+prepare_decoding(Deployment, Explanation, Headroom, QueueEntry, RebalancePlan)
 
 
 def _whole_number(value: object, field: str) -> int:

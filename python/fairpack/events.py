@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from fairpack.errors import EventsExpiredError
 from fairpack.results import Answer
+from fairpack.wire import prepare_decoding
 
 EventKind = Literal[
     "submitted",
@@ -80,6 +81,9 @@ class _Listed(Struct):
     events: list[Event]
     last_expired: int
     last: int
+
+
+prepare_decoding(_Listed)
 
 
 def read_events(encoded: bytes, since: int) -> Events:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fairpack import _core
 from fairpack.errors import InputError, Steps
-from fairpack.models import DurationField, Model
+from fairpack.models import DurationField, Model, Node
 from fairpack.units import parse_seconds
 
 T = TypeVar("T")
@@ -20,19 +20,21 @@ _ENCODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError)
 # How MessagePack begins a long array: a marker, and the length.
 _ARRAY_HEADER, _ARRAY_32 = struct.Struct(">BI"), 0xDD
 _MAX_DEPTH = 100
-_TOO_LONG = f"has more than {_core.MAX_ROWS} items"
 
 
-def _is_too_long(value: object) -> bool:
+def _is_too_long(value: object, most: int) -> bool:
     """A range or an array's view takes no memory until it is read."""
-    if isinstance(value, range):
-        return bool(value[_core.MAX_ROWS :])
-    return isinstance(value, np.ndarray) and value.size > _core.MAX_ROWS
+    if isinstance(value, np.ndarray):
+        return value.size > most
+    try:
+        return hasattr(value, "__len__") and len(value) > most
+    except OverflowError:
+        return True
 
 
 def _as_plain(value: Any) -> Any:
-    if _is_too_long(value):
-        raise ValueError(_TOO_LONG)
+    if _is_too_long(value, _core.MAX_ROWS):
+        raise ValueError(f"has more than {_core.MAX_ROWS} items")
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     for kind in (str, int, float):
@@ -59,10 +61,11 @@ def encode(value: object, field: str = "") -> bytes:
 
 def encode_each(items: M | Iterable[M], kind: type[M], field: str) -> bytes:
     """One model or many, which must all be of this kind. It keeps none that it has encoded."""
+    most = _core.MAX_NODES if kind is Node else _core.MAX_ROWS
+    if _is_too_long(items, most):
+        raise InputError(f"has more than {most} items", field)
     if type(items) is list and set(map(type, items)) == {kind}:
         return encode(items, field)
-    if _is_too_long(items):
-        raise InputError(_TOO_LONG, field)
     rows = items if isinstance(items, Iterable) and not isinstance(items, str) else [items]
     array, count = bytearray(_ARRAY_HEADER.size), 0
     for item in rows:
@@ -103,6 +106,12 @@ def _path_of_fault(value: object, path: Steps) -> Steps:
         except _ENCODING_ERRORS:
             return _path_of_fault(part, (*path, step))
     return path
+
+
+def prepare_decoding(*kinds: type[msgspec.Struct]) -> None:
+    """msgspec reads a type's annotations at its first use, and may swallow a Ctrl-C meanwhile."""
+    for kind in kinds:
+        msgspec.msgpack.Decoder(kind)
 
 
 def decode_as(kind: type[T], encoded: bytes) -> T:

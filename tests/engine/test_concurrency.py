@@ -7,8 +7,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from greenlet import greenlet
 
 import fairpack as fp
+from fairpack import _core
 from support.builders import cluster_of, job, node
 from support.interrupts import ctrl_c, needs_timers
 
@@ -58,6 +60,35 @@ def test_the_tasks_that_a_block_starts_are_part_of_it(cluster):
             return await asyncio.gather(work(), asyncio.wait_for(work(), 10))
 
     assert (asyncio.run(main()), live(cluster)) == ([1, 2], [])
+
+
+def test_an_event_loop_that_runs_inside_a_block_is_part_of_it(cluster):
+    async def work():
+        return place(cluster)
+
+    with asyncio.Runner() as runner, cluster.trial():  # The runner's context is the older.
+        assert runner.run(work()) == 1
+    assert live(cluster) == []
+
+
+def test_another_greenlet_is_refused(cluster):
+    other = greenlet(lambda: place(cluster))
+    with cluster.transaction(), pytest.raises(fp.FairpackError, match="another task"):
+        other.switch()
+
+
+def test_a_signals_handler_may_ask_but_not_change_while_a_commit_is_stored(cluster):
+    seen = []
+
+    def append(commit):
+        seen.append(live(cluster))
+        for change in (place, lambda c: c.transaction().__enter__()):
+            with pytest.raises(fp.FairpackError, match="inside one of its own calls"):
+                change(cluster)
+
+    _core.store_commits(cluster._engine, (1, 0), append, lambda _, error: (False, error))
+    _core.allow_log(cluster._engine, 1 << 20)
+    assert (cluster.place({"cpu": 1}, now=0).ids[0], seen, live(cluster)) == (1, [[1]], [1])
 
 
 def test_a_block_of_one_cluster_does_not_bar_another(cluster):

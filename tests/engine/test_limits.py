@@ -38,7 +38,11 @@ PAST_LIMITS = {
     'cluster.report_usage(1, {"cpu": many(1)})': "100000000 rows",
     'cluster.pin("allocation", many(1))': "100000000 rows",
     'cluster.stop(many("j"))': "100000000 rows",
-    'cluster.add_nodes(many(fp.Node("a", {})))': "100000000",
+    'cluster.add_nodes(many(fp.Node("a", {})))': "10000000",
+    'cluster.add_nodes([fp.Node("a", {})] * 10_000_001)': "10000000",
+    'cluster.submit(fp.Job("j", [fp.Group("g")] * 2_000_000))': "groups: must be at most 10000",
+    'cluster.place({"cpu": 1}, [fp.Constraint("a", "=", "b")] * 10**6)': "at most 1000,",
+    'cluster.place({"cpu": many(np.int8(1), 99_000_000), "memory": [1, 2]})': "has 2 rows",
     "cluster.submit(job(count=10**12))": "10000000",
     "cluster.submit(job(payload=range(10**12)))": "100000000",
     "cluster.submit(job(payload=many(1)))": "100000000",
@@ -54,7 +58,14 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory():
     )
     answers = dict(zip(PAST_LIMITS, child.stdout.splitlines(), strict=False))
     assert {call: why for call, why in answers.items() if PAST_LIMITS[call] not in why} == {}
+    assert len(answers) == len(PAST_LIMITS)
     assert (child.returncode, child.stderr) == (0, "")
+
+
+def test_a_payload_may_have_long_lists_under_the_names_of_fields():
+    cluster, payload = fp.Cluster(), {"groups": [0] * 30_000}
+    cluster.submit(job(payload=payload))
+    assert cluster.job("web").groups[0].payload == payload
 
 
 def test_rows_that_were_not_placed_leave_no_names_behind():

@@ -117,3 +117,10 @@ def test_room_that_a_system_job_keeps():
     cluster = cluster_of(node("n"))
     cluster.finish(run(cluster, job(type="system")).placed.ids, "failed", now=1)
     assert "held for a system job" in why(cluster, {"cpu": 8000})[0]
+
+
+@pytest.mark.parametrize("status", ["down", "disconnected"])
+def test_a_node_that_would_do_but_takes_no_work_is_not_denied(status):
+    cluster = cluster_of(node("small", 1), node("large"))
+    cluster.set_node_status("large", status, now=0)
+    assert why(cluster, {"cpu": 2}) == ["no node, of those that take work, has enough free cpu"]

@@ -164,6 +164,7 @@ FORMAT_2 = FORMAT_1._replace(
         "a node that is being emptied": "15.0.*.5",
         **{f"part {at} of an event": f"17.*.{at}" for at in (*range(7), "7.0", "7.1")},
         **{f"part {at} of keyed rows": f"18.*.{at}" for at in (*range(6), "6.0.0")},
+        "skipped ids": "19",
         "a deadline for moves": "15.1.*.1",
         **{f"part {at} of a claim": f"15.1.*.3.{at}" for at in range(3)},
     },

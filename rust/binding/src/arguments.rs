@@ -6,7 +6,7 @@ use numpy::{PyArray1, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::{PyException, PyOverflowError, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyMapping, PyString};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString};
 
 use crate::errors::{catch_panic, raise};
 use crate::units::quantity;
@@ -109,6 +109,7 @@ pub fn columns(value: &Bound<'_, PyAny>, field: &str) -> PyResult<Vec<(Name, Amo
         // The entries are copied first, because reading a column can run Python code that resizes
         // the dict.
         let entries: Vec<_> = dict.iter().collect();
+        check_same_length(&entries, field)?;
         return entries
             .iter()
             .map(|(name, amounts)| column(name, amounts, field))
@@ -123,6 +124,28 @@ pub fn columns(value: &Bound<'_, PyAny>, field: &str) -> PyResult<Vec<(Name, Amo
         .iter()
         .map(|name| column(&name, &mapping.get_item(&name)?, field))
         .collect()
+}
+
+/// The engine checks this too, but only once the columns have been read, and a long one takes long.
+fn check_same_length(
+    entries: &[(Bound<'_, PyAny>, Bound<'_, PyAny>)],
+    field: &str,
+) -> PyResult<()> {
+    const LONG: usize = 1_000_000;
+    let mut expected = None;
+    for (name, amounts) in entries {
+        let rows = match (amounts.cast::<PyUntypedArray>(), amounts.cast::<PyList>()) {
+            (Ok(array), _) if array.ndim() == 1 => array.len(),
+            (_, Ok(list)) => list.len(),
+            _ => continue,
+        };
+        let common = *expected.get_or_insert(rows);
+        if rows != common && rows.max(common) > LONG {
+            let cause = format_args!("has {rows} rows where {common} were expected");
+            return Err(raise(Error::invalid(cause).at((field, text(name, field)?))));
+        }
+    }
+    Ok(())
 }
 
 fn column(

@@ -8,7 +8,7 @@ use fairpack_core::model::{Progress, Result};
 use pyo3::prelude::*;
 
 use crate::errors::{FairpackError, InternalError, catch_panic, raise, warn};
-use crate::store::Store;
+use crate::store::{Outcome, Store};
 use crate::wire::decode;
 
 const POLL_EVERY: Duration = Duration::from_millis(20);
@@ -96,8 +96,9 @@ impl Engine {
         call: impl FnOnce(&mut Cluster, &mut Progress) -> Result<T> + Send,
     ) -> PyResult<T> {
         catch_panic(|| {
-            let cluster = &mut *self.lock()?;
-            cluster.begin();
+            let mut guard = self.lock()?;
+            let cluster = &mut *guard;
+            self.begin(cluster, commits)?;
             let run = || polling(listener, |progress| call(cluster, progress));
             let result = match work {
                 Work::Rows(rows) if rows < LONG_CALL_ROWS => run(),
@@ -105,11 +106,47 @@ impl Engine {
             };
             let result = result.and_then(|value| warn(py, cluster.take_warnings()).map(|()| value));
             match result {
-                Ok(_) if commits => self.store.commit(py, cluster)?,
+                Ok(_) if commits => self.commit(py, guard)?,
                 Ok(_) | Err(_) => cluster.roll_back(),
             }
             result
         })
+    }
+
+    /// Opens a transaction. One that `commits` cannot follow a commit whose outcome is still open.
+    pub fn begin(&self, cluster: &mut Cluster, commits: bool) -> PyResult<()> {
+        if commits && self.store.is_appending() {
+            return Err(FairpackError::new_err(
+                "the cluster cannot be changed from inside one of its own calls",
+            ));
+        }
+        cluster.begin();
+        Ok(())
+    }
+
+    /// Commits the innermost transaction. The outermost is stored first, or else rolled back.
+    pub fn commit<'a>(
+        &'a self,
+        py: Python<'_>,
+        mut cluster: MutexGuard<'a, Cluster>,
+    ) -> PyResult<()> {
+        let Outcome { is_stored, error } = match self.store.prepare(py, &cluster) {
+            Ok(None) => Outcome::STORED,
+            Ok(Some(prepared)) => {
+                // The store runs Python code, so a signal's handler may come with a question.
+                drop(cluster);
+                let outcome = self.store.send(py, prepared);
+                cluster = self.lock()?;
+                outcome
+            }
+            Err(error) => Outcome::failed(error),
+        };
+        if is_stored {
+            cluster.commit();
+        } else {
+            cluster.roll_back();
+        }
+        error.map_or(Ok(()), Err)
     }
 
     /// Callers that place one row at a time tend to repeat their rules, so the last are kept.

@@ -38,6 +38,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("MAX_ROWS", fairpack_core::cluster::MAX_ROWS)?;
+    module.add("MAX_NODES", fairpack_core::model::MAX_NODES)?;
     module.add_class::<engine::Engine>()?;
     module.add_class::<results::Listing>()?;
     module.add_class::<results::Rows>()?;

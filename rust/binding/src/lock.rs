@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 
 use crate::engine::Engine;
 use crate::errors::FairpackError;
-use crate::tasks::{self, BlockId};
+use crate::tasks::{self, BlockId, Scheduler};
 use crate::threads::{self, ThreadNumber};
 
 /// A thread that has waited this long is handed the lock. Until then the holder may take it again,
@@ -36,6 +36,8 @@ struct LockState {
     calls: usize,
     /// The holder's open blocks, outermost first.
     blocks: Vec<BlockId>,
+    /// That under which each of them was opened.
+    schedulers: Vec<Scheduler>,
     /// Blocks that were undone, as one around them ended first. They have yet to end themselves.
     orphans: Vec<BlockId>,
     waiters: VecDeque<Waiter>,
@@ -86,8 +88,11 @@ impl Lock {
 
     /// Inside a call. The lock is then kept until [`Self::close_block`].
     pub fn open_block(&self, py: Python<'_>) -> PyResult<BlockId> {
+        let scheduler = Scheduler::current(py)?;
         let block = tasks::enter_block(py)?;
-        self.state().blocks.push(block);
+        let mut state = self.state();
+        state.blocks.push(block);
+        state.schedulers.push(scheduler);
         Ok(block)
     }
 
@@ -106,6 +111,8 @@ impl Lock {
             if state.calls == 0 || state.holder == Some(threads::current()) || is_lost {
                 let inner = state.blocks.split_off(position + 1);
                 state.blocks.pop();
+                // Dropping a greenlet may run Python code, so that waits until the mutex is free.
+                let _ended = state.schedulers.split_off(position);
                 state.orphans.extend(&inner);
                 state.holder = Some(threads::current());
                 state.calls += 1;
@@ -180,6 +187,8 @@ impl Lock {
         let mut state = self.state();
         (state.holder, state.calls) = (None, 0);
         state.blocks.clear();
+        let _ended = std::mem::take(&mut state.schedulers);
+        drop(state);
         Ok(())
     }
 
@@ -189,7 +198,12 @@ impl Lock {
         if state.orphans.iter().any(|orphan| ours.contains(orphan)) {
             return Err(orphaned());
         }
-        if state.blocks.last().is_some_and(|open| !ours.contains(open)) {
+        if state.blocks.last().is_none_or(|open| ours.contains(open)) {
+            return Ok(());
+        }
+        drop(state);
+        let now = Scheduler::current(py)?;
+        if (self.state().schedulers.last()).is_some_and(|then| then.may_have_switched(&now)) {
             return Err(FairpackError::new_err(
                 "another task of this thread is inside a transaction or trial, which this call \
                  would become part of; do not await inside such a block",

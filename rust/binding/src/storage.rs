@@ -31,14 +31,16 @@ fn log_position(engine: &Engine) -> PyResult<Option<(u128, u64)>> {
 
 /// From now on, each commit goes to `append` before it counts. The first follows `position`.
 #[pyfunction]
+#[pyo3(signature = (engine, position, append, recover, confirm = None))]
 fn store_commits(
     engine: &Engine,
     position: (u128, u64),
     append: Py<PyAny>,
     recover: Py<PyAny>,
+    confirm: Option<Py<PyAny>>,
 ) -> PyResult<()> {
     let (cluster_id, last_commit) = position;
-    engine.store.attach(append, recover);
+    engine.store.attach(append, recover, confirm);
     engine.with(|cluster| {
         cluster.start_log(LogPosition {
             cluster: ClusterId(cluster_id),

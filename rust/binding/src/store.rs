@@ -3,7 +3,7 @@
 //! These steps are native because Python can raise `KeyboardInterrupt` between any two of its own,
 //! and so leave a commit in the store that memory then undoes.
 
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fairpack_core::cluster::Cluster;
@@ -25,9 +25,10 @@ pub struct Store {
     destination: Mutex<Destination>,
     /// How many more bytes may be logged before a step of compaction is due.
     log_bytes_left: AtomicI64,
+    is_appending: AtomicBool,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 enum Destination {
     #[default]
     Memory,
@@ -36,27 +37,38 @@ enum Destination {
     Refused(String),
 }
 
+/// A commit's number, checksum and effects, the last allocation id, and the last event number.
+type Row<'py> = (u64, u32, Bound<'py, PyBytes>, u64, u64);
+
+/// A commit that is ready for its store. It has no row if nothing changed.
+pub struct Prepared<'py> {
+    sink: Arc<Sink>,
+    row: Option<Row<'py>>,
+}
+
 struct Sink {
-    /// Stores `(number, checksum, effects, last allocation id, last event number)`.
+    /// Stores a row.
     append: Py<PyAny>,
     /// Given that and what `append` raised, returns whether it was stored, and what to raise.
     recover: Py<PyAny>,
+    /// Raises if this is no longer the store's writer. For a call that has nothing to store.
+    confirm: Option<Py<PyAny>>,
     process: u32,
 }
 
 /// An error may come with a commit that was stored, such as Ctrl-C just after it.
-struct Outcome {
-    is_stored: bool,
-    error: Option<PyErr>,
+pub struct Outcome {
+    pub is_stored: bool,
+    pub error: Option<PyErr>,
 }
 
 impl Outcome {
-    const STORED: Self = Self {
+    pub const STORED: Self = Self {
         is_stored: true,
         error: None,
     };
 
-    fn failed(error: PyErr) -> Self {
+    pub fn failed(error: PyErr) -> Self {
         Self {
             is_stored: false,
             error: Some(error),
@@ -66,10 +78,11 @@ impl Outcome {
 
 impl Store {
     /// From now on, each commit goes to `append` before it counts.
-    pub fn attach(&self, append: Py<PyAny>, recover: Py<PyAny>) {
+    pub fn attach(&self, append: Py<PyAny>, recover: Py<PyAny>, confirm: Option<Py<PyAny>>) {
         self.redirect(Destination::Sink(Arc::new(Sink {
             append,
             recover,
+            confirm,
             process: std::process::id(),
         })));
     }
@@ -82,22 +95,52 @@ impl Store {
         !matches!(*self.destination(), Destination::Refused(_))
     }
 
-    /// Commits the innermost transaction. The outermost is stored first, or else rolled back.
-    pub fn commit(&self, py: Python<'_>, cluster: &mut Cluster) -> PyResult<()> {
-        let destination = self.destination().clone();
-        let Outcome { is_stored, error } = match destination {
-            Destination::Sink(sink) => self.append(py, &sink, cluster),
-            Destination::Refused(reason) if cluster.is_commit_final() => {
-                Outcome::failed(StoreError::new_err(reason))
-            }
-            Destination::Refused(_) | Destination::Memory => Outcome::STORED,
+    /// Whether a commit is on its way to the store. A signal's handler may run meanwhile.
+    pub fn is_appending(&self) -> bool {
+        self.is_appending.load(Relaxed)
+    }
+
+    /// What must be done before the innermost transaction counts as committed.
+    pub fn prepare<'py>(
+        &self,
+        py: Python<'py>,
+        cluster: &Cluster,
+    ) -> PyResult<Option<Prepared<'py>>> {
+        let sink = match &*self.destination() {
+            Destination::Memory => return Ok(None),
+            _ if !cluster.is_commit_final() => return Ok(None),
+            Destination::Refused(reason) => return Err(StoreError::new_err(reason.clone())),
+            Destination::Sink(sink) => sink.clone(),
         };
-        if is_stored {
-            cluster.commit();
-        } else {
-            cluster.roll_back();
+        let (last_allocation, last_event) = cluster.last_ids();
+        let row = cluster.pending_commit().map(|commit| {
+            let effects = PyBytes::new(py, commit.effects);
+            (
+                commit.number.0,
+                commit.checksum,
+                effects,
+                last_allocation.0,
+                last_event.0,
+            )
+        });
+        match (sink.process == std::process::id(), &row) {
+            (true, _) => Ok(Some(Prepared { sink, row })),
+            (false, None) => Ok(None),
+            (false, Some(_)) => Err(StoreError::new_err(IN_CHILD)),
         }
-        error.map_or(Ok(()), Err)
+    }
+
+    pub fn send(&self, py: Python<'_>, Prepared { sink, row }: Prepared) -> Outcome {
+        self.is_appending.store(true, Relaxed);
+        let outcome = match (row, &sink.confirm) {
+            (Some(row), _) => self.append(py, &sink, &row),
+            (None, Some(confirm)) => confirm
+                .call0(py)
+                .map_or_else(Outcome::failed, |_| Outcome::STORED),
+            (None, None) => Outcome::STORED,
+        };
+        self.is_appending.store(false, Relaxed);
+        outcome
     }
 
     pub fn allow_log(&self, bytes: i64) {
@@ -108,22 +151,7 @@ impl Store {
         self.log_bytes_left.load(Relaxed)
     }
 
-    fn append(&self, py: Python<'_>, sink: &Sink, cluster: &Cluster) -> Outcome {
-        let Some(commit) = cluster.pending_commit() else {
-            return Outcome::STORED;
-        };
-        if sink.process != std::process::id() {
-            return Outcome::failed(StoreError::new_err(IN_CHILD));
-        }
-        let (last_allocation, last_event) = cluster.last_ids();
-        let effects = PyBytes::new(py, commit.effects);
-        let row = (
-            commit.number.0,
-            commit.checksum,
-            &effects,
-            last_allocation.0,
-            last_event.0,
-        );
+    fn append(&self, py: Python<'_>, sink: &Sink, row: &Row) -> Outcome {
         let outcome = match sink.append.call1(py, (row,)) {
             Ok(_) => Outcome::STORED,
             Err(error) => {
@@ -134,8 +162,8 @@ impl Store {
             }
         };
         if outcome.is_stored {
-            self.log_bytes_left
-                .fetch_sub(commit.effects.len() as i64 + ROW_BYTES, Relaxed);
+            let bytes = row.2.as_bytes().len() as i64 + ROW_BYTES;
+            self.log_bytes_left.fetch_sub(bytes, Relaxed);
         }
         outcome
     }

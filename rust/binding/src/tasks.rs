@@ -46,6 +46,34 @@ fn edit_blocks(py: Python<'_>, edit: impl FnOnce(&mut Vec<BlockId>)) -> PyResult
     set.map(drop)
 }
 
+/// What lets other code of a thread run while a block of that thread is open.
+pub struct Scheduler {
+    has_event_loop: bool,
+    greenlet: Option<Py<PyAny>>,
+}
+
+impl Scheduler {
+    pub fn current(py: Python<'_>) -> PyResult<Self> {
+        let sys = py.import(intern!(py, "sys"))?;
+        // Every event loop sets these while it runs.
+        let hooks = sys.call_method0(intern!(py, "get_asyncgen_hooks"))?;
+        let modules = sys.getattr(intern!(py, "modules"))?;
+        let module = modules.call_method1(intern!(py, "get"), (intern!(py, "greenlet"),))?;
+        let current = module.getattr_opt(intern!(py, "getcurrent"))?;
+        Ok(Self {
+            has_event_loop: !hooks.get_item(0)?.is_none(),
+            greenlet: (current.map(|it| it.call0().map(Bound::unbind))).transpose()?,
+        })
+    }
+
+    /// For the one that a block was opened under: whether it may have switched to another task. If
+    /// not, whatever runs `now` was called from inside the block.
+    pub fn may_have_switched(&self, now: &Self) -> bool {
+        let address = |it: &Self| it.greenlet.as_ref().map(Py::as_ptr);
+        self.has_event_loop || (self.greenlet.is_some() && address(self) != address(now))
+    }
+}
+
 /// Makes the variable now, as an import may be interrupted.
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     variable(module.py()).map(drop)

@@ -51,9 +51,10 @@ impl Transaction {
     fn __enter__(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
         let lock = self.lock.get();
         lock.__enter__(py)?;
-        let begun = lock.engine.get().lock().and_then(|mut cluster| {
-            let block = lock.open_block(py)?;
-            cluster.begin();
+        let engine = lock.engine.get();
+        let begun = engine.lock().and_then(|mut cluster| {
+            engine.begin(&mut cluster, self.after_commit.is_some())?;
+            let block = lock.open_block(py).inspect_err(|_| cluster.roll_back())?;
             let pending_gc = self.pending_gc.bind(py).len();
             self.entries().push(Entry { block, pending_gc });
             Ok(&self.cluster)
@@ -94,9 +95,9 @@ impl Transaction {
     fn end(&self, py: Python<'_>, entry: &Entry, inner: usize, keeps: bool) -> PyResult<()> {
         let engine = self.lock.get().engine.get();
         let ended = catch_panic(|| {
-            let cluster = &mut *engine.lock()?;
+            let mut cluster = engine.lock()?;
             if keeps && inner == 0 {
-                return engine.store.commit(py, cluster);
+                return engine.commit(py, cluster);
             }
             (0..=inner).for_each(|_| cluster.roll_back());
             if keeps { Err(orphaned()) } else { Ok(()) }

@@ -11,6 +11,7 @@ from simulation.rules import passes
 from simulation.users import requested
 
 NODE = "(?P<node>node|node that its rules allow)"
+OPEN_NODE = f"{NODE}(?:, of those that take work,)?"
 HELD = "(?P<held>, .*held.*)?"
 
 
@@ -79,7 +80,6 @@ class Refusal:
         return [
             node.id
             for node in self.nodes
-            if node.status != "down"
             if any(node.usable[name] >= self.spec.resources[name] for name in names.split(" or "))
         ]
 
@@ -132,7 +132,7 @@ CLAIMS = {
     "no node that its other rules allow meets the constraint .+": Refusal.unmet_constraint,
     f"no {NODE} has that much (?P<names>.+), even empty": Refusal.too_large,
     f"every {NODE} is down, .+": Refusal.no_open_node,
-    f"no {NODE} has enough free (?P<names>.+) at once{HELD}": Refusal.no_room_at_once,
-    f"no {NODE} has enough free (?P<names>[a-z ]+){HELD}": Refusal.no_room,
+    f"no {OPEN_NODE} has enough free (?P<names>.+) at once{HELD}": Refusal.no_room_at_once,
+    f"no {OPEN_NODE} has enough free (?P<names>[a-z ]+){HELD}": Refusal.no_room,
     f"other work's apart_from keeps it from every {NODE} that has room": Refusal.kept_apart,
 }

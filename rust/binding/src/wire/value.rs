@@ -5,7 +5,7 @@
 
 use std::fmt::Display;
 
-use fairpack_core::model::{Error, Path};
+use fairpack_core::model::{Error, MAX_GROUPS, Path, most_items};
 use rmp::Marker;
 use rmp::decode;
 use rmpv::ValueRef;
@@ -142,6 +142,7 @@ impl<'b> Nested<'_, 'b> {
             depth: self.depth + 1,
             count: count as usize,
             read: 0,
+            is_model: false,
         })
     }
 }
@@ -217,9 +218,28 @@ impl<'de> de::Deserializer<'de> for Nested<'_, '_> {
         }
     }
 
+    fn deserialize_struct<V: Visitor<'de>>(
+        mut self,
+        _: &str,
+        _: &[&str],
+        visitor: V,
+    ) -> Result<V::Value, Refusal> {
+        if !matches!(
+            self.marker()?,
+            Marker::FixMap(_) | Marker::Map16 | Marker::Map32
+        ) {
+            return self.deserialize_any(visitor);
+        }
+        let count = decode::read_map_len(self.bytes).map_err(Refusal::new)?;
+        visitor.visit_map(&mut Parts {
+            is_model: true,
+            ..self.parts(count)?
+        })
+    }
+
     serde::forward_to_deserialize_any! {
         bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit
-        unit_struct seq tuple tuple_struct map struct identifier ignored_any
+        unit_struct seq tuple tuple_struct map identifier ignored_any
     }
 }
 
@@ -231,6 +251,8 @@ struct Parts<'a, 'b> {
     depth: usize,
     count: usize,
     read: usize,
+    /// Its keys are the names of fields.
+    is_model: bool,
 }
 
 impl Parts<'_, '_> {
@@ -247,6 +269,21 @@ impl Parts<'_, '_> {
             Ok(ValueRef::String(name)) => error.at(name.as_str().unwrap_or("?")),
             Ok(ValueRef::Integer(number)) => error.at(number.to_string().as_str()),
             _ => error.at("?"),
+        }
+    }
+
+    /// Refuses a field that is far too long before it is built. The model checks the exact limits.
+    #[cold]
+    fn check_length(&self) -> Result<(), Refusal> {
+        let length = decode::read_array_len(&mut { *self.bytes })
+            .or_else(|_| decode::read_map_len(&mut { *self.bytes }))
+            .map_or(0, |length| length as usize);
+        let field = decode::read_str_from_slice(self.key).ok();
+        match field.and_then(|(name, _)| most_items(name)) {
+            Some(most) if length > 2 * MAX_GROUPS => Err(self.at_key(Refusal::new(format_args!(
+                "must be at most {most}, not {length}"
+            )))),
+            _ => Ok(()),
         }
     }
 
@@ -295,6 +332,15 @@ impl<'de> de::MapAccess<'de> for Parts<'_, '_> {
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Refusal> {
+        let marker = self.bytes.first().map(|&first| Marker::from_u8(first));
+        if self.is_model
+            && matches!(
+                marker,
+                Some(Marker::Array16 | Marker::Array32 | Marker::Map16 | Marker::Map32)
+            )
+        {
+            self.check_length()?;
+        }
         self.part(seed).map_err(|error| self.at_key(error))
     }
 

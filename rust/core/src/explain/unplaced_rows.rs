@@ -25,7 +25,7 @@ pub enum Unplaced<'a> {
 
 #[derive(Default)]
 pub struct RowExplainer {
-    /// The most of a resource on any node that passes a selector and is not down.
+    /// The most of a resource on any node that passes a selector.
     largest: FxHashMap<(Shared<Selector>, Resource), i64>,
     updated_nodes: Cursor,
 }
@@ -211,8 +211,7 @@ impl Inquiry<'_> {
         let entry = self.largest.entry((selector.clone(), resource));
         *entry.or_insert_with(|| {
             let nodes = placer.eligibility.eligible(state, selector).iter();
-            let present = nodes.filter(|&node| state.node(node).is_present());
-            let sizes = present.map(|node| state.usage(node).resource(resource).usable);
+            let sizes = nodes.map(|node| state.usage(node).resource(resource).usable);
             sizes.max().unwrap_or(0)
         })
     }
@@ -247,6 +246,11 @@ impl Inquiry<'_> {
         } else {
             "node that its rules allow"
         };
+        let open_node = if eligible.nodes.is_subset(&aggregates.open_nodes) {
+            node.into()
+        } else {
+            format!("{node}, of those that take work,")
+        };
         let held = if state.reserved_nodes().any(|node| eligible.contains(node)) {
             ", apart from room that is held for a waiting job"
         } else if aggregates.system_reservations > 0 {
@@ -272,9 +276,9 @@ impl Inquiry<'_> {
                     "every {node} is down, disconnected, ineligible, draining, overloaded or overfull"
                 )
             }
-            Lack::Each(of) => format!("no {node} has enough free {}{held}", names(of, " or ")),
+            Lack::Each(of) => format!("no {open_node} has enough free {}{held}", names(of, " or ")),
             Lack::Together(of) => format!(
-                "no {node} has enough free {} at once{held}",
+                "no {open_node} has enough free {} at once{held}",
                 names(of, " and ")
             ),
             Lack::Distance => {

@@ -20,6 +20,17 @@ pub const MAX_GROUPS: usize = 10_000;
 /// Constraints, affinities, spreads or ports, each, on one job or group.
 pub const MAX_RULES: usize = 1000;
 const MAX_TOPOLOGY_LEVELS: usize = 16;
+
+/// The limit on the length of a field with this name, in whichever model has one.
+pub fn most_items(field: &str) -> Option<usize> {
+    match field {
+        "groups" => Some(MAX_GROUPS),
+        "topology" => Some(MAX_TOPOLOGY_LEVELS),
+        "constraints" | "any_of" | "all_of" | "spreads" | "ports" | "tolerations" | "labels"
+        | "apart_from" | "near" | "taints" => Some(MAX_RULES),
+        _ => None,
+    }
+}
 pub const DEFAULT_PRIORITY: i32 = 50;
 
 static ANY_DATACENTER: LazyLock<Arc<[Name]>> = LazyLock::new(|| ["*".into()].into());

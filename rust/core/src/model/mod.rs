@@ -46,15 +46,15 @@ pub use ids::{
     Resource,
 };
 pub(crate) use job::{
-    Backoff, ConstraintSpec, DEFAULT_PRIORITY, GroupSpec, MAX_COUNT, MAX_GROUPS, MAX_RULES,
-    Payload, PortSpec, Reschedule, check_datacenters, restates,
+    Backoff, ConstraintSpec, DEFAULT_PRIORITY, GroupSpec, MAX_COUNT, MAX_RULES, Payload, PortSpec,
+    Reschedule, check_datacenters, restates,
 };
-pub use job::{JobSpec, JobType};
+pub use job::{JobSpec, JobType, MAX_GROUPS, most_items};
 pub(crate) use labels::{LabelSelector, Labels, check_labels};
-pub use node::NodeSpec;
 pub(crate) use node::{
-    ALL_POOLS, DeviceSpec, MAX_DEVICES_PER_NODE, MAX_NODES, NodeMode, NodeStatus, default_name,
+    ALL_POOLS, DeviceSpec, MAX_DEVICES_PER_NODE, NodeMode, NodeStatus, default_name,
 };
+pub use node::{MAX_NODES, NodeSpec};
 pub(crate) use preferences::{
     AffinitySpec, FormerPeer, MAX_AFFINITY_WEIGHT, MAX_PEERS_SCORED, PeersSpec, SpreadSpec,
 };

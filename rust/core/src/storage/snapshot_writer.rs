@@ -15,7 +15,7 @@ use crate::model::{JobId, NodeId};
 use crate::state::{Event, Frozen, KeyedRows, PageNumber, State, Stored};
 
 /// How many fields a stored state has.
-const FIELDS: usize = 19;
+const FIELDS: usize = 20;
 
 pub struct SnapshotWriter {
     /// What is still to be written, in order.
@@ -58,6 +58,7 @@ impl SnapshotWriter {
             budgets,
             events,
             keyed_rows,
+            skipped_ids,
         } = state.stored();
         let pages = allocations.pages();
         let pages_with_tracks = if usage.is_empty() {
@@ -103,6 +104,7 @@ impl SnapshotWriter {
             Section::Events(events.clone(), events.positions()),
             new().array(keyed_rows.len()).into(),
             Section::KeyedRows(keyed_rows.clone(), keyed_rows.positions()),
+            new().put(skipped_ids).into(),
         ];
         Self {
             sections: sections.into(),

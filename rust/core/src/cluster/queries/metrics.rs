@@ -65,7 +65,8 @@ impl Cluster {
         let pending = aggregates.pending.len() as u64;
         let stopped_jobs = u64::from(aggregates.stopped_jobs);
         let mut metrics = Metrics {
-            allocations_created_total: state.stored().allocations.last_id().0,
+            allocations_created_total: (state.stored().allocations.last_id().0)
+                .saturating_sub(state.stored().skipped_ids),
             allocations_ended_total: [("complete", complete), ("failed", failed), ("lost", lost)]
                 .into(),
             preemptions_total: preempted,

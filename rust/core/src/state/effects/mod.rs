@@ -216,7 +216,9 @@ impl State {
             Effect::Events(edit) => Effect::Events(stored.events.edit(edit)),
             Effect::KeyedRows(edit) => Effect::KeyedRows(self.edit_keyed_rows(edit)),
             Effect::LastAllocation(id) => {
-                Effect::LastAllocation(replace(&mut stored.allocations.last_id, id))
+                let old = replace(&mut stored.allocations.last_id, id);
+                stored.skipped_ids = stored.skipped_ids.wrapping_add(id.0.wrapping_sub(old.0));
+                Effect::LastAllocation(old)
             }
         }
     }

@@ -75,6 +75,8 @@ pub struct Stored {
     pub events: Log<Event>,
     /// The calls to `place` that had a key, oldest first.
     pub keyed_rows: Log<Arc<KeyedRows>>,
+    /// How many allocation ids were passed over, since lost commits may have issued them.
+    pub skipped_ids: u64,
 }
 
 impl Stored {

@@ -80,6 +80,7 @@ record!(Stored {
     budgets since 2 else BTreeMap::new(),
     events since 2 else Log::default(),
     keyed_rows since 2 else Log::default(),
+    skipped_ids since 2 else 0,
 });
 record!(Clock { now, source });
 variants!(ClockSource { "Unset" => Unset, "Wall" => Wall, "Caller" => Caller });
