@@ -20,6 +20,17 @@ pub const MAX_GROUPS: usize = 10_000;
 /// Constraints, affinities, spreads or ports, each, on one job or group.
 pub const MAX_RULES: usize = 1000;
 const MAX_TOPOLOGY_LEVELS: usize = 16;
+
+/// The limit on the length of a field with this name, in whichever model has one.
+pub fn most_items(field: &str) -> Option<usize> {
+    match field {
+        "groups" => Some(MAX_GROUPS),
+        "topology" => Some(MAX_TOPOLOGY_LEVELS),
+        "constraints" | "any_of" | "all_of" | "spreads" | "ports" | "tolerations" | "labels"
+        | "apart_from" | "near" | "taints" => Some(MAX_RULES),
+        _ => None,
+    }
+}
 pub const DEFAULT_PRIORITY: i32 = 50;
 
 static ANY_DATACENTER: LazyLock<Arc<[Name]>> = LazyLock::new(|| ["*".into()].into());
@@ -438,6 +449,15 @@ impl JobSpec {
                     .min_count
                     .is_some_and(|least| i64::from(least) < group.count)
             })
+    }
+
+    /// The part of [`Self::normalise`] that every stored job passes too, whatever its counts.
+    pub(crate) fn check_options(&self) -> Result<()> {
+        check_soft_rules(&self.spreads, &self.affinities)?;
+        self.groups.iter().try_for_each(|group| {
+            check_soft_rules(&group.spreads, &group.affinities)?;
+            group.check_update_options(self.kind, self.gang)
+        })
     }
 
     /// Checks all but the operators, and writes every amount as a plain number.
