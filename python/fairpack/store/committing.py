@@ -36,11 +36,7 @@ class Committer:
         self._gate = gate
         self._begun = 0  # the commit that the backend was last given, unless it is settled
 
-    def append(self, commit: NewCommit | None) -> None:
-        """None is for a call that changed nothing. `recover` does not follow if that fails."""
-        if commit is None:
-            self.confirm()
-            return
+    def append(self, commit: NewCommit) -> None:
         gate = self._gate
         if self.refusal or gate.is_busy:
             raise NotStoredError(self.refusal or BUSY)
@@ -61,7 +57,7 @@ class Committer:
         return self._gate.run(lambda: self._outcome(commit, error, self._is_stored(commit, error)))
 
     def confirm(self) -> None:
-        """So that a writer that was replaced takes no call for done because it once was."""
+        """For a call that changed nothing here, which a later writer may have undone."""
         if self.refusal in (CLOSED, INHERITED) or self._gate.is_busy:
             return
         with reading.explained(self._backend):

@@ -7,6 +7,7 @@ for as long as TCP does, and a server that is merely stopped keeps TCP content f
 import math
 import os
 import select
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -285,11 +286,11 @@ def _conninfo(parameters: dict[str, Any]) -> bytes:
 
 def _is_usable(socket: int, seconds: float, *, to_write: bool = False) -> bool:
     """Waits until the socket can be read, or written if that is asked, or has failed."""
-    if not hasattr(select, "poll"):
-        return any(select.select([socket], [socket] if to_write else [], [socket], seconds))
-    poll = select.poll()
-    poll.register(socket, select.POLLIN | select.POLLOUT if to_write else select.POLLIN)
-    return bool(poll.poll(seconds * 1000))
+    if sys.platform != "win32" and hasattr(select, "poll"):
+        poll = select.poll()
+        poll.register(socket, select.POLLIN | select.POLLOUT if to_write else select.POLLIN)
+        return bool(poll.poll(seconds * 1000))
+    return any(select.select([socket], [socket] if to_write else [], [socket], seconds))
 
 
 def _rows(result: PGresult) -> list[Any]:

@@ -126,7 +126,12 @@ class PostgresView(View):
                 reserved_ids, reserved_events, reserved_since
             FROM fairpack_clusters WHERE name = $1
         """
-        if not self._has_tables or not (rows := self._session.execute(statement, self._cluster)):
+        if not self._has_tables:
+            return None
+        if not (rows := self._session.execute(statement, self._cluster)):
+            logged = "SELECT number FROM fairpack_log WHERE cluster = $1 LIMIT 1"
+            if self._session.execute(logged, self._cluster):
+                raise DamageError("its row in fairpack_clusters is missing, though its log is not")
             return None
         version, cluster_id, writer, snapshot_commit, snapshot_writer, *rest = rows[0]
         last_commit, last_id, last_event, reserved_ids, reserved_events, reserved_since = rest

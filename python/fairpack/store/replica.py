@@ -226,7 +226,8 @@ class Replica:
             self._backend, self.engine, head.writer, last, head.snapshot.number
         )
         recover = partial(_recover, committer, weakref.ref(self))
-        _core.store_commits(self.engine, (head.cluster_id, last.number), committer.append, recover)
+        position = head.cluster_id, last.number
+        _core.store_commits(self.engine, position, committer.append, recover, committer.confirm)
         _core.allow_log(self.engine, allowance)
 
     def _compact(self, work: Callable[[Compactor], None]) -> None:

@@ -73,12 +73,14 @@ class Connection:
     Attributes:
         lock: Held while using SQLite outside a transaction, and while beginning or ending one.
         state: The state file's descriptor, where there are range locks, once it has been opened.
+        turn: Among writers, as SQLite's own lock may have been dropped.
         cursor: While it is open, for statements that return nothing.
     """
 
     def __init__(self, path: Path, mode: str, settings: tuple[str, ...] = ()) -> None:
         self.lock = threading.RLock()
         self.state: int | None = None
+        self.turn = locks.Turn(None)
         self.descriptors = locks.Descriptors(path)
         self._path = path
         self._mode = mode
@@ -98,7 +100,8 @@ class Connection:
         """Until `close`, no connection takes itself for the last. Returns `state`."""
         if sys.platform == "linux" and locks.HAS_RANGE_LOCKS:
             if self.state is None:
-                self.state = self.descriptors.open(str(self._path))
+                state = self.descriptors.open(str(self._path))
+                self.state, self.turn = state, locks.Turn(state)
             # In any other mode, the lock would keep every connection from writing.
             if os.pread(self.state, 1, _MODE_AT) == _WAL_MODE:
                 locks.lock(self.state, locks.CONNECTED, alone=False)
@@ -146,7 +149,7 @@ class Connection:
             if tidy:
                 self.descriptors.unlock()
             self._disconnect()
-            self.state = None
+            self.state, self.turn = None, locks.Turn(None)
             self.descriptors.leave()
 
     def disconnect(self) -> None:
@@ -208,6 +211,7 @@ class Connection:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._file))
             _carried.extend([self._files] if self._files else [])
         self._file = self.cursor = self.state = None
+        self.turn = locks.Turn(None)
         self.lock = threading.RLock()
 
 

@@ -16,6 +16,7 @@ import weakref
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from fairpack.errors import StoreError
@@ -44,8 +45,14 @@ _FLOCK = struct.Struct("hhqqi4x")
 _GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK and F_OFD_SETLK, which not every Python names
 _POLL_SECONDS = 0.0002
 if sys.platform == "linux":
-    _BEGIN_WRITING = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *_WRITING, 0)
-    _END_WRITING = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, *_WRITING, 0)
+    _SHARED, _ALONE, _UNLOCKED = fcntl.F_RDLCK, fcntl.F_WRLCK, fcntl.F_UNLCK
+    _control = fcntl.fcntl
+else:
+    _SHARED = _ALONE = _UNLOCKED = 0
+
+    def _control(descriptor: int, command: int, request: bytes, /) -> bytes:
+        raise NotImplementedError
+
 
 # Held while descriptors change hands, and across a fork.
 registry_lock = threading.RLock()
@@ -128,11 +135,8 @@ def close_inherited() -> None:
 
 
 def try_lock(descriptor: int, where: Range, *, alone: bool) -> bool:
-    if sys.platform != "linux":
-        raise NotImplementedError
-    request = _FLOCK.pack(fcntl.F_WRLCK if alone else fcntl.F_RDLCK, os.SEEK_SET, *where, 0)
     try:
-        fcntl.fcntl(descriptor, _SET_LOCK, request)
+        _control(descriptor, _SET_LOCK, _request(_ALONE if alone else _SHARED, where))
     except OSError as error:
         if error.errno in (errno.EAGAIN, errno.EACCES):
             return False
@@ -150,32 +154,40 @@ def lock(descriptor: int, where: Range, *, alone: bool) -> None:
 
 
 def unlock(descriptor: int, where: Range) -> None:
-    if sys.platform == "linux":
-        request = _FLOCK.pack(fcntl.F_UNLCK, os.SEEK_SET, *where, 0)
-        fcntl.fcntl(descriptor, _SET_LOCK, request)
+    _control(descriptor, _SET_LOCK, _request(_UNLOCKED, where))
 
 
-def begin_writing(descriptor: int) -> None:
-    """As `lock`, but quicker, since each commit calls it."""
-    if sys.platform == "linux":
-        try:
-            fcntl.fcntl(descriptor, _SET_LOCK, _BEGIN_WRITING)
-        except (BlockingIOError, PermissionError):
-            lock(descriptor, _WRITING, alone=True)
+class Turn:
+    """The lock that a writer holds during a transaction. It does nothing without a descriptor.
 
+    Attributes:
+        try_take: Raises one of `TAKEN` if another has it. Like `end`, it runs no Python code, as
+            that would be a large part of a small commit's cost.
+    """
 
-def end_writing(descriptor: int) -> None:
-    if sys.platform == "linux":
-        fcntl.fcntl(descriptor, _SET_LOCK, _END_WRITING)
+    TAKEN = BlockingIOError, PermissionError
+
+    def __init__(self, descriptor: int | None) -> None:
+        self._descriptor = descriptor
+        self.try_take: Callable[[], object] = lambda: None
+        self.end: Callable[[], object] = lambda: None
+        if descriptor is not None:
+            self.try_take = partial(_control, descriptor, _SET_LOCK, _request(_ALONE, _WRITING))
+            self.end = partial(_control, descriptor, _SET_LOCK, _request(_UNLOCKED, _WRITING))
+
+    def take(self) -> None:
+        if self._descriptor is not None:
+            lock(self._descriptor, _WRITING, alone=True)
 
 
 def is_locked(descriptor: int, where: Range) -> bool:
     """By another descriptor."""
-    if sys.platform != "linux":
-        raise NotImplementedError
-    request = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, *where, 0)
-    found: int = _FLOCK.unpack(fcntl.fcntl(descriptor, _GET_LOCK, request))[0]
-    return found != fcntl.F_UNLCK
+    found: int = _FLOCK.unpack(_control(descriptor, _GET_LOCK, _request(_ALONE, where)))[0]
+    return found != _UNLOCKED
+
+
+def _request(kind: int, where: Range) -> bytes:
+    return _FLOCK.pack(kind, os.SEEK_SET, *where, 0)
 
 
 def _has_range_locks() -> bool:

@@ -20,8 +20,10 @@ from typing import NamedTuple
 
 BLOCK = 1 << 16
 
-_FIELDS = struct.Struct("<16s16s??5Q")
-_RECORD_BYTES = _FIELDS.size + 4
+# A record is what all notes under one reservation share, a commit and its ids, and a checksum.
+_SHARED, _COMMIT = struct.Struct("<16s16s??2Q"), struct.Struct("<3Q")
+_CHECKED_BYTES = _SHARED.size + _COMMIT.size
+_RECORD_BYTES = _CHECKED_BYTES + 4
 _LATEST_AT = 512  # in another sector than the reservation
 _ATTRIBUTE = "user.fairpack.mark"
 _SHORTEST_LIFE_SECONDS = 10
@@ -57,8 +59,10 @@ def boot_id() -> bytes:
     """It changes whenever the machine may have lost its page cache."""
     if sys.platform != "linux":
         # When the machine began, roughly. If that seems to change, ids are merely skipped.
-        clock = getattr(time, "CLOCK_MONOTONIC", None)  # Unlike time.monotonic, it counts sleep.
-        running = time.monotonic() if clock is None else time.clock_gettime(clock)
+        if sys.platform == "win32":
+            running = time.monotonic()
+        else:
+            running = time.clock_gettime(time.CLOCK_MONOTONIC)  # On macOS, only this counts sleep.
         return (int(time.time() - running) // _SHORTEST_LIFE_SECONDS).to_bytes(16, signed=True)
     try:
         return uuid.UUID(Path("/proc/sys/kernel/random/boot_id").read_text().strip()).bytes
@@ -106,8 +110,7 @@ class MarkFile:
         self._state = path if state is None else state
         self._descriptor: int | None = None
         self._is_name_synced = False
-        self._fixed = b"", UNKNOWN_BOOT, False, False  # the fields that all notes share
-        self._reserved = 0, 0
+        self._shared = b""
 
     def open(self) -> int:
         """It makes the file if that is missing, or was deleted."""
@@ -140,12 +143,11 @@ class MarkFile:
         if not self._is_name_synced:
             self._sync_folder()
             self._is_name_synced = True
-        self._fixed = mark.cluster, boot_id(), mark.is_synced, mark.is_in_file
-        self._reserved = mark[-2:]
+        self._shared = _encode(mark._replace(boot=boot_id()))[: _SHARED.size]
 
     def note(self, number: int, allocation_id: int, event_number: int) -> None:
         """A commit that is stored, and within the last reservation."""
-        fields = _FIELDS.pack(*self._fixed, number, allocation_id, event_number, *self._reserved)
+        fields = self._shared + _COMMIT.pack(number, allocation_id, event_number)
         try:
             if self._descriptor is not None:
                 write_at(self._descriptor, fields + zlib.crc32(fields).to_bytes(4), _LATEST_AT)
@@ -194,12 +196,13 @@ def _inode(file: Path | int) -> bytes:
 
 
 def _encode(mark: Mark) -> bytes:
-    fields = _FIELDS.pack(*mark)
+    fields = _SHARED.pack(*mark[:4], *mark[7:]) + _COMMIT.pack(*mark[4:7])
     return fields + zlib.crc32(fields).to_bytes(4)
 
 
 def _decode(data: bytes) -> Mark | None:
-    fields, checksum = data[: _FIELDS.size], data[_FIELDS.size : _RECORD_BYTES]
+    fields, checksum = data[:_CHECKED_BYTES], data[_CHECKED_BYTES:_RECORD_BYTES]
     if len(checksum) < 4 or zlib.crc32(fields) != int.from_bytes(checksum):
         return None
-    return Mark(*_FIELDS.unpack(fields))
+    shared = _SHARED.unpack_from(fields)
+    return Mark._make(shared[:4] + _COMMIT.unpack_from(fields, _SHARED.size) + shared[4:])

@@ -22,6 +22,7 @@ from fairpack.store.sqlite_reader import (
 )
 
 _MAX_WAL_BYTES = 8 << 20
+_SMALL_BYTES = 1 << 12
 _CLOSING_PATIENCE = 1.0  # for readers, which keep the -wal file from being emptied
 # Without `sync`, to look for deleted files at every commit would be a large part of its cost.
 _CHECK_SECONDS = 0.001
@@ -118,23 +119,26 @@ class Writer:
             or not (self._is_in_file or number % _RETRY_COMMITS)
         ):
             self._reserve(commit)
-        connection, state = self.connection, self.connection.state
+        # `sqlite3` binds a bytearray at once, but first looks for adapters of bytes.
+        blob = bytearray(effects) if len(effects) < _SMALL_BYTES else effects
+        connection = self.connection
         with connection.lock:
-            try:  # `_take_turn` and `_end_turn`, spelt out as this is most of a small call's cost
-                if state is not None:
-                    locks.begin_writing(state)
+            try:
+                try:
+                    connection.turn.try_take()
+                except locks.Turn.TAKEN:
+                    connection.turn.take()
                 if self._sync or time.monotonic() > self._next_check:
                     self._check_files()
                 cursor = connection.cursor or connection.file()
                 self._last_ids = allocation_id, event_number
-                cursor.execute(tables.APPEND, (number, checksum, effects, self._token))
+                cursor.execute(tables.APPEND, (number, checksum, blob, self._token))
                 self._mark_file.note(number, allocation_id, event_number)
             except sqlite3.IntegrityError:
                 self.confirm()
                 raise FencedError(_ALTERED) from None
             finally:
-                if state is not None:
-                    locks.end_writing(state)
+                connection.turn.end()
         if len(effects) > _MAX_WAL_BYTES // 2:
             self.limit_wal()
 
@@ -151,12 +155,12 @@ class Writer:
 
     def commit(self) -> None:
         self.connection.commit()
-        self._end_turn()
+        self.connection.turn.end()
 
     def end(self) -> None:
         """Undo the transaction, if there is one."""
         self.connection.roll_back()
-        self._end_turn()
+        self.connection.turn.end()
 
     def limit_wal(self) -> None:
         """Whoever opens the file after a crash reads all of the -wal file, so it is kept short."""
@@ -174,7 +178,7 @@ class Writer:
             if is_due:
                 file.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 file.execute("VACUUM")
-            self._end_turn()
+            self.connection.turn.end()
 
     def close(self) -> None:
         """Leave the state file whole by itself, unless another writer has it by now."""
@@ -289,7 +293,7 @@ class Writer:
             self.connection.commit()
             self._checkpoint(file, _CLOSING_PATIENCE)
             self._mark_file.remove()
-            self._end_turn()
+            self.connection.turn.end()
 
     def _begin(self) -> sqlite3.Connection:
         with self.connection.lock:
@@ -297,9 +301,7 @@ class Writer:
             return self.connection.begin("BEGIN IMMEDIATE")
 
     def _take_turn(self) -> sqlite3.Connection:
-        """Among writers, as SQLite's own lock may have been dropped."""
-        if (state := self.connection.state) is not None:
-            locks.begin_writing(state)
+        self.connection.turn.take()
         self._check_files()
         return self.connection.file()
 
@@ -309,10 +311,6 @@ class Writer:
                 self._save_deleted_wal()
                 raise FencedError(_DELETED)
         self._next_check = time.monotonic() + _CHECK_SECONDS
-
-    def _end_turn(self) -> None:
-        if (state := self.connection.state) is not None:
-            locks.end_writing(state)
 
     def _save_deleted_wal(self) -> None:
         if self.connection.is_open and not os.fstat(self._files[1]).st_nlink:
@@ -324,7 +322,7 @@ class Writer:
             try:
                 return self._checkpoint(self._take_turn(), patience=0)
             finally:
-                self._end_turn()
+                self.connection.turn.end()
 
     @staticmethod
     def _checkpoint(file: sqlite3.Connection, patience: float) -> bool:
