@@ -14,7 +14,7 @@ from fairpack.store import rescue as store_rescue
 from fairpack.store import sqlite_mark
 from support import commands
 from support.builders import node
-from support.samples import copy_of_state_file, query
+from support.samples import copy_of_state_file, query, sample
 from support.stores import files_in, in_child_then_killed, needs_linux, stored
 
 pytestmark = [needs_linux, pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
@@ -188,9 +188,10 @@ def test_a_spoilt_mark_refuses_nothing(crashed, spoil):
 def test_a_mark_of_another_cluster_or_of_an_earlier_time_refuses_nothing(crashed, path):
     mark = side(crashed, "mark").read_bytes()
     assert next_id(crashed) == ROWS + 1
-    for each, expected in ((crashed, ROWS + 2), (path, 3)):
+    for each in (crashed, path):
         side(each, "mark").write_bytes(mark)
-        assert next_id(each) == expected
+    assert next_id(crashed) == ROWS + 2
+    assert next_id(path) > ROWS
 
 
 @pytest.mark.parametrize("sync", [False, True])
@@ -216,8 +217,55 @@ def test_ids_are_reserved_ahead_of_a_mark_that_the_power_left_stale(tmp_path, mo
     assert ROWS < next_id(path) <= ROWS + 5
 
 
-def test_a_copy_of_the_state_file_alone_issues_no_id_again(crashed, tmp_path):
-    assert next_id(shutil.copyfile(crashed, tmp_path / "copy.db")) > ROWS
+@pytest.mark.parametrize("sync", [False, True])
+def test_a_copy_of_the_state_file_alone_warns_and_issues_no_id_again(tmp_path, caplog, sync):
+    in_child_then_killed(lambda: place(tmp_path / "state.db", sync))
+    fp.Cluster.load(tmp_path / "state.db")
+    assert not caplog.records
+    fp.Cluster.load(copy := shutil.copyfile(tmp_path / "state.db", tmp_path / "copy.db"))
+    assert next_id(copy) > ROWS
+    assert caplog.text.count("its last commits may be missing") == 2
+
+
+@pytest.mark.parametrize("removed", [("wal", "shm"), ("wal", "shm", "mark", "lock")])
+@pytest.mark.parametrize("kind", ["copied", "saved", "format 1"])
+def test_a_backup_that_is_put_back_after_a_crash_opens(path, tmp_path, kind, removed):
+    backup = tmp_path / "backup.db"
+    if kind == "saved":
+        fp.Cluster.load(path).save(backup)
+    else:
+        shutil.copyfile(path if kind == "copied" else sample(1, "state.db"), backup)
+    in_child_then_killed(lambda: place(path, sync=False, rows=300))
+    is_known = "mark" not in removed or sqlite_mark.read_attribute(path)
+    for name in removed:
+        side(path, name).unlink()
+    if is_known:
+        assert_refused(path)
+    shutil.copyfile(backup, path)
+    assert stored(path) == stored(backup)
+    with fp.Cluster.open(path) as cluster:
+        assert cluster.allocations() == fp.Cluster.load(backup).allocations()
+    assert not is_known or next_id(path) > 300
+
+
+@pytest.mark.parametrize("is_read_throughout", [False, True])
+def test_a_reader_cannot_make_a_crashed_file_pass_for_a_backup(path, tmp_path, is_read_throughout):
+    def serve():
+        cluster = fp.Cluster.open(path, sync=False)
+        (reader := sqlite3.connect(path, isolation_level=None)).execute("BEGIN")
+        reader.execute("SELECT * FROM head").fetchall()
+        for _ in range(100):
+            cluster.place({"cpu": 1}, now=0)
+            if not is_read_throughout:
+                reader.rollback()
+        return cluster, reader
+
+    backup = shutil.copyfile(path, tmp_path / "backup.db")
+    in_child_then_killed(serve)
+    side(path, "wal").unlink()
+    assert_refused(path)
+    if not is_read_throughout:
+        assert next_id(shutil.copyfile(backup, path)) > 102
 
 
 def test_a_backup_that_is_put_beside_a_crashs_side_files_is_rescued(crashed, path, tmp_path):

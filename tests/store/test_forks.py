@@ -4,7 +4,9 @@ import gc
 import os
 import subprocess
 import sys
+import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +19,7 @@ from support.stores import (
     in_child,
     in_child_then_killed,
     needs_fork,
+    needs_linux,
     stored,
 )
 
@@ -115,6 +118,57 @@ def test_an_inherited_standby_goes_on_by_itself(location):
     with fp.Cluster.follow(location) as standby:
         in_child(take_over)
         assert standby.catch_up() == 1
+
+
+def give_up_permissions(_):
+    os.setgid(65534)
+    os.setuid(65534)
+
+
+def rename(folder):
+    folder.rename(folder.with_name("renamed"))
+
+
+@pytest.mark.parametrize("mode", [0o755, 0o700])
+@pytest.mark.parametrize("change", [give_up_permissions, rename])
+def test_a_writer_that_can_no_longer_open_its_files_goes_on(change, mode, small_steps, caplog):
+    def serve():
+        with fp.Cluster.open(folder / "state.db", sync=False) as cluster:
+            in_child(lambda: None)
+            change(folder)
+            for at in range(100):
+                cluster.add_nodes(node(f"n{at}"))
+                if at % 50 == 0:
+                    in_child(cluster.close)
+        assert not caplog.records
+
+    if change is give_up_permissions and os.getuid():
+        pytest.skip("needs root")
+    with tempfile.TemporaryDirectory() as top:
+        Path(top).chmod(0o755)
+        (folder := Path(top, "folder")).mkdir(mode)
+        in_child(serve)
+        (path,) = Path(top).glob("*/state.db")
+        assert not any(files_in(path.parent).get(f"state.db-{each}") for each in ("wal", "mark"))
+        with fp.Cluster.open(path) as cluster:
+            assert len(cluster.nodes()) == 100
+            assert cluster.place({"cpu": 1}, now=0).ids[0] == 1
+
+
+@needs_linux
+def test_a_child_never_uses_an_index_that_is_no_longer_the_files(tmp_path):
+    def read(_):
+        with pytest.raises(fp.StoreError, match="from a new process"):
+            stored(path)
+
+    (folder := tmp_path / "folder").mkdir()
+    path = tmp_path / "renamed" / "state.db"
+    cluster = fp.Cluster.open(folder / "state.db")
+    rename(folder)
+    with child_that_waits(lambda: stored(path), read) as (_, finish):
+        cluster.close()
+        fp.Cluster.open(path).close()
+        finish()
 
 
 def test_forks_while_other_threads_write_and_read(path):

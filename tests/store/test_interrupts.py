@@ -1,7 +1,8 @@
-"""Ctrl-C at each point of a store's calls leaves memory and the store in agreement."""
+"""Ctrl-C or a signal's handler, at each point of a call, leaves memory and the store alike."""
 
 import os
 import sys
+from contextlib import suppress
 from itertools import count
 
 import pytest
@@ -18,8 +19,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptio
 STRIDE = 1 if os.environ.get("FAIRPACK_SLOW") else 131
 
 
-def interrupted(call, at):
-    """Raises where Python looks for signals: as a function begins, and after a native call.
+def ctrl_c():
+    raise KeyboardInterrupt
+
+
+def interrupted(call, at, handler=ctrl_c):
+    """Runs `handler` where Python looks for signals: as a call begins, and after a native one.
 
     Returns the exception, whose frames a caller may keep too, or False if the call was over first.
     """
@@ -29,7 +34,7 @@ def interrupted(call, at):
         is_ours = "fairpack.store" in frame.f_globals.get("__name__", "")
         if event in ("call", "c_return") and is_ours and next(points) == at:
             was_raised.append(True)
-            raise KeyboardInterrupt
+            handler()
 
     sys.setprofile(profile)
     try:
@@ -110,6 +115,41 @@ def test_in_take_over(location):
             standby.take_over(force=False)
             assert_can_write(standby, location, at)
         if not kept:
+            break
+    assert at > 50
+
+
+@pytest.mark.parametrize("exits", [False, True])
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_handler_that_uses_the_cluster(location, small_steps, closes, exits):
+    def handler():
+        if closes:
+            cluster.close()
+        else:
+            with suppress(fp.FairpackError):
+                cluster.set_user("handler", weight=at + 2)
+        if exits:
+            ctrl_c()
+
+    def call():
+        cluster.set_user("bo", weight=at + 2)
+        fp._core.allow_log(cluster._engine, 0)
+        with suppress(fp.StoreError):
+            cluster.set_user("bo", weight=at + 3)
+            cluster.catch_up()
+
+    for at in (int(1.25**power) if STRIDE > 1 else power for power in count(4)):
+        with fp.Cluster.open(location, sync=False) as cluster:
+            cluster.place({"cpu": 0}, now=0)
+            try:
+                was_run = interrupted(call, at, handler)
+            except fp.StoreError as error:
+                was_run = closes and "has been closed" in str(error)
+                assert was_run
+            assert stored(location) == cluster.snapshot()
+            if closes and was_run:
+                fp.Cluster.open(location, sync=False).close()
+        if not was_run:
             break
     assert at > 50
 

@@ -1,5 +1,6 @@
 """Paths and URLs, and that a URL's password is shown nowhere."""
 
+import sys
 import traceback
 from pathlib import Path
 
@@ -24,6 +25,13 @@ def in_empty_folder(tmp_path, monkeypatch):
         f"postgresql+psycopg://ana:{PASSWORD}@127.0.0.1/db",
         f"jdbc:postgresql://127.0.0.1/db?password={PASSWORD}",
         f'"postgresql://ana:{PASSWORD}@127.0.0.1/db"',
+        f"postgresql:ana:{PASSWORD}@127.0.0.1/db",
+        f"postgresql//ana:{PASSWORD}@127.0.0.1/db",
+        f"postgresql:db?password={PASSWORD}",
+        f"//ana:{PASSWORD}@127.0.0.1/db",
+        f"ana:{PASSWORD}@127.0.0.1",
+        f"ana:{PASSWORD}/2@127.0.0.1:5432/east.db",
+        f"127.0.0.1/db?cluster=east&password={PASSWORD}",
         f"host=127.0.0.1 password={PASSWORD}",
         f"postgresql://ana:{PASSWORD}@127.0.0.1/db\0",
         f"postgresql://ana:{PASSWORD}@127.0.0.1/db".encode(),
@@ -37,6 +45,14 @@ def test_what_is_neither_a_path_nor_a_url_is_refused_without_its_password(locati
             call(location)
         assert PASSWORD not in "".join(traceback.format_exception(caught.value))
     assert not list(Path().iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a name cannot have a colon")
+@pytest.mark.parametrize("name", ["12:30@east.db", "postgres:1.db", "a:b@c/state"])
+def test_a_file_may_be_named_a_little_like_a_url(name):
+    Path("a:b@c").mkdir()
+    fp.Cluster().save(name)
+    assert fp.Cluster.load(Path(name).rename("ana:1@east")).nodes() == []
 
 
 def test_every_spelling_of_a_url_leads_to_the_same_cluster(postgres_url):
@@ -73,6 +89,11 @@ def test_no_command_shows_a_password(postgres_url):
         (2, "replay", url),
         (2, "plan", "--nodes", "nodes.csv", "--config", url, url, "--report", url),
         (2, url),
+        (2, "status", url.removeprefix("postgresql://")),
+        (2, "gc", url.replace("//", "")),
+        (2, "what-if", "--state", url.replace("//", "")),
+        (2, "what-if", "--nodes", "nodes.csv", "--save", url.replace("//", "")),
+        (2, "validate", url.replace("//", "")),
     ]:
         output = commands.fairpack(*arguments, code=code).output
         assert PASSWORD not in output

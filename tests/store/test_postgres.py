@@ -213,11 +213,14 @@ def test_large_commits_and_snapshots_are_stored_in_parts_which_are_deleted_in_ti
 def test_a_deleted_cluster_is_gone_for_its_writer_and_its_name_is_free(postgres, postgres_url):
     with fp.Cluster.open(postgres_url) as old:
         old.add_nodes(node("a"))
-        postgres.execute(
-            "DELETE FROM fairpack_clusters WHERE name = %s", postgres_url.split("=")[1]
-        )
+        name = postgres_url.split("=")[1]
+        postgres.execute("DELETE FROM fairpack_clusters WHERE name = %s", name)
         with pytest.raises(fp.StoreError, match="deleted"):
             old.add_nodes(node("b"))
+        for call in (fp.Cluster.open, fp.Cluster.load, fp.Cluster().save):
+            with pytest.raises(fp.StoreError, match="damaged: its row in fairpack_clusters"):
+                call(postgres_url)
+        postgres.execute("DELETE FROM fairpack_log WHERE cluster = %s", name)
         with fp.Cluster.open(postgres_url) as new:
             new.add_nodes(node("c"))
     assert node_ids(fp.Cluster.load(postgres_url)) == ["c"]

@@ -121,6 +121,17 @@ def test_taking_over_fences_the_old_writer_for_ever(location):
     assert stored(location) == new.snapshot()
 
 
+def test_a_replaced_writer_is_told_even_by_a_call_that_changes_nothing(location):
+    with fp.Cluster.open(location) as old, fp.Cluster.follow(location) as new:
+        rows = old.place({"cpu": 1}, key="k", now=0)
+        assert old.place({"cpu": 1}, key="k", now=0).ids == rows.ids
+        new.take_over()
+        for _ in range(2):
+            with pytest.raises(fp.StoreError, match="taken over"):
+                old.place({"cpu": 1}, key="k", now=0)
+    assert new.place({"cpu": 1}, key="k", now=0).ids == rows.ids  # closed, and not replaced
+
+
 @pytest.mark.parametrize("act", [internals.compact, fp.Cluster.close])
 def test_a_replaced_writer_neither_compacts_nor_tidies(location, act):
     with fp.Cluster.open(location) as old, fp.Cluster.follow(location) as new:
