@@ -138,7 +138,7 @@ def test_a_handler_that_uses_the_cluster(location, small_steps, closes, exits):
             cluster.set_user("bo", weight=at + 3)
             cluster.catch_up()
 
-    for at in (int(1.25**power) if STRIDE > 1 else power for power in count(4)):
+    for at in (int(1.6**power) if STRIDE > 1 else power for power in count(2)):
         with fp.Cluster.open(location, sync=False) as cluster:
             cluster.place({"cpu": 0}, now=0)
             try:

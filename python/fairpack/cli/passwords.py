@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 
-_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?:/.*", re.I | re.S)
+_URL = re.compile(r"postgres(?:ql)?(?:\+\w+)?(?::|//).*", re.I | re.S)
 _HIDDEN = "postgresql://..."
 
 # Each way in which the running command's URLs may be quoted, longest first.

@@ -38,10 +38,10 @@ class Committer:
 
     def append(self, commit: NewCommit) -> None:
         gate = self._gate
-        if self.refusal or gate.is_busy:
-            raise NotStoredError(self.refusal or BUSY)
         if len(commit[2]) > MAX_COMMIT_BYTES:
             raise NotStoredError(TOO_LARGE)
+        if self.refusal or gate.is_busy:
+            raise NotStoredError(self.refusal or BUSY)
         try:  # As `Gate.run`, but after a failure the backend stays open for `recover`.
             gate.is_busy, self._begun = True, commit[0]
             self._backend.append(commit)
@@ -58,16 +58,24 @@ class Committer:
 
     def confirm(self) -> None:
         """For a call that changed nothing here, which a later writer may have undone."""
-        if self.refusal in (CLOSED, INHERITED) or self._gate.is_busy:
-            return
-        with reading.explained(self._backend):
-            try:
-                if not self.refusal:
-                    self._gate.run(self._backend.confirm)
-                    return
-            except FencedError as error:
-                self.stop(str(error))
+        if not self._gate.is_busy:
+            with reading.explained(self._backend):
+                self._gate.run(self._check)
+
+    def _check(self) -> None:
+        """Raises if this writer was replaced, or cannot find out."""
+        try:
+            if not self.refusal:
+                self._backend.confirm()
+        except FencedError as error:
+            self.stop(str(error))
+        if self.is_stopped:
             raise StoreError(self.refusal)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Closing, or being inherited, refuses only the calls that have something to store."""
+        return self.refusal not in (None, CLOSED, INHERITED)
 
     def _is_stored(self, commit: NewCommit, error: BaseException) -> bool:
         has_begun, self._begun = commit[0] == self._begun, 0

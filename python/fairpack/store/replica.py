@@ -144,7 +144,7 @@ class Replica:
             if reading.read(self._backend, reading.required_head).writer == self._committer.token:
                 return None
             self._committer.stop(REPLACED)
-            _refuse_if_stopped(self)
+            self._refuse_if_stopped()
         if self._committer or self._follower is None:
             raise StoreError(self._committer.refusal if self._committer else CLOSED)
         if _core.in_transaction(self.engine):
@@ -232,15 +232,25 @@ class Replica:
 
     def _compact(self, work: Callable[[Compactor], None]) -> None:
         """A failure loses nothing, so it is only logged."""
-        if not (self._committer and self._compactor and self.is_writer) or self._gate.is_busy:
-            return
-        try:
-            self._gate.run(partial(self._settling, partial(work, self._compactor)))
-        except FencedError as error:
-            self._committer.stop(str(error))
-            _refuse_if_stopped(self)
-        except StoreError as error:
-            _log.warning("could not compact %s", reading.explain(self._backend, error))
+
+        def attempt() -> None:
+            if not (self._committer and self._compactor and self.is_writer):
+                return
+            try:
+                work(self._compactor)
+            except FencedError as error:
+                self._committer.stop(str(error))
+                self._refuse_if_stopped()
+            except StoreError as error:
+                _log.warning("could not compact %s", reading.explain(self._backend, error))
+
+        if not self._gate.is_busy:
+            self._call(attempt)
+
+    def _refuse_if_stopped(self) -> None:
+        """The engine then knows it too, and asks for no maintenance."""
+        if self._committer and self._committer.is_stopped:
+            _core.refuse_changes(self.engine, f"{self._backend.name}: {self._committer.refusal}")
 
     def _leave_to_parent(self) -> None:
         """In a forked child. A standby goes on by itself, and a writer only answers questions."""
@@ -270,15 +280,9 @@ def _recover(
     committer: Committer, owner: "weakref.ref[Replica]", commit: NewCommit, error: BaseException
 ) -> Outcome:
     outcome = committer.recover(commit, error)
-    if (replica := owner()) is not None and committer.refusal not in (CLOSED, INHERITED):
-        _refuse_if_stopped(replica)
+    if (replica := owner()) is not None:
+        replica._refuse_if_stopped()
     return outcome
-
-
-def _refuse_if_stopped(replica: Replica) -> None:
-    """Also refuses the calls that happen to change nothing, and so never reach the store."""
-    if replica._committer and (why := replica._committer.refusal):
-        _core.refuse_changes(replica.engine, f"{replica._backend.name}: {why}")
 
 
 def _after_fork() -> None:
