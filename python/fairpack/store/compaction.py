@@ -52,6 +52,8 @@ class Compactor:
     def step(self) -> None:
         """Begin or go on with a compaction. After a failure, the next begins again."""
         logged = -_core.log_bytes_left(self._engine)
+        if logged < 0:  # A signal handler's call has just taken the step.
+            return
         compaction, self._compaction = self._compaction, None
         if compaction is None:
             compaction = _Compaction(self._engine, self._token, self._start, self._in_snapshot)
