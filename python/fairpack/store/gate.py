@@ -42,8 +42,5 @@ class Gate:
         try:
             self.is_busy = True
             self._backend.close()
-        except KeyboardInterrupt:
-            self._backend.close()  # The caller's `with` block will not try again.
-            raise
         finally:
             self.is_busy = self.is_closing = False

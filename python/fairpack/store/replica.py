@@ -88,7 +88,11 @@ class Replica:
         if self._committer:
             self._committer.refusal = self._committer.refusal or CLOSED
         self._follower = None
-        self._gate.close()
+        try:
+            self._gate.close()
+        except KeyboardInterrupt:
+            self._gate.close()  # The caller's `with` block will not try again.
+            raise
         self._is_released = not self._gate.is_closing
 
     def __del__(self) -> None:
