@@ -320,7 +320,7 @@ fn fits_move(state: &State, id: MoveId, new: &Move) -> bool {
 fn is_unused_job(state: &State, id: JobId) -> bool {
     state.stored().has_job(id) && {
         let record = state.job_record(id);
-        state.job_status(id).allocations.iter().next().is_none() && record.replicas.len() == 0
+        state.job_status(id).allocations.iter().next().is_none() && record.replicas.is_empty()
     }
 }
 
