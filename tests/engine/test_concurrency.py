@@ -179,7 +179,7 @@ class InBlock(threading.Thread):
 
 @needs_timers
 def test_ctrl_c_ends_a_wait_for_another_thread(cluster):
-    with InBlock(cluster), ctrl_c() as press, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+    with InBlock(cluster), ctrl_c() as press, pytest.raises(KeyboardInterrupt):
         press(0.01)
         place(cluster)
     with ThreadPoolExecutor(1) as pool:

@@ -38,7 +38,9 @@ def test_a_jobs_story_outlives_its_records():
         fp.Event(4, 10, "placed", "web", 1, "n", "placed"),
         fp.Event(6, 20, "job_stopped", "web", None, None, "asked for by the caller"),
         fp.Event(7, 30, "stopped", "web", 1, "n", "job stopped"),
-        fp.Event(8, 40, "completed", "web", 1, "n", "exited after it was told to stop (job stopped)"),
+        fp.Event(
+            8, 40, "completed", "web", 1, "n", "exited after it was told to stop (job stopped)"
+        ),
     ]
     assert cluster.events(job="unknown") == []
 
@@ -286,3 +288,15 @@ def test_events_name_their_nodes_through_a_renumbering_and_its_undoing():
 def test_bad_arguments_are_refused(arguments):
     with pytest.raises(fp.InputError, match=r"since|job"):
         fp.Cluster().events(*arguments)
+
+
+def test_a_victim_that_is_reprieved_leaves_no_event():
+    cluster = preempting(node("a", 4000, 8000), node("b", 4000, 4000))
+    apart = [fp.Peers({"app": "x"})]
+    service = job("web", 500, {"memory": 1000}, count=4, canaries=1, apart_from=apart, user="ana")
+    run(cluster, service, batch("peer", 500, resources={"memory": 250}, labels={"app": "x"}))
+    cluster.finish(cluster.allocations(job="peer").ids, "failed", now=1)
+    cluster.submit(changed(service, payload=2, apart_from=[]), now=150)
+    read = Reader(cluster)
+    assert [each.status for each in cluster.schedule(now=150).placed] == ["running"] * 2
+    assert read("kind") == [("placed",)] * 2

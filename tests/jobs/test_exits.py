@@ -3,7 +3,18 @@
 import pytest
 
 import fairpack as fp
-from support.builders import changed, cluster_of, group, job, node, nodes_of, run, settle
+from support.builders import (
+    batch,
+    changed,
+    cluster_of,
+    group,
+    job,
+    node,
+    nodes_of,
+    preempting,
+    run,
+    settle,
+)
 
 
 def statuses(cluster):
@@ -174,3 +185,18 @@ def test_a_gang_does_not_start_once_a_pending_member_is_lost():
     cluster.set_node_status("a", "down", now=1)
     assert list(statuses(cluster).values()) == ["pending"]
     assert (settle(cluster, now=1).waiting, statuses(cluster)) == (2, {})
+
+
+@pytest.mark.parametrize("is_updated_first", [False, True])
+def test_a_new_version_replaces_a_preempted_copy_that_is_otherwise_not_replaced(is_updated_first):
+    cluster = preempting(node("n", 1000))
+    run(cluster, job(replace=False))
+    (victim,) = run(cluster, batch("urgent", priority=90), now=1).stopped
+    cluster.add_nodes(node("spare"))
+    steps = [
+        lambda: cluster.finish(victim.id, now=2),
+        lambda: cluster.submit(job(replace=False, payload=2), now=2),
+    ]
+    for step in steps[:: -1 if is_updated_first else 1]:
+        step()
+    assert [each.payload for each in cluster.schedule(now=3).placed] == [2]

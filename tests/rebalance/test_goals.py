@@ -413,3 +413,11 @@ def test_no_room_is_made_for_a_job_that_only_waits_for_an_exit():
 def test_the_answer_names_the_work_that_must_stay_in_a_jobs_way():
     plan = blocked_by_scatter(2).rebalance("fit", job="big", min_age="1h")
     assert kinds(plan) == {None: "no_room", "n0": "too_young", "n1": "too_young"}
+
+
+def test_a_plan_does_not_count_on_a_move_that_a_count_limit_will_drop():
+    cluster = cluster_of(*racks(4000, a=1))
+    run(cluster, job(count=2, constraints=[fp.Constraint(RACK, "same_property")]))
+    cluster.add_nodes(racks(b=2))
+    cluster.move(fp.Move(2, "a0", "b0"), now=0)
+    assert cluster.rebalance("balance").moves == []

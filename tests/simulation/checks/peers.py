@@ -44,6 +44,13 @@ def _breaches(model, copies, stopped=()):
                 _obstacles(model, copy.group, spec, copy.node, earlier, stopped, old)
                 for spec in specs
             ]
+            if model.config.preemption and all(set(kinds) == {"max_skew"} for kinds in found):
+                # A victim may have been reprieved, since later placements evened the spread.
+                others = [other for other in model.copies.values() if other is not copy]
+                found = [
+                    _obstacles(model, copy.group, spec, copy.node, others, stopped, old)
+                    for spec in specs
+                ]
             if all(found):
                 yield f"{copy} breaks {sorted(found[0])}"
 

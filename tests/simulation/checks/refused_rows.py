@@ -92,7 +92,9 @@ class Refusal:
     def no_room_at_once(self, names, held):
         return [node.id for node in self._with_free(names.split(" and "), held)]
 
-    def kept_apart(self):
+    def kept_apart(self, held):
+        if held:
+            return [] if any(entry.held for entry in self.run.cluster.queue()) else ["no hold"]
         if not is_bound(self.model, self.spec):
             return ["no rule selects it"]
         is_allowed = surely_allowed(self.model, None, self.spec)
@@ -134,5 +136,5 @@ CLAIMS = {
     f"every {NODE} is down, .+": Refusal.no_open_node,
     f"no {OPEN_NODE} has enough free (?P<names>.+) at once{HELD}": Refusal.no_room_at_once,
     f"no {OPEN_NODE} has enough free (?P<names>[a-z ]+){HELD}": Refusal.no_room,
-    f"other work's apart_from keeps it from every {NODE} that has room": Refusal.kept_apart,
+    f"other work's apart_from keeps it from every {NODE} that has room{HELD}": Refusal.kept_apart,
 }

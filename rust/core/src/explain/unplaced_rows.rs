@@ -282,7 +282,11 @@ impl Inquiry<'_> {
                 names(of, " and ")
             ),
             Lack::Distance => {
-                format!("other work's apart_from keeps it from every {node} that has room")
+                let held = match state.stored().reservations().next() {
+                    Some(_) => ", counting work that room is held for",
+                    None => "",
+                };
+                format!("other work's apart_from keeps it from every {node} that has room{held}")
             }
         }
     }

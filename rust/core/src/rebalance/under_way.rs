@@ -24,7 +24,9 @@ pub fn pretend_done(state: &mut State, placer: &mut Placer) {
             let rules = PlacementRules::of(state, old);
             let query = placer.query(state, &rules.demand);
             let to = query.assign_move(old, record.target, &record.devices, CapacityView::EMPTY);
-            if let Some(to) = to {
+            // A round would drop a move that the rules forbid.
+            let is_allowed = rules.topology(state).allows_move(old.node, record.target);
+            if let Some(to) = to.filter(|_| is_allowed) {
                 state.edit_move(id, |record| {
                     record.stage = MoveStage::Waiting(Arc::default())
                 });

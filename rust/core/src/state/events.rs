@@ -116,7 +116,11 @@ impl State {
             let reason = edited.map_or(allocation.reason, |at| new[at].reason);
             events.push(self.placement(allocation, reason));
         }
-        for &before in new {
+        // One that waited for a victim who was then reprieved is placed as running.
+        for &before in new
+            .iter()
+            .filter(|it| !self.allocation(it.id).status.is_active())
+        {
             self.add_transitions(before, events);
         }
         for (id, before) in moves {

@@ -187,6 +187,7 @@ impl State {
             was_stopping: ended.status == Status::Stopping,
             node: ended.node,
             started_at: ended.started_at,
+            changed_at: ended.changed_at,
         };
         let origin = ended.replica();
         ended.status = status;
@@ -211,7 +212,13 @@ impl State {
             let phase = self.replica_state(replica).map(|state| state.phase);
             if phase == Some(Phase::Exiting(exit.id)) {
                 self.edit_replica(replica, |state| state.phase = Phase::Schedulable);
-                self.give_up_unless_replaced(origin);
+                // A revision that came while it stopped starts afresh, as it would have after the exit.
+                let job = self.job(origin.job);
+                let is_superseded = job.live_revision(origin.group) != Some(origin.revision)
+                    && job.changed_at >= exit.changed_at;
+                if !is_superseded {
+                    self.give_up_unless_replaced(origin);
+                }
             }
             return;
         }
@@ -474,4 +481,6 @@ struct Exit {
     was_stopping: bool,
     node: NodeId,
     started_at: Time,
+    /// When it last changed before it ended.
+    changed_at: Time,
 }
