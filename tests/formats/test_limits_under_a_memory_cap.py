@@ -22,11 +22,7 @@ from fairpack.formats import load_accounts, load_jobs, load_nodes, load_trace
 from fairpack.units import MIB
 from support.memory_cap import error_under_cap
 
-pytestmark = [
-    pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's"),
-    pytest.mark.filterwarnings("ignore::fairpack.errors.FairpackWarning"),
-    pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
-]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")
 
 
 class Case(NamedTuple):
@@ -237,9 +233,7 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory(name, tmp_path, mon
     Path("empty").touch()
     with Path("sparse").open("wb") as file:
         file.truncate(4096 * MIB if name == "file()" else 0)
-    for limit, value in case.lowered.items():
-        monkeypatch.setattr(limit, value)
-    error = error_under_cap(case.cap, case.read, case.name)
+    error = error_under_cap(case.cap, case.read, case.name, constants=case.lowered)
     assert isinstance(error, fp.FileError), repr(error)
     assert case.cause in error.cause
 

@@ -25,7 +25,8 @@ class Stored:
         cluster = fp.Cluster()
         cluster.add_nodes(fp.Node("n", {"cpu": 4000, "gpu": 2}))
         groups = [fp.Group("g", 2, {"cpu": 100, "gpu": 0.25})]
-        cluster.submit([fp.Job("a", groups), fp.Job("b", groups)], now=10)
+        idle = fp.Group("h", 0)
+        cluster.submit([fp.Job("a", groups), fp.Job("b", [*groups, idle])], now=10)
         cluster.schedule(now=10)
         cluster.save(path)
         self.bytes = samples.snapshot_in(path)
@@ -70,6 +71,7 @@ SNAPSHOTS = {
     "prices from the future": ({(POOLS, 0, 2): 1e9}, "a hold"),
     "a negative amount": ({(NODES, 0, 0, 1, "cpu"): -1}, "a node"),
     "a job in another pool than its owner": ({(JOBS, 0, 0, 0, 10): "other"}, "a job"),
+    "two groups of one name": ({(JOBS, 1, 0, 0, 1, 1, 0): "g"}, "a job"),
     "two jobs of one name": ({(JOBS, 1, 0, 0, 0): "a"}, "a job"),
     "two jobs of one submission": ({(JOBS, 1, 0, 2): 1}, "a job"),
     "two allocations of one replica": ({(ALLOCATIONS, 2, ORIGIN, "Copy", 2): 0}, "a job"),

@@ -1,42 +1,49 @@
 """Runs a function in a child process that may take only so much more memory. For Linux."""
 
-import os
-import pickle
+import multiprocessing
+import pkgutil
 import resource
-import signal
+import warnings
 from pathlib import Path
 
 from fairpack.units import MIB
 
 
-def error_under_cap(mebibytes, function, *arguments):
-    """What the function raises, or None. It is a `MemoryError` if the function needs more."""
-    reading, writing = os.pipe()
-    if (child := os.fork()) == 0:
-        try:
-            os.write(writing, pickle.dumps(_error(mebibytes, function, arguments)))
-        finally:
-            os._exit(0)
-    os.close(writing)
+def error_under_cap(mebibytes, function, *arguments, constants=()):
+    """What the function raises, or None. It is a `MemoryError` if the function needs more.
+
+    `constants` has new values by their dotted names. The child is forked from a fresh interpreter,
+    so that nothing that other tests have done bears on it.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["fairpack.formats", "fairpack.kubernetes.manifests"])
+    reading, writing = context.Pipe(duplex=False)
+    task = (writing, mebibytes, function, arguments, dict(constants))
+    child = context.Process(target=_answer, args=task)
+    child.start()
+    writing.close()
     try:
-        with os.fdopen(reading, "rb") as pipe:
-            answer = pipe.read()
+        return reading.recv()
+    except EOFError:  # Rust aborts when an allocation fails.
+        return MemoryError()
     finally:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-    # Rust aborts when an allocation fails.
-    return pickle.loads(answer) if answer else MemoryError()
+        reading.close()
+        child.kill()
+        child.join()
 
 
-def _error(mebibytes, function, arguments):
+def _answer(pipe, mebibytes, function, arguments, constants):
+    warnings.simplefilter("ignore")
+    for name, value in constants.items():
+        module, _, constant = name.rpartition(".")
+        setattr(pkgutil.resolve_name(module), constant, value)
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     cap = pages * resource.getpagesize() + mebibytes * MIB
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
     try:
         function(*arguments)
-    except MemoryError:
-        return MemoryError()
     except Exception as error:
-        return error
-    return None
+        pipe.send(error.with_traceback(None))
+    else:
+        pipe.send(None)

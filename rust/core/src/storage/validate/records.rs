@@ -2,6 +2,8 @@
 
 use std::mem::replace;
 
+use rustc_hash::FxHashSet;
+
 use crate::model::{
     AllocationId, Ask, Catalog, Config, DisruptionBudget, EventNumber, GroupId, JobSpec,
     MAX_ACCOUNT_DEPTH, MAX_AMOUNT, MAX_COUNT, MAX_DEVICES_PER_NODE, MAX_GROUPS, MAX_RESOURCES,
@@ -168,7 +170,9 @@ pub fn is_valid_owner(stored: &Stored, owner: &Owner) -> bool {
 pub fn is_valid_spec(spec: &JobSpec) -> bool {
     let is_per_node = spec.kind.is_per_node();
     let most = if is_per_node { 1 } else { MAX_COUNT };
+    let mut names = FxHashSet::default();
     (1..=MAX_GROUPS).contains(&spec.groups.len())
+        && (spec.groups.len() == 1 || spec.groups.iter().all(|group| names.insert(&group.name)))
         && !(spec.gang && is_per_node)
         && spec.groups.iter().all(|group| {
             (0..=most).contains(&group.count)
