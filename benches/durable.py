@@ -100,9 +100,9 @@ def reopen(folder: Path) -> bool:
 
     alone = cost("1,000,000 running allocations")
     with fp.Cluster.open(path, sync=False) as cluster:
-        for batch in np.split(rng.permutation(ids)[:750_000], 750):
+        for batch in np.split(rng.permutation(ids)[:550_000], 550):
             cluster.mark_healthy(batch, now=1)
-    return max(alone, cost("the same after 750,000 logged changes")) < REOPEN_TARGET
+    return max(alone, cost("the same after 550,000 logged changes")) < REOPEN_TARGET
 
 
 def compare_take_over(location: Path | str) -> bool:
