@@ -66,6 +66,14 @@ def is_bursting(model, node):
     return any(copy.has_burst and copy.reported_at >= fresh_since for copy in copies)
 
 
+def may_be_overloaded(model, node):
+    """Work that stays within its requests can overload a node too, if that is overcommitted."""
+    copies = node.copies.values()
+    is_measured = any(copy.reported_at >= model.now - model.stale_after for copy in copies)
+    is_overcommitted = any(requested(copies, name) > most for name, most in node.usable.items())
+    return is_bursting(model, node) or (is_measured and is_overcommitted)
+
+
 def system_claims(model, node, but=None):
     """The asks of the system and sysbatch jobs for which room may be reserved on the node."""
     present = {copy.group for copy in node.staying() if copy.group and not copy.maybe_outdated}

@@ -70,6 +70,8 @@ def stored(tmp_path_factory):
 SNAPSHOTS = {
     "prices from the future": ({(POOLS, 0, 2): 1e9}, "a hold"),
     "a negative amount": ({(NODES, 0, 0, 1, "cpu"): -1}, "a node"),
+    "work on a down node": ({(NODES, 0, 2): "down"}, "a node"),
+    "work on a removed node": ({(NODES, 0, 6): True}, "a node"),
     "a job in another pool than its owner": ({(JOBS, 0, 0, 0, 10): "other"}, "a job"),
     "two groups of one name": ({(JOBS, 1, 0, 0, 1, 1, 0): "g"}, "a job"),
     "two jobs of one name": ({(JOBS, 1, 0, 0, 0): "a"}, "a job"),
@@ -91,6 +93,10 @@ def user(name, parent):
 COMMITS = {
     "a job in a distant slot": (lambda s: [{"Job": [2**32 - 1, s.at(JOBS, 0, 0)]}], "a job"),
     "a job that is in use is deleted": (lambda s: [{"Job": [0, None]}], "a deletion"),
+    "a node goes down and keeps its work": (
+        lambda s: [{"Node": [0, s.at(NODES, 0, change={(2,): "down"})]}],
+        "a node",
+    ),
     "a node that is in use is deleted": (
         lambda s: [{"Renumber": [{"Out": [0]}, {"Out": []}]}],
         "a deletion",

@@ -6,7 +6,7 @@ import fairpack as fp
 from simulation.checks.registry import after
 from simulation.movable import row_spec
 from simulation.residents import is_bound, surely_allowed
-from simulation.room import counted, is_bursting, occupants, system_claims
+from simulation.room import counted, may_be_overloaded, occupants, system_claims
 from simulation.rules import passes
 from simulation.users import requested
 
@@ -108,7 +108,7 @@ class Refusal:
         return all(passes(node.spec, rule) for rule in self.spec.filters)
 
     def _surely_open(self):
-        return [n for n in self.nodes if n.takes_work and not is_bursting(self.model, n)]
+        return [n for n in self.nodes if n.takes_work and not may_be_overloaded(self.model, n)]
 
     def _with_free(self, names, may_be_held):
         model, found = self.model, []

@@ -3,7 +3,7 @@
 use super::records::depth_of;
 use super::{Checked, check};
 use crate::model::{
-    AllocationId, JobId, MAX_ACCOUNT_DEPTH, MoveId, Name, OwnerId, ReplicaRef, Version,
+    AllocationId, JobId, MAX_ACCOUNT_DEPTH, MoveId, Name, NodeId, OwnerId, ReplicaRef, Version,
 };
 use crate::state::{Phase, State};
 
@@ -17,7 +17,8 @@ pub fn check_all(state: &State) -> Checked {
     )?;
     check(
         "a node",
-        aggregates.node_ids.len() == state.node_ids().count(),
+        aggregates.node_ids.len() == state.node_ids().count()
+            && NodeId::all(stored.nodes.len()).all(|id| node_agrees(state, id)),
     )?;
     check(
         "a row's rules",
@@ -42,6 +43,11 @@ pub fn check_all(state: &State) -> Checked {
         moves.each.keys().all(|&id| move_agrees(state, id))
             && moves.batches.keys().all(|&id| batch_agrees(state, id)),
     )
+}
+
+/// Nothing occupies one that is down or removed.
+pub fn node_agrees(state: &State, id: NodeId) -> bool {
+    state.node(id).is_present() || state.allocations_on(id).next().is_none()
 }
 
 pub fn job_agrees(state: &State, id: JobId) -> bool {

@@ -25,6 +25,7 @@ pub struct CommitChecker {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Changed {
+    Node(NodeId),
     Job(JobId),
     Replica(ReplicaRef),
     Owner(OwnerId),
@@ -63,6 +64,7 @@ impl CommitChecker {
         self.changed.dedup();
         let is_gone = |job| !state.stored().has_job(job);
         self.changed.into_iter().try_for_each(|it| match it {
+            Changed::Node(id) => check("a node", node_agrees(state, id)),
             Changed::Job(id) => check("a job", is_gone(id) || job_agrees(state, id)),
             Changed::Replica(id) => check("a job", is_gone(id.job) || replica_agrees(state, id)),
             Changed::Owner(id) => check("a user", owner_agrees(state, id)),
@@ -105,7 +107,10 @@ impl CommitChecker {
                 self.changed.push(Changed::Owner(*id));
                 ("a user", fits_owner(state, *id, owner))
             }
-            Effect::Node(id, Some(node)) => ("a node", fits_node(state, *id, node)),
+            Effect::Node(id, Some(node)) => {
+                self.changed.push(Changed::Node(*id));
+                ("a node", fits_node(state, *id, node))
+            }
             Effect::Renumber(change) => {
                 self.is_renumbered = true;
                 ("a deletion", removes_only_unused(state, change))
@@ -227,6 +232,9 @@ impl CommitChecker {
     fn admit_allocation(&mut self, state: &State, new: &Allocation) -> bool {
         if !is_valid_allocation(state.stored(), new) {
             return false;
+        }
+        if !state.node(new.node).is_present() {
+            self.changed.push(Changed::Node(new.node));
         }
         if state.move_of(new.id).is_some() || !state.stored().tracks(new.id).is_empty() {
             self.changed.push(Changed::Allocation(new.id));
