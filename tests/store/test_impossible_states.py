@@ -15,6 +15,7 @@ from support import samples
 # Fields of the stored state, and of its records.
 SEQUENCES, NODES, POOLS, JOBS, ALLOCATIONS = 2, 4, 5, 9, 10
 NODE, ORIGIN, STATUS, DETAILS = 1, 4, 5, 11
+STABLE = 7
 GAVE_UP = ["GaveUp", False, 0, [], [], 0.0, None, False, None, False, False, 0.0]
 
 
@@ -93,6 +94,10 @@ def user(name, parent):
 COMMITS = {
     "a job in a distant slot": (lambda s: [{"Job": [2**32 - 1, s.at(JOBS, 0, 0)]}], "a job"),
     "a job that is in use is deleted": (lambda s: [{"Job": [0, None]}], "a deletion"),
+    "a job's stable version is another job": (
+        lambda s: [{"Job": [1, s.at(JOBS, 1, 0, change={(STABLE,): s.at(JOBS, 0, 0)})]}],
+        "a job",
+    ),
     "a node goes down and keeps its work": (
         lambda s: [{"Node": [0, s.at(NODES, 0, change={(2,): "down"})]}],
         "a node",

@@ -208,7 +208,10 @@ pub fn is_valid_job(stored: &Stored, job: &Job) -> bool {
         && job.submit_seq <= stored.sequences.submission
         && job.groups.len() < GroupId::MAX.index()
         && job.stable.as_deref().is_none_or(|stable| {
-            has_owner(stable) && stable.stable.is_none() && stable.groups.len() <= job.groups.len()
+            stable.spec.id == job.spec.id
+                && has_owner(stable)
+                && stable.stable.is_none()
+                && stable.groups.len() <= job.groups.len()
         })
         && revisions.all(|it| it.number < RevisionId::MAX && is_valid_ask(&it.ask, &stored.catalog))
         && job.group_ids().all(|group| is_valid_group(job, group))
