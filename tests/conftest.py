@@ -11,22 +11,25 @@ def pytest_make_parametrize_id(val, argname):
     return argname if isinstance(val, bytes) else None
 
 
+def _skip_except_in_ci(reason):
+    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+    give_up(reason)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of public data sets; docs/data.md says where each comes from."""
     folder = os.environ.get("FAIRPACK_DATA")
     if folder and Path(folder).is_dir():
         return Path(folder)
-    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-    give_up("set FAIRPACK_DATA to the folder of public data sets")
+    _skip_except_in_ci("set FAIRPACK_DATA to the folder of public data sets")
 
 
 @pytest.fixture(scope="session")
 def start_nomad():
     """`with start_nomad() as server:` runs a real Nomad server on loopback, with no client."""
     if not shutil.which(os.environ.get("NOMAD_BIN") or "nomad"):
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("no Nomad binary: set NOMAD_BIN or put nomad on PATH")
+        _skip_except_in_ci("no Nomad binary: set NOMAD_BIN or put nomad on PATH")
     from support.nomad_peer import NomadServer
 
     return NomadServer
@@ -45,8 +48,9 @@ def start_kubernetes():
     from support.kube_peer import KubeCluster, missing_programs
 
     if missing := missing_programs():
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up(f"no {', '.join(missing)}: set KUBE_BIN to the folder of Kubernetes and etcd")
+        _skip_except_in_ci(
+            f"no {', '.join(missing)}: set KUBE_BIN to the folder of Kubernetes and etcd"
+        )
     return KubeCluster
 
 
@@ -56,8 +60,7 @@ def start_postgres():
     from support.postgres_server import PostgresServer, find_programs
 
     if not find_programs():
-        give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("no PostgreSQL server: set POSTGRES_BIN or put postgres on PATH")
+        _skip_except_in_ci("no PostgreSQL server: set POSTGRES_BIN or put postgres on PATH")
     return PostgresServer
 
 
