@@ -264,6 +264,16 @@ def test_a_stream_of_peers_does_not_starve_a_job_that_must_be_apart_from_them(ru
     assert len(cluster.allocations(job="web")) == 1
 
 
+def test_no_room_is_held_for_a_gang_that_only_waits_to_be_the_first_of_its_kind():
+    cluster = cluster_of(node("here"), node("there", pool="other"))
+    [db] = run(cluster, batch("db", labels=DB, pool="other")).placed
+    run(cluster, batch("gang", 4000, count=2, gang=True, labels=DB, near=BY_NODE))
+    cluster.schedule(now=3600)
+    [small] = run(cluster, batch("small"), now=3600).placed
+    cluster.finish([db.id, small.id], now=3601)
+    assert nodes_of(cluster.schedule(now=3601).placed) == ["here", "here"]
+
+
 @pytest.mark.parametrize("strategy", ["binpack", "tight"])
 def test_a_copy_waits_on_one_node_for_a_peer_to_exit_from_another(strategy):
     cluster = cluster_of(node("tiny", 100, meta={"rack": "a"}), *racks(a=1), strategy=strategy)

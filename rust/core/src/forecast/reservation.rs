@@ -82,21 +82,30 @@ impl Forecaster<'_> {
         Some(self.summarise(eligibility, choices))
     }
 
-    /// For replicas whose nodes are given.
+    /// For replicas whose nodes are given, in the order of placing. `None` if one waits for work that
+    /// never ends, or for a limit that no reservation helps with.
     pub fn forecast_on(
         &self,
         eligibility: &mut EligibilityCache,
         replicas: &[(GroupRef, NodeId)],
     ) -> Option<Forecast> {
-        let mut choices = Choices::default();
-        for &(group, node) in replicas {
-            let query = Query::new(
-                self.state,
-                eligibility,
-                self.state.demand(self.state.queued(group)),
-            );
-            let wait = self.wait_for(query, node, &choices, &[])?;
-            choices.add(query, group, node, wait);
+        let state = self.state;
+        let mut choices = Choices::new();
+        for of_group in replicas.chunk_by(|a, b| a.0 == b.0) {
+            let request = Request::for_group(state, state.queued(of_group[0].0));
+            let topology = Topology::for_request(state, eligibility, &request, When::Empty);
+            let query = Query::new(state, eligibility, request.demand);
+            let wait_on = self.waits(&topology, query);
+            for &(group, node) in of_group {
+                if !choices.tentative.allows(&topology, node) {
+                    choices.tentative.raise_least_counts(&topology);
+                }
+                let wait = wait_on(node, &choices)?;
+                if choices.tentative.place(&topology, node, 1) == 0 {
+                    return None;
+                }
+                choices.add(query, group, node, wait);
+            }
         }
         Some(self.summarise(eligibility, choices))
     }
@@ -109,10 +118,7 @@ impl Forecaster<'_> {
         within: Option<&[NodeId]>,
     ) -> Option<Choices> {
         let state = self.state;
-        let mut choices = Choices {
-            tentative: Tentative::once_peers_have_exited(),
-            ..Choices::default()
-        };
+        let mut choices = Choices::new();
         for &(group, mut unplaced) in members {
             let request = Request {
                 within,
@@ -121,12 +127,7 @@ impl Forecaster<'_> {
             let topology = Topology::for_request(state, eligibility, &request, When::Empty);
             let query = Query::new(state, eligibility, request.demand);
             let port_taken = choices.nodes_with_a_port_of(state, request.demand);
-            let waits_for_peers = topology.summarise_peers(state, |wait: Wait, peer| {
-                wait.and(Wait {
-                    until: Some(self.exit_of(peer)),
-                    exits: 1,
-                })
-            });
+            let wait_on = self.waits(&topology, query);
             // For the replica that would be the node's `nth` of this group.
             let candidate = |node: NodeId, nth: u32, chosen: &Choices| {
                 if port_taken.contains(&node)
@@ -134,10 +135,7 @@ impl Forecaster<'_> {
                 {
                     return None;
                 }
-                let peers = topology.must_outlast_wait_on(state, node, |peer| self.exit_of(peer));
-                let for_room = self.wait_for(query, node, chosen, &peers)?;
-                let wait = waits_for_peers(node).into_iter().fold(for_room, Wait::and);
-                (wait.until != Some(ExpectedExit::Never)).then_some(Reverse((wait, node, nth)))
+                Some(Reverse((wait_on(node, chosen)?, node, nth)))
             };
             let first_on = |node| candidate(node, 1, &choices);
             let mut nodes = within.map_or_else(|| query.eligible.iter().collect(), <[_]>::to_vec);
@@ -195,9 +193,30 @@ impl Forecaster<'_> {
         }
     }
 
+    /// For each node, what a replica waits for: room, and the exit of the peers that it must be apart
+    /// from. `None` if it would wait for ever.
+    fn waits<'t>(
+        &'t self,
+        topology: &'t Topology,
+        query: Query<'t>,
+    ) -> impl Fn(NodeId, &Choices) -> Option<Wait> {
+        let for_peers = topology.summarise_peers(self.state, |wait: Wait, peer| {
+            wait.and(Wait {
+                until: Some(self.exit_of(peer)),
+                exits: 1,
+            })
+        });
+        move |node, chosen| {
+            let peers = topology.must_outlast_wait_on(self.state, node, |peer| self.exit_of(peer));
+            let for_room = self.wait_for_room(query, node, chosen, &peers)?;
+            let wait = for_peers(node).into_iter().fold(for_room, Wait::and);
+            (wait.until != Some(ExpectedExit::Never)).then_some(wait)
+        }
+    }
+
     /// What must leave a node before a replica fits beside what is already chosen there. The
     /// `peers` must stay.
-    fn wait_for(
+    fn wait_for_room(
         &self,
         query: Query,
         node: NodeId,
@@ -280,6 +299,13 @@ pub fn will_come_free(state: &State, node: NodeId, amounts: &Totals) -> bool {
 }
 
 impl Choices {
+    fn new() -> Self {
+        Self {
+            tentative: Tentative::once_peers_have_exited(),
+            ..Self::default()
+        }
+    }
+
     /// Where a replica that has been chosen needs one of the demand's static ports.
     fn nodes_with_a_port_of(&self, state: &State, demand: &Demand) -> BTreeSet<NodeId> {
         let is_wanted = |port: &PortSpec| {
