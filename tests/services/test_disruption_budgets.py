@@ -96,6 +96,19 @@ def test_a_floor_holds_back_evictions_unless_they_have_no_pace(drain_parallel, s
     assert len(run(cluster).stopped) == stops
 
 
+def test_a_revert_that_takes_away_on_drain_meets_a_deadline_that_has_passed():
+    cluster = cluster_of(node("old"), disruption_budgets=[budget(max_unavailable=0)])
+    [stable] = run(cluster, job(labels=ZK)).placed
+    settle(cluster)
+    cluster.set_node_mode("old", "draining", now=0, deadline=60)
+    fields = {"health_deadline": 600, "auto_revert": True, "on_drain": "evict"}
+    run(cluster, job(labels=ZK, payload="new", **fields))
+    assert not run(cluster, now=60).stopped
+    plan = run(cluster, now=600)
+    assert [each.id for each in plan.stopped] == [stable.id]
+    assert plan.due is None or plan.due > 600
+
+
 def test_what_a_drain_does_with_each_kind_of_group():
     cluster = cluster_of(node("old"))
     daemon, logs = job("daemon", type="system", on_drain="stay"), job("logs", type="system")

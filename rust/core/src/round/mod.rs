@@ -209,6 +209,8 @@ impl<'a, 'p> Round<'a, 'p> {
         self.enforce_time_limits();
         self.enforce_drain_deadlines();
         self.enforce_health_deadlines()?;
+        // A revert may have brought back an `on_drain` that does not outlast them.
+        self.enforce_drain_deadlines();
         for _ in 0..MAX_PASSES {
             if std::mem::take(&mut self.needs_another_pass) {
                 self.run_one_pass()?;
