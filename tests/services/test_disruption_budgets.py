@@ -125,6 +125,16 @@ def test_what_a_drain_does_with_each_kind_of_group():
     ]
 
 
+def test_a_budget_that_holds_up_a_drains_surge_copy_does_not_hold_up_a_later_update():
+    cluster = draining(budget(max_unavailable=0), count=1, max_surge=1)
+    run(cluster, job("stuck", 99_000, labels=ZK))
+    settle(cluster)
+    assert nodes_of(cluster.allocations()) == ["new", "old"]
+    cluster.submit(job("zk0", labels=ZK, payload="new", max_surge=1), now=0)
+    settle(cluster)
+    assert [each.payload for each in cluster.allocations()] == ["new"]
+
+
 @pytest.mark.parametrize("extra", [{"canaries": 1, "auto_promote": True}, {"max_surge": 1}])
 def test_a_budget_does_not_hold_up_an_update_of_a_copy_on_a_draining_node(extra):
     cluster = draining(budget(max_unavailable=0), count=1)

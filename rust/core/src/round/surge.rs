@@ -153,8 +153,11 @@ fn fate_of(
     if !is_leaving && (!updates || is_too_many()) {
         return unneeded;
     }
-    // An update does not wait for disruption budgets, even if the old replica is leaving anyway.
-    let may_update = updates && pace.is_update_open() && pace.may_replace(regular, Cause::Update);
+    // An update does not wait for disruption budgets, even if the old replica is leaving anyway. If the
+    // extra one is outdated too, the update can go on only once that has taken over.
+    let may_update = job.is_outdated(regular)
+        && pace.is_update_open()
+        && pace.may_replace(regular, Cause::Update);
     let may_leave = is_leaving && pace.may_replace(regular, Cause::Drain);
     if extra.is_available() && (may_update || may_leave) {
         Fate::TakesOver
