@@ -124,3 +124,10 @@ def test_a_node_that_would_do_but_takes_no_work_is_not_denied(status):
     cluster = cluster_of(node("small", 1), node("large"))
     cluster.set_node_status("large", status, now=0)
     assert why(cluster, {"cpu": 2}) == ["no node, of those that take work, has enough free cpu"]
+
+
+def test_an_overfull_node_is_not_said_to_lack_what_it_has_free():
+    cluster = cluster_of(fp.Node("n", {"cpu": 4000, "memory": 8000}))
+    cluster.place({"cpu": 3000}, now=0)
+    cluster.update_nodes(fp.Node("n", {"cpu": 2000, "memory": 8000}))
+    assert why(cluster, {"cpu": 2000, "memory": 500})[0].endswith("or overfull")

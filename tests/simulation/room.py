@@ -66,12 +66,9 @@ def is_bursting(model, node):
     return any(copy.has_burst and copy.reported_at >= fresh_since for copy in copies)
 
 
-def may_be_overloaded(model, node):
-    """Work that stays within its requests can overload a node too, if that is overcommitted."""
-    copies = node.copies.values()
-    is_measured = any(copy.reported_at >= model.now - model.stale_after for copy in copies)
-    is_overcommitted = any(requested(copies, name) > most for name, most in node.usable.items())
-    return is_bursting(model, node) or (is_measured and is_overcommitted)
+def is_overcommitted(node):
+    """Then it may be overfull, or overloaded by work that stays within its requests."""
+    return any(requested(node.copies.values(), name) > most for name, most in node.usable.items())
 
 
 def system_claims(model, node, but=None):

@@ -6,7 +6,7 @@ import fairpack as fp
 from simulation.checks.registry import after
 from simulation.movable import row_spec
 from simulation.residents import is_bound, surely_allowed
-from simulation.room import counted, may_be_overloaded, occupants, system_claims
+from simulation.room import counted, is_bursting, is_overcommitted, occupants, system_claims
 from simulation.rules import passes
 from simulation.users import requested
 
@@ -108,7 +108,8 @@ class Refusal:
         return all(passes(node.spec, rule) for rule in self.spec.filters)
 
     def _surely_open(self):
-        return [n for n in self.nodes if n.takes_work and not may_be_overloaded(self.model, n)]
+        nodes = (node for node in self.nodes if node.takes_work and not is_overcommitted(node))
+        return [node for node in nodes if not is_bursting(self.model, node)]
 
     def _with_free(self, names, may_be_held):
         model, found = self.model, []

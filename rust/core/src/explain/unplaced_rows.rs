@@ -10,7 +10,9 @@ use crate::containers::Cursor;
 use crate::fair::{Capped, Limit};
 use crate::model::{Ask, Demand, Name, NodeId, Resource, ResourceSet, Selector, Shared};
 use crate::place::Placer;
-use crate::rules::{CapacityView, Diagnosis, RejectionKind, available, is_open};
+use crate::rules::{
+    CapacityView, Diagnosis, RejectionKind, available, is_open, is_overloaded_or_overfull,
+};
 use crate::state::{Refusals, State, When};
 
 /// The cache of largest nodes begins again at this size.
@@ -92,7 +94,7 @@ struct Inquiry<'a> {
     largest: &'a mut FxHashMap<(Shared<Selector>, Resource), i64>,
     /// An amount that some node has free, and one that none has.
     free: FxHashMap<(Shared<Selector>, Resource), (i64, i64)>,
-    /// Whether some node takes work and is not overloaded.
+    /// Whether some node takes work, and is neither overloaded nor overfull.
     is_open: FxHashMap<Shared<Selector>, bool>,
 }
 
@@ -154,11 +156,11 @@ impl Inquiry<'_> {
         *self.is_open.entry(selector.clone()).or_insert_with(|| {
             let eligible = &placer.eligibility.eligible(state, selector).nodes;
             let mut open = eligible.intersection(&state.aggregates().open_nodes);
-            open.any(|node| !state.usage(NodeId::at(node)).is_overloaded())
+            open.any(|node| !is_overloaded_or_overfull(state.usage(NodeId::at(node))))
         })
     }
 
-    /// Whether some node has this much free, and takes work.
+    /// Whether some node has this much free, and takes work. One that is overfull has nothing free.
     fn is_free(&mut self, selector: &Shared<Selector>, resource: Resource, amount: i32) -> bool {
         let key = (selector.clone(), resource);
         let (mut free, mut lacking) = self.free.get(&key).copied().unwrap_or((0, i64::MAX));

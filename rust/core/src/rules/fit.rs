@@ -172,6 +172,14 @@ pub fn is_open(usage: &NodeUsage, when: When) -> bool {
     .is_continue()
 }
 
+pub fn is_overloaded_or_overfull(usage: &NodeUsage) -> bool {
+    let mut report = |misfit| match misfit {
+        Misfit::Overloaded(_) | Misfit::Overfull(_) => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    check_open(usage, When::Now, Precedence::Ordinary, &mut report).is_break()
+}
+
 #[inline]
 fn check_open(
     usage: &NodeUsage,

@@ -49,7 +49,7 @@ pub use capacity::{count_replicas, most_replicas};
 pub use diagnosis::{Diagnoser, Diagnosis, RejectionKind, Shortage};
 pub use disruption::{BudgetStanding, budgets_let_stop, budgets_over, disruptions_allowed};
 pub use eligibility::{EligibilityCache, Eligible};
-pub use fit::{CapacityView, DeviceMask, available, is_open};
+pub use fit::{CapacityView, DeviceMask, available, is_open, is_overloaded_or_overfull};
 pub use moves::{PlacementRules, keeps_node_in_use, why_immovable, why_no_new_move};
 pub use parse::{RuleSet, check_peers, check_rules, check_topology, compile_group};
 pub use revalidate::revalidate;
