@@ -135,6 +135,29 @@ def test_a_budget_that_holds_up_a_drains_surge_copy_does_not_hold_up_a_later_upd
     assert [each.payload for each in cluster.allocations()] == ["new"]
 
 
+def test_a_budget_that_keeps_an_outdated_surge_copy_on_a_draining_node_does_not_hold_up_an_update():
+    cluster = draining(budget(max_unavailable=0), count=1, max_surge=1)
+    run(cluster, job("stuck", 99_000, labels=ZK))
+    settle(cluster)
+    cluster.set_node_mode("old", "eligible", now=0)
+    cluster.set_node_mode("new", "draining", now=0, deadline=None)
+    cluster.submit(job("zk0", labels=ZK, payload="new", max_surge=1), now=0)
+    settle(cluster)
+    assert [each.payload for each in cluster.allocations()] == ["new"]
+
+
+@pytest.mark.parametrize("extra", [{"canaries": 1, "auto_promote": True}, {"max_surge": 1}])
+def test_a_budget_that_keeps_a_new_copy_on_a_draining_node_does_not_hold_up_its_update(extra):
+    cluster = cluster_of(node("old"), disruption_budgets=[budget(max_unavailable=0)])
+    run(cluster, job(labels=ZK), job("stuck", 99_000, labels=ZK))
+    [new] = run(cluster, job(labels=ZK, payload="new", **extra)).placed
+    cluster.mark_healthy(new.id, now=0)
+    cluster.set_node_mode("old", "draining", now=0, deadline=None)
+    settle(cluster)
+    assert [each.id for each in cluster.allocations()] == [new.id]
+    assert cluster.deployment("web").status == "complete"
+
+
 @pytest.mark.parametrize("extra", [{"canaries": 1, "auto_promote": True}, {"max_surge": 1}])
 def test_a_budget_does_not_hold_up_an_update_of_a_copy_on_a_draining_node(extra):
     cluster = draining(budget(max_unavailable=0), count=1)

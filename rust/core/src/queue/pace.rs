@@ -136,7 +136,9 @@ impl<'a> Pace<'a> {
     /// as good as a replacement.
     pub fn may_drop(&self, index: ReplicaIndex, extra: &Allocation) -> bool {
         let regular = self.status.allocation(index.base());
-        let cause = if self.job.must_migrate(extra, self.state.node(extra.node)) {
+        let holds_up_update = self.job.is_outdated(extra) && self.is_update_open();
+        let is_draining = self.job.must_migrate(extra, self.state.node(extra.node));
+        let cause = if is_draining && !holds_up_update {
             Cause::Drain
         } else {
             Cause::Update

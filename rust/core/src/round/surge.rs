@@ -127,7 +127,7 @@ fn fate_of(
             return Fate::TakesOver;
         }
     }
-    if must_migrate(extra) {
+    if must_migrate(extra) && !must_finish_update_first(state, pace, group, index, extra) {
         return Fate::Dropped(AllocationReason::Drained);
     }
     if pace.is_canary(index) && !is_outdated {
@@ -164,6 +164,20 @@ fn fate_of(
     } else {
         Fate::Stays
     }
+}
+
+/// Whether an update waits for an extra replica that a drain may not yet take away.
+fn must_finish_update_first(
+    state: &State,
+    pace: Pace,
+    group: GroupRef,
+    index: ReplicaIndex,
+    extra: &Allocation,
+) -> bool {
+    let regular = state.group_status(group).allocation(index.base());
+    regular.is_some_and(|id| state.job(group.job).is_outdated(state.allocation(id)))
+        && pace.is_update_open()
+        && !pace.may_drop(index, extra)
 }
 
 /// For an extra replica with no allocation. One that has not failed can as well be begun afresh.
