@@ -50,6 +50,7 @@ class Model:
         self.users = Users()
         # When the queue was last listed, by job: the room and a quota that were held for it.
         self.holds, self.quota_holds = {}, {}
+        self.has_stopped_a_job = False  # since the last round
         self.lost_work = {}  # by pool, if there is a budget
         self.evictions_since_input = Counter()
         self.moves, self.last_id = Moves(), 0
@@ -159,7 +160,7 @@ class Model:
             self.set_stable(job, spec)
 
     def stop(self, job):
-        job.is_stopped = True
+        job.is_stopped = self.has_stopped_a_job = True
         self.moves.excuse_room(job)
         for group in job.groups.values():
             self._respecify(group, None)
@@ -428,7 +429,7 @@ class Model:
 
     def follow(self, placed, stopped, waiting, due):
         is_extra = not self.has_input and (self.due is None or self.now < self.due)
-        self.due, self.has_input = due, False
+        self.due, self.has_input, self.has_stopped_a_job = due, False, False
         self.moves.note_round(self.now)
         changes = defaultdict(Change)
         self.last_stopped = stopped = [self._stop(allocation) for allocation in stopped]
