@@ -114,3 +114,14 @@ def test_a_stopped_batch_job_loses_an_old_evaluation_while_its_work_has_yet_to_e
     assert cluster.gc(now=2 * DAY, dry_run=True).evaluations == [2]
     take_steps(cluster, 2 * DAY)
     assert records(cluster) == {("evaluation", 1)}
+
+
+def test_nodes_that_go_in_one_pass_go_in_the_same_order_in_a_copy():
+    cluster = cluster_of(node("a"), node("b"), retention=fp.Retention(node=600, interval=60))
+    for now, name in enumerate("ba"):
+        cluster.set_node_status(name, "down", now=100 * now)
+    cluster.schedule(now=200)
+    copy = fp.Cluster.restore(cluster.snapshot())
+    for each in (cluster, copy):
+        each.schedule(now=1000)
+        assert [event.node for event in each.events() if event.kind == "node_removed"] == ["a", "b"]

@@ -6,6 +6,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
+
 use super::finished::RecordList;
 use super::unfinished::why_job_is_unfinished;
 use super::{FinishedRecord, KeepReason, deadlines, delete, expiry, select, tidy};
@@ -30,6 +32,8 @@ pub struct Collector {
 struct Pass {
     began_at: Time,
     changed: Box<dyn Iterator<Item = Unit> + Send>,
+    /// They go last and by id, so that the order of their events does not depend on earlier passes.
+    nodes: FixedBitSet,
     leftover: Option<Leftover>,
 }
 
@@ -48,11 +52,10 @@ impl Collector {
     /// Leaves the rest of the pass to the next.
     pub fn abandon_pass(&mut self) {
         self.forget_leftover();
-        if let Some(Pass {
-            began_at, changed, ..
-        }) = self.pass.take()
-        {
-            self.reviews.extend(changed.map(|unit| (began_at, unit)));
+        if let Some(mut pass) = self.pass.take() {
+            while let Some(unit) = pass.next_unit() {
+                self.reviews.insert((pass.began_at, unit));
+            }
         }
     }
 
@@ -107,15 +110,16 @@ impl Collector {
     }
 
     fn next_unit(&mut self, pass: &mut Pass) -> Option<Unit> {
-        let is_due = self
-            .reviews
-            .first()
-            .is_some_and(|&(time, _)| time <= pass.began_at);
-        if is_due {
-            self.reviews.pop_first().map(|(_, unit)| unit)
-        } else {
-            pass.changed.next()
+        while let Some(&(time, unit)) = self.reviews.first()
+            && time <= pass.began_at
+        {
+            self.reviews.pop_first();
+            match unit {
+                Unit::Node(id) => pass.nodes.grow_and_insert(id.index()),
+                Unit::Job(_) | Unit::Rows(_) => return Some(unit),
+            }
         }
+        pass.next_unit()
     }
 
     /// A unit's records that may be deleted now, and how many records that took reading.
@@ -182,13 +186,21 @@ impl Pass {
         let mut pages: Vec<_> = pages.into_iter().collect();
         pages.sort_unstable();
         let changed = (jobs.into_ones().map(JobId::at).map(Unit::Job))
-            .chain(pages.into_iter().map(Unit::Rows))
-            .chain(nodes.into_ones().map(NodeId::at).map(Unit::Node));
+            .chain(pages.into_iter().map(Unit::Rows));
         Self {
             began_at: state.now(),
             changed: Box::new(changed),
+            nodes,
             leftover: None,
         }
+    }
+
+    fn next_unit(&mut self) -> Option<Unit> {
+        self.changed.next().or_else(|| {
+            let nodes = std::mem::take(&mut self.nodes).into_ones();
+            self.changed = Box::new(nodes.map(NodeId::at).map(Unit::Node));
+            self.changed.next()
+        })
     }
 }
 
