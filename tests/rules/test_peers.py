@@ -264,6 +264,18 @@ def test_a_stream_of_peers_does_not_starve_a_job_that_must_be_apart_from_them(ru
     assert len(cluster.allocations(job="web")) == 1
 
 
+def test_a_hold_ends_once_a_peer_that_never_exits_has_come_between():
+    cluster = cluster_of(node("large", meta={"rack": "a"}), node("small", 100, meta={"rack": "a"}))
+    run(cluster, batch("first", 4000))
+    run(cluster, batch("shy", 8000, apart_from=BY_RACK))
+    cluster.schedule(now=3600)
+    assert list(cluster.queue()[0].held) == ["large"]
+    on_small = [fp.Constraint("${node.unique.id}", "=", "small")]
+    daemon = job("daemon", 100, type="system", labels=DB, constraints=on_small)
+    assert len(run(cluster, daemon, now=3601).placed) == 1
+    assert not cluster.queue()[0].held
+
+
 def test_no_room_is_held_for_a_gang_that_only_waits_to_be_the_first_of_its_kind():
     cluster = cluster_of(node("here"), node("there", pool="other"))
     [db] = run(cluster, batch("db", labels=DB, pool="other")).placed

@@ -193,6 +193,25 @@ impl Forecaster<'_> {
         }
     }
 
+    /// For each node: when the last peer that a replica must be apart from is expected to have gone.
+    pub fn last_exit_of_peers<'t>(
+        &'t self,
+        topology: &'t Topology,
+    ) -> impl Fn(NodeId) -> Option<ExpectedExit> {
+        let for_peers = self.waits_for_peers(topology);
+        move |node| for_peers(node).until
+    }
+
+    fn waits_for_peers<'t>(&'t self, topology: &'t Topology) -> impl Fn(NodeId) -> Wait {
+        let by_rule = topology.summarise_peers(self.state, |wait: Wait, peer| {
+            wait.and(Wait {
+                until: Some(self.exit_of(peer)),
+                exits: 1,
+            })
+        });
+        move |node| by_rule(node).into_iter().fold(Wait::default(), Wait::and)
+    }
+
     /// For each node, what a replica waits for: room, and the exit of the peers that it must be apart
     /// from. `None` if it would wait for ever.
     fn waits<'t>(
@@ -200,16 +219,11 @@ impl Forecaster<'_> {
         topology: &'t Topology,
         query: Query<'t>,
     ) -> impl Fn(NodeId, &Choices) -> Option<Wait> {
-        let for_peers = topology.summarise_peers(self.state, |wait: Wait, peer| {
-            wait.and(Wait {
-                until: Some(self.exit_of(peer)),
-                exits: 1,
-            })
-        });
+        let for_peers = self.waits_for_peers(topology);
         move |node, chosen| {
             let peers = topology.must_outlast_wait_on(self.state, node, |peer| self.exit_of(peer));
             let for_room = self.wait_for_room(query, node, chosen, &peers)?;
-            let wait = for_peers(node).into_iter().fold(for_room, Wait::and);
+            let wait = for_room.and(for_peers(node));
             (wait.until != Some(ExpectedExit::Never)).then_some(wait)
         }
     }

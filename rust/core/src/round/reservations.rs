@@ -1,5 +1,6 @@
 //! Makes, renews and ends the reservations of jobs that have a grant.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use super::Round;
@@ -177,10 +178,11 @@ impl Round<'_, '_> {
             && reservation.amounts.iter().all(is_intact)
     }
 
-    /// Whether each of its nodes, as it is described now and with the job's replicas where they
-    /// are now, is one that the entry could use.
+    /// Whether each of its nodes, as it is described now and with the job's replicas and peers
+    /// where they are now, is one that the entry could use.
     fn still_suits(&mut self, reservation: &Reservation, work: QueuedWork) -> bool {
         let state = &*self.state;
+        let forecaster = forecaster(state, work.owner);
         let later = Tentative::once_peers_have_exited();
         let mut unsuitable: Vec<_> = reservation.nodes().collect();
         for (group, _) in members_of(state, work.group()) {
@@ -188,8 +190,13 @@ impl Round<'_, '_> {
             let eligibility = &mut self.placer.eligibility;
             let topology = Topology::for_request(state, eligibility, &request, When::Empty);
             let query = self.placer.query(state, request.demand);
-            unsuitable
-                .retain(|&node| !(query.eligible.contains(node) && later.allows(&topology, node)));
+            let for_peers = LazyCell::new(|| forecaster.last_exit_of_peers(&topology));
+            unsuitable.retain(|&node| {
+                let suits = query.eligible.contains(node)
+                    && later.allows(&topology, node)
+                    && (topology.allows(node) || for_peers(node) != Some(ExpectedExit::Never));
+                !suits
+            });
         }
         unsuitable.is_empty()
     }
