@@ -37,6 +37,10 @@ impl<T: Copy + Ord> Tournament<T> {
         }
     }
 
+    pub fn leaf(&self, leaf: usize) -> T {
+        self.tree[self.tree.len() / 2 + leaf]
+    }
+
     pub fn winner(&self) -> T {
         self.tree.get(1).copied().unwrap_or(self.least)
     }

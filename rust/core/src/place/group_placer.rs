@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::partition::{Partition, Partitions};
 use crate::containers::{Cursor, Tournament};
@@ -175,7 +176,11 @@ impl GroupPlacer {
         else {
             return self.score_all(query, scorer, search);
         };
-        for &node in changed_nodes {
+        // Groups that take turns fill the same few nodes.
+        let mut changed_nodes = SmallVec::<[_; 32]>::from_slice(changed_nodes);
+        changed_nodes.sort_unstable();
+        changed_nodes.dedup();
+        for node in changed_nodes {
             self.set_score(node, score_of(query, scorer, node), scorer);
         }
         let Some(changed_counts) = changed_counts.filter(|_| has_same_thresholds) else {
@@ -215,7 +220,14 @@ impl GroupPlacer {
     fn set_score(&mut self, node: NodeId, score: i32, scorer: NodeScorer) {
         self.scores[node.index()] = score;
         let chunk = self.partition.chunk_of(node);
-        self.chunks.set(chunk, self.best_in(chunk));
+        let (best, changed) = (self.chunks.leaf(chunk), NodeScore::new(score, node));
+        if changed > best {
+            self.chunks.set(chunk, changed);
+        } else if best.node() == node {
+            self.chunks.set(chunk, self.best_in(chunk));
+        } else {
+            return;
+        }
         let class = self.partition.class_of(chunk);
         self.classes.set(class, self.class_score(class, scorer));
     }
