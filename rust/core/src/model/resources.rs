@@ -132,8 +132,19 @@ impl Ask {
 }
 
 /// A sum for each resource; zero where it has none.
-#[derive(Clone, Debug, Default)]
-pub struct Totals(pub(crate) SmallVec<[i64; 5]>);
+#[derive(Debug, Default)]
+pub struct Totals(pub(crate) SmallVec<[i64; INLINE_RESOURCES]>);
+
+/// Those that every catalog begins with.
+const INLINE_RESOURCES: usize = 5;
+
+impl Clone for Totals {
+    /// A `SmallVec` would clone item by item.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self(SmallVec::from_slice(&self.0))
+    }
+}
 
 impl Totals {
     pub fn of(ask: &Ask) -> Self {
@@ -159,6 +170,7 @@ impl Totals {
         }
     }
 
+    #[inline]
     pub fn add_all(&mut self, other: &Self, times: i64) {
         for (sum, amount) in self.widen(other.0.len()).iter_mut().zip(&other.0) {
             *sum += amount * times;
@@ -200,8 +212,17 @@ impl Totals {
         &mut self.0
     }
 
-    #[cold]
+    #[inline]
     fn grow(&mut self, width: usize) {
+        if self.0.is_empty() && width <= INLINE_RESOURCES {
+            self.0 = SmallVec::from_buf_and_len([0; INLINE_RESOURCES], width);
+        } else {
+            self.resize(width);
+        }
+    }
+
+    #[cold]
+    fn resize(&mut self, width: usize) {
         self.0.resize(width, 0);
     }
 }

@@ -10,6 +10,7 @@ mod deadline;
 mod first_heads;
 mod need;
 mod order;
+mod order_bounds;
 mod owner_queue;
 mod pace;
 mod quota;

@@ -36,8 +36,8 @@ impl QueueOrder {
     }
 
     /// A number that never falls as the order rises.
-    pub fn without_rank(self) -> u64 {
-        u64::from(self.tier > Tier::Guaranteed) << 63 | self.dru.0.to_bits()
+    pub fn without_rank(self) -> u32 {
+        u32::from(self.tier > Tier::Guaranteed) << 31 | (self.dru.0.to_bits() >> 32) as u32
     }
 
     pub fn rank(self) -> Rank {

@@ -7,7 +7,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::BlockedShapes;
-use super::shortlist::OrderBound;
+use super::order_bounds::OrderBounds;
 use crate::model::{
     Demand, GroupRef, GroupVersion, JobId, Load, NodeId, OwnerId, PoolId, Resource, Totals,
     Version, id_type,
@@ -62,7 +62,7 @@ pub struct Shape {
     /// By head: its cumulative request, and the version of its owner's work for which that holds.
     pub(super) cumulatives: SmallVec<[Option<(u64, Totals)>; 1]>,
     /// By head.
-    pub(super) bounds: SmallVec<[OrderBound; 1]>,
+    pub(super) bounds: OrderBounds,
     /// If it is one replica that could fit: a node on which it could.
     could_fit_on: Option<NodeId>,
     pool: PoolId,
@@ -102,7 +102,7 @@ impl Shapes {
     pub(super) fn add_head(&mut self, id: ShapeId, head: Head) -> usize {
         self[id].heads.push(head);
         self[id].cumulatives.push(None);
-        self[id].bounds.push(OrderBound::MIN);
+        self[id].bounds.push_unknown();
         self.blocked.set_has_heads(id, true);
         self[id].heads.len() - 1
     }
@@ -146,7 +146,7 @@ impl Shapes {
             key: key.clone(),
             heads: SmallVec::new(),
             cumulatives: SmallVec::new(),
-            bounds: SmallVec::new(),
+            bounds: OrderBounds::default(),
             could_fit_on: None,
             pool,
             entries: 0,

@@ -8,6 +8,7 @@ use std::collections::BinaryHeap;
 
 use fixedbitset::FixedBitSet;
 
+use super::order_bounds::OrderBound;
 use super::{FirstHeads, Queue, QueueOrder, QueuedWork};
 use crate::containers::Cursor;
 use crate::fair::{OwnerPolicies, Prices};
@@ -19,12 +20,9 @@ const OWNERS_PER_TURN: usize = 8;
 /// With more shapes for each owner than this, it is quicker to go by owner.
 const SHAPES_PER_OWNER: usize = 4;
 /// Taking an owner into a pass costs about as much as working out this many bounds.
-const BOUNDS_PER_OWNER: usize = 2;
+const BOUNDS_PER_OWNER: usize = 6;
 /// How many heads each batch has. After the last, all owners are taken in.
 const BATCHES: [usize; 3] = [4, 16, 64];
-
-/// At most a head's [`QueueOrder::without_rank`].
-pub(super) type OrderBound = u64;
 
 /// What the bounds in one pool hold for, and whether they pay.
 #[derive(Default)]
@@ -79,13 +77,17 @@ impl Queue {
     /// An empty shortlist, if one is likely to pay. Only for a pass that skips blocked heads.
     pub fn begin_shortlist(&mut self, state: &State, order: PoolOrder) -> Option<Shortlist> {
         for owner in self.owners_to_bound(state, order)? {
-            for (rank, head) in &self.owners[owner.index()].heads {
+            let queue = &self.owners[owner.index()];
+            let (mut running, mut waiting) = (state.active_work(owner).sweep(), queue.work.sweep());
+            for (rank, head) in &queue.heads {
                 // Unlike its cumulative request, this needs no look at its job.
-                let mut least = self.sum_before(state, owner, rank.start_of_job());
                 let shape = &mut self.shapes[head.shape];
+                let mut least = Totals::default();
                 least.add_all(&shape.request.amounts, 1);
-                shape.bounds[head.position as usize] =
-                    order.of(owner, *rank, &least).without_rank();
+                least.add_all(running.sum_before(rank.start_of_job()), 1);
+                least.add_all(waiting.sum_before(rank.start_of_job()), 1);
+                let bound = order.of(owner, *rank, &least).without_rank();
+                shape.bounds.set(head.position as usize, bound);
             }
         }
         Some(Shortlist {
@@ -180,18 +182,21 @@ impl Queue {
         let mut limit = OrderBound::MAX;
         for shape in self.shapes.blocked.open_in(pool) {
             let shape = &self.shapes[shape];
-            for (&bound, head) in shape.bounds.iter().zip(&shape.heads) {
-                if bound >= limit || listed.contains(head.owner.index()) {
-                    continue;
-                }
-                least.push((bound, head.owner));
-                if least.len() > count {
-                    least.pop();
-                }
-                if let Some(&(last, _)) = least.peek().filter(|_| least.len() == count) {
-                    limit = last;
-                }
-            }
+            shape
+                .bounds
+                .visit_below(&mut limit, |position, bound, limit| {
+                    let owner = shape.heads[position].owner;
+                    if listed.contains(owner.index()) {
+                        return;
+                    }
+                    least.push((bound, owner));
+                    if least.len() > count {
+                        least.pop();
+                    }
+                    if let Some(&(last, _)) = least.peek().filter(|_| least.len() == count) {
+                        *limit = last;
+                    }
+                });
         }
         least
     }

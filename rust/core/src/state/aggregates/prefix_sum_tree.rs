@@ -74,6 +74,30 @@ impl Leaf<'_> {
     pub const CAPACITY: usize = FANOUT;
 }
 
+/// From [`PrefixSumTree::sweep`].
+pub struct Sweep<'a> {
+    tree: &'a PrefixSumTree,
+    /// Of all that precedes `rest_of_leaf`.
+    sum: Totals,
+    rest_of_leaf: &'a [Entry],
+}
+
+impl Sweep<'_> {
+    pub fn sum_before(&mut self, rank: Rank) -> &Totals {
+        if self.rest_of_leaf.last().is_none_or(|last| last.rank < rank) {
+            self.sum = Totals::default();
+            self.rest_of_leaf = self.tree.seek(rank, &mut self.sum);
+        }
+        while let [entry, rest @ ..] = self.rest_of_leaf
+            && entry.rank < rank
+        {
+            self.sum.add_ask(&entry.ask, entry.replicas.into());
+            self.rest_of_leaf = rest;
+        }
+        &self.sum
+    }
+}
+
 const FANOUT: usize = 32;
 
 /// A B-tree that is augmented with the sum of each subtree. Nodes are dropped when empty, and never merged.
@@ -175,8 +199,25 @@ impl PrefixSumTree {
 
     /// Adds everything that ranks before `rank` to `sum`.
     pub fn add_before(&self, rank: Rank, sum: &mut Totals) {
+        self.seek(rank, sum);
+    }
+
+    /// Gives the sum before each of many ranks, which must not fall. It is quicker than
+    /// [`Self::add_before`] where several are in one leaf.
+    pub fn sweep(&self) -> Sweep<'_> {
+        Sweep {
+            tree: self,
+            sum: Totals::default(),
+            rest_of_leaf: &[],
+        }
+    }
+
+    /// As [`Self::add_before`]. Returns the entries from `rank` on, as many as share a leaf.
+    #[inline]
+    fn seek(&self, rank: Rank, sum: &mut Totals) -> &[Entry] {
         if self.end < rank {
-            return sum.add_all(&self.total, 1);
+            sum.add_all(&self.total, 1);
+            return &[];
         }
         // At each level, it goes through whichever side of `rank` is shorter.
         let (mut tree, mut total) = (&self.root, &self.total);
@@ -188,12 +229,15 @@ impl PrefixSumTree {
             }
             (tree, total) = (&children[at].tree, &children[at].sum);
         }
-        let Tree::Leaf(entries) = tree else { return };
+        let Tree::Leaf(entries) = tree else {
+            unreachable!("the loop ends at a leaf")
+        };
         let at = count_while(entries, |entry| entry.rank < rank);
         let (side, sign) = shorter_side(entries, at, total, sum);
         for entry in side {
             sum.add_ask(&entry.ask, sign * i64::from(entry.replicas));
         }
+        &entries[at..]
     }
 
     pub fn last(&self) -> Option<&Entry> {
@@ -504,6 +548,14 @@ mod tests {
                     plain.keys().next_back()
                 );
                 assert_eq!(tree.len(), plain.len());
+                let (mut sweep, mut swept) = (tree.sweep(), 0);
+                for (&rank, cpu) in &plain {
+                    if random.u8(..8) == 0 {
+                        assert_eq!(sweep.sum_before(rank).get(CPU), swept);
+                    }
+                    swept += cpu;
+                }
+                assert_eq!(sweep.sum_before(Rank::LAST).get(CPU), swept);
                 let beyond = tree.first_beyond(|total| total.get(CPU) <= sum.get(CPU));
                 assert_eq!(
                     beyond.map(|e| &e.rank),
