@@ -26,6 +26,14 @@ def data():
 
 
 @pytest.fixture(scope="session")
+def chromium_program():
+    for name in ("chromium", "chromium-browser", "google-chrome"):
+        if program := shutil.which(name):
+            return program
+    _skip_except_in_ci("Chromium is not on PATH")
+
+
+@pytest.fixture(scope="session")
 def start_nomad():
     """`with start_nomad() as server:` runs a real Nomad server on loopback, with no client."""
     if not shutil.which(os.environ.get("NOMAD_BIN") or "nomad"):

@@ -962,7 +962,7 @@ class Cluster:
         Raises:
             StoreError: The place already holds a cluster, or cannot be written.
         """
-        store.save(path, _core.Engine.restore(self.snapshot(), []))
+        store.save(path, self._query(self._engine.fork))
 
     def close(self) -> None:
         """Release the store, if there is one. Queries then work, and changes are refused."""

@@ -1,7 +1,5 @@
 import json
-import os
 import re
-import shutil
 import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
@@ -118,12 +116,7 @@ def what_if_report(cli):
 
 
 @pytest.fixture
-def chromium(tmp_path):
-    program = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-    )
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH")
+def chromium(chromium_program, tmp_path):
     options = [
         "--headless",
         "--no-sandbox",
@@ -141,7 +134,7 @@ def chromium(tmp_path):
     def load(path):
         """The page as loaded, and what it wrote to the console."""
         done = subprocess.run(
-            [program, *options, path.as_uri()],
+            [chromium_program, *options, path.as_uri()],
             capture_output=True,
             text=True,
             timeout=120,
