@@ -135,6 +135,14 @@ def test_a_budget_that_holds_up_a_drains_surge_copy_does_not_hold_up_a_later_upd
     assert [each.payload for each in cluster.allocations()] == ["new"]
 
 
+def test_an_update_that_has_no_place_does_not_take_a_drain_past_its_budget():
+    cluster = draining(budget(max_unavailable=0), count=1, max_surge=1)
+    run(cluster, job("stuck", 99_000, labels=ZK))
+    settle(cluster)
+    assert not run(cluster, job("zk0", 99_000, labels=ZK, max_surge=1)).stopped
+    assert cluster.deployment("zk0").waits_for == "room"
+
+
 def test_a_budget_that_keeps_an_outdated_surge_copy_on_a_draining_node_does_not_hold_up_an_update():
     cluster = draining(budget(max_unavailable=0), count=1, max_surge=1)
     run(cluster, job("stuck", 99_000, labels=ZK))

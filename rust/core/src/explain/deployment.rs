@@ -203,9 +203,14 @@ fn wait_of(state: &State, group: GroupRef, pace: Pace) -> Wait {
     } else if counts.outdated > 0 {
         let is_ready = |(&index, &id): (&ReplicaIndex, &_)| {
             let old = status.allocation(index.base());
+            let cause = if record.job.is_outdated(state.allocation(id)) {
+                Cause::Drain
+            } else {
+                Cause::Update
+            };
             state.allocation(id).is_available()
                 && !is_kept_for_the_floor((&index, &id))
-                && old.is_none_or(|old| pace.may_replace(state.allocation(old), Cause::Update))
+                && old.is_none_or(|old| pace.may_replace(state.allocation(old), cause))
         };
         if status.sets().extras.iter().any(is_ready) {
             Wait::Round

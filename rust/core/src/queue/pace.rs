@@ -136,9 +136,10 @@ impl<'a> Pace<'a> {
     /// as good as a replacement.
     pub fn may_drop(&self, index: ReplicaIndex, extra: &Allocation) -> bool {
         let regular = self.status.allocation(index.base());
-        let holds_up_update = self.job.is_outdated(extra) && self.is_update_open();
+        let is_updated = |id| !self.job.is_outdated(self.state.allocation(id));
+        let is_superseded = self.job.is_outdated(extra) && regular.is_some_and(is_updated);
         let is_draining = self.job.must_migrate(extra, self.state.node(extra.node));
-        let cause = if is_draining && !holds_up_update {
+        let cause = if is_draining && !is_superseded {
             Cause::Drain
         } else {
             Cause::Update
@@ -255,6 +256,28 @@ impl<'a> Pace<'a> {
         sets.has_extra(index) && !(sets.to_migrate.contains(&index) && may_take_for_ever())
     }
 
+    /// The outdated replicas whose turn has come, but whose extra one is outdated too and may neither
+    /// go nor take over, because of a disruption budget. The update takes that one away itself.
+    pub fn held_by_budgets(&self) -> impl Iterator<Item = ReplicaIndex> {
+        let is_held = |allocation: &Allocation| {
+            (self.job).must_migrate(allocation, self.state.node(allocation.node))
+                && !budgets_let_stop(self.state, allocation)
+        };
+        let sets = self.status.sets();
+        let indexes = sets.extras_to_replace.iter().map(|extra| extra.base());
+        indexes.filter(move |&index| {
+            let extra = self.state.allocation(sets.extras[&index.extra()]);
+            self.status.allocation(index).is_some_and(|id| {
+                let regular = self.state.allocation(id);
+                (is_held(extra) || (is_held(regular) && extra.is_available()))
+                    && [regular, extra].iter().all(|it| self.job.is_outdated(it))
+                    && self.job.wants(self.group.group, index)
+                    && self.may_update(index)
+                    && self.may_replace(extra, Cause::Update)
+            })
+        })
+    }
+
     // Canaries
 
     /// The extra replicas that are the update's canaries. There are none after promotion.
@@ -341,7 +364,8 @@ impl<'a> Pace<'a> {
         let is_schedulable = |&index: &_| self.phase_of(index) == Phase::Schedulable;
         let restarts = sets.vacated_extras().filter(is_schedulable).count() as u32
             + self.status.counts.left_to_update;
-        restarts + self.canaries_to_start() + self.due_replacements()
+        let held = self.held_by_budgets().count() as u32;
+        restarts + self.canaries_to_start() + self.due_replacements() + held
     }
 
     pub fn canaries_to_start(&self) -> u32 {

@@ -5,7 +5,7 @@ use super::Round;
 use super::replace::{Replacement, Replacer};
 use crate::model::{AllocationId, GroupRef, JobId, NodeId, ReplicaIndex, Result, Version};
 use crate::queue::{Cause, Missing, Pace, has_replicas_to_reconcile};
-use crate::state::{AllocationReason, Phase, ReplicaSets};
+use crate::state::{AllocationReason, Phase, ReplicaSets, ReplicaState};
 
 /// What came of trying to replace one allocation.
 #[derive(Clone, Copy, PartialEq)]
@@ -137,6 +137,7 @@ impl Round<'_, '_> {
         if self.state.group_status(group).counts.outdated == 0 {
             return Ok(blocked);
         }
+        self.update_held_by_budgets(replacer)?;
         let unavailable = self.sets(group).unavailable_to_replace.clone();
         for &index in unavailable.difference(&awaited) {
             self.update(replacer, index, &mut blocked)?;
@@ -152,6 +153,35 @@ impl Round<'_, '_> {
             from = index.next();
         }
         Ok(blocked)
+    }
+
+    /// Each extra replica is stopped only if its replica is then updated.
+    fn update_held_by_budgets(&mut self, replacer: &mut Replacer) -> Result<()> {
+        let group = replacer.group();
+        let mut from = ReplicaIndex::MIN;
+        loop {
+            let pace = replacer.pace(self.state);
+            let Some(index) = pace.held_by_budgets().find(|&index| index >= from) else {
+                return Ok(());
+            };
+            from = index.next();
+            if self.was_placed_now(group, index.extra()) {
+                self.outlook.has_put_off = true;
+                continue;
+            }
+            let start = self.checkpoint();
+            let extra = self.sets(group).extras[&index.extra()];
+            self.stop(extra, AllocationReason::Updated);
+            self.state
+                .edit_replica(group.replica(index.extra()), |replica| {
+                    *replica = ReplicaState::default()
+                });
+            if self.update(replacer, index, &mut Vec::new())? == Some(Step::Made) {
+                self.offer_to_system_jobs(self.state.allocation(extra).node);
+            } else {
+                self.roll_back(start);
+            }
+        }
     }
 
     fn update_vacated(&mut self, replacer: &mut Replacer) -> Result<()> {

@@ -67,7 +67,7 @@ impl Round<'_, '_> {
     }
 
     /// Whether this round placed an extra replica, or the one beside it.
-    fn was_placed_now(&self, group: GroupRef, extra: ReplicaIndex) -> bool {
+    pub(super) fn was_placed_now(&self, group: GroupRef, extra: ReplicaIndex) -> bool {
         let status = self.state.group_status(group);
         [extra, extra.base()]
             .into_iter()
@@ -153,11 +153,8 @@ fn fate_of(
     if !is_leaving && (!updates || is_too_many()) {
         return unneeded;
     }
-    // An update does not wait for disruption budgets, even if the old replica is leaving anyway. If the
-    // extra one is outdated too, the update can go on only once that has taken over.
-    let may_update = job.is_outdated(regular)
-        && pace.is_update_open()
-        && pace.may_replace(regular, Cause::Update);
+    // An update does not wait for disruption budgets, even if the old replica is leaving anyway.
+    let may_update = updates && pace.is_update_open() && pace.may_replace(regular, Cause::Update);
     let may_leave = is_leaving && pace.may_replace(regular, Cause::Drain);
     if extra.is_available() && (may_update || may_leave) {
         Fate::TakesOver
@@ -174,8 +171,10 @@ fn must_finish_update_first(
     index: ReplicaIndex,
     extra: &Allocation,
 ) -> bool {
+    let job = state.job(group.job);
     let regular = state.group_status(group).allocation(index.base());
-    regular.is_some_and(|id| state.job(group.job).is_outdated(state.allocation(id)))
+    regular.is_some_and(|id| job.is_outdated(state.allocation(id)))
+        && !job.is_outdated(extra)
         && pace.is_update_open()
         && !pace.may_drop(index, extra)
 }
