@@ -156,6 +156,17 @@ def test_room_that_is_made_for_a_job_goes_to_that_job():
     assert len(cluster.allocations(job="big", status="running")) == 1
 
 
+def test_a_replacement_is_offered_the_nodes_that_dropped_moves_had_closed():
+    cluster = cluster_of(node("a"), node("b"))
+    run(cluster, job(cpu=2000, count=2))
+    run(cluster, batch("big", 8000))
+    [move] = cluster.rebalance("fit", job="big").moves
+    cluster.move([move], now=0)
+    only_source = [fp.Constraint("${node.unique.id}", "=", move.source)]
+    plan = run(cluster, job(cpu=2000, count=2, constraints=only_source))
+    assert [each.node for each in plan.placed if each.job == "web"] == [move.source]
+
+
 @pytest.mark.parametrize(
     ("event", "reason"),
     [

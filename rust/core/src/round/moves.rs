@@ -59,6 +59,8 @@ impl Round<'_, '_> {
                 continue;
             }
             let claimant = waiting_claimant(self.state, id);
+            // Replacements and system jobs have been tried while its nodes were closed.
+            self.needs_another_pass |= self.state.move_batch(id).claim.is_some();
             self.state.edit_move_batch(id, |batch| batch.claim = None);
             if let Some(job) = claimant {
                 self.place_whole_job(job, When::Now)?;
