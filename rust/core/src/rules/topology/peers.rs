@@ -46,8 +46,10 @@ impl<'a> Topology<'a> {
     /// that has ended do not count, so that collecting the job changes nothing.
     pub fn has_peers(&self, state: &State) -> bool {
         let has_work = |&group: &GroupRef| {
-            state.job(group.job).wanted(group.group) > 0
-                || (state.group_status(group).active_allocations().next()).is_some()
+            let counts = state.group_status(group).counts;
+            let has_yet_to_run =
+                state.job(group.job).wanted(group.group) > counts.done + counts.given_up;
+            counts.active > 0 || (has_yet_to_run && !state.is_failed_gang(group.job))
         };
         let binds = |rule: &BoundRule| {
             let is_in_force =
