@@ -94,7 +94,8 @@ fn in_python_terms(expected: &dyn Expected) -> String {
     match expected.to_string().as_str() {
         "u16" => format!("a whole number from 0 to {}", u16::MAX),
         "u32" => format!("a whole number from 0 to {}", u32::MAX),
-        "i32" | "i64" => "a whole number".into(),
+        "i32" => format!("a whole number from {} to {}", i32::MIN, i32::MAX),
+        "i64" => "a whole number".into(),
         "f64" => "a number".into(),
         other => other.into(),
     }
