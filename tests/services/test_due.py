@@ -97,3 +97,23 @@ def test_due_covers_whichever_pending_copy_has_room_on_its_own_node(freed):
     assert [(a.node, a.status) for a in run(cluster, now=70).placed] == [
         (ending[freed].node, "running")
     ]
+
+
+def test_copies_that_fall_back_to_the_stable_version_may_preempt_what_the_round_placed():
+    cluster = cluster_of(node("n", 4000), preemption=fp.Preemption())
+    run(cluster, job("web", 1000, user="ann"))
+    update = job("web", 3500, count=3, max_parallel=1, user="ann")
+    assert run(cluster, job("other", 3000, user="bob"), update, now=2).due == 2
+    assert [each.job for each in cluster.schedule(now=2).stopped] == ["other"]
+
+
+@pytest.mark.parametrize("interval", [0, 60, 7200])
+def test_due_comes_for_a_hard_spread_that_waits_for_a_down_node_to_be_collected(interval):
+    nodes = node("a", meta={"zone": "a"}), node("b", meta={"zone": "b"})
+    cluster = cluster_of(*nodes, retention=fp.Retention(interval=interval))
+    cluster.set_node_status("b", "down", now=0)
+    plan = run(cluster, job(count=3, spreads=[fp.Spread("${meta.zone}", max_skew=1)]))
+    assert plan.waiting == 2
+    for _ in range(2):
+        plan = cluster.schedule(now=plan.due)
+    assert (plan.waiting, plan.due) == (0, None)

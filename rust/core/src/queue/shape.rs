@@ -13,8 +13,8 @@ use crate::model::{
     Version, id_type,
 };
 use crate::rules::{
-    CapacityView, EligibilityCache, Query, Request, Topology, count_replicas, has_limits,
-    most_replicas,
+    CapacityView, EligibilityCache, Query, Request, Topology, count_replicas, has_hard_spreads,
+    has_limits, most_replicas,
 };
 use crate::state::{Rank, State, When};
 
@@ -65,6 +65,7 @@ pub struct Shape {
     pub(super) bounds: OrderBounds,
     /// If it is one replica that could fit: a node on which it could.
     could_fit_on: Option<NodeId>,
+    has_hard_spreads: bool,
     pool: PoolId,
     entries: usize,
 }
@@ -84,6 +85,7 @@ pub struct Shapes {
     large: FxHashSet<ShapeId>,
     /// How many shapes ask for each resource.
     asking: Totals,
+    with_hard_spreads: usize,
 }
 
 impl Shapes {
@@ -96,6 +98,11 @@ impl Shapes {
     /// Whether anything that waits asks for a resource.
     pub fn asks_for(&self, resource: Resource) -> bool {
         self.asking.get(resource) > 0
+    }
+
+    /// Whether anything that waits has one.
+    pub fn has_hard_spreads(&self) -> bool {
+        self.with_hard_spreads > 0
     }
 
     /// Returns its position among the shape's heads.
@@ -148,9 +155,12 @@ impl Shapes {
             cumulatives: SmallVec::new(),
             bounds: OrderBounds::default(),
             could_fit_on: None,
+            has_hard_spreads: (key.parts.iter().filter_map(|part| part.group))
+                .any(|group| has_hard_spreads(state, group)),
             pool,
             entries: 0,
         };
+        self.with_hard_spreads += usize::from(shape.has_hard_spreads);
         shape.check_fit(state, eligibility);
         if shape.is_large_in(&state.capacity(pool)) {
             self.large.insert(id);
@@ -174,6 +184,7 @@ impl Shapes {
             self.asking.add(resource, -1);
         }
         self.large.remove(&id);
+        self.with_hard_spreads -= usize::from(shape.has_hard_spreads);
         self.blocked.remove(id);
         self.ids.remove(&shape.key);
     }

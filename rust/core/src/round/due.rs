@@ -2,7 +2,7 @@
 
 use super::{Indexes, Outcome, Round, run};
 use crate::fair::{Claimant, Dru, History, next_price_change};
-use crate::model::{JobId, MAX_SECONDS, OwnerId, Progress, Result, Time};
+use crate::model::{JobId, MAX_SECONDS, NodeId, NodeStatus, OwnerId, Progress, Result, Time};
 use crate::queue::{has_replicas_to_reconcile, health_deadline};
 use crate::state::State;
 
@@ -15,14 +15,14 @@ pub(super) struct Outlook {
     blocked: Option<(Dru, Option<OwnerId>)>,
     /// The queue of some pool stopped at blocked work that other users may not overtake.
     pub has_stopped_queue: bool,
+    /// A replacement or a system job waits, and has a hard spread.
+    pub has_unqueued_hard_spread: bool,
     /// Some work would have a reservation if its turn had come.
     pub awaits_turn: bool,
     /// When a reservation is next sought for work to which it was of no use.
     pub next_retry: Option<Time>,
-    /// How many allocations were placed in order of DRU. No other claimant could evict those.
+    /// How many allocations the last pass placed in order of DRU. No other claimant could evict those.
     pub placed_in_order: u64,
-    /// Work may have been placed for its peers, out of order.
-    pub has_woken_peers: bool,
     /// It has left something that could be done now to the next round.
     pub has_put_off: bool,
 }
@@ -112,10 +112,29 @@ impl Round<'_, '_> {
         }
         let times = [
             self.next_reservation_review(),
+            self.next_end_of_a_domain(),
             stale_at,
             self.next_deciding_change_of_dru(),
         ];
         times.into_iter().flatten().min()
+    }
+
+    /// Collecting a down node may end a domain that holds a hard spread back. It is collected after
+    /// the first call of an interval, so the round after that one is the first to gain.
+    fn next_end_of_a_domain(&self) -> Option<Time> {
+        if !(self.queue.shapes.has_hard_spreads() || self.outlook.has_unqueued_hard_spread) {
+            return None;
+        }
+        let state = &*self.state;
+        let retention = &state.stored().config.retention;
+        let interval = retention.interval?.0.max(1.0);
+        let closed = state.aggregates().open_nodes.zeroes().map(NodeId::at);
+        let down_since = closed
+            .filter_map(|id| state.stored().nodes.get(id.index()))
+            .filter(|node| node.status == NodeStatus::Down && !node.removed)
+            .map(|node| node.status_since.unwrap_or(state.now()));
+        let Time(expiry) = state.now().max(down_since.min()? + retention.node);
+        Some(Time(((expiry / interval).floor() + 1.0) * interval)).filter(|it| it.0 <= MAX_SECONDS)
     }
 
     /// Prices and past use decide something only if they order a queue that has stopped, or spare a
@@ -148,9 +167,8 @@ impl Round<'_, '_> {
     /// A round evicts nothing that it placed, has a budget of victims, and tries each entry once.
     pub(super) fn may_have_more(&self, waiting: u64) -> bool {
         let may_preempt_more = self.preemptor.as_ref().is_some_and(|preemptor| {
-            let has_new_victims = preemptor.has_raised_drus
-                || self.outlook.has_woken_peers
-                || self.placed_count() > self.outlook.placed_in_order;
+            let has_new_victims =
+                preemptor.has_raised_drus || self.placed_count() > self.outlook.placed_in_order;
             preemptor.has_evicted || (has_new_victims && waiting > 0)
         });
         let has_plan = self.placed_count() > 0 || !self.stopped.is_empty();

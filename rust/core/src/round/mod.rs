@@ -53,6 +53,7 @@ use crate::queue::{
     Missing, Pace, Queue, has_replicas_to_reconcile, has_waiting, has_yet_to_run, is_rolled_out,
     waiting_on_nodes,
 };
+use crate::rules::has_hard_spreads;
 use crate::search::Tuning;
 use crate::state::{AllocationReason, DeploymentStatus, Phase, Savepoint, State};
 use blocked_nodes::BlockedNodes;
@@ -233,6 +234,8 @@ impl<'a, 'p> Round<'a, 'p> {
 
     fn run_one_pass(&mut self) -> Result<()> {
         let at_start = self.changes();
+        // It may have claimants that the earlier passes had not.
+        self.outlook.placed_in_order = 0;
         let jobs = self.jobs_needing_attention();
         for &job in &jobs {
             self.stop_unwanted(job);
@@ -299,10 +302,7 @@ impl<'a, 'p> Round<'a, 'p> {
         }
         let has_evictions_left = !self.state.aggregates().drains.to_evict.is_empty();
         self.needs_another_pass |= has_evictions_left && self.placed_count() > at_start.0;
-        if self.may_have_woken_peers(at_start) {
-            self.needs_another_pass = true;
-            self.outlook.has_woken_peers = true;
-        }
+        self.needs_another_pass |= self.may_have_woken_peers(at_start);
         self.start_moves()
     }
 
@@ -335,6 +335,8 @@ impl<'a, 'p> Round<'a, 'p> {
             }
             let unqueued = self.count_unqueued(job);
             self.unqueued += unqueued;
+            self.outlook.has_unqueued_hard_spread |= unqueued > 0
+                && (self.state.groups(job)).any(|it| has_hard_spreads(self.state, it.current()));
             if unqueued > 0 || has_yet_to_run(self.state, job) || has_waiting(self.state, job) {
                 self.state.open_evaluation(job);
             } else {

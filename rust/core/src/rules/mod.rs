@@ -59,7 +59,9 @@ pub use score::{
     scale_of,
 };
 pub use simulated_node::SimulatedNode;
-pub use topology::{Level, Tentative, Topology, has_limits, some_domain_fits_all};
+pub use topology::{
+    Level, Tentative, Topology, has_hard_spreads, has_limits, some_domain_fits_all,
+};
 
 use crate::model::{Demand, GroupRef, GroupVersion, NodeId, RowRulesId};
 use crate::state::{State, When};

@@ -86,6 +86,11 @@ pub fn has_limits(state: &State, group: GroupVersion) -> bool {
                 .is_some())
 }
 
+pub fn has_hard_spreads(state: &State, group: GroupVersion) -> bool {
+    let mut rules = state.compiled(group).count_rules.iter();
+    rules.any(|rule| matches!(rule.kind, CountRuleKind::MaxSkew { .. }))
+}
+
 /// Other groups' `apart_from` rules that select work with these labels, and who has each.
 fn reverse_rules(
     aggregates: &Aggregates,
