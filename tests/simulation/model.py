@@ -356,6 +356,8 @@ class Model:
         if not group:
             return
         del (group.stopping if was == "stopping" else group.active)[copy.id]
+        if copy.eviction and group.spec:
+            self._abandon(copy, is_sure=False)  # What counts is `replace` as it is at the exit.
         if was == "stopping" or not group.spec:
             return
         slot = group.slots[copy.place]
