@@ -417,7 +417,8 @@ def verdict_text(answer: Explanation, group: GroupExplanation) -> str:
     if group.verdict == "fits" and group.queue and group.queue.evicts and not group.fitting:
         return "fits by preempting other work"
     if group.verdict == "gated" and group.copies.gated:
-        return "its rolling update waits until replacements are marked healthy"
+        waiter = "its rolling update waits" if answer.deployment else "its drain or move waits"
+        return f"{waiter} until replacements are marked healthy"
     if group.verdict == "gave_up" and group.copies.timed_out:
         return "was stopped for exceeding its max_runtime"
     if group.verdict == "gave_up" and group.copies.not_replaced:
