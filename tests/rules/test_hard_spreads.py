@@ -118,3 +118,14 @@ def test_a_constraint_may_leave_the_domains_as_they_are(narrows, placed):
     in_a = [fp.Constraint(RACK, "=", "a", narrows_spreads=narrows)]
     plan = run(cluster_of(*racks(a=1, b=1)), job(count=3, constraints=in_a, spreads=even()))
     assert per_rack(plan.placed) == {"a": placed}
+
+
+def test_a_victim_is_not_reprieved_against_the_hard_spread_of_a_stable_version():
+    cluster = preempting(node("n", meta={"zone": "a"}))
+    spread = fp.Spread("${meta.zone}", max_skew=1, selector="peer", min_domains=2)
+    fields = {"spreads": [spread], "max_surge": 1}
+    run(cluster, job(**fields), job("peers", count=2, labels={"peer": ""}, priority=1))
+    nowhere = [fp.Constraint("${meta.disk}", "=", "none")]
+    plan = run(cluster, job(count=2, payload="new", constraints=nowhere, **fields))
+    assert [each.job for each in plan.placed] == ["web"]
+    assert [each.job for each in plan.stopped] == ["peers"]

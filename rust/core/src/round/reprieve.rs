@@ -3,8 +3,10 @@
 //! Each preemption takes no more than it needs, but a later one may free so much on the same node
 //! that an earlier victim fits again. Nobody has been told yet, so it simply stays.
 
+use std::iter::once;
+
 use super::Round;
-use crate::model::{AllocationId, NodeId};
+use crate::model::{AllocationId, NodeId, Version};
 use crate::preemption::Evicted;
 use crate::rules::{Topology, can_keep_its_place};
 use crate::state::{
@@ -77,10 +79,14 @@ impl Round<'_, '_> {
             .selections_of(aggregates.labels_of(victim));
         selections
             .flat_map(|selection| &selection.readers)
-            .all(|&group| {
-                let topology = Topology::new(state, Some(group.current()));
+            .flat_map(|&group| {
+                let has_stable = state.job(group.job).falls_back(group.group);
+                once(group.current()).chain(has_stable.then(|| group.at(Version::Stable)))
+            })
+            .all(|version| {
+                let topology = Topology::new(state, Some(version));
                 let placed = state
-                    .group_status(group)
+                    .group_status(version.group)
                     .active_allocations()
                     .filter(|&id| id >= self.first_new);
                 topology.keeps_skew_with(state, victim, placed.map(|id| state.allocation(id).node))
