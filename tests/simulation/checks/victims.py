@@ -120,8 +120,10 @@ def _still_has_room(model, victim):
     node = victim.node
     beside = node.staying() + model.moves.kept_on(node)
     taken = {port for copy in beside for port in copy.ports.values()}
+    # During an update it may have started as the stable version.
+    specs = filter(None, (victim.placed_as or spec_of(victim), victim.maybe_as))
     return (
-        fits(victim.placed_as or spec_of(victim), node, beside, system_claims(model, node))
+        all(fits(spec, node, beside, system_claims(model, node)) for spec in specs)
         and all(load <= 1 for load in device_loads([victim, *beside]).values())
         and taken.isdisjoint(victim.ports.values())
         and not (is_bursting(model, node) or victim.has_burst)
@@ -136,6 +138,8 @@ def no_victim_is_needless(run, played):
             continue
         if any(has_quota(model, copy.user) for copy in played.placed) or model.moves.live:
             continue
+        if victim.was == "pending" and victim.group and victim.place in victim.group.places():
+            continue  # It has lost nothing, and has been placed again.
         if model.config.fair_share.hold_after is None and _still_has_room(model, victim):
             model.note("victim that only a rule across jobs needs")
             if not any(_is_in_the_way(victim, copy) for copy in played.placed + played.rows):
