@@ -129,3 +129,12 @@ def test_a_victim_is_not_reprieved_against_the_hard_spread_of_a_stable_version()
     plan = run(cluster, job(count=2, payload="new", constraints=nowhere, **fields))
     assert [each.job for each in plan.placed] == ["web"]
     assert [each.job for each in plan.stopped] == ["peers"]
+
+
+def test_a_victim_is_not_reprieved_against_its_own_hard_spread():
+    cluster = preempting(node("n", 4000, meta={"rack": "a"}), node("tiny", 1, meta={"rack": "b"}))
+    web = job(cpu=500, count=2, user="ann", spreads=[fp.Spread(RACK, max_skew=1)])
+    run(cluster, web, job("large", 3500, user="bob"))
+    plan = run(cluster, job("new", 100, user="ann", priority=90), now=100)
+    assert [each.job for each in plan.placed] == ["new", "web"]
+    assert [each.job for each in plan.stopped] == ["web", "large"]

@@ -78,8 +78,9 @@ impl Round<'_, '_> {
             .labels
             .selections_of(aggregates.labels_of(victim));
         selections
-            .flat_map(|selection| &selection.readers)
-            .flat_map(|&group| {
+            .flat_map(|selection| selection.readers.iter().copied())
+            .chain(victim.job().into_iter().flat_map(|job| state.groups(job)))
+            .flat_map(|group| {
                 let has_stable = state.job(group.job).falls_back(group.group);
                 once(group.current()).chain(has_stable.then(|| group.at(Version::Stable)))
             })

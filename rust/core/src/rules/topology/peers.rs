@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::kinds::Occupancy;
 use super::{BoundRule, Topology};
 use crate::model::CountRuleKind::{self, ApartFrom, Near};
-use crate::model::{AllocationId, CountRule, GroupRef, NodeId};
+use crate::model::{AllocationId, CountRule, GroupRef, NodeId, Version};
 use crate::state::{Allocation, CounterId, State, When};
 
 impl<'a> Topology<'a> {
@@ -201,7 +201,7 @@ impl<'a> Topology<'a> {
             let is_beside = |node| rule.domain_of(node) == rule.domain_of(victim.node);
             let counted = rule
                 .max_skew()
-                .filter(|_| rule.counts_peer(state, victim) && nodes.clone().any(is_beside));
+                .filter(|_| rule.counts(state, victim) && nodes.clone().any(is_beside));
             (counted.zip(rule.occupancy(victim.node)))
                 .is_none_or(|(max_skew, here)| here.in_domain < here.least.saturating_add(max_skew))
         })
@@ -311,6 +311,18 @@ impl BoundRule<'_> {
     fn counts_peer(&self, state: &State, allocation: &Allocation) -> bool {
         let mut counters = state.aggregates().peer_counters_of(allocation);
         counters.any(|id| id == self.counter_id)
+    }
+
+    /// As a peer, or as one of the job's own.
+    fn counts(&self, state: &State, allocation: &Allocation) -> bool {
+        if self.counts_peers() {
+            return self.counts_peer(state, allocation);
+        }
+        allocation.group().is_some_and(|group| {
+            let versions = [Version::Current, Version::Stable].into_iter();
+            let mut used = versions.flat_map(|it| state.group_status(group).counters(it));
+            used.any(|used| used.id == self.counter_id)
+        })
     }
 
     /// The active peers on a node, if its domain has no others.
