@@ -5,6 +5,10 @@ Those of deployments, and the ends of moves, are not here: the caller learns of 
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from simulation.rules import seconds
+
 
 class Expected(NamedTuple):
     kind: str
@@ -57,11 +61,22 @@ def _set_node_mode(model, answer, names, mode, now, deadline):
             yield Expected("node_mode", node=node.id, words=mode)
 
 
+def _in_seconds(spec):
+    """A delay that is the default is read back as text."""
+
+    def of_group(group):
+        delay = seconds(group.reschedule.delay)
+        return replace(group, reschedule=replace(group.reschedule, delay=delay))
+
+    return replace(spec, groups=list(map(of_group, spec.groups)))
+
+
 def _submit(model, answer, spec, now):
     job = model.jobs.get(spec.id)
     if job is None or job.is_stopped or job.spec != spec:
         # A job that was read back is not equal to the one that was written, even if it is the same.
-        is_sure = job is None or job.is_stopped or not job.is_read_back
+        is_sure = job is None or job.is_stopped
+        is_sure = is_sure or not (job.is_read_back or _in_seconds(job.spec) == _in_seconds(spec))
         yield Expected("submitted", spec.id, is_sure=is_sure)
 
 

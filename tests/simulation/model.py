@@ -50,7 +50,8 @@ class Model:
         self.users = Users()
         # When the queue was last listed, by job: the room and a quota that were held for it.
         self.holds, self.quota_holds = {}, {}
-        self.has_stopped_a_job = False  # since the last round
+        # Room that was kept for a stopped job, or by moves that are over, is so until the next round.
+        self.may_have_stale_holds = False
         self.lost_work = {}  # by pool, if there is a budget
         self.evictions_since_input = Counter()
         self.moves, self.last_id = Moves(), 0
@@ -160,7 +161,7 @@ class Model:
             self.set_stable(job, spec)
 
     def stop(self, job):
-        job.is_stopped = self.has_stopped_a_job = True
+        job.is_stopped = self.may_have_stale_holds = True
         self.moves.excuse_room(job)
         for group in job.groups.values():
             self._respecify(group, None)
@@ -349,6 +350,7 @@ class Model:
     def end(self, copy, status):
         was, copy.status = copy.status, status
         del self.copies[copy.id], copy.node.copies[copy.id]
+        self.may_have_stale_holds |= any(call.room_for for call in self.moves.calls())
         self.moves.note_exit(copy, self.now)
         if copy.job and copy.reason != MOVED:
             self.moves.excuse_room(None if copy.job.is_per_node else copy.job)
@@ -431,7 +433,7 @@ class Model:
 
     def follow(self, placed, stopped, waiting, due):
         is_extra = not self.has_input and (self.due is None or self.now < self.due)
-        self.due, self.has_input, self.has_stopped_a_job = due, False, False
+        self.due, self.has_input, self.may_have_stale_holds = due, False, False
         self.moves.note_round(self.now)
         changes = defaultdict(Change)
         self.last_stopped = stopped = [self._stop(allocation) for allocation in stopped]

@@ -63,8 +63,8 @@ def _role(copy, slot, beside, is_new, maybe_stable):
     follows_old_copy = slot.last not in (None, copy.revision)
     falls_back = group.has_fallback and not group.is_going_back
     falls_back = falls_back and (not job.is_per_node or group.specs[-1].suits(copy.node))
-    is_late = slot.is_late and group.specs[-1].revision != copy.revision
-    spreads = (follows_old_copy or is_late) and falls_back and group.is_under_way()
+    is_untried = (follows_old_copy or slot.is_late) and group.specs[-1].revision != copy.revision
+    spreads = is_untried and falls_back and group.is_under_way()
     if is_new and not maybe_stable and (replaces or spreads or is_retry):
         return "update"
     if slot.last is None:

@@ -47,8 +47,8 @@ class Refusal:
             if match := re.fullmatch(pattern, why):
                 self.model.note(f"row that is refused: {judge.__name__.replace('_', ' ')}")
                 parts = match.groupdict()
-                if parts.get("held") and self.model.has_stopped_a_job:
-                    return []  # Its hold lasts until the next round, and the queue does not show it.
+                if parts.get("held") and self.model.may_have_stale_holds:
+                    return []
                 if parts.pop("node", "node") != "node":
                     self.nodes = [node for node in self.nodes if self.spec.suits(node)]
                 return judge(self, **parts)
