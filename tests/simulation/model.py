@@ -50,7 +50,7 @@ class Model:
         self.users = Users()
         # When the queue was last listed, by job: the room and a quota that were held for it.
         self.holds, self.quota_holds = {}, {}
-        # Room that was kept for a stopped job, or by moves that are over, is so until the next round.
+        # A stopped job, or moves that are over, may keep room until the next round.
         self.may_have_stale_holds = False
         self.lost_work = {}  # by pool, if there is a budget
         self.evictions_since_input = Counter()

@@ -173,9 +173,11 @@ pub fn is_open(usage: &NodeUsage, when: When) -> bool {
 }
 
 pub fn is_overloaded_or_overfull(usage: &NodeUsage) -> bool {
-    let mut report = |misfit| match misfit {
-        Misfit::Overloaded(_) | Misfit::Overfull(_) => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
+    let mut report = |misfit| {
+        if matches!(misfit, Misfit::Overloaded(_) | Misfit::Overfull(_)) {
+            return ControlFlow::Break(());
+        }
+        ControlFlow::Continue(())
     };
     check_open(usage, When::Now, Precedence::Ordinary, &mut report).is_break()
 }
