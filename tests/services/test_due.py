@@ -117,3 +117,14 @@ def test_due_comes_for_a_hard_spread_that_waits_for_a_down_node_to_be_collected(
     for _ in range(2):
         plan = cluster.schedule(now=plan.due)
     assert (plan.waiting, plan.due) == (0, None)
+
+
+def test_due_moves_on_while_a_pinned_down_node_holds_a_hard_spread_back():
+    nodes = node("a", meta={"zone": "a"}), node("b", meta={"zone": "b"})
+    cluster = cluster_of(*nodes, retention=fp.Retention(node=0, interval=1.1))
+    cluster.set_node_status("b", "down", now=0)
+    cluster.pin("node", "b")
+    plan = run(cluster, job(count=3, spreads=[fp.Spread("${meta.zone}", max_skew=1)]))
+    for _ in range(100):
+        now, plan = plan.due, cluster.schedule(now=plan.due)
+        assert plan.due > now

@@ -127,7 +127,8 @@ impl Round<'_, '_> {
         }
         let state = &*self.state;
         let retention = &state.stored().config.retention;
-        let interval = retention.interval?.0.max(1.0);
+        // Whole seconds, or rounding could make the next multiple the present one.
+        let interval = retention.interval?.0.ceil().max(1.0);
         let closed = state.aggregates().open_nodes.zeroes().map(NodeId::at);
         let down_since = closed
             .filter_map(|id| state.stored().nodes.get(id.index()))
